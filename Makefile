@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: demo test lint check-install benchmark clean
+
+demo: $(VENV)/.installed
+	$(BIN)/dbthroughput demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# PYTHONS names the interpreters to try.
+check-install: $(VENV)/.installed-dev
+	BUILD="$(BIN)/python -m build" tests/check_install.sh $(or $(PYTHONS),$(PYTHON))
+
+benchmark: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/run.py $(FIGURES)
+
+clean:
+	rm -rf $(VENV) build dist benchmarks/work src/*.egg-info
+	find src -name '*.so' -delete
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/.installed

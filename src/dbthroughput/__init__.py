@@ -1,0 +1,47 @@
+"""Measure how fast key/value databases can be read.
+
+The names here are the whole public API. Every submodule but `errors` is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from dbthroughput import errors
+from dbthroughput.errors import DatabaseError, Error, UsageError
+
+if TYPE_CHECKING:
+    from dbthroughput.api import open_db, run
+    from dbthroughput.backends.contract import Backend, BackendOption
+    from dbthroughput.backends.cursor import Cursor
+    from dbthroughput.measure.result import Result
+
+__version__ = "0.1.0"
+__all__ = [
+    "Backend",
+    "BackendOption",
+    "Cursor",
+    "DatabaseError",
+    "Error",
+    "Result",
+    "UsageError",
+    "errors",
+    "open_db",
+    "run",
+]
+
+_LAZY_HOMES = {
+    "Backend": "backends.contract",
+    "BackendOption": "backends.contract",
+    "Cursor": "backends.cursor",
+    "Result": "measure.result",
+    "open_db": "api",
+    "run": "api",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY_HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY_HOMES[name]}"), name)

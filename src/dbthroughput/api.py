@@ -1,0 +1,54 @@
+"""The library's two functions."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+from dbthroughput.analysis.warnings import with_warnings
+from dbthroughput.backends.contract import Backend
+from dbthroughput.errors import UsageError
+from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.session import Listener, measure
+from dbthroughput.measure.workload import make_workload
+
+
+class OpenOptions(TypedDict, total=False):
+    type: str | None
+    lock: Literal["auto", "on", "off"] | None
+    verify_checksums: bool
+    option: Mapping[str, str]
+
+
+class RunOptions(OpenOptions, total=False):
+    engine: Literal["auto", "native", "python"]
+    table: str | Sequence[str]
+    interval: float | str | None
+    report_interval: int | str | None
+    repeat: int | str | None
+    duration: float | str | None
+    passes: int | str | None
+    warmup: float | str | None
+    checksum: bool
+    profile: str | os.PathLike[str] | None
+    profiler: Literal["pyinstrument", "py-spy"] | None
+
+
+def run(path: str | os.PathLike[str], **options: Unpack[RunOptions]) -> Result:
+    """Measure the database at `path` in a worker process, as `dbthroughput run` does.
+
+    Options are named like the flags. Durations are seconds, or text such as "250ms".
+    """
+    return with_warnings(measure(make_plan(make_workload(path, options)), Listener()))
+
+
+def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Backend:
+    """Open the database at `path` for reading, leaving its files untouched.
+
+    Unlike `run`, this reads in the calling process, which a damaged file can kill.
+    """
+    if unknown := options.keys() - OpenOptions.__optional_keys__:
+        raise UsageError(f"open_db has no option {min(unknown)!r}")
+    plan = make_plan(make_workload(path, options))
+    return plan.backend.load()(Path(path), plan.backend_options)

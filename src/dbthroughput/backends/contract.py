@@ -1,0 +1,178 @@
+"""What a backend is: one required method, and capabilities that it adds by overriding."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.faults import Fault, describe_exception, errors_about
+from dbthroughput.backends.table_chain import TableChain
+from dbthroughput.errors import DatabaseError, UsageError
+from dbthroughput.notice import Notice
+
+if TYPE_CHECKING:
+    from dbthroughput.backends.source import RecordSource
+
+DEFAULT_TABLE = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendOption:
+    """An option of one backend, given as `--option NAME=VALUE`. No `choices` means any text."""
+
+    default: str
+    help: str = ""
+    choices: tuple[str, ...] = ()
+
+
+class Backend(ABC):
+    """A kind of database. An instance is one such database, open for reading.
+
+    Subclasses implement `open_cursor`, and set up in `open`, not `__init__`. Nothing may change
+    a file of the database. Any exception reaches the user as an error that names the path.
+    """
+
+    known_options: ClassVar[Mapping[str, BackendOption]] = {}
+
+    path: Path
+    options: Mapping[str, str]
+    """A value for each of `known_options`."""
+    resources: ExitStack
+    """Unwound when the database is closed or dropped."""
+    warnings: list[Notice]
+
+    def __init__(self, path: Path, options: Mapping[str, str], *, _native: bool = False) -> None:
+        self.path = path
+        self.options = options
+        self.resources = ExitStack()
+        self.warnings = []
+        self._native = _native
+        self._cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
+        self._release = weakref.finalize(self, self.resources.close)
+        try:
+            with self._explaining_errors():
+                self.open()
+        except BaseException:
+            self._release()
+            raise
+
+    # For callers.
+
+    def cursor(self, *tables: str) -> Cursor:
+        """A cursor over the named tables in turn; by default, over all."""
+        if not self._release.alive:
+            raise UsageError(f"{self.path} is closed")
+        with self._explaining_errors():
+            cursor = TableChain(self, [self.open_cursor(name) for name in self._select(tables)])
+        self._cursors.add(cursor)
+        return cursor
+
+    def close(self) -> None:
+        """Close the database and its cursors."""
+        for cursor in list(self._cursors):
+            cursor.close()
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # For subclasses.
+
+    @abstractmethod
+    def open_cursor(self, table: str) -> Cursor:
+        """A new cursor over one of `tables()`."""
+
+    def open(self) -> None:  # noqa: B027 - optional
+        """Open `self.path`, and hand `self.resources` what must be released."""
+
+    def tables(self) -> Sequence[str]:
+        """The tables' names, in reading order. The default table's name is empty."""
+        return [DEFAULT_TABLE]
+
+    def count(self) -> int | None:
+        """The number of records in all tables, if that is known without a scan."""
+        return None
+
+    def warn(self, code: str, message: str) -> None:
+        self.warnings.append(Notice(code, message))
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        """Whether `path` is of this kind, judged by reading a little and writing nothing.
+
+        For a near miss, raise DatabaseError: it is shown if no other backend claims the path.
+        """
+        return False
+
+    @classmethod
+    def data_files(cls, path: Path) -> Sequence[Path]:
+        """The files that hold the records."""
+        return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+
+    @classmethod
+    def write(cls, path: Path, records: Iterable[Record]) -> None:
+        """Create a database at `path`, which is new. Raise rather than lose a record."""
+        raise NotImplementedError
+
+    @classmethod
+    def versions(cls) -> Mapping[str, str]:
+        """The versions of the libraries in use. Raises ImportError if one is missing."""
+        return {}
+
+    # For built-in backends: these may change from one release to the next.
+
+    def _open_native_cursor(self, table: str) -> "RecordSource":
+        """Like `open_cursor`, on a database that was opened with `_native`."""
+        raise NotImplementedError
+
+    @classmethod
+    def _require_native(cls) -> None:  # noqa: B027 - optional
+        """Raise Fault if something keeps the native cursor from working here."""
+
+    @classmethod
+    def _footprint(cls, path: Path) -> Sequence[Path]:
+        """Files and folders, beyond `path` and the data files, that belong to the database."""
+        return []
+
+    @classmethod
+    def _explain_crash(cls, path: Path) -> str:
+        """The likely reason why reading `path` killed the process."""
+        return "the database is probably damaged; check it against a good copy"
+
+    def _explain(self, error: Exception) -> str:
+        """The cause, in the user's terms, of an exception from the engine."""
+        return describe_exception(error)
+
+    # For the rest of the package.
+
+    @classmethod
+    def _implements(cls, method: str) -> bool:
+        return next(owner for owner in cls.__mro__ if method in vars(owner)) is not Backend
+
+    @classmethod
+    def _why_not_native(cls) -> str | None:
+        if not cls._implements("_open_native_cursor"):
+            return "the backend has no native cursor"
+        try:
+            cls._require_native()
+        except Fault as missing:
+            return str(missing)
+        return None
+
+    def _select(self, wanted: Sequence[str]) -> list[str]:
+        """The wanted tables, each once and in reading order; all if none is named."""
+        tables = list(self.tables())
+        if unknown := [name for name in wanted if name not in tables]:
+            known = ", ".join(map(repr, tables[:30])) + (", ..." if tables[30:] else "")
+            raise DatabaseError(self.path, f"no table {unknown[0]!r}; its tables are {known}")
+        return [name for name in tables if not wanted or name in wanted]
+
+    def _explaining_errors(self) -> AbstractContextManager[None]:
+        return errors_about(self.path, self._explain)

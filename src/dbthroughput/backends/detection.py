@@ -1,0 +1,79 @@
+"""Finds the backend for a path, by reading files and never by opening them with an engine."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from itertools import islice
+from pathlib import Path
+
+from dbthroughput.backends.faults import describe_exception, errors_about
+from dbthroughput.backends.registry import Registration, lookup, registrations
+from dbthroughput.errors import DatabaseError
+
+_CHILDREN_TO_SUGGEST_FROM = 20
+
+
+def identify(path: Path, type_name: str | None) -> Registration:
+    """The backend that `type_name` names, unless `path` is plainly another's; else by detection."""
+    named = lookup(type_name) if type_name is not None else None
+    with errors_about(path):
+        _require_readable(path)
+        doubts: list[str] = []
+        if named is None:
+            found = next(_claimants(path, registrations(), doubts), None)
+            if found is None:
+                raise DatabaseError(path, _why_unknown(path, doubts))
+            return found
+        if not named.load()._implements("detect") or any(_claimants(path, [named], doubts)):
+            return named
+        if other := next(_claimants(path, registrations(), []), None):
+            raise DatabaseError(
+                path,
+                f"this looks like {other.name}, not {named.name}; "
+                f"use --type {other.name} or leave --type out",
+            )
+        return named  # opening it will say what is wrong
+
+
+def _require_readable(path: Path) -> None:
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        raise DatabaseError(path, "no such file or folder") from None
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise DatabaseError(path, "not a database: it is neither a regular file nor a folder")
+    os.close(os.open(path, os.O_RDONLY))
+
+
+def _claimants(
+    path: Path, candidates: list[Registration], doubts: list[str]
+) -> Iterator[Registration]:
+    for candidate in candidates:
+        try:
+            with redirect_stdout(sys.stderr):
+                claims = candidate.load().detect(path)
+        except DatabaseError as near_miss:
+            doubts.append(near_miss.cause)
+        except (Exception, SystemExit) as error:
+            doubts.append(f"{candidate.name} could not check it ({describe_exception(error)})")
+        else:
+            if claims:
+                yield candidate
+
+
+def _why_unknown(path: Path, doubts: list[str]) -> str:
+    candidates = registrations()
+    if path.is_file() and path.stat().st_size == 0:
+        doubts.append("the file is empty, so it has no records")
+    if path.is_dir():
+        for child in sorted(islice(path.iterdir(), _CHILDREN_TO_SUGGEST_FROM)):
+            if "lock" in child.name.lower():
+                continue  # just opening and closing it would drop any lock that this process holds
+            if inner := next(_claimants(child, candidates, []), None):
+                doubts.append(f"did you mean {child}, which looks like {inner.name}?")
+                break
+    names = ", ".join(candidate.name for candidate in candidates)
+    advice = doubts or ["if it is one, name its type with --type"]
+    return "; ".join([f"not a database of a known type ({names})", *advice])

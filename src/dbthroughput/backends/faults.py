@@ -1,0 +1,31 @@
+"""Turns whatever an engine or a plug-in raises into an error that names the path and cause."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dbthroughput.errors import DatabaseError, Error
+
+
+class Fault(Exception):
+    """A cause that is already in the user's terms; whoever catches it adds the path."""
+
+
+def describe_exception(error: BaseException) -> str:
+    if isinstance(error, Fault):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def errors_about(
+    path: Path, explain: Callable[[Exception], str] = describe_exception
+) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise DatabaseError(path, explain(error)) from error

@@ -1,0 +1,1 @@
+"""LevelDB, which has no read-only open and so is read through a shadow folder."""

@@ -1,0 +1,63 @@
+"""Reads and writes LevelDB through plyvel. Never hand it a user's folder: it writes on open."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from dbthroughput.backends.batches import in_batches
+from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.leveldb.shadow import WRITE_BUFFER_BYTES
+
+if sys.version_info >= (3, 13):
+    import plyvel_next as plyvel
+else:
+    import plyvel
+
+EXTENSION = plyvel._plyvel
+VERSIONS = {plyvel.__name__: plyvel.__version__, "libleveldb": plyvel.__leveldb_version__}
+
+
+class BindingStore:
+    def __init__(self, shadow: Path, verify_checksums: bool, resources: ExitStack) -> None:
+        self._verify_checksums = verify_checksums
+        # Without paranoid checks, a damaged log silently loses records.
+        self._database = plyvel.DB(
+            os.fsencode(shadow), paranoid_checks=True, write_buffer_size=WRITE_BUFFER_BYTES
+        )
+        resources.callback(self._database.close)
+
+    def cursor(self) -> Cursor:
+        return Cursor.over(self._records, self._records)
+
+    def _records(self, start: bytes | None = None) -> Iterable[Record]:
+        iterator = self._database.iterator(verify_checksums=self._verify_checksums)
+        if start is not None:
+            iterator.seek(start)
+        return chain(iterator, self._confirm_end(iterator))
+
+    def _confirm_end(self, iterator: Any) -> Iterator[Record]:
+        # plyvel reports an error only while the iterator stands on a record. The error is
+        # sticky, so go back to one; if there is none, a raw iterator reports regardless.
+        with closing(iterator):
+            iterator.seek(b"")
+            if next(iterator, None) is None:
+                raw = self._database.raw_iterator(verify_checksums=self._verify_checksums)
+                with closing(raw):
+                    raw.seek_to_first()
+        yield from ()
+
+
+def write_database(path: Path, records: Iterable[Record]) -> None:
+    with closing(plyvel.DB(os.fsencode(path), create_if_missing=True)) as database:
+        largest_key = b""
+        for batch in in_batches(records):
+            with database.write_batch() as writes:
+                for key, value in batch:
+                    writes.put(key, value)
+            largest_key = max(largest_key, max(key for key, _ in batch))
+        # Leave it settled: nothing in the log, and no compaction owed by the next reader.
+        database.compact_range(start=b"", stop=largest_key + b"\xff")

@@ -1,0 +1,84 @@
+"""What a LevelDB folder holds, found by reading its files."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.leveldb.manifest import DEFAULT_COMPARATOR, Manifest, parse_manifest
+
+ADVICE = "restore the database from a good copy"
+
+_MAX_MANIFEST_BYTES = 1 << 30
+_LOG_NAME = re.compile(r"(\d+)\.log", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Contents:
+    manifest_name: str
+    manifest: Manifest
+    tables: dict[int, Path]  # the live ones, by number
+    logs: dict[int, Path]
+
+    @property
+    def lacks_log(self) -> bool:
+        return self.manifest.log_number > 0 and self.manifest.log_number not in self.logs
+
+
+def read_manifest(folder: Path) -> tuple[str, bytes]:
+    """The name and content of the MANIFEST that CURRENT points to."""
+    current = folder / "CURRENT"
+    if not current.is_file():
+        raise Fault("not a LevelDB, or a damaged one: there is no file CURRENT in it")
+    with current.open("rb") as file:
+        pointer = re.fullmatch(rb"(MANIFEST-\d+)\r?\n", file.read(100))
+    if not pointer:
+        raise Fault(f"the file CURRENT is damaged: it names no MANIFEST; {ADVICE}")
+    manifest = folder / pointer[1].decode()
+    if not manifest.is_file():
+        raise Fault(f"{manifest.name}, which CURRENT names, is missing; {ADVICE}")
+    if manifest.stat().st_size > _MAX_MANIFEST_BYTES:
+        raise Fault(f"{manifest.name} is above the limit of 1 GiB")
+    return manifest.name, manifest.read_bytes()
+
+
+def list_contents(folder: Path, manifest_name: str, manifest_content: bytes) -> Contents:
+    manifest = parse_manifest(manifest_content)
+    if manifest.comparator != DEFAULT_COMPARATOR:
+        raise Fault(
+            f"its keys are ordered by the custom comparator {os.fsdecode(manifest.comparator)}, "
+            "without which tables would merge wrongly; export it with the program that made it"
+        )
+    numbered = ((_LOG_NAME.fullmatch(file.name), file) for file in folder.iterdir())
+    logs = {
+        number: file
+        for name, file in numbered
+        if name and file.is_file()
+        if (number := int(name[1])) >= manifest.log_number or number == manifest.previous_log_number
+    }
+    tables = {
+        number: _find_table(folder, number, size) for number, size in manifest.table_sizes.items()
+    }
+    contents = Contents(manifest_name, manifest, tables, logs)
+    # A log goes only after an edit has retired it. LevelDB would not notice, and show old data.
+    if contents.lacks_log and max(logs, default=0) > manifest.log_number:
+        raise Fault(
+            f"{manifest_name} is truncated or out of date: it ends at offset "
+            f"{len(manifest.content)} and needs {manifest.log_number:06}.log, "
+            f"but the folder has moved on to {logs[max(logs)].name}; {ADVICE}"
+        )
+    return contents
+
+
+def _find_table(folder: Path, number: int, size: int) -> Path:
+    for ending in ("ldb", "sst"):
+        table = folder / f"{number:06}.{ending}"
+        if table.is_file():
+            if (actual := table.stat().st_size) < size:
+                raise Fault(
+                    f"the table {table.name} is truncated: it ends at offset {actual}, "
+                    f"but should have {size} bytes; {ADVICE}"
+                )
+            return table
+    raise Fault(f"the table {number:06}.ldb, which the MANIFEST lists, is missing; {ADVICE}")

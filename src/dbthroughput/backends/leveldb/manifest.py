@@ -1,0 +1,100 @@
+"""The MANIFEST: a log of edits that add up to the list of live tables."""
+
+from dataclasses import dataclass
+
+from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.leveldb.log_format import frame_record, read_records
+
+DEFAULT_COMPARATOR = b"leveldb.BytewiseComparator"
+
+_COMPARATOR, _LOG, _NEXT_FILE, _LAST_SEQUENCE, _COMPACT_POINTER, _DELETED, _ADDED = range(1, 8)
+_PREVIOUS_LOG = 9
+
+
+@dataclass(frozen=True)
+class Manifest:
+    content: bytes  # up to the end of the last whole edit
+    comparator: bytes
+    log_number: int  # this log and later ones are live
+    previous_log_number: int  # and so is this one, in very old databases
+    next_file_number: int
+    table_sizes: dict[int, int]  # of the live tables, by file number
+
+    def with_next_file_number(self, number: int) -> bytes:
+        edit = encode_varint(_NEXT_FILE) + encode_varint(number)
+        return self.content + frame_record(edit, len(self.content))
+
+
+def parse_manifest(content: bytes) -> Manifest:
+    comparator = DEFAULT_COMPARATOR
+    numbers = {_PREVIOUS_LOG: 0}
+    tables: dict[tuple[int, int], int] = {}  # by level and number
+    start = 0
+    for record, end in read_records(content, "the MANIFEST"):
+        edit = _Fields(record, start)
+        added = {}
+        while not edit.done():
+            tag = edit.number()
+            if tag == _COMPARATOR:
+                comparator = edit.text()
+            elif tag in (_LOG, _PREVIOUS_LOG, _NEXT_FILE, _LAST_SEQUENCE):
+                numbers[tag] = edit.number()
+            elif tag == _COMPACT_POINTER:
+                edit.number(), edit.text()
+            elif tag == _DELETED:
+                tables.pop((edit.number(), edit.number()), None)
+            elif tag == _ADDED:
+                level, number, size = edit.number(), edit.number(), edit.number()
+                edit.text(), edit.text()  # the smallest and the largest key
+                added[level, number] = size
+            else:
+                raise edit.fault(f"has the unknown tag {tag}, so a fork of LevelDB wrote it")
+        tables |= added  # within one edit, deletions come first
+        start = end
+    if not numbers.keys() >= {_LOG, _NEXT_FILE, _LAST_SEQUENCE}:
+        raise Fault(f"the MANIFEST is truncated at offset {start}; restore it from a good copy")
+    return Manifest(
+        content[:start],
+        comparator,
+        numbers[_LOG],
+        numbers[_PREVIOUS_LOG],
+        numbers[_NEXT_FILE],
+        {number: size for (_, number), size in tables.items()},
+    )
+
+
+def encode_varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*encoded, number])
+
+
+class _Fields:
+    def __init__(self, record: bytes, offset: int) -> None:
+        self._record = record
+        self._offset = offset
+        self._position = 0
+
+    def done(self) -> bool:
+        return self._position >= len(self._record)
+
+    def number(self) -> int:
+        number = 0
+        for index, byte in enumerate(self._record[self._position : self._position + 10]):
+            number |= (byte & 0x7F) << 7 * index
+            if byte < 0x80:
+                self._position += index + 1
+                return number
+        raise self.fault("is damaged: a number does not end")
+
+    def text(self) -> bytes:
+        length = self.number()
+        self._position += length
+        if self._position > len(self._record):
+            raise self.fault("is damaged: a field runs past its end")
+        return self._record[self._position - length : self._position]
+
+    def fault(self, problem: str) -> Fault:
+        return Fault(f"the MANIFEST's edit at offset {self._offset} {problem}")

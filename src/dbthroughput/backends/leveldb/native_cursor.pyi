@@ -1,0 +1,9 @@
+from collections.abc import Callable, Mapping
+
+from dbthroughput.backends.source import RecordSource
+
+class LevelDbCursor(RecordSource):
+    def __init__(
+        self, addresses: Mapping[str, int], iterator: int, raise_for: Callable[[int], None]
+    ) -> None: ...
+    def close(self) -> None: ...

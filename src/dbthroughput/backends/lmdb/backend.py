@@ -1,0 +1,163 @@
+"""The LMDB backend. The binding is imported late: detection needs none."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar
+
+from dbthroughput.backends.contract import DEFAULT_TABLE, Backend, BackendOption
+from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.lmdb.catalogue import DUPSORT, named_tables
+from dbthroughput.backends.lmdb.layout import DATA_NAME, Layout, choose_layout, possible_layouts
+from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, page_header_size
+from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+from dbthroughput.backends.source import RecordSource
+
+_ROOM_FOR_A_WRITER = 1 << 30  # it may grow the file between our open and our transaction
+_DAMAGE_CODES = ("MDB_CORRUPTED", "MDB_PAGE_NOTFOUND", "MDB_CURSOR_FULL", "MDB_INVALID")
+
+
+class LmdbBackend(Backend):
+    known_options: ClassVar[Mapping[str, BackendOption]] = {
+        "lock": BackendOption(
+            default="auto",
+            choices=("auto", "on", "off"),
+            help="Take a reader's lock; auto does so only when another process has it open.",
+        )
+    }
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        (file,) = cls.data_files(path)
+        return file.is_file() and (file.name == DATA_NAME or page_header_size(file) is not None)
+
+    @classmethod
+    def data_files(cls, path: Path) -> Sequence[Path]:
+        return [path / DATA_NAME if path.is_dir() else path]
+
+    def open(self) -> None:
+        layout, in_use = choose_layout(self.path)
+        if not layout.data_file.is_file():
+            raise Fault(f"not an LMDB: the folder has no {DATA_NAME}")
+        with PageFile(layout.data_file) as file:
+            meta = file.newest_meta()
+            self._check_length(file.size(), meta, in_use)
+            self._open_store(
+                Settings(
+                    layout,
+                    file.is_1_0,
+                    lock=self._decide_locking(layout, in_use),
+                    map_size=meta.size + (_ROOM_FOR_A_WRITER if in_use else 0),
+                    mode=layout.data_file.stat().st_mode & 0o666 | 0o600,
+                )
+            )
+            # Only now does our transaction keep a writer from reusing the pages that we read.
+            self._meta = file.newest_meta()
+            self._trees = named_tables(file, self._meta)
+        if len(self._trees) > MAX_TABLES:
+            raise Fault(f"it has {len(self._trees):,} named databases; the limit is {MAX_TABLES:,}")
+
+    def tables(self) -> Sequence[str]:
+        names = sorted(key.removesuffix(b"\0") for key in self._trees)
+        has_default = self._meta.main.entries != len(names) or not names
+        return [DEFAULT_TABLE] * has_default + [os.fsdecode(name) for name in names]
+
+    def count(self) -> int:
+        return self._meta.main.entries + sum(tree.entries - 1 for tree in self._trees.values())
+
+    def open_cursor(self, table: str) -> Cursor:
+        return self._binding_store.cursor(os.fsencode(table), self._trees.keys())
+
+    def _open_native_cursor(self, table: str) -> RecordSource:
+        may_hold_tables = table == DEFAULT_TABLE and not self._meta.main.flags & DUPSORT
+        return self._native_store.cursor(os.fsencode(table), may_hold_tables)
+
+    def _open_store(self, settings: Settings) -> None:
+        if self._native:
+            from dbthroughput.backends.lmdb.native_store import NativeStore
+
+            self._native_store = NativeStore(settings, self.resources)
+        else:
+            from dbthroughput.backends.lmdb.binding_store import shared_store
+
+            self._binding_store = self.resources.enter_context(shared_store(settings))
+
+    def _check_length(self, size: int, meta: Meta, in_use: bool) -> None:
+        if size >= meta.size:
+            return
+        # LMDB writes whole pages, and the rest of a cut one would read as zeros.
+        if size % meta.page_size and not in_use:
+            raise Fault(_truncation(size, meta))
+        self.warn(
+            "short-file",
+            f"The file has {size:,} bytes, but its header counts {meta.size:,}. That can be "
+            "harmless, or a broken copy: --passes 1 reads everything and will tell.",
+        )
+
+    def _decide_locking(self, layout: Layout, in_use: bool) -> bool:
+        choice = self.options["lock"]
+        may_lock = os.access(layout.lock_file, os.R_OK | os.W_OK, effective_ids=True)
+        lock = choice == "on" or (choice == "auto" and in_use and may_lock)
+        if in_use and lock:
+            self.warn(
+                "in-use",
+                "Another process has this database open, so it is read under a reader's lock. "
+                "While that lasts a writer cannot reuse pages and the file grows: keep runs short.",
+            )
+        elif in_use:
+            remedy = "use --lock auto" if may_lock else f"get write access to {layout.lock_file}"
+            self.warn(
+                "in-use",
+                "Another process has this database open, and it is read without a lock. "
+                f"If that process writes, the run can fail or misread: {remedy}.",
+            )
+        return lock
+
+    def _explain(self, error: Exception) -> str:
+        if any(code in str(error) for code in _DAMAGE_CODES):
+            return f"the LMDB file is damaged ({error}); {ADVICE}"
+        return super()._explain(error)
+
+    @classmethod
+    def _explain_crash(cls, path: Path) -> str:
+        with PageFile(cls.data_files(path)[0]) as file:
+            size, meta = file.size(), file.newest_meta()
+        if size < meta.size:
+            return _truncation(size, meta)
+        return f"the LMDB file is damaged, or was written while we read without a lock; {ADVICE}"
+
+    @classmethod
+    def _footprint(cls, path: Path) -> Sequence[Path]:
+        layouts = possible_layouts(path)
+        return [part for layout in layouts for part in (layout.path, layout.lock_file)]
+
+    @classmethod
+    def _require_native(cls) -> None:
+        from dbthroughput.backends.lmdb.native_store import c_functions
+
+        c_functions(is_1_0=False)
+
+    @classmethod
+    def write(cls, path: Path, records: Iterable[Record]) -> None:
+        from dbthroughput.backends.lmdb.writer import write_database
+
+        write_database(os.fsencode(path), records)
+
+    @classmethod
+    def versions(cls) -> Mapping[str, str]:
+        import lmdb
+
+        engines = set()
+        for major in (0, 1):
+            with suppress(lmdb.Error):  # a build against a system library has only one
+                engines.add(".".join(map(str, lmdb.version(lib_version=major))))
+        return {"lmdb": lmdb.__version__, "liblmdb": ", ".join(sorted(engines))}
+
+
+def _truncation(size: int, meta: Meta) -> str:
+    return (
+        f"the LMDB file is truncated: it ends at offset {size}, "
+        f"but its header counts {meta.size} bytes; {ADVICE}"
+    )

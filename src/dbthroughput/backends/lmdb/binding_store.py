@@ -1,0 +1,79 @@
+"""An LMDB environment and one read transaction, through the Python binding."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+
+import lmdb
+
+from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.lmdb.native_cursor import CheckedRecords
+from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+
+
+class BindingStore:
+    def __init__(self, settings: Settings) -> None:
+        self._environment = lmdb.open(
+            os.fsencode(settings.layout.path),
+            subdir=settings.layout.is_folder,
+            readonly=True,
+            create=False,
+            lock=settings.lock,
+            map_size=settings.map_size,
+            max_dbs=MAX_TABLES,
+            mode=settings.mode,
+        )
+        self._transaction = self._environment.begin()
+
+    def cursor(self, name: bytes, table_keys: Collection[bytes]) -> Cursor:
+        """Over the table `name`, or the main database less the records in `table_keys`."""
+        transaction = self._transaction
+        table = self._environment.open_db(name or None, txn=transaction, create=False)
+        entries = transaction.stat(table)["entries"]
+        is_table = None if name else self._is_table
+
+        def scan() -> Iterable[Record]:
+            return CheckedRecords(transaction.cursor(table), entries, table_keys, is_table)
+
+        def seek(key: bytes) -> Iterable[Record]:
+            cursor = transaction.cursor(table)
+            # After a failed seek, the binding's iterator would start over.
+            rest = cursor if cursor.set_range(key) else ()
+            return CheckedRecords(rest, -1, table_keys, is_table)
+
+        return Cursor.over(scan, seek)
+
+    def close(self) -> None:
+        self._environment.close()
+
+    def _is_table(self, key: bytes) -> bool:
+        name = key.removesuffix(b"\0")
+        if not name or b"\0" in name:
+            return False
+        try:
+            self._environment.open_db(name, txn=self._transaction, create=False)
+        except (lmdb.IncompatibleError, lmdb.NotFoundError):
+            return False
+        return True
+
+
+_stores: dict[object, BindingStore] = {}
+_users: Counter[object] = Counter()
+
+
+@contextmanager
+def shared_store(settings: Settings) -> Iterator[BindingStore]:
+    """LMDB forbids opening one file twice in a process, so readers of the same data share."""
+    status = settings.layout.data_file.stat()
+    identity = (status.st_dev, status.st_ino, status.st_mtime_ns, settings.lock)
+    if identity not in _stores:
+        _stores[identity] = BindingStore(settings)
+    _users[identity] += 1
+    try:
+        yield _stores[identity]
+    finally:
+        _users[identity] -= 1
+        if not _users[identity]:
+            del _users[identity]
+            _stores.pop(identity).close()

@@ -1,0 +1,16 @@
+"""How an environment is opened; both engines open it alike."""
+
+from dataclasses import dataclass
+
+from dbthroughput.backends.lmdb.layout import Layout
+
+MAX_TABLES = 10_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    layout: Layout
+    is_1_0: bool
+    lock: bool
+    map_size: int
+    mode: int  # of a lock file that has to be created

@@ -1,0 +1,1 @@
+"""Caffe2's minidb: one file of length-prefixed records."""

@@ -1,0 +1,55 @@
+"""The minidb format, which has no header and no index.
+
+Each record is a little-endian int32 key length, an int32 value length, the key and the value.
+Both lengths are above 0. Records stand in the order written, and keys may repeat.
+"""
+
+import mmap
+import struct
+from collections.abc import Iterator
+
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.faults import Fault
+
+HEADER = struct.Struct("<ii")
+MAX_LENGTH = 2**31 - 1
+
+Content = bytes | mmap.mmap
+
+
+def parse_records(content: Content) -> Iterator[Record]:
+    read_lengths, header_size = HEADER.unpack_from, HEADER.size
+    offset, size = 0, len(content)
+    while offset < size:
+        key_start = offset + header_size
+        if key_start > size:
+            raise fault_at(content, offset)
+        key_size, value_size = read_lengths(content, offset)
+        value_start = key_start + key_size
+        end = value_start + value_size
+        if key_size <= 0 or value_size <= 0 or end > size:
+            raise fault_at(content, offset)
+        yield content[key_start:value_start], content[value_start:end]
+        offset = end
+
+
+def fault_at(content: Content, offset: int) -> Fault:
+    """Say what is wrong with the record at `offset`, which a parser has found bad."""
+    left = len(content) - offset - HEADER.size
+    if left < 0:
+        problem = "is truncated: the file ends inside its lengths"
+    else:
+        key_size, value_size = HEADER.unpack_from(content, offset)
+        lengths = f"it declares a key of {key_size} and a value of {value_size} bytes"
+        if min(key_size, value_size) <= 0:
+            problem = f"is damaged: {lengths}, and both must be above 0"
+        else:
+            problem = f"is truncated or damaged: {lengths}, but only {left} remain in the file"
+    advice = "restore the file from a good copy" if offset else "it may not be a minidb at all"
+    return Fault(f"the minidb record at offset {offset} {problem}; {advice}")
+
+
+def encode_record(key: bytes, value: bytes) -> bytes:
+    if not (0 < len(key) <= MAX_LENGTH and 0 < len(value) <= MAX_LENGTH):
+        raise Fault(f"minidb cannot hold the record {key[:80]!r}: it is empty or above 2 GiB")
+    return HEADER.pack(len(key), len(value)) + key + value

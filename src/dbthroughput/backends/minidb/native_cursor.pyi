@@ -1,0 +1,6 @@
+from dbthroughput.backends.minidb.format import Content
+from dbthroughput.backends.source import RecordSource
+
+class MiniDbCursor(RecordSource):
+    def __init__(self, content: Content) -> None: ...
+    def close(self) -> None: ...

@@ -1,0 +1,6 @@
+from dbthroughput.backends.cursor import Cursor
+
+class RecordSource: ...
+
+class PythonSource(RecordSource):
+    def __init__(self, cursor: Cursor, fill_sink: bool) -> None: ...

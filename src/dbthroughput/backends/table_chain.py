@@ -1,0 +1,47 @@
+"""The cursor that callers get: several tables in turn, with the engine's errors made ours."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dbthroughput.backends.cursor import Cursor, IteratorCursor, Record
+from dbthroughput.errors import UsageError
+
+if TYPE_CHECKING:
+    from dbthroughput.backends.contract import Backend
+
+
+class TableChain(IteratorCursor):
+    def __init__(self, database: "Backend", cursors: list[Cursor]) -> None:
+        # Closures, not methods: without a cycle, a dropped cursor frees its database at once.
+        def scan() -> Iterator[Record]:
+            with database._explaining_errors():
+                for cursor in cursors:
+                    cursor.seek_to_first()
+                    yield from cursor
+
+        def rest_of(cursor: Cursor) -> Iterator[Record]:
+            with database._explaining_errors():
+                yield from cursor
+
+        def seek(key: bytes) -> Iterator[Record]:
+            if len(cursors) > 1:
+                raise UsageError("each table has its own order: seek on cursor(TABLE)")
+            with database._explaining_errors():
+                cursors[0].seek(key)
+            return rest_of(cursors[0])
+
+        self._cursors = cursors
+        super().__init__(scan, seek)
+
+    def __iter__(self) -> Iterator[Record]:
+        self._require_usable()
+        while self.valid():
+            record = self._record()
+            self._current = None
+            yield record
+
+    def close(self) -> None:
+        if not self._closed:
+            super().close()
+            for cursor in self._cursors:
+                cursor.close()

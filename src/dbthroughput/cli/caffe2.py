@@ -1,0 +1,65 @@
+"""`db_throughput`: a stand-in for Caffe2's binary, with its flags and its output."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from dbthroughput import __version__
+from dbthroughput.cli.measuring import measure_and_report
+from dbthroughput.cli.program import run_program, show
+from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.result import Interval
+from dbthroughput.measure.session import Listener
+from dbthroughput.measure.workload import MAX_INTERVALS, make_workload
+from dbthroughput.report.caffe2 import iteration_line
+
+
+class _Iterations(Listener):
+    def __init__(self, items_each: int) -> None:
+        self._items_each = items_each
+
+    def measured(self, intervals: Sequence[Interval]) -> None:
+        # An interrupt cuts the last one short, and these lines have no way to say so.
+        whole = (interval for interval in intervals if interval.items == self._items_each)
+        show("".join(map(iteration_line, whole)))
+
+
+def _flag(name: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+    """With one dash or two, as gflags takes them."""
+    return click.option(f"--{name}", f"-{name}", help=help, show_default=True, **settings)
+
+
+@click.command(context_settings={"help_option_names": ["--help", "-help"]})
+@_flag("input_db", "The database.", required=True, metavar="PATH")
+@_flag("input_db_type", "leveldb, lmdb or minidb. Default: detected.", metavar="TYPE")
+@_flag("report_interval", "Items in an iteration.", type=click.IntRange(1), default=1000)
+@_flag("repeat", "Iterations.", type=click.IntRange(1, MAX_INTERVALS), default=10)
+@_flag(
+    "profile_file",
+    "Profile with py-spy: a flame graph for .svg, speedscope for .speedscope.json, "
+    "otherwise folded stacks.",
+    metavar="FILE",
+)
+@click.version_option(__version__, message="db_throughput (dbthroughput) %(version)s")
+def program(
+    input_db: str,
+    input_db_type: str | None,
+    report_interval: int,
+    repeat: int,
+    profile_file: str | None,
+) -> None:
+    """Time reading a database, with the flags and output of Caffe2's db_throughput."""
+    # Scripts pass an empty value for a flag that they do not use.
+    options = {
+        "type": input_db_type or None,
+        "report_interval": report_interval,
+        "repeat": repeat,
+        "profile": profile_file or None,
+        "profiler": "py-spy" if profile_file else None,
+    }
+    measure_and_report(make_plan(make_workload(input_db, options)), _Iterations(report_interval))
+
+
+def main() -> None:
+    run_program(program, "db_throughput")

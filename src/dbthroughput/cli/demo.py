@@ -1,0 +1,58 @@
+"""`dbthroughput demo`."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import click
+
+from dbthroughput.api import run
+from dbthroughput.backends.registry import Registration, registrations
+from dbthroughput.cli.program import show, tell
+from dbthroughput.cli.widgets import progress_bar, show_table
+from dbthroughput.datasets.generate import generate
+from dbthroughput.datasets.synthetic import Recipe
+from dbthroughput.errors import Error
+from dbthroughput.report.terminal import printable
+from dbthroughput.units import format_rate
+
+_VALUE_SIZE = 100
+_RECIPE = Recipe(records=100_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
+
+
+@click.command("demo")
+def command() -> None:
+    """Benchmark a small generated database of each type."""
+    backends = registrations()
+    rows: list[list[str]] = []
+    with (
+        tempfile.TemporaryDirectory(prefix="dbthroughput-demo-") as folder,
+        progress_bar("Measuring", len(backends), animate=False) as advance,
+    ):
+        for index, backend in enumerate(backends):
+            advance(index)
+            try:
+                rows += _benchmark(Path(folder, str(index)), backend)
+            except Error as error:
+                if backend.built_in:
+                    raise
+                tell(printable(f"skipped {backend.name}: {error}") + "\n")
+    show(f"{_RECIPE.records:,} records of {_VALUE_SIZE} bytes, read in order from memory\n\n")
+    show_table(["type", "engine", "items/s", "MB/s"], rows, numeric=2)
+
+
+def _benchmark(path: Path, backend: Registration) -> list[list[str]]:
+    generate(path, backend, _RECIPE)
+    run_briefly = partial(run, path, type=backend.name, warmup="50ms", duration="400ms")
+    results = [run_briefly(engine="auto")]
+    if results[0].workload.engine != "python":
+        results.append(run_briefly(engine="python"))
+    return [
+        [
+            backend.name,
+            result.workload.engine,
+            format_rate(result.summary.items_per_second),
+            format_rate(result.summary.bytes_per_second / 1e6),
+        ]
+        for result in results
+    ]

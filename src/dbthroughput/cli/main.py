@@ -1,0 +1,33 @@
+"""The `dbthroughput` program."""
+
+from importlib import import_module
+
+import click
+
+from dbthroughput import __version__
+from dbthroughput.cli.program import run_program
+
+_COMMANDS = ["run", "generate", "backends", "demo"]
+
+
+class _LazyGroup(click.Group):
+    """Imports only the command that is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__package__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="dbthroughput %(version)s")
+def program() -> None:
+    """Measure how fast key/value databases can be read, without changing them."""
+
+
+def main() -> None:
+    run_program(program, "dbthroughput")

@@ -1,0 +1,60 @@
+"""Writes a synthetic database, in a worker so that Ctrl-C need not wait for the engine."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.faults import errors_about
+from dbthroughput.backends.registry import Registration
+from dbthroughput.datasets.synthetic import Recipe, synthetic_records
+from dbthroughput.errors import DatabaseError, UsageError
+from dbthroughput.system.atomic import creating
+from dbthroughput.system.channel import Channel, Message
+from dbthroughput.system.worker import Worker, WorkerDied
+from dbthroughput.units import format_bytes
+
+_PROGRESS_SECONDS = 0.1
+
+
+def generate(
+    path: Path,
+    backend: Registration,
+    recipe: Recipe,
+    on_progress: Callable[[int], object] = lambda records: None,
+) -> None:
+    if not backend.load()._implements("write"):
+        raise UsageError(f"the backend {backend.name} cannot write databases")
+    with errors_about(path), creating(path) as staged:
+        free = shutil.disk_usage(staged.parent).free
+        if recipe.incompressible_bytes > free:
+            needed = format_bytes(recipe.incompressible_bytes)
+            raise DatabaseError(path, f"it needs {needed}, and only {format_bytes(free)} is free")
+        request = {"path": str(staged), "backend": asdict(backend), "recipe": asdict(recipe)}
+        try:
+            with Worker(f"{__name__}:write_database", request) as worker:
+                for message in worker.messages():
+                    on_progress(message["records"])
+        except WorkerDied as death:
+            raise DatabaseError(path, str(death)) from None
+        except DatabaseError as error:
+            raise DatabaseError(path, error.cause) from None
+
+
+def write_database(request: Message, channel: Channel) -> None:
+    path = Path(request["path"])
+    records = synthetic_records(Recipe(**request["recipe"]))
+    with errors_about(path):
+        Registration(**request["backend"]).load().write(path, _reporting(records, channel))
+
+
+def _reporting(records: Iterable[Record], channel: Channel) -> Iterator[Record]:
+    count, due = 0, 0.0
+    for count, record in enumerate(records, 1):
+        yield record
+        if time.monotonic() >= due:
+            channel.send({"records": count})
+            due = time.monotonic() + _PROGRESS_SECONDS
+    channel.send({"records": count})

@@ -1,0 +1,25 @@
+"""The errors that dbthroughput raises."""
+
+import os
+
+__all__ = ["DatabaseError", "Error", "UsageError"]
+
+
+class Error(Exception):
+    """Base of all our errors. The command line exits with status 3."""
+
+
+class UsageError(Error):
+    """The request is wrong, whatever the data. The command line exits with status 2."""
+
+
+class DatabaseError(Error):
+    """The database at `path` cannot be read or written; `cause` says why and what to try."""
+
+    def __init__(self, path: str | os.PathLike[str], cause: str) -> None:
+        self.path = os.fspath(path)
+        self.cause = cause
+        super().__init__(self.path, cause)
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"

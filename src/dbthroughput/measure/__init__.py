@@ -1,0 +1,1 @@
+"""Workloads in, results out: the one way to measure."""

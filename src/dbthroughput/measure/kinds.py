@@ -1,0 +1,88 @@
+"""The kinds of value that options take: how each is read, checked and spelt for a shell."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dbthroughput.errors import UsageError
+from dbthroughput.units import parse_count, parse_duration, spell_duration
+
+_LARGEST_COUNT = 10**15
+_LONGEST_SECONDS = 365 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Kind:
+    metavar: str | None  # None for a flag that takes no value
+    convert: Callable[[Any], Any]  # from command-line text, or from a Python value
+    spell: Callable[[Any], list[str]] = lambda value: [str(value)]
+    repeatable: bool = False
+
+
+def choice(*names: str) -> Kind:
+    def convert(value: object) -> str:
+        if (name := str(value).lower()) not in names:
+            raise UsageError(f"{value!r} is not one of {', '.join(names)}")
+        return name
+
+    return Kind("|".join(names), convert)
+
+
+def count(largest: int = _LARGEST_COUNT) -> Kind:
+    def convert(value: object) -> int:
+        number = parse_count(str(value))
+        if not 1 <= number <= largest:
+            raise UsageError(f"{value} is not between 1 and {largest:,}")
+        return number
+
+    return Kind("N", convert)
+
+
+def duration(shortest: float = 1e-6) -> Kind:
+    def convert(value: object) -> float:
+        seconds = parse_duration(str(value))
+        if not shortest <= seconds <= _LONGEST_SECONDS:
+            raise UsageError(f"{value} is not between {spell_duration(shortest)} and a year")
+        return seconds
+
+    return Kind("DURATION", convert, lambda seconds: [spell_duration(seconds)])
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{value!r} is neither True nor False")
+    return value
+
+
+def _path(value: Any) -> str:
+    if not (path := os.fsdecode(value)) or "\0" in path:
+        raise UsageError(f"{path!r} is not a path")
+    return path
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(map(os.fsdecode, [value] if isinstance(value, str | bytes) else value))
+
+
+def _assignments(value: Any) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        return {str(name): str(setting) for name, setting in value.items()}
+    assignments = {}
+    for text in _names(value):
+        name, equals, assignments[name] = text.partition("=")
+        if not (name and equals):
+            raise UsageError(f"{text!r} is not NAME=VALUE")
+    return assignments
+
+
+FLAG = Kind(None, _flag)
+TEXT = Kind("NAME", str)
+PATH = Kind("FILE", _path)
+NAMES = Kind("NAME", _names, list, repeatable=True)
+ASSIGNMENTS = Kind(
+    "NAME=VALUE",
+    _assignments,
+    lambda settings: [f"{name}={value}" for name, value in settings.items()],
+    repeatable=True,
+)

@@ -1,0 +1,96 @@
+"""Matches a workload with its backend, and refuses what cannot work before anything runs."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dbthroughput.backends.detection import identify
+from dbthroughput.backends.faults import errors_about
+from dbthroughput.backends.registry import Registration
+from dbthroughput.errors import UsageError
+from dbthroughput.measure.profilers import choose_profiler
+from dbthroughput.measure.workload import Workload, flag_of
+from dbthroughput.system.atomic import require_writable
+
+
+@dataclass(frozen=True)
+class Plan:
+    workload: Workload  # resolved, but for an engine of "auto": only the worker can tell
+    backend: Registration
+    backend_options: Mapping[str, str]
+
+
+def make_plan(workload: Workload, outputs: Iterable[Path] = ()) -> Plan:
+    """`outputs` are files that the caller means to write afterwards."""
+    profiler = choose_profiler(workload.profile, workload.profiler)
+    registration = identify(Path(workload.path), workload.type)
+    backend = registration.load()
+    if workload.table and not backend._implements("tables"):
+        raise UsageError(f"--table does not apply to {registration.name}, which has no tables")
+    if workload.engine == "native" and not backend._implements("_open_native_cursor"):
+        raise UsageError(f"{registration.name} has no native cursor; use --engine python")
+
+    options = registration.resolve_options(_given_options(workload, registration))
+    _check_destinations(workload, registration, outputs)
+    needs_python = workload.engine == "auto" and profiler == "pyinstrument"
+    resolved = replace(
+        workload,
+        type=registration.name,
+        engine="python" if needs_python else workload.engine,
+        profiler=profiler,
+        lock=options.get("lock"),
+        verify_checksums=options.get("verify_checksums") == "on",
+        option={name: value for name, value in options.items() if name not in _flagged(workload)},
+    )
+    return Plan(resolved, registration, options)
+
+
+def _flagged(workload: Workload) -> dict[str, str | None]:
+    """The backend options that have flags of their own, and what those flags say."""
+    return {"lock": workload.lock, "verify_checksums": "on" if workload.verify_checksums else None}
+
+
+def _given_options(workload: Workload, registration: Registration) -> dict[str, str]:
+    given = dict(workload.option)
+    for name, value in _flagged(workload).items():
+        if value is None:
+            continue
+        if name not in registration.load().known_options:
+            raise UsageError(f"{flag_of(name)} does not apply to {registration.name}")
+        if given.setdefault(name, value) != value:
+            raise UsageError(f"{flag_of(name)} and --option {name} contradict each other")
+    return given
+
+
+def _check_destinations(
+    workload: Workload, registration: Registration, outputs: Iterable[Path]
+) -> None:
+    destinations = [*outputs, *([Path(workload.profile)] if workload.profile else [])]
+    if not destinations:
+        return
+    path, backend = Path(workload.path), registration.load()
+    with errors_about(path):
+        parts = [path, *backend._footprint(path), *backend.data_files(path)]
+    protected = {_identity(part) for part in parts}
+    taken = set()
+    for destination in destinations:
+        real = Path(os.path.realpath(destination))
+        # A link inside the database counts too, wherever it points.
+        link_folder = Path(os.path.realpath(destination.parent))
+        around = [real, *real.parents, link_folder, *link_folder.parents]
+        if protected.intersection(map(_identity, around)):
+            raise UsageError(f"{destination} is part of the database {path}; write it elsewhere")
+        if real in taken:
+            raise UsageError(f"{destination} is named for two outputs")
+        taken.add(real)
+        require_writable(destination)
+
+
+def _identity(path: Path) -> object:
+    """The same for all names of a file, bind mounts and hard links included."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino

@@ -1,0 +1,1 @@
+"""Renders results, with a file for each format."""

@@ -1,0 +1,1 @@
+"""What the operating system provides: processes, files and facts about the machine."""

@@ -1,0 +1,72 @@
+"""Files and folders that appear whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dbthroughput.errors import Error, UsageError
+
+
+def _is_stream(path: Path) -> bool:
+    """A device, pipe or open descriptor is written to, never replaced."""
+    names_descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return names_descriptor or (path.exists() and not path.is_file())
+
+
+@contextmanager
+def _staging_beside(path: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=".dbthroughput-partial-", dir=path.parent) as folder:
+        yield Path(folder, "partial")
+
+
+def require_writable(path: Path) -> None:
+    """Refuse now a destination that could not be written later."""
+    try:
+        if path.is_dir():
+            raise UsageError(f"cannot write {path}: it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise UsageError(f"cannot write {path}: Permission denied")
+        if not (path.exists() and _is_stream(path)):
+            with _staging_beside(Path(os.path.realpath(path))):
+                pass
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(content)
+            return
+        target = Path(os.path.realpath(path))
+        with _staging_beside(target) as staged:
+            with staged.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            staged.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from error
+
+
+@contextmanager
+def creating(path: Path) -> Iterator[Path]:
+    """Yield where to build a file or folder, and move it to `path` on success. Never overwrites."""
+    taken = UsageError(f"{path} already exists; choose a new path")
+    if os.path.lexists(path):
+        raise taken
+    require_writable(path)
+    with _staging_beside(path) as staged:
+        yield staged
+        try:
+            # A rename replaces silently, so first claim the name in a way that cannot.
+            if staged.is_dir():
+                path.mkdir()
+            else:
+                path.touch(exist_ok=False)
+        except FileExistsError:
+            raise taken from None
+        staged.replace(path)

@@ -1,0 +1,38 @@
+"""Facts about this machine that bear on a measurement."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def describe_machine(database: Path) -> dict[str, Any]:
+    system = os.uname()
+    return {
+        "cpu": _cpu_model() or system.machine,
+        "cpu_count": len(os.sched_getaffinity(0)),
+        "architecture": system.machine,
+        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "kernel": system.release,
+        "file_system": _file_system(database),
+        "python": sys.version.split()[0],
+    }
+
+
+def _cpu_model() -> str | None:
+    with Path("/proc/cpuinfo").open() as lines:
+        models = (line for line in lines if line.startswith("model name"))
+        return next(models, "").partition(":")[2].strip() or None
+
+
+def _file_system(path: Path) -> str | None:
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        details = Path(f"/proc/self/fdinfo/{descriptor}").read_bytes()
+    finally:
+        os.close(descriptor)
+    mount_id = re.search(rb"mnt_id:\s*(\d+)", details)
+    mounts = Path("/proc/self/mountinfo").read_bytes()
+    mount = mount_id and re.search(rb"^%b .*? - (\S+)" % mount_id[1], mounts, re.MULTILINE)
+    return os.fsdecode(mount[1]) if mount else None

@@ -1,0 +1,32 @@
+"""The entry point of a worker process: `python -m ... DESCRIPTOR PARENT_PID`."""
+
+import pkgutil
+import resource
+import socket
+import sys
+
+from dbthroughput.errors import Error
+from dbthroughput.system.channel import Channel
+from dbthroughput.system.process import die_with_parent
+
+
+def main(descriptor: int, parent_pid: int) -> None:
+    die_with_parent(parent_pid)
+    # A core file would land in the current folder, which may be the database.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with socket.socket(fileno=descriptor) as connection:
+        connection.set_inheritable(False)
+        channel = Channel(connection)
+        order = channel.receive()
+        if order is None:
+            return
+        try:
+            pkgutil.resolve_name(order["job"])(order["request"], channel)
+        except Error as error:
+            channel.send({"end": {"kind": type(error).__name__, "arguments": error.args}})
+        else:
+            channel.send({"end": None})
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
