@@ -5,7 +5,9 @@ cdef extern from "sink.h" nogil:
     ctypedef struct Sink:
         char *buffer
         size_t capacity
-        size_t key_size, size
+        const char *key
+        const char *value
+        size_t key_size, value_size
         int64_t bytes
 
     int sink_grow(Sink *sink, size_t size)

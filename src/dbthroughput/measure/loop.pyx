@@ -141,7 +141,7 @@ cdef class Loop:
 
     cdef int show_record(self) except -1 with gil:
         cdef Sink *sink = &self.sink
-        self.observe(sink.buffer[:sink.key_size], sink.buffer[sink.key_size:sink.size])
+        self.observe(sink.key[:sink.key_size], sink.value[:sink.value_size])
         return 0
 
     cdef int fail_empty(self) except -1 with gil:
