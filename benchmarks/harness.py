@@ -1,0 +1,103 @@
+"""What the benchmarks share: generated databases, alternating pairs and tables."""
+
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import dbthroughput
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE / "work"
+DBTHROUGHPUT = Path(sys.executable).with_name("dbthroughput")
+
+BACKENDS = ["lmdb", "leveldb", "minidb"]
+KEY_SIZE = 16
+PAIRS = 9
+WARMUP_SECONDS = 0.5
+TIMED_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Shape:
+    records: int
+    value_size: int
+
+    def __str__(self) -> str:
+        return f"{self.records:,} x {self.value_size:,} B"
+
+
+SMALL = Shape(1_000_000, 100)
+SHAPES = [SMALL, Shape(100_000, 3_082), Shape(3_000, 110_000)]
+
+
+def database(backend: str, shape: Shape) -> Path:
+    """Generated on first use."""
+    path = WORK / f"{shape.records}x{shape.value_size}.{backend}"
+    if not path.exists():
+        WORK.mkdir(exist_ok=True)
+        size = ["--records", str(shape.records), "--value-size", str(shape.value_size)]
+        output_of(DBTHROUGHPUT, "generate", path, "--type", backend, *size)
+    return path
+
+
+def output_of(*command: object) -> str:
+    return subprocess.run(
+        list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def checked_rate(shape: Shape, items: float, size: float, seconds: float) -> float:
+    if size != items * (KEY_SIZE + shape.value_size):
+        raise SystemExit(f"{items} items of {shape} cannot make {size} bytes")
+    return items / seconds
+
+
+def our_rate(backend: str, shape: Shape, engine: str) -> float:
+    path = database(backend, shape)
+    total = dbthroughput.run(
+        path, engine=engine, warmup=WARMUP_SECONDS, duration=TIMED_SECONDS
+    ).summary
+    return checked_rate(shape, total.items, total.bytes, total.seconds)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    ours: float
+    theirs: float
+    ratio: float
+    lowest: float
+    highest: float
+
+    def ratio_cells(self) -> list[str]:
+        return [f"{self.ratio:.3g}", f"{self.lowest:.3g} to {self.highest:.3g}"]
+
+
+def compare(
+    ours: Callable[[], float], theirs: Callable[[], float], pairs: int = PAIRS
+) -> Comparison:
+    """Medians over pairs whose order alternates, so that drift hits both sides alike."""
+    ours(), theirs()  # fills the page cache
+    samples = []
+    for index in range(pairs):
+        order = [ours, theirs] if index % 2 else [theirs, ours]
+        figures = {side: side() for side in order}
+        samples.append((figures[ours], figures[theirs]))
+    ratios = [our / their for our, their in samples]
+    medians = map(statistics.median, (*zip(*samples, strict=True), ratios))
+    return Comparison(*medians, min(ratios), max(ratios))
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In Markdown, a row at a time."""
+    print_row(titles)
+    print_row(["---"] * len(titles))
+    for row in rows:
+        print_row(row)
+    print()
+
+
+def print_row(cells: Sequence[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,0 +1,22 @@
+"""Prints the tables of docs/benchmarks.md. Usage: run.py [FIGURE...]"""
+
+import sys
+
+import overheads
+import sequential
+
+FIGURES = {
+    "native": sequential.native,
+    "python": sequential.python,
+    "loop": overheads.loop,
+    "startup": overheads.startup,
+    "memory": overheads.memory,
+}
+
+if __name__ == "__main__":
+    names = sys.argv[1:] or list(FIGURES)
+    if not FIGURES.keys() >= set(names):
+        raise SystemExit(f"the figures are: {', '.join(FIGURES)}")
+    for name in names:
+        print(f"## {name}\n", flush=True)
+        FIGURES[name]()
