@@ -7,7 +7,7 @@ from decimal import Decimal
 from dbthroughput.errors import UsageError
 
 _NUMBER_AND_UNIT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?) ?(\D*)", re.ASCII)
-_GROUPED_DIGITS = re.compile(r"\d{1,3}(?:,\d{3})+(?![\d,])|\d+(?:_\d+)+", re.ASCII)
+_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?![\d,])|\d+(?:_\d+)+", re.ASCII)
 
 _SECONDS = {"": "1", "s": "1", "ms": "1e-3", "us": "1e-6", "m": "60", "min": "60", "h": "3600"}
 _COUNTS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -75,7 +75,7 @@ def spell_duration(seconds: float) -> str:
 
 
 def _three_digits(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+    return f"{number:,.0f}" if number >= 100 else format(Decimal(f"{number:.3g}"), "f")
 
 
 def format_seconds(seconds: float) -> str:

@@ -133,7 +133,7 @@ class Backend(ABC):
         raise NotImplementedError
 
     @classmethod
-    def _require_native(cls) -> None:  # noqa: B027 - optional
+    def _require_native(cls) -> None:
         """Raise Fault if something keeps the native cursor from working here."""
 
     @classmethod

@@ -31,8 +31,7 @@ def identify(path: Path, type_name: str | None) -> Registration:
         if other := next(_claimants(path, registrations(), []), None):
             raise DatabaseError(
                 path,
-                f"this looks like {other.name}, not {named.name}; "
-                f"use --type {other.name} or leave --type out",
+                f"this looks like {other.name}, not {named.name}; give that type, or none",
             )
         return named  # opening it will say what is wrong
 

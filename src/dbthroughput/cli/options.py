@@ -27,7 +27,7 @@ def workload_flags() -> list[click.Parameter]:
         click.Option(
             [flag_of(name)],
             metavar=option.kind.metavar,
-            is_flag=option.kind.metavar is None,
+            is_flag=option.kind.metavar is None or None,  # False would make the value optional
             multiple=option.kind.repeatable,
             help=option.help,
         )

@@ -74,8 +74,9 @@ class Worker:
                 continue
             self._finished = True
             if error := message["end"]:
-                kind = {"DatabaseError": DatabaseError, "UsageError": UsageError}
-                raise kind.get(error["kind"], Error)(*error["arguments"])
+                if "path" in error:
+                    raise DatabaseError(error["path"], error["cause"])
+                raise (UsageError if error["usage"] else Error)(error["cause"])
 
     def ask_to_stop(self) -> None:
         self._process.terminate()

@@ -5,7 +5,7 @@ import resource
 import socket
 import sys
 
-from dbthroughput.errors import Error
+from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.process import die_with_parent
 
@@ -22,8 +22,10 @@ def main(descriptor: int, parent_pid: int) -> None:
             return
         try:
             pkgutil.resolve_name(order["job"])(order["request"], channel)
+        except DatabaseError as error:
+            channel.send({"end": {"path": error.path, "cause": error.cause}})
         except Error as error:
-            channel.send({"end": {"kind": type(error).__name__, "arguments": error.args}})
+            channel.send({"end": {"usage": isinstance(error, UsageError), "cause": str(error)}})
         else:
             channel.send({"end": None})
 

@@ -38,6 +38,7 @@ class LmdbBackend(Backend):
         return [path / DATA_NAME if path.is_dir() else path]
 
     def open(self) -> None:
+        self._truncation: str | None = None
         layout, in_use = choose_layout(self.path)
         if not layout.data_file.is_file():
             raise Fault(f"not an LMDB: the folder has no {DATA_NAME}")
@@ -87,9 +88,10 @@ class LmdbBackend(Backend):
     def _check_length(self, size: int, meta: Meta, in_use: bool) -> None:
         if size >= meta.size:
             return
+        self._truncation = _truncation(size, meta)
         # LMDB writes whole pages, and the rest of a cut one would read as zeros.
         if size % meta.page_size and not in_use:
-            raise Fault(_truncation(size, meta))
+            raise Fault(self._truncation)
         self.warn(
             "short-file",
             f"The file has {size:,} bytes, but its header counts {meta.size:,}. That can be "
@@ -98,7 +100,10 @@ class LmdbBackend(Backend):
 
     def _decide_locking(self, layout: Layout, in_use: bool) -> bool:
         choice = self.options["lock"]
-        may_lock = os.access(layout.lock_file, os.R_OK | os.W_OK, effective_ids=True)
+        needed = layout.lock_file if layout.lock_file.exists() else layout.lock_file.parent
+        may_lock = os.access(needed, os.R_OK | os.W_OK)
+        if choice == "on" and not may_lock:
+            raise Fault(f"locking needs write access to {needed}; use --lock auto")
         lock = choice == "on" or (choice == "auto" and in_use and may_lock)
         if in_use and lock:
             self.warn(
@@ -117,7 +122,7 @@ class LmdbBackend(Backend):
 
     def _explain(self, error: Exception) -> str:
         if any(code in str(error) for code in _DAMAGE_CODES):
-            return f"the LMDB file is damaged ({error}); {ADVICE}"
+            return self._truncation or f"the LMDB file is damaged ({error}); {ADVICE}"
         return super()._explain(error)
 
     @classmethod

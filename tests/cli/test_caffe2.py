@@ -1,0 +1,39 @@
+import re
+
+from support.commands import assert_refused, cli
+from support.databases import some_records, write_lmdb
+
+LINE = re.compile(r"Iteration (\d{3,}), took \d+\.\d{5} seconds, throughput \d+\.\d{6} items/sec\.")
+
+
+def iterations(*arguments, **settings):
+    done = cli(*arguments, program="db_throughput", **settings)
+    assert done.returncode == 0, done.stderr
+    return [int(LINE.fullmatch(line)[1]) for line in done.stdout.splitlines()]
+
+
+def test_defaults_give_ten_lines_and_no_file(kind, database, tmp_path):
+    spelling = {"leveldb": "LevelDB", "lmdb": "LMDB", "minidb": "MiniDB"}[kind]
+    flags = [f"--input_db={database}", f"--input_db_type={spelling}"]
+    assert iterations(*flags, cwd=tmp_path) == list(range(10))
+    assert list(tmp_path.iterdir()) == [database]
+
+
+def test_every_spelling_of_flags_and_the_shortest_iterations(minidb):
+    flags = ["--input_db", minidb, "-report_interval=1", "-repeat", 1200, "--profile_file="]
+    assert iterations(*flags) == list(range(1200))
+
+
+def test_profile_file_gets_folded_stacks_of_the_native_engine(tmp_path):
+    path, file = write_lmdb(tmp_path / "db", some_records(20_000)), tmp_path / "db.prof"
+    flags = [f"--input_db={path}", "--report_interval=5000000", f"--profile_file={file}"]
+    assert iterations(*flags) == list(range(10))
+    assert all(re.fullmatch(r".* \d+", line) for line in file.read_text().splitlines())
+    assert "mdb09_cursor_get" in file.read_text() or "mdb_cursor_next" in file.read_text()
+
+
+def test_errors_leave_standard_output_empty(minidb):
+    for flags, status in [([], 2), ([f"--input_db={minidb}", "--input_db_type=lmdb"], 3)]:
+        done = cli(*flags, program="db_throughput")
+        assert_refused(done, status)
+        assert done.stdout == ""

@@ -1,0 +1,86 @@
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from support.commands import children_of, is_running, started, wait_until
+from support.databases import snapshot, some_records, write_leveldb
+
+ENDLESS = ["--interval", "30ms", "--duration", "10m"]
+
+
+@pytest.fixture
+def leveldb(tmp_path):
+    return write_leveldb(tmp_path / "db", some_records())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["command", "group"])
+def test_a_signal_reports_the_intervals_so_far(number, send, leveldb, engine, tmp_path):
+    before, file = snapshot(leveldb), tmp_path / "r.json"
+    flags = [*ENDLESS, "--engine", engine, "--output", file]
+    settings = {"process_group": 0, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+    with started("run", leveldb, *flags, **settings) as process:
+        process.stdout.readline()
+        (worker,) = children_of(process.pid)
+        send(process.pid, number)
+        output, errors = process.communicate()
+    assert (process.returncode, errors) == (128 + number, "interrupted\n")
+    assert "incomplete" in output
+    result = json.loads(file.read_text())
+    assert result["complete"] is False
+    assert result["summary"]["items"] == sum(
+        each["items"] for each in result["runs"][0]["intervals"]
+    )
+    assert not is_running(worker)
+    assert snapshot(leveldb) == before
+
+
+@pytest.mark.parametrize("where", ["open", "records"])
+def test_a_stuck_worker_does_not_hold_up_ctrl_c(where, plugin, minidb, tmp_path):
+    plugin(
+        "stuck",
+        f"""
+        class Plugin(Backend):
+            def open_cursor(self, table): return Cursor.over(self.records)
+            def {where}(self):
+                print("stuck", flush=True)
+                time.sleep(1000)
+        """,
+    )
+    with started("run", minidb, "--type", "stuck", "--output", tmp_path / "r.json") as process:
+        process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60) == ("", "interrupted\n")
+    assert process.returncode == 130
+    assert not (tmp_path / "r.json").exists()
+
+
+def test_the_worker_and_the_profiler_die_with_a_killed_command(leveldb, tmp_path, scratch):
+    with started("run", leveldb, *ENDLESS, "--profile", tmp_path / "p.svg") as process:
+        process.stdout.readline()
+        (worker,) = children_of(process.pid)
+        (profiler,) = children_of(worker)
+        process.kill()
+    wait_until(lambda: not is_running(worker) and not is_running(profiler))
+    for leftover in scratch.iterdir():  # nothing can clean up after SIGKILL
+        shutil.rmtree(leftover)
+
+
+def test_a_killed_worker_is_a_failure(leveldb):
+    with started("run", leveldb, *ENDLESS) as process:
+        process.stdout.readline()
+        os.kill(children_of(process.pid)[0], signal.SIGKILL)
+        output, errors = process.communicate()
+    assert process.returncode == 3
+    assert errors == f"error: {leveldb}: the worker process was killed by SIGKILL\n"
+    assert "Rate" not in output
+
+
+def test_a_closed_pipe_ends_the_run_quietly(leveldb):
+    with started("run", leveldb, *ENDLESS) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (141, "")

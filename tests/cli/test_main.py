@@ -1,0 +1,57 @@
+import os
+import pty
+import re
+
+import pytest
+
+from dbthroughput import __version__
+from support.commands import cli, started
+from support.databases import ENGINES, WRITERS
+
+
+def test_version_by_script_and_by_module():
+    for done in (cli("--version"), cli("-m", "dbthroughput", "--version", program="python")):
+        assert (done.returncode, done.stdout) == (0, f"dbthroughput {__version__}\n")
+
+
+@pytest.mark.parametrize("command", ["run", "generate", "backends", "demo"])
+def test_help(command):
+    assert f"\n  {command} " in cli("--help").stdout
+    assert cli(command, "-h").stdout.startswith(f"Usage: dbthroughput {command}")
+
+
+def test_backends_lists_engines_and_versions():
+    listing = cli("backends").stdout
+    assert re.search(r"^leveldb +native, python .*libleveldb 1\.\d+", listing, re.M)
+    assert re.search(r"^lmdb +native, python .*lmdb \d", listing, re.M)
+    assert re.search(r"^minidb +native, python", listing, re.M)
+
+
+def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
+    plugin("broken", "1 / 0")
+    done = cli("demo", cwd=tmp_path)
+    rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +[\d,.]+$", done.stdout, re.M)
+    assert rows == [(kind, engine) for kind in WRITERS for engine in ENGINES]
+    assert "skipped broken" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_progress_shows_on_a_terminal_and_no_color_holds(tmp_path):
+    ours, theirs = pty.openpty()
+    flags = ["--type", "minidb", "--records", 500, "--value-size", 5]
+    environment = {**os.environ, "TERM": "xterm-256color", "NO_COLOR": "1"}
+    with started("generate", tmp_path / "db", *flags, stderr=theirs, env=environment) as process:
+        assert process.wait() == 0
+    screen = os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert "Writing" in screen
+    assert not re.search(r"\x1b\[[\d;]*3\d[\d;]*m", screen)
+
+
+def test_a_plain_run_imports_nothing_heavy(database):
+    environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}  # the worker inherits it
+    done = cli("run", database, "--passes", 1, env=environment)
+    imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.M))
+    assert {"click", "ctypes"} <= imported
+    assert not imported & {"rich", "pyinstrument", "numpy", "asyncio"}

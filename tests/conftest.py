@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support.commands import PROJECT  # noqa: E402
+from support.databases import ENGINES, WRITERS, some_records  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(params=list(WRITERS))
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def database(kind, tmp_path):
+    """Of each built-in kind, holding `some_records()`."""
+    return WRITERS[kind](tmp_path / "db", some_records())
+
+
+@pytest.fixture
+def minidb(tmp_path):
+    return WRITERS["minidb"](tmp_path / "db", some_records())
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path_factory, monkeypatch):
+    """The temporary folder, in which no test may leave anything."""
+    folder = tmp_path_factory.mktemp("scratch")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    yield folder
+    assert not list(folder.iterdir())
+
+
+@pytest.fixture
+def add_site(monkeypatch):
+    def add(folder):
+        monkeypatch.syspath_prepend(folder)
+        monkeypatch.setenv(
+            "PYTHONPATH", str(folder), prepend=os.pathsep if "PYTHONPATH" in os.environ else None
+        )
+
+    return add
+
+
+@pytest.fixture(scope="session")
+def installed_example(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("example")
+    source = shutil.copytree(PROJECT / "examples/zip_backend", folder / "source")
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation"]
+    subprocess.run([*install, "--target", folder / "site", source], check=True)
+    return folder / "site"
+
+
+@pytest.fixture
+def plugin(tmp_path_factory, add_site):
+    """Registers source code that defines the class `Plugin`, as the backend `name`."""
+    modules = []
+
+    def install(name, source):
+        site, module = tmp_path_factory.mktemp("site"), f"plugin_{name}"
+        imports = "import os, sys, time\nfrom dbthroughput import Backend, BackendOption, Cursor\n"
+        (site / f"{module}.py").write_text(imports + textwrap.dedent(source))
+        metadata = site / f"{module}-1.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text(f"Name: {module}\nVersion: 1\n")
+        (metadata / "entry_points.txt").write_text(
+            f"[dbthroughput.backends]\n{name} = {module}:Plugin\n"
+        )
+        add_site(site)
+        modules.append(module)
+
+    yield install
+    for module in modules:
+        sys.modules.pop(module, None)

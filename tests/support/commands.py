@@ -1,0 +1,91 @@
+"""Runs the installed programs as a user would."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+PROJECT = Path(__file__).parents[2]
+
+
+@contextmanager
+def started(*arguments, program="dbthroughput", **settings):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([BIN / program, *map(str, arguments)], **pipes | settings) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def cli(*arguments, **settings):
+    with started(*arguments, **settings) as process:
+        output, errors = process.communicate(timeout=100)
+    return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+
+
+def run_json(*arguments, **settings):
+    done = cli("run", *arguments, "--format", "json", **settings)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def warning_codes(result):
+    return [warning["code"] for warning in result["warnings"]]
+
+
+def assert_refused(done, status, *fragments):
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    assert "Rate" not in done.stdout
+    for fragment in fragments:
+        assert str(fragment) in done.stderr
+
+
+def drop_privileges():
+    """For `preexec_fn`: makes root obey file permissions, as any other user does."""
+    drop_from_bounding_set, override_permissions, read_anything = 24, 1, 2
+    if os.geteuid() == 0:
+        for capability in (override_permissions, read_anything):
+            assert ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0) == 0
+
+
+@contextmanager
+def other_process(code):
+    """Runs `code`, which prints a line once it is ready, until the context ends."""
+    paths = os.pathsep.join(sys.path)
+    program = f"from support.databases import *\n{code}\nsys.stdin.read()"
+    environment = {**os.environ, "PYTHONPATH": paths}
+    with started("-uc", program, program="python", stdin=subprocess.PIPE, env=environment) as owner:
+        assert owner.stdout.readline(), owner.stderr.read()
+        yield owner
+
+
+def children_of(pid):
+    parents = {}
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            parents[int(status.parent.name)] = int(status.read_text().rpartition(")")[2].split()[1])
+        except OSError:
+            continue
+    return [child for child, parent in parents.items() if parent == pid]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return outcome

@@ -1,0 +1,89 @@
+"""Makes and damages databases with the libraries themselves, not with the code under test."""
+
+import os
+import random
+import struct
+import sys
+import zipfile
+import zlib
+
+import lmdb
+
+if sys.version_info >= (3, 13):
+    import plyvel_next as plyvel
+else:
+    import plyvel
+
+ENGINES = ["native", "python"]
+
+
+def some_records(count=500, value_size=100):
+    source = random.Random(count)
+    return [(b"key%08d" % index, source.randbytes(value_size)) for index in range(count)]
+
+
+def crc_of(records):
+    return zlib.crc32(b"".join(key + value for key, value in records))
+
+
+def write_lmdb(path, records, tables=None, **settings):
+    """`tables` maps a name to its records, or to its records and flags."""
+    with lmdb.open(os.fsencode(path), map_size=1 << 30, max_dbs=300, **settings) as environment:
+        for name, content in {None: records, **(tables or {})}.items():
+            rows, flags = content if isinstance(content, tuple) else (content, {})
+            table = environment.open_db(name, **flags)
+            with environment.begin(table, write=True) as transaction:
+                transaction.cursor().putmulti(rows)
+    return path
+
+
+def write_leveldb(path, records, compact=True, **settings):
+    database = plyvel.DB(os.fsencode(path), create_if_missing=True, **settings)
+    for key, value in records:
+        database.put(key, value)
+    if compact:
+        database.compact_range(start=b"", stop=b"\xff" * 8)
+    database.close()
+    return path
+
+
+def minidb_bytes(records):
+    return b"".join(struct.pack("<ii", len(k), len(v)) + k + v for k, v in records)
+
+
+def write_minidb(path, records):
+    path.write_bytes(minidb_bytes(records))
+    return path
+
+
+def write_zip(path, records):
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, value in records:
+            archive.writestr(key.decode(), value)
+    return path
+
+
+WRITERS = {"leveldb": write_leveldb, "lmdb": write_lmdb, "minidb": write_minidb}
+
+
+def overwrite(file, offset, content):
+    with file.open("r+b") as stream:
+        stream.seek(offset)
+        stream.write(content)
+
+
+def flip_bit(file, offset):
+    overwrite(file, offset, bytes([file.read_bytes()[offset] ^ 1]))
+
+
+def snapshot(path):
+    """Every name, content and time of change; lock files are not opened, to keep their locks."""
+    entries = [path, *path.rglob("*")]
+    return {
+        entry: (
+            entry.stat().st_mtime_ns,
+            entry.stat().st_ctime_ns,
+            entry.read_bytes() if entry.is_file() and entry.name != "LOCK" else None,
+        )
+        for entry in entries
+    }
