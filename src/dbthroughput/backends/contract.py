@@ -89,7 +89,7 @@ class Backend(ABC):
     def open_cursor(self, table: str) -> Cursor:
         """A new cursor over one of `tables()`."""
 
-    def open(self) -> None:  # noqa: B027 - optional
+    def open(self) -> None:
         """Open `self.path`, and hand `self.resources` what must be released."""
 
     def tables(self) -> Sequence[str]:

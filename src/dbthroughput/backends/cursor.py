@@ -54,7 +54,7 @@ class Cursor(ABC):
         """Move to the first record at or after `key` in the database's own order."""
         raise UsageError(NO_ORDER)
 
-    def close(self) -> None:  # noqa: B027 - most cursors hold nothing
+    def close(self) -> None:
         """Release what the cursor holds. It cannot be used afterwards."""
 
     def __iter__(self) -> Iterator[Record]:

@@ -15,6 +15,11 @@ def nanoseconds(seconds: float | None) -> int:
     return UNLIMITED if seconds is None else round(seconds * 1e9)
 
 
+def read_records(loop: Loop, max_items: int, max_ns: int, max_passes: int) -> Timing:
+    """A frame of its own, because pyinstrument charges compiled code to its Python caller."""
+    return loop.read(max_items, max_ns, max_passes)
+
+
 def timed_intervals(loop: Loop, workload: Workload) -> Iterator[Timing]:
     """Each interval as it finishes. The time between them counts in nothing."""
     max_items = workload.report_interval or UNLIMITED
@@ -23,8 +28,8 @@ def timed_intervals(loop: Loop, workload: Workload) -> Iterator[Timing]:
     for index in count():
         if index == workload.repeat or remaining_ns <= 0:
             return
-        start, wall, cpu, items, size = loop.read(
-            max_items, min(interval_ns, remaining_ns), max_passes
+        start, wall, cpu, items, size = read_records(
+            loop, max_items, min(interval_ns, remaining_ns), max_passes
         )
         if not items:  # the passes are done, or we were asked to stop
             return

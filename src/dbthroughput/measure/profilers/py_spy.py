@@ -35,11 +35,13 @@ def record(work: Callable[[], None], output_format: str) -> Profile:
     with tempfile.TemporaryDirectory() as folder:
         output, log = Path(folder, "profile"), Path(folder, "log")
         # Without --idle, time spent waiting for storage would not show.
-        command = [_executable(), "record", "--native", "--idle", "--pid", str(os.getpid())]
+        command = ["py-spy", "record", "--native", "--idle", "--pid", str(os.getpid())]
         with (
             log.open("wb") as log_file,
             subprocess.Popen(
-                [*command, "--format", output_format, "--output", output],
+                [*command, "--format", output_format, "--output", output.name],
+                executable=_executable(),
+                cwd=folder,  # keeps paths out of the command, which is the flame graph's title
                 stdout=subprocess.PIPE,
                 stderr=log_file,
                 process_group=0,
@@ -73,7 +75,7 @@ def _executable() -> str:
     # The environment's own scripts come first: it may not be activated.
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
     if found := shutil.which("py-spy", path=os.pathsep.join([*folders, *os.get_exec_path()])):
-        return found
+        return str(Path(found).absolute())
     raise Error(f"py-spy is not installed; run: {sys.executable} -m pip install py-spy")
 
 
