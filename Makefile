@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/dbthroughput demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

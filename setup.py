@@ -16,16 +16,18 @@ extensions = [
         depends=[str(SINK_HEADER)],
         # Some Pythons are built without optimisation, and pass that on.
         extra_compile_args=["-O2"],
+        libraries=["m"],
     )
     for path in sorted(SOURCE.rglob("*.pyx"))
 ]
 
 setup(
+    options={"build_ext": {"parallel": True}},
     ext_modules=cythonize(
         extensions,
         build_dir="build/cython",
         include_path=[str(SOURCE)],
         # Without binding, methods are built-ins, which pyinstrument can see.
         compiler_directives={"language_level": 3, "binding": False, "auto_pickle": False},
-    )
+    ),
 )

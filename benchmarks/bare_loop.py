@@ -1,14 +1,18 @@
 """The least that Python can do with each record. Prints passes per second.
 
 Usage: bare_loop.py TYPE PATH WARMUP_SECONDS SECONDS
+The type lmdb-get fetches shuffled keys with txn.get.
 It opens LevelDB directly, which writes: give it only databases made for the benchmark.
 """
 
 import mmap
+import random
 import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from dbthroughput.system.process import settle_allocator
 
 Scan = Callable[[], Iterable[tuple[bytes, bytes]]]
 
@@ -30,17 +34,40 @@ def open_scan(backend: str, path: str) -> Scan:
     return lambda: parse_records(content)
 
 
-def passes_per_second(scan: Scan, seconds: float) -> float:
-    passes, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds:
+def scanning(scan: Scan) -> Callable[[], None]:
+    def one_pass() -> None:
         for _key, _value in scan():
             pass
+
+    return one_pass
+
+
+def getting_shuffled(path: str) -> Callable[[], None]:
+    import lmdb
+
+    transaction = lmdb.open(path, readonly=True, lock=False).begin()
+    keys = list(transaction.cursor().iternext(values=False))
+    random.Random(0).shuffle(keys)
+
+    def one_pass() -> None:
+        get = transaction.get
+        for key in keys:
+            get(key)
+
+    return one_pass
+
+
+def passes_per_second(one_pass: Callable[[], None], seconds: float) -> float:
+    passes, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        one_pass()
         passes += 1
     return passes / elapsed
 
 
 if __name__ == "__main__":
-    backend, path, warmup, timed = sys.argv[1:]
-    scan = open_scan(backend, path)
-    passes_per_second(scan, float(warmup))
-    print(passes_per_second(scan, float(timed)))
+    mode, path, warmup, timed = sys.argv[1:]
+    settle_allocator()  # as our workers do
+    one_pass = getting_shuffled(path) if mode == "lmdb-get" else scanning(open_scan(mode, path))
+    passes_per_second(one_pass, float(warmup))
+    print(passes_per_second(one_pass, float(timed)))

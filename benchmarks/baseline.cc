@@ -2,16 +2,19 @@
 // value as std::string, stdio for minidb, and the engines' defaults.
 //
 // Usage: baseline TYPE PATH WARMUP_SECONDS SECONDS. Prints items, bytes and seconds.
+// The type lmdb-get instead fetches shuffled keys with mdb_get, each into a std::string.
 // It opens LevelDB directly, which writes: give it only databases made for the benchmark.
 
 #include <leveldb/db.h>
 #include <lmdb.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -55,19 +58,22 @@ class LmdbCursor : public Cursor {
  public:
   explicit LmdbCursor(const char* path) {
     MDB_env* env;
-    MDB_txn* txn;
-    MDB_dbi dbi;
     Check(mdb_env_create(&env));
     Check(mdb_env_open(env, path, MDB_RDONLY | MDB_NOTLS | MDB_NOLOCK, 0664));
-    Check(mdb_txn_begin(env, nullptr, MDB_RDONLY, &txn));
-    Check(mdb_dbi_open(txn, nullptr, 0, &dbi));
-    Check(mdb_cursor_open(txn, dbi, &cursor_));
+    Check(mdb_txn_begin(env, nullptr, MDB_RDONLY, &txn_));
+    Check(mdb_dbi_open(txn_, nullptr, 0, &dbi_));
+    Check(mdb_cursor_open(txn_, dbi_, &cursor_));
   }
   void SeekToFirst() override { Move(MDB_FIRST); }
   void Next() override { Move(MDB_NEXT); }
   bool Valid() override { return valid_; }
   std::string key() override { return Copy(key_); }
   std::string value() override { return Copy(value_); }
+  std::string Get(const std::string& key) {
+    MDB_val wanted{key.size(), const_cast<char*>(key.data())}, value;
+    Check(mdb_get(txn_, dbi_, &wanted, &value));
+    return Copy(value);
+  }
 
  private:
   static void Check(int code) {
@@ -82,6 +88,8 @@ class LmdbCursor : public Cursor {
     if (valid_) Check(code);
   }
 
+  MDB_txn* txn_;
+  MDB_dbi dbi_;
   MDB_cursor* cursor_;
   MDB_val key_, value_;
   bool valid_ = false;
@@ -125,35 +133,64 @@ struct Totals {
   double seconds = 0;
 };
 
-// noipa keeps the calls virtual, as they are across Caffe2's library boundary.
-__attribute__((noipa)) static Totals ReadFor(Cursor* cursor, double seconds) {
+// `read` reads one record and returns its size.
+template <typename Read>
+static Totals ReadFor(double seconds, Read read) {
   using Clock = std::chrono::steady_clock;
   Totals totals;
-  cursor->SeekToFirst();
-  require(cursor->Valid(), "no records");
   const Clock::time_point start = Clock::now();
   while (totals.seconds < seconds) {
-    for (int i = 0; i < 1000; ++i, ++totals.items) {
-      std::string key = cursor->key();
-      std::string value = cursor->value();
-      totals.bytes += key.size() + value.size();
-      cursor->Next();
-      if (!cursor->Valid()) cursor->SeekToFirst();
-    }
+    for (int i = 0; i < 1000; ++i, ++totals.items) totals.bytes += read();
     totals.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   }
   return totals;
 }
 
+// noipa keeps the calls virtual, as they are across Caffe2's library boundary.
+__attribute__((noipa)) static Totals Scan(Cursor* cursor, double warmup, double seconds) {
+  auto read = [cursor] {
+    std::string key = cursor->key();
+    std::string value = cursor->value();
+    cursor->Next();
+    if (!cursor->Valid()) cursor->SeekToFirst();
+    return key.size() + value.size();
+  };
+  cursor->SeekToFirst();
+  require(cursor->Valid(), "no records");
+  ReadFor(warmup, read);
+  cursor->SeekToFirst();
+  return ReadFor(seconds, read);
+}
+
+static Totals GetShuffled(LmdbCursor cursor, double warmup, double seconds) {
+  std::vector<std::string> keys;
+  for (cursor.SeekToFirst(); cursor.Valid(); cursor.Next()) keys.push_back(cursor.key());
+  require(!keys.empty(), "no records");
+  std::shuffle(keys.begin(), keys.end(), std::mt19937_64(0));
+  size_t next = 0;
+  auto read = [&] {
+    const std::string& key = keys[next];
+    if (++next == keys.size()) next = 0;
+    std::string value = cursor.Get(key);
+    asm volatile("" : : "r"(value.data()) : "memory");  // the copy must not be optimised away
+    return key.size() + value.size();
+  };
+  ReadFor(warmup, read);
+  return ReadFor(seconds, read);
+}
+
+static std::unique_ptr<Cursor> Open(const std::string& type, const char* path) {
+  if (type == "leveldb") return std::make_unique<LevelDbCursor>(path);
+  if (type == "lmdb") return std::make_unique<LmdbCursor>(path);
+  require(type == "minidb", "unknown type " + type);
+  return std::make_unique<MiniDbCursor>(path);
+}
+
 int main(int argc, char** argv) {
   require(argc == 5, "usage: baseline TYPE PATH WARMUP_SECONDS SECONDS");
   const std::string type = argv[1];
-  std::unique_ptr<Cursor> cursor;
-  if (type == "leveldb") cursor = std::make_unique<LevelDbCursor>(argv[2]);
-  if (type == "lmdb") cursor = std::make_unique<LmdbCursor>(argv[2]);
-  if (type == "minidb") cursor = std::make_unique<MiniDbCursor>(argv[2]);
-  require(cursor != nullptr, "unknown type " + type);
-  ReadFor(cursor.get(), std::atof(argv[3]));
-  const Totals totals = ReadFor(cursor.get(), std::atof(argv[4]));
+  const double warmup = std::atof(argv[3]), seconds = std::atof(argv[4]);
+  const Totals totals = type == "lmdb-get" ? GetShuffled(LmdbCursor(argv[2]), warmup, seconds)
+                                           : Scan(Open(type, argv[2]).get(), warmup, seconds);
   std::printf("%lu %lu %.9f\n", totals.items, totals.bytes, totals.seconds);
 }

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import dbthroughput
 
@@ -30,6 +32,7 @@ class Shape:
 
 
 SMALL = Shape(1_000_000, 100)
+MANY = Shape(10_000_000, 100)
 SHAPES = [SMALL, Shape(100_000, 3_082), Shape(3_000, 110_000)]
 
 
@@ -45,7 +48,7 @@ def database(backend: str, shape: Shape) -> Path:
 
 def output_of(*command: object) -> str:
     return subprocess.run(
-        list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True
+        list(map(str, command)), check=True, capture_output=True, text=True
     ).stdout
 
 
@@ -55,12 +58,35 @@ def checked_rate(shape: Shape, items: float, size: float, seconds: float) -> flo
     return items / seconds
 
 
-def our_rate(backend: str, shape: Shape, engine: str) -> float:
-    path = database(backend, shape)
-    total = dbthroughput.run(
-        path, engine=engine, warmup=WARMUP_SECONDS, duration=TIMED_SECONDS
-    ).summary
+def our_rate(backend: str, shape: Shape, engine: str, **options: Any) -> float:
+    timing = {"cache": "warm", "warmup": WARMUP_SECONDS, "duration": TIMED_SECONDS}
+    total = dbthroughput.run(database(backend, shape), engine=engine, **timing, **options).summary
     return checked_rate(shape, total.items, total.bytes, total.seconds)
+
+
+@cache
+def _baseline_program() -> Path:
+    program = WORK / "baseline"
+    WORK.mkdir(exist_ok=True)
+    output_of(
+        "g++", "-O2", "-std=c++17", HERE / "baseline.cc", "-o", program, "-llmdb", "-lleveldb"
+    )
+    return program
+
+
+def _peer_arguments(mode: str, shape: Shape) -> list[object]:
+    """`mode` is a backend, or lmdb-get."""
+    return [mode, database(mode.removesuffix("-get"), shape), WARMUP_SECONDS, TIMED_SECONDS]
+
+
+def baseline_rate(mode: str, shape: Shape) -> float:
+    totals = output_of(_baseline_program(), *_peer_arguments(mode, shape))
+    return checked_rate(shape, *map(float, totals.split()))
+
+
+def bare_rate(mode: str, shape: Shape) -> float:
+    passes = output_of(sys.executable, HERE / "bare_loop.py", *_peer_arguments(mode, shape))
+    return shape.records * float(passes)
 
 
 @dataclass(frozen=True)
@@ -71,8 +97,15 @@ class Comparison:
     lowest: float
     highest: float
 
-    def ratio_cells(self) -> list[str]:
-        return [f"{self.ratio:.3g}", f"{self.lowest:.3g} to {self.highest:.3g}"]
+    def cells(self, number_format: str) -> list[str]:
+        """Ours, theirs, the ratio, and its range over the pairs."""
+        ratio = ".2f" if self.ratio > 0.1 else ".3f"
+        figures = [format(figure, number_format) for figure in (self.ours, self.theirs)]
+        return [
+            *figures,
+            f"{self.ratio:{ratio}}",
+            f"{self.lowest:{ratio}} to {self.highest:{ratio}}",
+        ]
 
 
 def compare(

@@ -15,5 +15,5 @@ cdef class IdleCursor(RecordSource):
             done += 1
         return done
 
-    cdef int rewind(self) except -1 nogil:
+    cdef int start_at(self, bytes locator) except -1:
         return 0

@@ -4,10 +4,15 @@ import sys
 
 import overheads
 import sequential
+import training
 
 FIGURES = {
     "native": sequential.native,
     "python": sequential.python,
+    "shuffle": training.shuffle,
+    "scaling": training.scaling,
+    "cold": training.cold,
+    "shuffle-memory": training.shuffle_memory,
     "loop": overheads.loop,
     "startup": overheads.startup,
     "memory": overheads.memory,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dbthroughput import open_db
+from dbthroughput import open_db, run
 from support.commands import assert_refused, cli, run_json
 from support.databases import WRITERS, crc_of, snapshot
 
@@ -44,6 +44,15 @@ def test_one_pass_gives_the_known_answer(row, engine):
 def test_the_library_reads_the_same(row):
     with open_db(Path(SAMPLES, row["path"])) as database:
         assert crc_of(database.cursor()) == int(row["crc32"])
+
+
+@for_each(READABLE)
+@pytest.mark.parametrize("order", ["sequential", "shuffle"])
+def test_parallel_readers_cover_it(row, order, engine):
+    path = Path(SAMPLES, row["path"])
+    total = run(path, engine=engine, order=order, threads=3, passes=1).summary
+    assert total.items == int(row["records"])
+    assert total.bytes == int(row["key_bytes"]) + int(row["value_bytes"])
 
 
 @for_each(REFUSED)

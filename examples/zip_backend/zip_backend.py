@@ -1,6 +1,6 @@
 """A dbthroughput backend for ZIP archives: member names are keys, and contents are values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 from zipfile import ZipFile, is_zipfile
@@ -22,6 +22,9 @@ class ZipBackend(Backend):
 
     def open_cursor(self, table: str) -> Cursor:
         return Cursor.over(self.records)
+
+    def getter(self, table: str) -> Callable[[bytes], bytes]:
+        return lambda key: self.archive.read(key.decode())
 
     def records(self) -> Iterator[tuple[bytes, bytes]]:
         for member in self.archive.infolist():

@@ -8,15 +8,17 @@ from typing import Literal, TypedDict, Unpack
 from dbthroughput.analysis.warnings import with_warnings
 from dbthroughput.backends.contract import Backend
 from dbthroughput.errors import UsageError
+from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.session import Listener, measure
-from dbthroughput.measure.workload import make_workload
+from dbthroughput.system.team import Team, join_team
 
 
 class OpenOptions(TypedDict, total=False):
     type: str | None
     lock: Literal["auto", "on", "off"] | None
+    readahead: Literal["on", "off"] | None
     verify_checksums: bool
     option: Mapping[str, str]
 
@@ -24,6 +26,17 @@ class OpenOptions(TypedDict, total=False):
 class RunOptions(OpenOptions, total=False):
     engine: Literal["auto", "native", "python"]
     table: str | Sequence[str]
+    prefix: str | bytes | None
+    limit: int | str | None
+    shard: tuple[int, int] | str | None
+    order: Literal["sequential", "shuffle", "random", "zipf"]
+    seed: int
+    read: Literal["records", "keys"]
+    workers: int
+    threads: int
+    shared_cursor: bool
+    mpi: bool
+    cache: Literal["as-is", "warm", "cold"]
     interval: float | str | None
     report_interval: int | str | None
     repeat: int | str | None
@@ -31,6 +44,7 @@ class RunOptions(OpenOptions, total=False):
     passes: int | str | None
     warmup: float | str | None
     checksum: bool
+    latency: bool
     profile: str | os.PathLike[str] | None
     profiler: Literal["pyinstrument", "py-spy"] | None
 
@@ -40,7 +54,9 @@ def run(path: str | os.PathLike[str], **options: Unpack[RunOptions]) -> Result:
 
     Options are named like the flags. Durations are seconds, or text such as "250ms".
     """
-    return with_warnings(measure(make_plan(make_workload(path, options)), Listener()))
+    workload = make_workload(path, options)
+    with join_team(workload.mpi) as team:
+        return with_warnings(measure(make_plan(workload, team), Listener()))
 
 
 def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Backend:
@@ -50,5 +66,5 @@ def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Bac
     """
     if unknown := options.keys() - OpenOptions.__optional_keys__:
         raise UsageError(f"open_db has no option {min(unknown)!r}")
-    plan = make_plan(make_workload(path, options))
+    plan = make_plan(make_workload(path, options), Team())
     return plan.backend.load()(Path(path), plan.backend_options)

@@ -79,10 +79,10 @@ def _three_digits(number: float) -> str:
 
 
 def format_seconds(seconds: float) -> str:
-    for unit, factor in (("s", 1), ("ms", 1e-3)):
+    for unit, factor in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
         if seconds >= factor:
             return f"{_three_digits(seconds / factor)} {unit}"
-    return f"{_three_digits(seconds / 1e-6)} us"
+    return f"{_three_digits(seconds / 1e-9)} ns"
 
 
 def format_bytes(size: float) -> str:

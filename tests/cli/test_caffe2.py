@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from support.commands import assert_refused, cli
 from support.databases import some_records, write_lmdb
 
@@ -30,6 +32,20 @@ def test_profile_file_gets_folded_stacks_of_the_native_engine(tmp_path):
     assert iterations(*flags) == list(range(10))
     assert all(re.fullmatch(r".* \d+", line) for line in file.read_text().splitlines())
     assert "mdb09_cursor_get" in file.read_text() or "mdb_cursor_next" in file.read_text()
+
+
+@pytest.mark.parametrize("flag", ["--use_reader", "--use_reader=true", "--use_reader 1"])
+def test_the_reader_gives_lines_for_each_thread(flag, minidb):
+    flags = [*flag.split(), f"--input_db={minidb}", "--num_read_threads=3", "--repeat=4"]
+    lines = cli(*flags, program="db_throughput").stdout.splitlines()
+    line = re.compile(LINE.pattern.replace("Iteration", r"Thread (\d{3}) iteration"))
+    found = sorted(tuple(map(int, line.fullmatch(each).groups())) for each in lines)
+    assert found == [(thread, index) for thread in range(3) for index in range(4)]
+
+
+@pytest.mark.parametrize("flag", ["--use_reader=false", "--use_reader=0", "--repeat=10"])
+def test_threads_need_the_reader(flag, minidb):
+    assert iterations(flag, f"--input_db={minidb}", "--num_read_threads=3") == list(range(10))
 
 
 def test_errors_leave_standard_output_empty(minidb):

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.commands import children_of, is_running, started, wait_until
+from support.commands import children_of, is_running, started, wait_until, without_warnings
 from support.databases import snapshot, some_records, write_leveldb
 
 ENDLESS = ["--interval", "30ms", "--duration", "10m"]
@@ -27,7 +27,7 @@ def test_a_signal_reports_the_intervals_so_far(number, send, leveldb, engine, tm
         (worker,) = children_of(process.pid)
         send(process.pid, number)
         output, errors = process.communicate()
-    assert (process.returncode, errors) == (128 + number, "interrupted\n")
+    assert (process.returncode, without_warnings(errors)) == (128 + number, "interrupted\n")
     assert "incomplete" in output
     result = json.loads(file.read_text())
     assert result["complete"] is False

@@ -6,17 +6,25 @@ from itertools import pairwise
 
 import pytest
 
-from support.commands import BIN, assert_refused, cli, drop_privileges, run_json, started
+from support.commands import (
+    BIN,
+    assert_refused,
+    cli,
+    drop_privileges,
+    run_json,
+    started,
+    without_warnings,
+)
 from support.databases import crc_of, snapshot, some_records, write_lmdb, write_minidb
 
 
 def test_text_has_each_interval_and_a_summary(minidb):
     done = cli("run", minidb, "--interval", "20ms", "--repeat", 3)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, without_warnings(done.stderr)) == (0, "")
     assert done.stdout.startswith(f"{minidb}: minidb, 59.5 kB, native engine\n")
     assert re.findall(r"^ +(\d+) +\S+ m?s +[\d,]+ +[\d,.]+$", done.stdout, re.M) == ["1", "2", "3"]
     labels = re.findall(r"^([A-Z]\w+) ", done.stdout, re.M)
-    assert labels == ["Rate", "Spread", "Read", "Wraps", "CPU", "Untimed"]
+    assert labels == ["Rate", "Spread", "Read", "Wraps", "CPU", "Storage", "Memory", "Untimed"]
 
 
 def test_json_follows_schema_1(kind, database):
@@ -104,6 +112,15 @@ def test_names_cannot_act_on_the_terminal(tmp_path):
         ("--output r --profile r", "two outputs"),
         ("--output missing/r.json", "No such file"),
         ("--output .", "folder"),
+        ("--checksum --workers 2", "single reader, so it contradicts --workers 2"),
+        ("--checksum --threads 2", "--threads 2"),
+        ("--cache cold --warmup 1s", "--cache cold and --warmup"),
+        ("--workers 257", "--workers: 257 is not between 1 and 256"),
+        ("--workers 100 --threads 100", "--workers 100 --threads 100"),
+        ("--shard 3/3", "--shard"),
+        ("--shard 3", "I/N"),
+        ("--limit 0", "--limit"),
+        ("--order backwards", "--order"),
         ("--no-such-flag", "--no-such-flag"),
     ],
 )
@@ -120,7 +137,7 @@ def test_outputs_in_several_formats(minidb, tmp_path):
     flags = [word for name in names for word in ("--output", name)]
     done = cli("run", minidb, "--passes", 1, *flags, cwd=tmp_path)
     for name in ("r.txt", "t.json"):
-        assert (tmp_path / name).read_text() == done.stdout
+        assert (tmp_path / name).read_text() == done.stdout + done.stderr
     for name in ("r.json", "at-12:30.json", "target"):
         assert json.loads((tmp_path / name).read_text())["summary"]["items"] == 500
     assert len(list(tmp_path.iterdir())) == 7

@@ -104,6 +104,18 @@ def test_an_interrupted_run_keeps_its_profile(profiler, minidb, tmp_path):
     assert "timed_loop" in (tmp_path / "p").read_text()
 
 
+def test_a_profile_covers_worker_0_and_says_so(minidb, tmp_path):
+    result = run(minidb, workers=2, duration="200ms", profile=tmp_path / "p.txt")
+    assert "only worker 0" in result.warnings[0].message
+    assert "parse_records" in (tmp_path / "p.txt").read_text()
+
+
+def test_pyinstrument_leaves_out_the_pauses_of_a_cold_run(minidb, tmp_path):
+    run(minidb, cache="cold", passes=100, profile=tmp_path / "p.txt")
+    assert "read_records" in (tmp_path / "p.txt").read_text()
+    assert "reopen" not in (tmp_path / "p.txt").read_text()
+
+
 def test_a_failure_under_py_spy_is_still_a_failure(minidb, tmp_path):
     minidb.write_bytes(minidb.read_bytes()[:-1])
     assert_refused(cli("run", minidb, "--profile", tmp_path / "p.svg"), 3, "truncated")

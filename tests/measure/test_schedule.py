@@ -1,11 +1,10 @@
-import math
+from types import SimpleNamespace
 
 import pytest
 
 from dbthroughput import UsageError
-from dbthroughput.measure import schedule
-from dbthroughput.measure.result import Interval, summarize
-from dbthroughput.measure.workload import make_workload
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.worker.schedule import Schedule
 
 MS = 1_000_000
 
@@ -16,16 +15,26 @@ class FakeLoop:
     now = position = 0
     cost = MS
 
+    def __init__(self):
+        self.track = SimpleNamespace(passes=0)
+
     def read(self, max_items, max_ns, max_passes):
-        items = min(max_items, -(-max_ns // MS), 100 * max_passes - self.position)
+        wanted = min(max_items, -(-max_ns // MS))
+        items = min(wanted, 100 * max_passes - self.position)
         start = self.now
         self.now += items * self.cost + 7 * MS
         self.position += items
+        # Like the real one, it learns of a pass's end only by trying to read on.
+        self.track.passes = (self.position - (items == wanted)) // 100
         return start, items * self.cost, 0, items, items * 10
 
 
-def timings(loop, **options):
-    return list(schedule.timed_intervals(loop, make_workload("db", options)))
+def timings(loop, most=1000, pausing=False, **options):
+    schedule, found = Schedule(loop, make_workload("db", options), most), []
+    while not schedule.finished:
+        found += schedule.run_round(None, schedule.end, loop.track.passes + 1 if pausing else None)
+        loop.now += 5000 * MS
+    return found
 
 
 @pytest.mark.parametrize(
@@ -41,8 +50,11 @@ def timings(loop, **options):
         ({"passes": 3}, [250, 50]),
     ],
 )
-def test_how_a_run_is_cut_and_ended(options, items):
-    assert [timing[3] for timing in timings(FakeLoop(), **options)] == items
+@pytest.mark.parametrize("pausing", [False, True])
+def test_how_a_run_is_cut_and_ended(options, items, pausing):
+    found = timings(FakeLoop(), pausing=pausing, **options)
+    assert [(timing[3], round(timing[1] / MS)) for timing in found] == [(n, n) for n in items]
+    assert found[-1][0] < 5000 * MS  # no pause is on the axis
 
 
 def test_no_interval_takes_no_time():
@@ -51,19 +63,7 @@ def test_no_interval_takes_no_time():
     assert [timing[1] for timing in timings(loop, report_interval=5, repeat=2)] == [1, 1]
 
 
-def test_the_number_of_intervals_is_bounded(monkeypatch):
-    monkeypatch.setattr(schedule, "MAX_INTERVALS", 100)
-    assert len(timings(FakeLoop(), report_interval=1, passes=1)) == 100
-    with pytest.raises(UsageError, match="at most 100 intervals"):
-        timings(FakeLoop(), report_interval=1, passes=2)
-
-
-def test_rates_are_totals_over_time_and_spread_is_weighted():
-    intervals = [
-        Interval(index=0, start=0, seconds=1, cpu_seconds=1, items=500, bytes=5000),
-        Interval(index=1, start=2, seconds=3, cpu_seconds=0.5, items=300, bytes=3000),
-    ]
-    total = summarize(intervals, wraps=0, crc32=None)
-    assert (total.items_per_second, total.bytes_per_second, total.cpu_seconds) == (200, 2000, 1.5)
-    assert total.spread == pytest.approx(math.sqrt((300**2 + 3 * 100**2) / 4) / 200)
-    assert summarize(intervals[:1], wraps=0, crc32=None).spread is None
+def test_the_number_of_intervals_is_bounded():
+    assert len(timings(FakeLoop(), 100, report_interval=1, passes=1)) == 100
+    with pytest.raises(UsageError, match="at most"):
+        timings(FakeLoop(), 100, report_interval=1, passes=2)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 PROJECT = Path(__file__).parents[2]
+CIRCUMSTANTIAL = {"fits-in-cache", "short-intervals", "unsteady", "rate-dropped", "oversubscribed"}
 
 
 @contextmanager
@@ -35,8 +36,19 @@ def run_json(*arguments, **settings):
     return json.loads(done.stdout)
 
 
+def all_warning_codes(result):
+    """Of a `Result`, or of its JSON."""
+    document = result if isinstance(result, dict) else result.to_dict()
+    return [warning["code"] for warning in document["warnings"]]
+
+
 def warning_codes(result):
-    return [warning["code"] for warning in result["warnings"]]
+    """Without those that depend on the machine's mood."""
+    return [code for code in all_warning_codes(result) if code not in CIRCUMSTANTIAL]
+
+
+def without_warnings(errors):
+    return "".join(line for line in errors.splitlines(True) if not line.startswith("warning ["))
 
 
 def assert_refused(done, status, *fragments):
@@ -49,9 +61,9 @@ def assert_refused(done, status, *fragments):
 
 def drop_privileges():
     """For `preexec_fn`: makes root obey file permissions, as any other user does."""
-    drop_from_bounding_set, override_permissions, read_anything = 24, 1, 2
+    drop_from_bounding_set, override_permissions, read_anything, own_anything = 24, 1, 2, 3
     if os.geteuid() == 0:
-        for capability in (override_permissions, read_anything):
+        for capability in (override_permissions, read_anything, own_anything):
             assert ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0) == 0
 
 

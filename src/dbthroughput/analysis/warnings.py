@@ -1,16 +1,45 @@
-"""Warnings about a number that may mislead, judged from the result alone."""
+"""Warnings about a number that may mislead, judged from the result alone.
+
+Each check gives its message, with a remedy that suits the flags given, or None.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 
 from dbthroughput.measure.result import Result
+from dbthroughput.measure.statistics import came_from_memory, steps
 from dbthroughput.notice import Notice
+from dbthroughput.units import format_bytes, format_rate, format_seconds
+
+_LARGE_DATABASE_BYTES = 100e6
+_SMALL_COVERAGE = 0.1
+_DROPPED_TO = 0.6
+_UNSTEADY_SPREAD = 0.2
+_AMPLIFICATION = 4
+_NOTABLE_FETCH_BYTES = 4e6
+_NOTABLY_CACHED = 0.1
+_SHORT_INTERVAL_SECONDS = 1e-3
+_LATENCY_NEAR_THE_CLOCK = 1e-6
+
+
+def _from_memory(result: Result) -> bool:
+    total = result.summary
+    return came_from_memory(total.bytes, total.disk_bytes, total.major_faults)
 
 
 def _profiled(result: Result) -> str | None:
-    if result.workload.profile is None:
+    workload = result.workload
+    if workload.profile is None:
         return None
-    return f"{result.workload.profiler} slowed this run. For a true rate, leave the profile out."
+    message = f"{workload.profiler} slowed this run. For a true rate, leave the profile out."
+    if workload.threads > 1 and workload.profiler == "pyinstrument":
+        message += " It covers only thread 0 of worker 0."
+    elif len(result.runs[0].readers) > workload.threads:
+        message += " It covers only worker 0."
+    if workload.cache == "cold" and workload.profiler == "py-spy":
+        message += " It includes the pauses between passes."
+    return message
 
 
 def _checksummed(result: Result) -> str | None:
@@ -19,9 +48,153 @@ def _checksummed(result: Result) -> str | None:
     return "Computing the CRC-32 slowed this run. For a true rate, leave --checksum out."
 
 
+def _latency_overhead(result: Result) -> str | None:
+    latency = result.summary.latency
+    if latency is None or latency.p50 >= _LATENCY_NEAR_THE_CLOCK:
+        return None
+    return "Timing each of such quick reads slowed them. For a true rate, leave --latency out."
+
+
+def _fits_in_cache(result: Result) -> str | None:
+    if result.workload.cache == "cold" or not _from_memory(result):
+        return None
+    amount = "Under 1%" if result.summary.disk_bytes else "Nothing"
+    return f"{amount} came from storage: this measured memory. To time storage, use --cache cold."
+
+
+def _cold_failed(result: Result) -> str | None:
+    cached = result.summary.cached_fraction or 0
+    if result.workload.cache != "cold" or not (cached > _NOTABLY_CACHED or _from_memory(result)):
+        return None
+    sign = (
+        f"{cached:.0%} stayed cached" if cached > _NOTABLY_CACHED else "Nothing came from storage"
+    )
+    if result.machine["file_system"] in ("tmpfs", "ramfs"):
+        return f"{sign}: this file system is memory. Copy the database to the storage in question."
+    return f"{sign}, so this run was not cold. Stop other processes that have the database open."
+
+
+def _warmed_by_listing(result: Result) -> str | None:
+    workload, fetched = result.workload, result.summary.untimed_disk_bytes
+    # Smaller fetches may be our own code being paged in.
+    notable = max(
+        _NOTABLE_FETCH_BYTES / 4,
+        _NOTABLY_CACHED * min(result.database.size_bytes, result.summary.bytes),
+    )
+    if (
+        workload.cache != "as-is"
+        or workload.warmup
+        or result.summary.selected_records is None
+        or fetched < notable
+    ):
+        return None
+    return (
+        f"Listing keys fetched {format_bytes(fetched)}, so the run found the cache warmer than it "
+        "was. Choose --cache cold or --cache warm."
+    )
+
+
+def _partial_coverage(result: Result) -> str | None:
+    total, database = result.summary, result.database
+    if database.size_bytes < _LARGE_DATABASE_BYTES or total.wraps or not result.complete:
+        return None
+    if records := total.selected_records or database.records:
+        share = total.items / records
+    elif result.workload.read == "records":
+        share = total.bytes / database.size_bytes
+    else:
+        return None
+    if share >= _SMALL_COVERAGE:
+        return None
+    return (
+        f"This read about {format_rate(share * 100)}% of the database; the rest may differ. "
+        "Use a longer --duration, or --passes 1."
+    )
+
+
+def _rate_dropped(result: Result) -> str | None:
+    if _short_intervals(result):
+        return None
+    series = steps(result.runs[0].intervals)
+    if len(series) > 1 and series[-1].seconds < series[-2].seconds / 2 and result.workload.interval:
+        series.pop()  # a sliver
+    rates = [step.rate for step in series]
+    sums = list(accumulate(rates))
+    best_after = list(accumulate(reversed(rates), max))[::-1]
+    # Two intervals before, and at least two and a fifth of the run after.
+    for split in range(2, len(rates) - max(2, len(rates) // 5) + 1):
+        before = sums[split - 1] / split
+        if best_after[split] < _DROPPED_TO * min(before, max(rates[split - 2 : split])):
+            after = (sums[-1] - sums[split - 1]) / (len(rates) - split)
+            items = sum(step.items for step in series[:split])
+            return (
+                f"After {format_seconds(series[split].start)} and {items:,} items, the rate fell "
+                f"from {format_rate(before)} to {format_rate(after)} items/s and stayed down. The "
+                "cached part may have ended, or records grown: compare --cache warm and cold."
+            )
+    return None
+
+
+def _unsteady(result: Result) -> str | None:
+    spread = result.summary.spread or 0
+    if spread <= _UNSTEADY_SPREAD or _short_intervals(result) or _rate_dropped(result):
+        return None
+    workload = result.workload
+    if workload.cache == "cold":
+        remedy = "A cold cache fills as a pass goes on, so compare whole --passes."
+    else:
+        other = "use longer intervals" if workload.warmup else "add --warmup 1s"
+        remedy = f"Stop other work on the machine, or {other}."
+    return f"Intervals differ by {spread:.0%}. {remedy}"
+
+
+def _read_amplification(result: Result) -> str | None:
+    total, workload = result.summary, result.workload
+    if total.disk_bytes < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
+        return None
+    if workload.readahead == "on":
+        remedy = "Try --readahead off."
+    elif workload.order != "sequential":
+        remedy = "Whole pages are fetched for each record: try --order sequential."
+    else:
+        remedy = "Skipped or deleted data is fetched too: store what you read by itself."
+    return (
+        f"Storage gave {total.disk_bytes / max(total.bytes, 1):,.0f} times the bytes read. {remedy}"
+    )
+
+
+def _oversubscribed(result: Result) -> str | None:
+    for host in result.runs[0].hosts:
+        if host.readers > host.cpu_count:
+            return (
+                f"{host.readers} readers shared {host.cpu_count} CPUs. Unless they wait for "
+                "storage, use fewer --workers or --threads."
+            )
+    return None
+
+
+def _short_intervals(result: Result) -> str | None:
+    intervals = result.runs[0].intervals
+    mean = sum(interval.seconds for interval in intervals) / len(intervals)
+    if mean >= _SHORT_INTERVAL_SECONDS:
+        return None
+    remedy = "Run for longer" if intervals[-1].index == 0 else "Make them longer"
+    return f"Intervals of {format_seconds(mean)} are too short to time well. {remedy}."
+
+
 _CHECKS: dict[str, Callable[[Result], str | None]] = {
     "profiled": _profiled,
     "checksum": _checksummed,
+    "latency-overhead": _latency_overhead,
+    "cold-failed": _cold_failed,
+    "warmed-by-listing": _warmed_by_listing,
+    "fits-in-cache": _fits_in_cache,
+    "read-amplification": _read_amplification,
+    "partial-coverage": _partial_coverage,
+    "oversubscribed": _oversubscribed,
+    "short-intervals": _short_intervals,
+    "rate-dropped": _rate_dropped,
+    "unsteady": _unsteady,
 }
 
 

@@ -2,14 +2,15 @@
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import Fault, describe_exception, errors_about
+from dbthroughput.backends.table import PluginTable, Table
 from dbthroughput.backends.table_chain import TableChain
 from dbthroughput.errors import DatabaseError, UsageError
 from dbthroughput.notice import Notice
@@ -27,6 +28,11 @@ class BackendOption:
     default: str
     help: str = ""
     choices: tuple[str, ...] = ()
+
+
+READAHEAD = BackendOption(
+    default="on", choices=("on", "off"), help="Let the kernel read ahead of each page fault."
+)
 
 
 class Backend(ABC):
@@ -100,6 +106,14 @@ class Backend(ABC):
         """The number of records in all tables, if that is known without a scan."""
         return None
 
+    def getter(self, table: str) -> Callable[[bytes], bytes | None]:
+        """A function from a key to its value, for shuffled orders. Keys must be unique."""
+        raise NotImplementedError
+
+    def records_from(self, table: str, key: bytes) -> Iterable[Record]:
+        """The cursor's records from the one with `key` on, for parallel sequential readers."""
+        raise NotImplementedError
+
     def warn(self, code: str, message: str) -> None:
         self.warnings.append(Notice(code, message))
 
@@ -128,6 +142,10 @@ class Backend(ABC):
 
     # For built-in backends: these may change from one release to the next.
 
+    def _open_table(self, table: str) -> Table:
+        """For the python engine. Overriding it gives a backend shuffling and ranges too."""
+        return PluginTable(self, table)
+
     def _open_native_cursor(self, table: str) -> "RecordSource":
         """Like `open_cursor`, on a database that was opened with `_native`."""
         raise NotImplementedError
@@ -155,6 +173,10 @@ class Backend(ABC):
     @classmethod
     def _implements(cls, method: str) -> bool:
         return next(owner for owner in cls.__mro__ if method in vars(owner)) is not Backend
+
+    @classmethod
+    def _can(cls, method: Literal["getter", "records_from"]) -> bool:
+        return cls._implements(method) or cls._implements("_open_table")
 
     @classmethod
     def _why_not_native(cls) -> str | None:

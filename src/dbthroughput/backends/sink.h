@@ -14,6 +14,8 @@ typedef struct {
     const char *key, *value; /* the copies of the last record */
     size_t key_size, value_size;
     int64_t bytes; /* of all keys and values so far */
+    int inspected; /* someone looks at the copies, so fill them in even if the engine made its own */
+    int keys_only;
 } Sink;
 
 static __attribute__((noinline, cold, unused)) int sink_grow(Sink *sink, size_t size) {

@@ -6,55 +6,135 @@ from dbthroughput.backends.faults import Fault
 
 
 cdef class RecordSource:
-    cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
-        with gil:
-            raise NotImplementedError
+    cdef int start_at(self, bytes locator) except -1:
+        raise NotImplementedError
 
-    cdef int rewind(self) except -1 nogil:
-        with gil:
-            raise NotImplementedError
+    cdef int start_at_key(self, bytes key) except -1:
+        raise NotImplementedError
+
+    cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
+        return not_implemented()
+
+    cdef int step(self, Sink *sink, Field *key) except -1 nogil:
+        return not_implemented()
+
+    cdef int take(self, Sink *sink, Field *key) except -1 nogil:
+        return not_implemented()
+
+    cdef bytes locator(self, Field *key):
+        return key.data[:key.size]
+
+    cdef int check(self) except -1 nogil:
+        return 0
+
+    cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
+        return not_implemented()
+
+
+cdef int not_implemented() except -1 with gil:
+    raise NotImplementedError
+
+
+cdef int not_found(Field *locator) except -1 nogil:
+    with gil:
+        raise Fault(
+            f"the listed record {locator.data[:locator.size][:80]!r} cannot be found: the database "
+            "has changed since, is damaged, or orders its keys with a comparator of its own"
+        )
 
 
 cdef class PythonSource(RecordSource):
-    """Drains a cursor's iterator. Making `bytes` is the copy, so the sink only counts them.
+    """Drains a `Table`. Making `bytes` is the copy, so the sink only counts them."""
 
-    With `fill_sink` each record is also put in the sink, for a loop that inspects it.
-    """
+    cdef object table
+    cdef object start
+    cdef bint start_is_key
+    cdef object items  # made on first use, when we know whether it is to read or to step
+    cdef object key, value  # of the last step
+    cdef object get
 
-    cdef object cursor
-    cdef object records
-    cdef bint fill_sink
+    def __init__(self, table):
+        self.table = table
+        self.is_sorted = table.is_sorted
+        self.needs_gil = True
 
-    def __init__(self, cursor, bint fill_sink):
-        self.cursor = cursor
-        self.records = iter(cursor)
-        self.fill_sink = fill_sink
+    cdef int start_at(self, bytes locator) except -1:
+        self.start, self.start_is_key, self.items = locator, False, None
+        return 0
+
+    cdef int start_at_key(self, bytes key) except -1:
+        self.start, self.start_is_key, self.items = key, True, None
+        return 0
 
     cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
         with gil:
             return self.drain(sink, count)
 
-    cdef int rewind(self) except -1 nogil:
+    cdef int step(self, Sink *sink, Field *key) except -1 nogil:
         with gil:
-            self.cursor.seek_to_first()
-            self.records = iter(self.cursor)
-        return 0
+            return self.next_key(sink, key)
+
+    cdef int take(self, Sink *sink, Field *key) except -1 nogil:
+        with gil:
+            if sink.keys_only:
+                return count_record(sink, self.key, b"")
+            return count_record(sink, self.key, self.table.value() if self.value is None else self.value)
+
+    cdef bytes locator(self, Field *key):
+        return self.table.locator(self.key)
+
+    cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
+        with gil:
+            return self.look_up(sink, locator)
 
     cdef int64_t drain(self, Sink *sink, int64_t count) except -1:
         cdef int64_t done = 0
-        for key, value in self.records:
-            if not (PyBytes_Check(key) and PyBytes_Check(value)):
-                kinds = f"{type(key).__name__} and {type(value).__name__}"
-                raise Fault(f"the backend's cursor must give bytes for key and value, not {kinds}")
-            if not self.fill_sink:
-                sink.bytes += PyBytes_GET_SIZE(key) + PyBytes_GET_SIZE(value)
-            elif sink_take(
-                sink,
-                PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key),
-                PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value),
-            ):
-                out_of_memory()
+        if self.items is None:
+            self.items = iter(self.table.records(self.start, self.start_is_key))
+        for key, value in self.items:
+            count_record(sink, key, value)
             done += 1
             if done == count:
                 break
         return done
+
+    cdef int next_key(self, Sink *sink, Field *key) except -1:
+        if self.items is None:
+            self.items = iter(self.table.steps(self.start, self.start_is_key, sink.keys_only))
+        for item in self.items:
+            if PyBytes_Check(item):
+                self.key, self.value = item, None
+            else:
+                self.key, self.value = item
+                require_bytes(self.key, self.value)
+            key.data, key.size = PyBytes_AS_STRING(self.key), PyBytes_GET_SIZE(self.key)
+            return 1
+        return 0
+
+    cdef int look_up(self, Sink *sink, Field *locator) except -1:
+        if self.get is None:
+            self.get = self.table.getter(sink.keys_only)
+        key = locator.data[:locator.size]
+        found = self.get(key)
+        if found is None or found is False:
+            return not_found(locator)
+        if type(found) is tuple:
+            key, found = found
+        return count_record(sink, key, b"" if sink.keys_only else found)
+
+
+cdef inline int require_bytes(key, value) except -1:
+    if not (PyBytes_Check(key) and PyBytes_Check(value)):
+        kinds = f"{type(key).__name__} and {type(value).__name__}"
+        raise Fault(f"the backend must give bytes for key and value, not {kinds}")
+    return 0
+
+
+cdef inline int count_record(Sink *sink, key, value) except -1:
+    cdef Field field
+    require_bytes(key, value)
+    if sink.inspected:
+        field.data, field.size = PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key)
+        return put(sink, &field, PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
+    sink.bytes += PyBytes_GET_SIZE(key) + PyBytes_GET_SIZE(value)
+    return 0

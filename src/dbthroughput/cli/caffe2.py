@@ -6,23 +6,23 @@ from typing import Any
 import click
 
 from dbthroughput import __version__
-from dbthroughput.cli.measuring import measure_and_report
-from dbthroughput.cli.program import run_program, show
-from dbthroughput.measure.plan import make_plan
+from dbthroughput.cli.measuring import Display, measure_and_report
+from dbthroughput.cli.program import run_program, show, tell
+from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.result import Interval
-from dbthroughput.measure.session import Listener
-from dbthroughput.measure.workload import MAX_INTERVALS, make_workload
+from dbthroughput.measure.workload import MAX_INTERVALS, MAX_THREADS
 from dbthroughput.report.caffe2 import iteration_line
 
 
-class _Iterations(Listener):
-    def __init__(self, items_each: int) -> None:
+class _Iterations(Display):
+    def __init__(self, items_each: int, by_thread: bool) -> None:
+        self._by_thread = by_thread
         self._items_each = items_each
 
     def measured(self, intervals: Sequence[Interval]) -> None:
         # An interrupt cuts the last one short, and these lines have no way to say so.
         whole = (interval for interval in intervals if interval.items == self._items_each)
-        show("".join(map(iteration_line, whole)))
+        show("".join(iteration_line(interval, self._by_thread) for interval in whole))
 
 
 def _flag(name: str, help: str, **settings: Any) -> Callable[[Any], Any]:
@@ -36,6 +36,21 @@ def _flag(name: str, help: str, **settings: Any) -> Callable[[Any], Any]:
 @_flag("report_interval", "Items in an iteration.", type=click.IntRange(1), default=1000)
 @_flag("repeat", "Iterations.", type=click.IntRange(1, MAX_INTERVALS), default=10)
 @_flag(
+    "use_reader",
+    "Read with threads that share one cursor under a lock.",
+    type=click.BOOL,
+    default=False,
+    is_flag=False,
+    flag_value=True,
+    metavar="[BOOL]",
+)
+@_flag(
+    "num_read_threads",
+    "Threads, with --use_reader.",
+    type=click.IntRange(1, MAX_THREADS),
+    default=1,
+)
+@_flag(
     "profile_file",
     "Profile with py-spy: a flame graph for .svg, speedscope for .speedscope.json, "
     "otherwise folded stacks.",
@@ -47,6 +62,8 @@ def program(
     input_db_type: str | None,
     report_interval: int,
     repeat: int,
+    use_reader: bool,
+    num_read_threads: int,
     profile_file: str | None,
 ) -> None:
     """Time reading a database, with the flags and output of Caffe2's db_throughput."""
@@ -55,10 +72,14 @@ def program(
         "type": input_db_type or None,
         "report_interval": report_interval,
         "repeat": repeat,
+        "shared_cursor": use_reader,
+        "threads": num_read_threads if use_reader else 1,
         "profile": profile_file or None,
         "profiler": "py-spy" if profile_file else None,
     }
-    measure_and_report(make_plan(make_workload(input_db, options)), _Iterations(report_interval))
+    if num_read_threads > 1 and not use_reader:  # as in the original, which scripts may rely on
+        tell("warning: --num_read_threads has no effect without --use_reader\n")
+    measure_and_report(make_workload(input_db, options), _Iterations(report_interval, use_reader))
 
 
 def main() -> None:

@@ -1,24 +1,51 @@
-"""Runs a plan for a command, which reports an interrupted run as it does a finished one."""
+"""Runs a workload for a command, which reports an interrupted run as it does a finished one."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import click
 
 from dbthroughput.analysis.warnings import with_warnings
-from dbthroughput.cli.program import tell
-from dbthroughput.measure.plan import Plan
+from dbthroughput.cli.program import exit_status_of, tell
+from dbthroughput.errors import Error
+from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.session import Interrupted, Listener, measure
-from dbthroughput.report.text import warning_line
+from dbthroughput.measure.workload import Workload
+from dbthroughput.report.text import warning_lines
+from dbthroughput.system.team import Team, join_team
 
 
-def measure_and_report(
-    plan: Plan, listener: Listener, report: Callable[[Result], object] = lambda result: None
-) -> None:
+class Display(Listener):
+    """What a command shows of a run."""
+
+    def listing(self, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+        if not sys.stderr.isatty():
+            return super().listing(total)
+        from dbthroughput.cli.widgets import progress_bar
+
+        return progress_bar("Listing keys", total)
+
+    def finished(self, result: Result) -> None:
+        """The run has ended, or was interrupted."""
+
+
+def measure_and_report(workload: Workload, display: Display, outputs: Iterable[Path] = ()) -> None:
+    team = Team()
     try:
-        result = measure(plan, listener)
+        with join_team(workload.mpi) as team:
+            result = measure(make_plan(workload, team, outputs), display)
     except Interrupted as interruption:
         result = interruption.result
-    result = with_warnings(result)
-    report(result)
-    tell("".join(map(warning_line, result.warnings)))
+    except Error as error:
+        if team.rank == 0:
+            raise
+        raise click.exceptions.Exit(exit_status_of(error)) from None  # rank 0 tells the cause
+    if team.rank == 0:
+        result = with_warnings(result)
+        display.finished(result)
+        tell(warning_lines(result))
     if not result.complete:
         raise KeyboardInterrupt

@@ -46,11 +46,15 @@ def _exit_status(command: click.Command, name: str) -> int:
         return WRONG_USAGE
     except Error as error:
         tell(f"error: {printable(str(error))}\n")
-        return WRONG_USAGE if isinstance(error, UsageError) else FAILED
+        return exit_status_of(error)
     except KeyboardInterrupt:
         tell("interrupted\n")
         return 128 + (_signals_received or [signal.SIGINT])[0]
     return 0
+
+
+def exit_status_of(error: Error) -> int:
+    return WRONG_USAGE if isinstance(error, UsageError) else FAILED
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -32,7 +32,9 @@ def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]], numeric: in
 
 
 @contextmanager
-def progress_bar(label: str, total: int, animate: bool = True) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    label: str, total: int | None, animate: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Yields a function that takes the amount done. Shown only on a terminal.
 
     Without `animate` it is drawn only when that function is called, so never during a measurement.

@@ -13,7 +13,8 @@ from dbthroughput.datasets.synthetic import Recipe, synthetic_records
 from dbthroughput.errors import DatabaseError, UsageError
 from dbthroughput.system.atomic import creating
 from dbthroughput.system.channel import Channel, Message
-from dbthroughput.system.worker import Worker, WorkerDied
+from dbthroughput.system.crew import Crew
+from dbthroughput.system.worker import WorkerDied
 from dbthroughput.units import format_bytes
 
 _PROGRESS_SECONDS = 0.1
@@ -34,9 +35,10 @@ def generate(
             raise DatabaseError(path, f"it needs {needed}, and only {format_bytes(free)} is free")
         request = {"path": str(staged), "backend": asdict(backend), "recipe": asdict(recipe)}
         try:
-            with Worker(f"{__name__}:write_database", request) as worker:
-                for message in worker.messages():
-                    on_progress(message["records"])
+            with Crew(f"{__name__}:write_database", [request]) as crew:
+                while not crew.finished:
+                    for _, message in crew.receive():
+                        on_progress(message["records"])
         except WorkerDied as death:
             raise DatabaseError(path, str(death)) from None
         except DatabaseError as error:

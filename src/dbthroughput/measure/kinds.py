@@ -29,11 +29,11 @@ def choice(*names: str) -> Kind:
     return Kind("|".join(names), convert)
 
 
-def count(largest: int = _LARGEST_COUNT) -> Kind:
+def count(largest: int = _LARGEST_COUNT, smallest: int = 1) -> Kind:
     def convert(value: object) -> int:
         number = parse_count(str(value))
-        if not 1 <= number <= largest:
-            raise UsageError(f"{value} is not between 1 and {largest:,}")
+        if not smallest <= number <= largest:
+            raise UsageError(f"{value} is not between {smallest} and {largest:,}")
         return number
 
     return Kind("N", convert)
@@ -76,6 +76,18 @@ def _assignments(value: Any) -> dict[str, str]:
     return assignments
 
 
+def _shard(value: Any) -> tuple[int, int]:
+    parts = value.split("/") if isinstance(value, str) else value
+    if len(parts) != 2:
+        raise UsageError(f"{value!r} is not I/N, such as 0/8")
+    index, shards = (parse_count(str(part)) for part in parts)
+    if not index < shards <= _LARGEST_COUNT:
+        raise UsageError(f"in {index}/{shards}, I counts from 0 and must be below N")
+    return index, shards
+
+
+SHARD = Kind("I/N", _shard, lambda shard: [f"{shard[0]}/{shard[1]}"])
+KEY_TEXT = Kind("TEXT", os.fsdecode)
 FLAG = Kind(None, _flag)
 TEXT = Kind("NAME", str)
 PATH = Kind("FILE", _path)

@@ -9,9 +9,11 @@ from dbthroughput.backends.detection import identify
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import UsageError
+from dbthroughput.measure.options import check_readers
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import Workload, flag_of
 from dbthroughput.system.atomic import require_writable
+from dbthroughput.system.team import Team
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,25 @@ class Plan:
     workload: Workload  # resolved, but for an engine of "auto": only the worker can tell
     backend: Registration
     backend_options: Mapping[str, str]
+    team: Team
+
+    @property
+    def workers(self) -> int:
+        return self.team.size * self.workload.workers
+
+    @property
+    def readers(self) -> int:
+        return self.workers * self.workload.threads
+
+    @property
+    def needs_listing(self) -> bool:
+        lanes = self.workers * self.workload.lanes_per_worker
+        return lanes > 1 or self.workload.order != "sequential"
 
 
-def make_plan(workload: Workload, outputs: Iterable[Path] = ()) -> Plan:
-    """`outputs` are files that the caller means to write afterwards."""
+def make_plan(workload: Workload, team: Team, outputs: Iterable[Path] = ()) -> Plan:
+    """`outputs` are files that rank 0 means to write afterwards."""
+    check_readers(workload, team.size)
     profiler = choose_profiler(workload.profile, workload.profiler)
     registration = identify(Path(workload.path), workload.type)
     backend = registration.load()
@@ -32,7 +49,8 @@ def make_plan(workload: Workload, outputs: Iterable[Path] = ()) -> Plan:
         raise UsageError(f"{registration.name} has no native cursor; use --engine python")
 
     options = registration.resolve_options(_given_options(workload, registration))
-    _check_destinations(workload, registration, outputs)
+    if team.rank == 0:
+        _check_destinations(workload, registration, outputs)
     needs_python = workload.engine == "auto" and profiler == "pyinstrument"
     resolved = replace(
         workload,
@@ -40,15 +58,28 @@ def make_plan(workload: Workload, outputs: Iterable[Path] = ()) -> Plan:
         engine="python" if needs_python else workload.engine,
         profiler=profiler,
         lock=options.get("lock"),
+        readahead=options.get("readahead"),
         verify_checksums=options.get("verify_checksums") == "on",
         option={name: value for name, value in options.items() if name not in _flagged(workload)},
     )
-    return Plan(resolved, registration, options)
+    plan = Plan(resolved, registration, options, team)
+    if workload.order != "sequential" and not backend._can("getter"):
+        raise UsageError(
+            f"{registration.name} cannot fetch by key, which --order {workload.order} needs"
+        )
+    if workload.order == "sequential" and plan.needs_listing and not backend._can("records_from"):
+        flags = workload.flags(("workers", "threads", "mpi"))
+        raise UsageError(f"{registration.name} cannot be split into ranges for {flags}")
+    return plan
 
 
 def _flagged(workload: Workload) -> dict[str, str | None]:
     """The backend options that have flags of their own, and what those flags say."""
-    return {"lock": workload.lock, "verify_checksums": "on" if workload.verify_checksums else None}
+    return {
+        "lock": workload.lock,
+        "readahead": workload.readahead,
+        "verify_checksums": "on" if workload.verify_checksums else None,
+    }
 
 
 def _given_options(workload: Workload, registration: Registration) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """What happened in a run. The field names are those of result schema 1."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
@@ -24,6 +23,39 @@ class Interval:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reader:
+    worker: int
+    thread: int
+    host: str
+    items: int
+    bytes: int
+    seconds: float
+    cpu_seconds: float
+    items_per_second: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    name: str
+    readers: int
+    cpu_count: int
+    items: int
+    bytes: int
+    share: float
+    cached_fraction: float | None
+    disk_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latency:
+    p50: float
+    p90: float
+    p99: float
+    p999: float
+    max: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     items: int
     bytes: int
@@ -34,12 +66,22 @@ class Summary:
     spread: float | None
     wraps: int
     crc32: int | None
+    selected_records: int | None
+    wait_seconds: float
+    cached_fraction: float | None
+    disk_bytes: int
+    untimed_disk_bytes: int
+    major_faults: int
+    peak_memory_bytes: int
+    latency: Latency | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
     phases: Mapping[str, float]
     intervals: tuple[Interval, ...]
+    readers: tuple[Reader, ...]
+    hosts: tuple[Host, ...]
     summary: Summary
 
 
@@ -76,27 +118,3 @@ def as_plain_data(value: Any) -> Any:
         return [as_plain_data(item) for item in value]
     members = vars(value) if is_dataclass(value) else value
     return {name: as_plain_data(member) for name, member in members.items()}
-
-
-def summarize(intervals: Sequence[Interval], wraps: int, crc32: int | None) -> Summary:
-    """The totals of one reader's intervals, of which there is at least one."""
-    items = sum(interval.items for interval in intervals)
-    size = sum(interval.bytes for interval in intervals)
-    seconds = math.fsum(interval.seconds for interval in intervals)
-    rate = items / seconds
-    # Weighted by time, so that a sliver of a last interval cannot dominate.
-    variance = math.fsum(
-        (interval.items / interval.seconds - rate) ** 2 * interval.seconds / seconds
-        for interval in intervals
-    )
-    return Summary(
-        items=items,
-        bytes=size,
-        seconds=seconds,
-        items_per_second=rate,
-        bytes_per_second=size / seconds,
-        cpu_seconds=math.fsum(interval.cpu_seconds for interval in intervals),
-        spread=math.sqrt(variance) / rate if len(intervals) > 1 else None,
-        wraps=wraps,
-        crc32=crc32,
-    )

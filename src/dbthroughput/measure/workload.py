@@ -1,21 +1,18 @@
 """What to read and how. Each option is declared here once, for the library and every command."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 
-from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
 from dbthroughput.measure.kinds import Kind
 from dbthroughput.system.shell import shell_command
 
 MAX_INTERVALS = 1_000_000
-DEFAULT_INTERVAL = 0.25
-DEFAULT_REPEAT = 10
+MAX_WORKERS = MAX_THREADS = 256
 
-_EXCLUSIVE = [("interval", "report_interval"), ("repeat", "duration", "passes")]
-_WHAT, _LENGTH, _CHECKS, _PROFILE = "What to read", "How long", "Checks", "Profiling"
+_BACKEND_DEFAULTS = [("lock", "auto"), ("readahead", "on")]
+_WHAT, _WHICH, _READERS, _CACHE = "Database", "Records and order", "Readers", "Page cache"
+_LENGTH, _CHECKS, _PROFILE = "How long", "Checks", "Profiling"
 
 
 @dataclass(frozen=True)
@@ -49,10 +46,6 @@ class Workload:
             "Default: auto, which is native where possible.",
         ),
     )
-    table: tuple[str, ...] = field(
-        default=(),
-        metadata=_about(kinds.NAMES, _WHAT, "Read only this table; repeatable. Default: all."),
-    )
     lock: str | None = field(
         default=None,
         metadata=_about(
@@ -64,6 +57,76 @@ class Workload:
     option: Mapping[str, str] = field(
         default_factory=dict,
         metadata=_about(kinds.ASSIGNMENTS, _WHAT, "An option of a plug-in backend; repeatable."),
+    )
+    table: tuple[str, ...] = field(
+        default=(),
+        metadata=_about(kinds.NAMES, _WHICH, "Read only this table; repeatable. Default: all."),
+    )
+    prefix: str | None = field(
+        default=None,
+        metadata=_about(kinds.KEY_TEXT, _WHICH, "Of those, only keys that start with TEXT."),
+    )
+    limit: int | None = field(
+        default=None,
+        metadata=_about(kinds.count(), _WHICH, "Of those, only the first N."),
+    )
+    shard: tuple[int, int] | None = field(
+        default=None,
+        metadata=_about(kinds.SHARD, _WHICH, "Of those, every Nth from the Ith, counted from 0."),
+    )
+    order: str = field(
+        default="sequential",
+        metadata=_about(
+            kinds.choice("sequential", "shuffle", "random", "zipf"),
+            _WHICH,
+            "shuffle reads each record once a pass; random and zipf draw. Default: sequential.",
+        ),
+    )
+    seed: int = field(
+        default=0,
+        metadata=_about(
+            kinds.count(2**64 - 1, smallest=0), _WHICH, "Decides the order. Default: 0."
+        ),
+    )
+    read: str = field(
+        default="records",
+        metadata=_about(
+            kinds.choice("records", "keys"), _WHICH, "Whole records (default), or keys only."
+        ),
+    )
+    workers: int = field(
+        default=1,
+        metadata=_about(
+            kinds.count(MAX_WORKERS), _READERS, "Processes that divide the records. Default: 1."
+        ),
+    )
+    threads: int = field(
+        default=1,
+        metadata=_about(kinds.count(MAX_THREADS), _READERS, "Threads in each worker. Default: 1."),
+    )
+    shared_cursor: bool = field(
+        default=False,
+        metadata=_about(kinds.FLAG, _READERS, "A worker's threads share one cursor under a lock."),
+    )
+    mpi: bool = field(
+        default=False,
+        metadata=_about(kinds.FLAG, _READERS, "Divide the records among the ranks of mpiexec."),
+    )
+    cache: str = field(
+        default="as-is",
+        metadata=_about(
+            kinds.choice("as-is", "warm", "cold"),
+            _CACHE,
+            "Load the database first, or evict it before each pass. Default: as-is.",
+        ),
+    )
+    readahead: str | None = field(
+        default=None,
+        metadata=_about(
+            kinds.choice("on", "off"),
+            _CACHE,
+            "The kernel's readahead, for LMDB and minidb. Default: on.",
+        ),
     )
     interval: float | None = field(
         default=None,
@@ -97,6 +160,10 @@ class Workload:
         default=False,
         metadata=_about(kinds.FLAG, _CHECKS, "Report the CRC-32 of all bytes read. Slower."),
     )
+    latency: bool = field(
+        default=False,
+        metadata=_about(kinds.FLAG, _CHECKS, "Time each read, and report percentiles."),
+    )
     profile: str | None = field(
         default=None,
         metadata=_about(
@@ -115,47 +182,32 @@ class Workload:
         ),
     )
 
-    def command(self) -> str:
-        """The shell command that runs this workload."""
-        path = f"./{self.path}" if self.path.startswith("-") else self.path
-        words = ["dbthroughput", "run", path]
-        defaults = Workload(path=self.path)
-        for name, option in OPTIONS.items():
-            value = getattr(self, name)
-            if value == getattr(defaults, name) or (name, value) == ("lock", "auto"):
+    @property
+    def lanes_per_worker(self) -> int:
+        """Into how many parts a worker's share of the records is divided."""
+        return 1 if self.shared_cursor else self.threads
+
+    def flags(self, names: Iterable[str]) -> str:
+        """Those of the named options that are not at their defaults, as a shell takes them."""
+        defaults, words = Workload(path=self.path), []
+        for name in names:
+            value, kind = getattr(self, name), OPTIONS[name].kind
+            if value == getattr(defaults, name) or (name, value) in _BACKEND_DEFAULTS:
                 continue
-            if option.kind.metavar is None:
+            if kind.metavar is None:
                 words.append(flag_of(name))
                 continue
-            for text in option.kind.spell(value):
+            for text in kind.spell(value):
                 words += [flag_of(name), text]
         return shell_command(words)
+
+    def command(self, ranks: int = 1) -> str:
+        """The shell command that runs this workload."""
+        launcher = ["mpiexec", "-n", str(ranks)] if self.mpi else []
+        path = f"./{self.path}" if self.path.startswith("-") else self.path
+        return f"{shell_command([*launcher, 'dbthroughput', 'run', path])} {self.flags(OPTIONS)}"
 
 
 OPTIONS: dict[str, Option] = {
     each.name: each.metadata["option"] for each in fields(Workload) if each.metadata
 }
-
-
-def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Workload:
-    """Check `options`, given as text or as Python values, and fill in the run's length."""
-    values = {}
-    for name, value in options.items():
-        if name not in OPTIONS:
-            raise UsageError(f"there is no option {name!r}; there are {', '.join(OPTIONS)}")
-        try:
-            if value is not None:
-                values[name] = OPTIONS[name].kind.convert(value)
-        except (UsageError, TypeError) as error:
-            raise UsageError(f"{flag_of(name)}: {error}") from None
-    for names in _EXCLUSIVE:
-        if len(given := [flag_of(name) for name in names if name in values]) > 1:
-            raise UsageError(f"{' and '.join(given)} contradict each other; give only one")
-    workload = Workload(path=kinds.PATH.convert(path), **values)
-    if workload.report_interval is None:
-        workload = replace(workload, interval=workload.interval or DEFAULT_INTERVAL)
-    if workload.duration is None and workload.passes is None:
-        workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
-    if workload.interval and (workload.duration or 0) / workload.interval > MAX_INTERVALS:
-        raise UsageError(f"a run has at most {MAX_INTERVALS:,} intervals; use a longer --interval")
-    return workload

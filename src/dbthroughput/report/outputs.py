@@ -23,7 +23,9 @@ class Output:
     path: Path
 
     def write(self, result: Result) -> None:
-        write_file(self.path, FORMATS[self.format](result).encode())
+        # On a terminal these go to standard error.
+        warnings = text.warning_lines(result) if self.format == "text" else ""
+        write_file(self.path, (FORMATS[self.format](result) + warnings).encode())
 
 
 def parse_output(argument: str) -> Output:

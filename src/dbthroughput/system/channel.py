@@ -2,33 +2,45 @@
 
 import json
 import socket
+import threading
 from typing import Any
 
 Message = dict[str, Any]
 
 
 class Channel:
+    """Any thread may send; one at a time may receive."""
+
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._unread = bytearray()
+        self._sending = threading.Lock()
 
     def send(self, message: Message) -> None:
-        self._connection.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
+        line = json.dumps(message).encode() + b"\n"
+        with self._sending:
+            self._connection.sendall(line, socket.MSG_NOSIGNAL)
 
-    def receive(self, timeout: float | None = None) -> Message | None:
-        """The next message, or None once the other end is gone. May raise TimeoutError."""
-        self._connection.settimeout(timeout)
+    def receive(self, wait: bool = True) -> Message | None:
+        """The next message, or None once the other end is gone.
+
+        Without `wait`, raises BlockingIOError if no whole message has come.
+        """
         while (end := self._unread.find(b"\n")) < 0:
             try:
-                chunk = self._connection.recv(1 << 16)
+                chunk = self._connection.recv(1 << 16, 0 if wait else socket.MSG_DONTWAIT)
             except ConnectionResetError:
                 return None
             if not chunk:
                 return None
             self._unread += chunk
-        message: Message = json.loads(self._unread[:end])
+        line = self._unread[:end]
         del self._unread[: end + 1]
+        message: Message = json.loads(line)
         return message
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
 
     def close(self) -> None:
         self._connection.close()

@@ -13,7 +13,7 @@ def describe_machine(database: Path) -> dict[str, Any]:
         "cpu": _cpu_model() or system.machine,
         "cpu_count": len(os.sched_getaffinity(0)),
         "architecture": system.machine,
-        "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        "memory_bytes": memory_bytes(),
         "kernel": system.release,
         "file_system": _file_system(database),
         "python": sys.version.split()[0],
@@ -36,3 +36,7 @@ def _file_system(path: Path) -> str | None:
     mounts = Path("/proc/self/mountinfo").read_bytes()
     mount = mount_id and re.search(rb"^%b .*? - (\S+)" % mount_id[1], mounts, re.MULTILINE)
     return os.fsdecode(mount[1]) if mount else None
+
+
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -22,3 +22,12 @@ def die_with_parent(parent_pid: int) -> None:
 def let_children_trace_us() -> None:
     """Give the consent that Yama asks for before a profiler may attach; harmless without Yama."""
     _prctl(_PR_SET_PTRACER, os.getpid())
+
+
+def settle_allocator() -> None:
+    """Put malloc in the state that any process reaches once it has freed a large block.
+
+    Before that, glibc may grow and shrink the heap for every large value, or not, by the luck of
+    the heap's layout; that alone can halve a rate.
+    """
+    bytes(30 << 20)

@@ -4,6 +4,7 @@ import pkgutil
 import resource
 import socket
 import sys
+from contextlib import suppress
 
 from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.system.channel import Channel
@@ -14,7 +15,8 @@ def main(descriptor: int, parent_pid: int) -> None:
     die_with_parent(parent_pid)
     # A core file would land in the current folder, which may be the database.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with socket.socket(fileno=descriptor) as connection:
+    # A parent that has hung up wants no more from us.
+    with socket.socket(fileno=descriptor) as connection, suppress(ConnectionError):
         connection.set_inheritable(False)
         channel = Channel(connection)
         order = channel.receive()

@@ -9,7 +9,7 @@ from dbthroughput import DatabaseError, open_db, run
 from dbthroughput.backends.leveldb.folder import read_manifest
 from dbthroughput.backends.leveldb.log_format import frame_record, read_records
 from dbthroughput.backends.leveldb.manifest import encode_varint, parse_manifest
-from support.commands import assert_refused, cli, other_process
+from support.commands import assert_refused, cli, other_process, warning_codes
 from support.databases import (
     crc_of,
     flip_bit,
@@ -42,7 +42,7 @@ def assert_reads(path, engine, records):
     result = run(path, engine=engine, passes=1, checksum=True)
     assert (result.summary.items, result.summary.crc32) == (len(records), crc_of(records))
     assert snapshot(path) == before
-    return [notice.code for notice in result.warnings if notice.code != "checksum"]
+    return [code for code in warning_codes(result) if code != "checksum"]
 
 
 def assert_unreadable(path, engine, *causes, flags=()):
@@ -134,7 +134,7 @@ def test_an_owner_that_compacts_cannot_pull_tables_away(path):
         assert not any(table.exists() for table in originals)
         assert list(database.cursor()) == RECORDS
     # Looking at the lock from inside its owner must not have released it.
-    assert "in-use" in [notice.code for notice in run(path, passes=1).warnings]
+    assert "in-use" in warning_codes(run(path, passes=1))
     owner.close()
 
 
@@ -165,6 +165,20 @@ def test_a_damaged_table_is_never_taken_for_the_end_or_skipped(path, which, engi
     assert_unreadable(path, engine, "damaged")
     with open_db(path) as database, pytest.raises(DatabaseError, match="damaged"):
         list(database.cursor())
+
+
+@pytest.mark.parametrize("flags", ["--order shuffle", "--workers 2", "--read keys", "--shard 1/3"])
+@pytest.mark.parametrize("which", [1, -1])
+def test_damage_is_not_skipped_in_any_mode(path, which, flags, engine):
+    table = tables_of(path)[which]
+    overwrite(table, table.stat().st_size - 8, b"no magic")
+    assert_unreadable(path, engine, "damaged", flags=flags.split())
+
+
+def test_shuffled_reads_verify_checksums(path, engine):
+    flip_bit(tables_of(path)[1], 500)
+    flags = ["--verify-checksums", "--order", "shuffle"]
+    assert_unreadable(path, engine, "checksum mismatch", flags=flags)
 
 
 def test_no_interval_is_reported_for_skipped_records(path, engine):

@@ -27,7 +27,7 @@ def test_only_lock_on_touches_the_lock_file_of_an_idle_database(path, engine):
     (path / "lock.mdb").unlink()
     before = snapshot(path)
     for lock in ("auto", "off"):
-        assert run(path, engine=engine, lock=lock, passes=1).warnings == ()
+        assert warning_codes(run(path, engine=engine, lock=lock, passes=1)) == []
     assert snapshot(path) == before
     run(path, engine=engine, lock="on", passes=1)
     assert {file.name for file in path.iterdir()} == {"data.mdb", "lock.mdb"}
@@ -81,4 +81,4 @@ def test_open_db_beside_the_binding_is_refused_and_keeps_its_lock(path):
     with lmdb.open(str(path)):
         with pytest.raises(DatabaseError, match="already open in this process"):
             open_db(path)
-        assert [notice.code for notice in run(path, passes=1).warnings] == ["in-use"]
+        assert warning_codes(run(path, passes=1)) == ["in-use"]

@@ -160,6 +160,15 @@ def test_a_damaged_page(damage, count, write, engine):
     assert_refused(cli("run", path, "--engine", engine, "--passes", 1), 3, path, "damaged")
 
 
+@pytest.mark.parametrize("flags", ["--order shuffle", "--threads 2", "--read keys"])
+def test_lost_keys_are_noticed_in_any_mode(flags, write, engine):
+    path = write(RECORDS)
+    offsets, header = leaf_offsets(path)
+    (end,) = struct.unpack_from("=H", (path / "data.mdb").read_bytes(), offsets[3] + header - 4)
+    overwrite(path / "data.mdb", offsets[3] + header - 4, struct.pack("=H", end - 6))
+    assert_refused(cli("run", path, "--engine", engine, *flags.split()), 3, "found 2,997")
+
+
 def test_a_32_bit_file(tmp_path):
     (tmp_path / "data.mdb").write_bytes(struct.pack("=12xII", 0xBEEFC0DE, 1).ljust(2 * PAGE, b"\0"))
     assert_refused(cli("run", tmp_path), 3, tmp_path, "32-bit")

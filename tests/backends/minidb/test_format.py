@@ -9,7 +9,9 @@ from dbthroughput import run
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.minidb.format import encode_record, parse_records
 from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
-from dbthroughput.measure.loop import UNLIMITED, Loop
+from dbthroughput.backends.minidb.table import MiniDbTable
+from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, Track
+from dbthroughput.measure.compiled.scan import Scan
 from support.commands import assert_refused, cli
 from support.databases import crc_of, minidb_bytes, overwrite, write_minidb
 
@@ -19,21 +21,26 @@ record_lists = st.lists(st.tuples(fields, fields), min_size=1, max_size=12)
 
 def parse_natively(content):
     records = []
-    Loop([MiniDbCursor(content)], lambda *record: records.append(record)).read(
+    Loop(Track(Scan([MiniDbCursor(content)])), observe=lambda *record: records.append(record)).read(
         UNLIMITED, UNLIMITED, 1
     )
     return records
 
 
+def parse_in_steps(content):
+    table = MiniDbTable(content)
+    return [(key, table.value()) for key in table.steps(None, False, False)]
+
+
 def outcomes(content):
-    """The records or the complaint, on which both parsers must agree."""
+    """The records or the complaint, on which all parsers must agree."""
     found = []
-    for parse in (parse_records, parse_natively):
+    for parse in (parse_records, parse_natively, parse_in_steps):
         try:
             found.append(list(parse(content)))
         except Fault as fault:
             found.append(str(fault))
-    assert found[0] == found[1]
+    assert found[0] == found[1] == found[2]
     return found[0]
 
 

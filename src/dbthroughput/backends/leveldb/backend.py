@@ -9,6 +9,7 @@ from dbthroughput.backends.contract import Backend, BackendOption
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.table import Table
 from dbthroughput.errors import DatabaseError
 from dbthroughput.system.locks import is_held
 
@@ -39,7 +40,7 @@ class LevelDbBackend(Backend):
         return sorted(file for end in ("ldb", "sst", "log") for file in path.glob(f"[0-9]*.{end}"))
 
     def open(self) -> None:
-        from dbthroughput.backends.leveldb.binding import BindingStore
+        from dbthroughput.backends.leveldb.binding import BindingTable
         from dbthroughput.backends.leveldb.native_store import NativeStore
         from dbthroughput.backends.leveldb.shadow import make_shadow
 
@@ -64,10 +65,13 @@ class LevelDbBackend(Backend):
         if self._native:
             self._native_store = NativeStore(self._shadow, verify_checksums, self.resources)
         else:
-            self._binding_store = BindingStore(self._shadow, verify_checksums, self.resources)
+            self._table = BindingTable(self._shadow, verify_checksums, self.resources)
 
     def open_cursor(self, table: str) -> Cursor:
-        return self._binding_store.cursor()
+        return self._table.ordered_cursor()
+
+    def _open_table(self, table: str) -> Table:
+        return self._table
 
     def _open_native_cursor(self, table: str) -> RecordSource:
         return self._native_store.cursor()

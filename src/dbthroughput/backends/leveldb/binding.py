@@ -4,13 +4,15 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from dbthroughput.backends.batches import in_batches
-from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.leveldb.shadow import WRITE_BUFFER_BYTES
+from dbthroughput.backends.table import Getter, Table
 
 if sys.version_info >= (3, 13):
     import plyvel_next as plyvel
@@ -21,7 +23,11 @@ EXTENSION = plyvel._plyvel
 VERSIONS = {plyvel.__name__: plyvel.__version__, "libleveldb": plyvel.__leveldb_version__}
 
 
-class BindingStore:
+class BindingTable(Table):
+    """Holds no position, so readers can share it."""
+
+    is_sorted = True
+
     def __init__(self, shadow: Path, verify_checksums: bool, resources: ExitStack) -> None:
         self._verify_checksums = verify_checksums
         # Without paranoid checks, a damaged log silently loses records.
@@ -30,11 +36,20 @@ class BindingStore:
         )
         resources.callback(self._database.close)
 
-    def cursor(self) -> Cursor:
-        return Cursor.over(self._records, self._records)
+    def records(self, start: bytes | None = None, is_key: bool = False) -> Iterable[Record]:
+        return self._iterate(start, include_value=True)
 
-    def _records(self, start: bytes | None = None) -> Iterable[Record]:
-        iterator = self._database.iterator(verify_checksums=self._verify_checksums)
+    def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterable[bytes | Record]:
+        return self._iterate(start, include_value=not keys_only)
+
+    def getter(self, keys_only: bool) -> Getter:
+        get: Getter = self._database.get
+        return partial(self._database.get, verify_checksums=True) if self._verify_checksums else get
+
+    def _iterate(self, start: bytes | None, include_value: bool) -> Iterable[Any]:
+        iterator = self._database.iterator(
+            include_value=include_value, verify_checksums=self._verify_checksums
+        )
         if start is not None:
             iterator.seek(start)
         return chain(iterator, self._confirm_end(iterator))

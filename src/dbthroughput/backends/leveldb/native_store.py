@@ -11,8 +11,10 @@ from dbthroughput.backends.leveldb.shadow import WRITE_BUFFER_BYTES
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.symbols import CFunctions, Signature
 
-_CALLED_BY_THE_CURSOR = ("seek_to_first", "next", "valid", "key", "value", "get_error")
+_ITERATOR_FUNCTIONS = ("seek_to_first", "seek", "next", "valid", "key", "value", "get_error")
+_CALLED_BY_THE_CURSOR = ("get", "free", *(f"iter_{name}" for name in _ITERATOR_FUNCTIONS))
 _SIGNATURES: dict[str, Signature] = {
+    **{name: (None, []) for name in _CALLED_BY_THE_CURSOR},
     "options_create": (c_void_p, []),
     "options_set_paranoid_checks": (None, [c_void_p, c_ubyte]),
     "options_set_write_buffer_size": (None, [c_void_p, c_size_t]),
@@ -25,7 +27,6 @@ _SIGNATURES: dict[str, Signature] = {
     "free": (None, [c_void_p]),
     "create_iterator": (c_void_p, [c_void_p, c_void_p]),
     "iter_destroy": (None, [c_void_p]),
-    **{f"iter_{name}": (None, []) for name in _CALLED_BY_THE_CURSOR},
 }
 
 
@@ -58,8 +59,8 @@ class NativeStore:
         leveldb = self._leveldb
         iterator = leveldb.create_iterator(self._database, self._read_options)
         self._resources.callback(leveldb.iter_destroy, iterator)
-        addresses = {name: leveldb.address(f"iter_{name}") for name in _CALLED_BY_THE_CURSOR}
-        cursor = LevelDbCursor(addresses, iterator, self._raise)
+        addresses = {name: leveldb.address(name) for name in _CALLED_BY_THE_CURSOR}
+        cursor = LevelDbCursor(addresses, self._database, self._read_options, iterator, self._raise)
         self._resources.callback(cursor.close)
         return cursor
 

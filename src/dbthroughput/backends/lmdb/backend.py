@@ -6,14 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-from dbthroughput.backends.contract import DEFAULT_TABLE, Backend, BackendOption
+from dbthroughput.backends.contract import DEFAULT_TABLE, READAHEAD, Backend, BackendOption
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.lmdb.catalogue import DUPSORT, named_tables
+from dbthroughput.backends.lmdb.catalogue import named_tables
 from dbthroughput.backends.lmdb.layout import DATA_NAME, Layout, choose_layout, possible_layouts
 from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, page_header_size
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
 from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.table import Table
 
 _ROOM_FOR_A_WRITER = 1 << 30  # it may grow the file between our open and our transaction
 _DAMAGE_CODES = ("MDB_CORRUPTED", "MDB_PAGE_NOTFOUND", "MDB_CURSOR_FULL", "MDB_INVALID")
@@ -25,7 +26,8 @@ class LmdbBackend(Backend):
             default="auto",
             choices=("auto", "on", "off"),
             help="Take a reader's lock; auto does so only when another process has it open.",
-        )
+        ),
+        "readahead": READAHEAD,
     }
 
     @classmethod
@@ -50,6 +52,7 @@ class LmdbBackend(Backend):
                     layout,
                     file.is_1_0,
                     lock=self._decide_locking(layout, in_use),
+                    readahead=self.options["readahead"] == "on",
                     map_size=meta.size + (_ROOM_FOR_A_WRITER if in_use else 0),
                     mode=layout.data_file.stat().st_mode & 0o666 | 0o600,
                 )
@@ -69,11 +72,19 @@ class LmdbBackend(Backend):
         return self._meta.main.entries + sum(tree.entries - 1 for tree in self._trees.values())
 
     def open_cursor(self, table: str) -> Cursor:
-        return self._binding_store.cursor(os.fsencode(table), self._trees.keys())
+        return self._open_table(table).ordered_cursor()
+
+    def _open_table(self, table: str) -> Table:
+        return self._binding_store.table(os.fsencode(table), self._flags(table), self._trees.keys())
 
     def _open_native_cursor(self, table: str) -> RecordSource:
-        may_hold_tables = table == DEFAULT_TABLE and not self._meta.main.flags & DUPSORT
-        return self._native_store.cursor(os.fsencode(table), may_hold_tables)
+        return self._native_store.cursor(os.fsencode(table), self._flags(table))
+
+    def _flags(self, table: str) -> int:
+        name = os.fsencode(table)
+        return (
+            (self._trees.get(name) or self._trees[name + b"\0"]) if name else self._meta.main
+        ).flags
 
     def _open_store(self, settings: Settings) -> None:
         if self._native:
@@ -123,6 +134,8 @@ class LmdbBackend(Backend):
     def _explain(self, error: Exception) -> str:
         if any(code in str(error) for code in _DAMAGE_CODES):
             return self._truncation or f"the LMDB file is damaged ({error}); {ADVICE}"
+        if "MDB_READERS_FULL" in str(error):
+            return "its lock file has no room for another reader; use fewer --workers, or --threads"
         return super()._explain(error)
 
     @classmethod

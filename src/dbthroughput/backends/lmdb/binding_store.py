@@ -2,14 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import lmdb
 
-from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.lmdb.native_cursor import CheckedRecords
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+from dbthroughput.backends.lmdb.table import LmdbTable
 
 
 class BindingStore:
@@ -20,29 +19,19 @@ class BindingStore:
             readonly=True,
             create=False,
             lock=settings.lock,
+            readahead=settings.readahead,
             map_size=settings.map_size,
             max_dbs=MAX_TABLES,
             mode=settings.mode,
         )
         self._transaction = self._environment.begin()
 
-    def cursor(self, name: bytes, table_keys: Collection[bytes]) -> Cursor:
-        """Over the table `name`, or the main database less the records in `table_keys`."""
-        transaction = self._transaction
-        table = self._environment.open_db(name or None, txn=transaction, create=False)
-        entries = transaction.stat(table)["entries"]
-        is_table = None if name else self._is_table
-
-        def scan() -> Iterable[Record]:
-            return CheckedRecords(transaction.cursor(table), entries, table_keys, is_table)
-
-        def seek(key: bytes) -> Iterable[Record]:
-            cursor = transaction.cursor(table)
-            # After a failed seek, the binding's iterator would start over.
-            rest = cursor if cursor.set_range(key) else ()
-            return CheckedRecords(rest, -1, table_keys, is_table)
-
-        return Cursor.over(scan, seek)
+    def table(self, name: bytes, flags: int, table_keys: Collection[bytes]) -> LmdbTable:
+        """The table `name`, or the main database less the records in `table_keys`."""
+        handle = self._environment.open_db(name or None, txn=self._transaction, create=False)
+        if name:
+            return LmdbTable(self._transaction, handle, flags, (), None)
+        return LmdbTable(self._transaction, handle, flags, table_keys, self._is_table)
 
     def close(self) -> None:
         self._environment.close()

@@ -8,9 +8,7 @@ import struct
 from contextlib import suppress
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.lmdb.pages import Meta, PageFile, Tree, parse_tree
-
-DUPSORT = 0x04
+from dbthroughput.backends.lmdb.pages import DUPSORT, Meta, PageFile, Tree, parse_tree
 
 _TABLE_NODE = 0x02
 _TABLE_RECORD_SIZE = 48

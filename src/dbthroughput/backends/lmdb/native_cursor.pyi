@@ -1,27 +1,17 @@
-from collections.abc import Callable, Collection, Iterable
-from typing import Self
+from collections.abc import Callable, Mapping
 
-from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.source import RecordSource
 
 class LmdbCursor(RecordSource):
     def __init__(
         self,
-        get: int,
+        addresses: Mapping[str, int],
+        transaction: int,
+        table: int,
         handle: int,
+        flags: int,
         entries: int,
-        may_hold_tables: bool,
+        is_main: bool,
         raise_for: Callable[[int], None],
     ) -> None: ...
     def close(self) -> None: ...
-
-class CheckedRecords:
-    def __init__(
-        self,
-        records: Iterable[Record],
-        entries: int,
-        table_keys: Collection[bytes],
-        is_table: Callable[[bytes], bool] | None,
-    ) -> None: ...
-    def __iter__(self) -> Self: ...
-    def __next__(self) -> Record: ...

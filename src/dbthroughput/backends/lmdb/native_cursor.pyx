@@ -1,126 +1,157 @@
-"""LMDB's compiled cursors. Damage can end a scan early with no error, so both count entries."""
+"""The native LMDB cursor. A `Field` has the layout of an MDB_val."""
 
+cimport cython
 from libc.stdint cimport int64_t, uint16_t
+from libc.string cimport memcpy
 
-from dbthroughput.backends.source cimport RecordSource, Sink, out_of_memory, sink_take
+from dbthroughput.backends.source cimport Field, RecordSource, Sink, not_found, put
 
-from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.lmdb.pages import ADVICE
+from dbthroughput.backends.lmdb.locators import join_duplicate
+from dbthroughput.backends.lmdb.pages import DUPSORT, NOT_IN_BYTE_ORDER, miscount
 
 cdef enum:
     MDB_FIRST = 0
+    MDB_GET_BOTH = 2
+    MDB_GET_CURRENT = 4
     MDB_NEXT = 8
+    MDB_SET_RANGE = 17
     MDB_NOTFOUND = -30798
     TABLE_NODE = 0x02
-    TABLE_RECORD_SIZE = 48
 
-# How the record of a table with no entries ends: a count of 0 and no root page.
-cdef bytes EMPTY_TABLE_END = bytes(8) + b"\xff" * 8
-
-ctypedef struct MDB_val:
-    size_t size
-    const char *data
-
-ctypedef int (*CursorGet)(void *cursor, MDB_val *key, MDB_val *value, int operation) noexcept nogil
+ctypedef int (*CursorGet)(void *cursor, Field *key, Field *value, int operation) noexcept nogil
+ctypedef int (*Get)(void *transaction, unsigned table, Field *key, Field *value) noexcept nogil
 
 
-cdef int miscounted(int64_t seen, int64_t entries) except -1 with gil:
-    raise Fault(
-        f"the LMDB file is damaged: a table declares {entries:,} entries, "
-        f"but a scan found {seen:,}; {ADVICE}"
-    )
-
-
-cdef inline bint is_table_record(MDB_val *key, MDB_val *value) noexcept nogil:
+cdef inline bint stands_for_table(Field *key) noexcept nogil:
     # A key points into its node, just past the node's flags and key size.
-    return value.size == TABLE_RECORD_SIZE and (<const uint16_t *>key.data)[-2] == TABLE_NODE
+    return (<const uint16_t *>key.data)[-2] == TABLE_NODE
 
 
+cdef inline void split_duplicate(Field *locator, Field *key, Field *value) noexcept nogil:
+    cdef uint16_t key_size
+    memcpy(&key_size, locator.data, sizeof(key_size))
+    key.data, key.size = locator.data + sizeof(key_size), key_size
+    value.data, value.size = key.data + key_size, locator.size - sizeof(key_size) - key_size
+
+
+@cython.final
 cdef class LmdbCursor(RecordSource):
-    cdef CursorGet get
+    cdef CursorGet move
+    cdef Get get
+    cdef void *transaction
+    cdef unsigned table
     cdef void *handle
-    cdef int64_t entries
-    cdef int64_t seen
-    cdef bint may_hold_tables
+    cdef bint has_duplicates, may_hold_tables
+    cdef int64_t entries, seen
+    cdef bytes start_key
+    cdef Field start
+    cdef int start_operation
     cdef object raise_for
 
-    def __init__(self, size_t get, size_t handle, int64_t entries, bint may_hold_tables, raise_for):
-        self.get = <CursorGet><void *>get
+    def __init__(
+        self, addresses, size_t transaction, unsigned table, size_t handle,
+        flags, int64_t entries, bint is_main, raise_for,
+    ):
+        self.move = <CursorGet><void *><size_t>addresses["cursor_get"]
+        self.get = <Get><void *><size_t>addresses["get"]
+        self.transaction = <void *>transaction
+        self.table = table
         self.handle = <void *>handle
+        self.is_sorted = not flags & NOT_IN_BYTE_ORDER
+        self.has_duplicates = bool(flags & DUPSORT)
+        self.may_hold_tables = is_main and not self.has_duplicates
         self.entries = entries
-        self.may_hold_tables = may_hold_tables
         self.raise_for = raise_for
 
     def close(self):
-        self.handle = NULL  # LMDB answers a null cursor with an error
+        self.handle = self.transaction = NULL  # LMDB answers these with an error
 
-    cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
-        cdef CursorGet get = self.get
-        cdef void *handle = self.handle
-        cdef bint may_hold_tables = self.may_hold_tables
-        cdef int operation = MDB_NEXT if self.seen else MDB_FIRST
-        cdef int code = 0
-        cdef int64_t done = 0
-        cdef MDB_val key, value
-        while done < count:
-            code = get(handle, &key, &value, operation)
-            if code:
-                break
-            operation = MDB_NEXT
-            if may_hold_tables and is_table_record(&key, &value):
-                self.seen += 1
-                continue
-            if sink_take(sink, key.data, key.size, value.data, value.size):
-                out_of_memory()
-            done += 1
-        self.seen += done
-        if code and code != MDB_NOTFOUND:
-            self.fail(code)
-        if self.seen > self.entries or (code and self.seen < self.entries):
-            miscounted(self.seen, self.entries)
-        return done
+    cdef int start_at(self, bytes locator) except -1:
+        self.start_at_key(locator or b"")
+        if locator is None:
+            self.start_operation = MDB_FIRST
+        elif self.has_duplicates:
+            self.start_operation = MDB_GET_BOTH
+        return 0
 
-    cdef int rewind(self) except -1 nogil:
+    cdef int start_at_key(self, bytes key) except -1:
+        self.start_key = key
+        self.start.data, self.start.size = key, len(key)
+        self.start_operation = MDB_SET_RANGE
         self.seen = 0
         return 0
+
+    cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
+        cdef int64_t done = 0
+        cdef Field key, value
+        while done < count and self.advance(&key, &value):
+            put(sink, &key, value.data, value.size)
+            done += 1
+        self.check()
+        return done
+
+    cdef int step(self, Sink *sink, Field *key) except -1 nogil:
+        # Asking for a large value would touch its first page.
+        cdef Field value
+        return self.advance(key, &value if self.has_duplicates else NULL)
+
+    cdef int take(self, Sink *sink, Field *key) except -1 nogil:
+        cdef Field value = Field(0, key.data)
+        if not sink.keys_only:
+            self.require(self.move(self.handle, key, &value, MDB_GET_CURRENT))
+        return put(sink, key, value.data, value.size)
+
+    cdef bytes locator(self, Field *key):
+        cdef Field value
+        if not self.has_duplicates:
+            return key.data[:key.size]
+        self.require(self.move(self.handle, key, &value, MDB_GET_CURRENT))
+        return join_duplicate(key.data[:key.size], value.data[:value.size])
+
+    cdef int check(self) except -1 nogil:
+        return self.miscounted() if self.seen > self.entries else 0
+
+    cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
+        cdef Field key = locator[0], value
+        cdef int code
+        if self.has_duplicates:
+            split_duplicate(locator, &key, &value)
+            code = self.move(self.handle, &key, &value, MDB_GET_BOTH)
+        else:
+            code = self.get(self.transaction, self.table, &key, &value)
+        if code == MDB_NOTFOUND:
+            not_found(locator)
+        self.require(code)
+        return put(sink, &key, value.data, value.size)
+
+    cdef inline int advance(self, Field *key, Field *value) except -1 nogil:
+        cdef int code
+        while True:
+            code = self.move(self.handle, key, value, MDB_NEXT) if self.seen else self.begin(key, value)
+            if code:
+                return self.end(code)
+            self.seen += 1
+            if not (self.may_hold_tables and stands_for_table(key)):
+                return 1
+
+    cdef int begin(self, Field *key, Field *value) noexcept nogil:
+        key[0] = self.start
+        if self.start_operation == MDB_GET_BOTH:
+            split_duplicate(&self.start, key, value)
+        return self.move(self.handle, key, value, self.start_operation)
+
+    cdef int end(self, int code) except -1 nogil:
+        if code != MDB_NOTFOUND:
+            self.require(code)
+        if self.start_operation == MDB_FIRST and self.seen != self.entries:
+            self.miscounted()
+        return 0
+
+    cdef inline int require(self, int code) except -1 nogil:
+        return self.fail(code) if code else 0
 
     cdef int fail(self, int code) except -1 with gil:
         self.raise_for(code)
 
-
-cdef class CheckedRecords:
-    """The binding's records, less those that stand for tables. `entries` is -1 if unknown."""
-
-    cdef object records
-    cdef int64_t entries
-    cdef int64_t seen
-    cdef object table_keys
-    cdef object is_table
-
-    def __init__(self, records, int64_t entries, table_keys, is_table):
-        self.records = iter(records)
-        self.entries = entries
-        self.table_keys = table_keys
-        self.is_table = is_table
-
-    def __iter__(self):
-        return self
-
-    def __next__(self):
-        cdef tuple record
-        for record in self.records:
-            self.seen += 1
-            if 0 <= self.entries < self.seen:
-                miscounted(self.seen, self.entries)
-            if len(<bytes>record[1]) != TABLE_RECORD_SIZE or not self.stands_for_table(record):
-                return record
-        if self.seen < self.entries:
-            miscounted(self.seen, self.entries)
-        raise StopIteration
-
-    cdef bint stands_for_table(self, tuple record) except -1:
-        if self.is_table is None:
-            return False
-        if self.table_keys:
-            return record[0] in self.table_keys
-        return (<bytes>record[1]).endswith(EMPTY_TABLE_END) and self.is_table(record[0])
+    cdef int miscounted(self) except -1 with gil:
+        raise miscount(self.seen, self.entries)

@@ -12,7 +12,8 @@ from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.symbols import CFunctions, Signature
 
-_NO_SUBDIR, _READ_ONLY, _NO_TLS, _NO_LOCK = 0x4000, 0x20000, 0x200000, 0x400000
+_NO_SUBDIR, _READ_ONLY, _NO_TLS = 0x4000, 0x20000, 0x200000
+_NO_LOCK, _NO_READAHEAD = 0x400000, 0x800000
 _ENTRIES_IN_STAT = 4  # MDB_stat is two ints, then four words; the last counts the entries
 
 _SIGNATURES: dict[str, Signature] = {
@@ -27,6 +28,7 @@ _SIGNATURES: dict[str, Signature] = {
     "stat": (c_int, [c_void_p, c_uint, c_void_p]),
     "cursor_open": (c_int, [c_void_p, c_uint, c_void_p]),
     "cursor_get": (c_int, [c_void_p, c_void_p, c_void_p, c_int]),
+    "get": (c_int, [c_void_p, c_uint, c_void_p, c_void_p]),
     "cursor_close": (None, [c_void_p]),
     "strerror": (c_char_p, [c_int]),
 }
@@ -49,24 +51,28 @@ class NativeStore:
         self._check(mdb.env_set_mapsize(environment, settings.map_size))
         flags = _READ_ONLY | _NO_TLS
         flags |= 0 if settings.lock else _NO_LOCK
+        flags |= 0 if settings.readahead else _NO_READAHEAD
         flags |= 0 if settings.layout.is_folder else _NO_SUBDIR
         path = os.fsencode(settings.layout.path)
         self._check(mdb.env_open(environment, path, flags, settings.mode))
         self._check(mdb.txn_begin(environment, None, _READ_ONLY, byref(self._transaction)))
         resources.callback(mdb.txn_abort, self._transaction)
 
-    def cursor(self, name: bytes, may_hold_tables: bool) -> RecordSource:
+    def cursor(self, name: bytes, flags: int) -> RecordSource:
         mdb, table, handle, stat = self._mdb, c_uint(), c_void_p(), (c_size_t * 5)()
         self._check(mdb.dbi_open(self._transaction, name or None, 0, byref(table)))
         self._check(mdb.stat(self._transaction, table, stat))
         self._check(mdb.cursor_open(self._transaction, table, byref(handle)))
         self._resources.callback(mdb.cursor_close, handle)
         cursor = LmdbCursor(
-            mdb.address("cursor_get"),
-            handle.value or 0,
-            stat[_ENTRIES_IN_STAT],
-            may_hold_tables,
-            self._check,
+            addresses={name: mdb.address(name) for name in ("cursor_get", "get")},
+            transaction=self._transaction.value or 0,
+            table=table.value,
+            handle=handle.value or 0,
+            flags=flags,
+            entries=stat[_ENTRIES_IN_STAT],
+            is_main=not name,
+            raise_for=self._check,
         )
         self._resources.callback(cursor.close)
         return cursor

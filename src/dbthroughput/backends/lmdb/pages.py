@@ -11,6 +11,10 @@ from dbthroughput.backends.faults import Fault
 
 ADVICE = "restore it from a good copy"
 
+# Flags of a tree.
+DUPSORT = 0x04
+NOT_IN_BYTE_ORDER = 0x02 | 0x08  # reversed or integer keys
+
 _MAGIC = struct.pack("=I", 0xBEEFC0DE)
 # The magic number follows the page header, whose size tells the formats apart.
 _HEADER_32_BIT, _HEADER_0_9, _HEADER_1_0 = 12, 16, 24
@@ -180,3 +184,11 @@ def parse_tree(content: bytes) -> Tree:
 
 def _damage_at(offset: int) -> Fault:
     return Fault(f"the LMDB file is damaged: no valid page at offset {offset}; {ADVICE}")
+
+
+def miscount(seen: int, entries: int) -> Fault:
+    """Damage can end a scan early with no error, so the cursors count."""
+    return Fault(
+        f"the LMDB file is damaged: a table declares {entries:,} entries, "
+        f"but a scan found {seen:,}; {ADVICE}"
+    )

@@ -12,5 +12,6 @@ class Settings:
     layout: Layout
     is_1_0: bool
     lock: bool
+    readahead: bool
     map_size: int
     mode: int  # of a lock file that has to be created

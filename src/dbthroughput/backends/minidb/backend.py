@@ -2,14 +2,16 @@
 
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import ClassVar
 
-from dbthroughput.backends.contract import Backend
+from dbthroughput.backends.contract import READAHEAD, Backend, BackendOption
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.minidb.format import HEADER, Content, encode_record, parse_records
+from dbthroughput.backends.minidb.format import HEADER, Content, encode_record
 from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
+from dbthroughput.backends.minidb.table import MiniDbTable
 from dbthroughput.backends.source import RecordSource
 
 # Any eight letters read as two positive lengths, which a file of gigabytes could satisfy.
@@ -17,6 +19,8 @@ _LONGEST_LIKELY_KEY = 1 << 16
 
 
 class MiniDbBackend(Backend):
+    known_options: ClassVar[Mapping[str, BackendOption]] = {"readahead": READAHEAD}
+
     @classmethod
     def detect(cls, path: Path) -> bool:
         if not path.is_file():
@@ -37,11 +41,15 @@ class MiniDbBackend(Backend):
         if self.path.stat().st_size:  # an empty file cannot be mapped
             with self.path.open("rb") as file:
                 mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if self.options["readahead"] == "off":
+                mapping.madvise(mmap.MADV_RANDOM)
             self._content = self.resources.enter_context(mapping)
 
     def open_cursor(self, table: str) -> Cursor:
-        content = self._content
-        return Cursor.over(lambda: parse_records(content))
+        return Cursor.over(self._open_table(table).records)
+
+    def _open_table(self, table: str) -> MiniDbTable:
+        return MiniDbTable(self._content)
 
     def _open_native_cursor(self, table: str) -> RecordSource:
         cursor = MiniDbCursor(self._content)

@@ -17,9 +17,9 @@ MAX_LENGTH = 2**31 - 1
 Content = bytes | mmap.mmap
 
 
-def parse_records(content: Content) -> Iterator[Record]:
+def parse_records(content: Content, offset: int = 0) -> Iterator[Record]:
     read_lengths, header_size = HEADER.unpack_from, HEADER.size
-    offset, size = 0, len(content)
+    size = len(content)
     while offset < size:
         key_start = offset + header_size
         if key_start > size:
@@ -31,6 +31,17 @@ def parse_records(content: Content) -> Iterator[Record]:
             raise fault_at(content, offset)
         yield content[key_start:value_start], content[value_start:end]
         offset = end
+
+
+def bounds_at(content: Content, offset: int) -> tuple[int, int]:
+    """Where the value of the record at `offset` starts and ends. `parse_records` inlines this."""
+    if offset + HEADER.size > len(content):
+        raise fault_at(content, offset)
+    key_size, value_size = HEADER.unpack_from(content, offset)
+    value_start = offset + HEADER.size + key_size
+    if key_size <= 0 or value_size <= 0 or value_start + value_size > len(content):
+        raise fault_at(content, offset)
+    return value_start, value_start + value_size
 
 
 def fault_at(content: Content, offset: int) -> Fault:

@@ -1,9 +1,11 @@
-"""The native minidb cursor, over a mapping of the file."""
+"""The native minidb cursor, over a mapping of the file. A record's locator is its offset."""
 
+cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.string cimport memcpy
 
-from dbthroughput.backends.source cimport RecordSource, Sink, out_of_memory, sink_take
+from dbthroughput.backends.source cimport Field, RecordSource, Sink, put
 
 from dbthroughput.backends.minidb.format import fault_at
 
@@ -11,14 +13,23 @@ cdef enum:
     HEADER_SIZE = 8
 
 
-cdef inline int32_t little_endian(const unsigned char *at) noexcept nogil:
+cdef inline int32_t little_endian(const char *text) noexcept nogil:
+    cdef const unsigned char *at = <const unsigned char *>text
     return <int32_t>(at[0] | <uint32_t>at[1] << 8 | <uint32_t>at[2] << 16 | <uint32_t>at[3] << 24)
 
 
+cdef inline int64_t offset_in(const char *locator) noexcept nogil:
+    cdef int64_t offset
+    memcpy(&offset, locator, sizeof(offset))
+    return offset
+
+
+@cython.final
 cdef class MiniDbCursor(RecordSource):
     cdef object content
     cdef Py_buffer view
-    cdef int64_t offset
+    cdef int64_t offset  # of the next record
+    cdef size_t value_size  # of the last step
 
     def __init__(self, content):
         PyObject_GetBuffer(content, &self.view, PyBUF_SIMPLE)
@@ -31,30 +42,53 @@ cdef class MiniDbCursor(RecordSource):
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
+    cdef int start_at(self, bytes locator) except -1:
+        self.offset = 0 if locator is None else offset_in(locator)
+        return 0
+
     cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
-        cdef const unsigned char *start = <const unsigned char *>self.view.buf
-        cdef const char *key
-        cdef int64_t size = self.view.len, offset = self.offset, done = 0
-        cdef int64_t key_size, value_size, end
-        while done < count and offset < size:
-            if offset + HEADER_SIZE > size:
-                self.fail(offset)
-            key_size = little_endian(start + offset)
-            value_size = little_endian(start + offset + 4)
-            end = offset + HEADER_SIZE + key_size + value_size
-            if key_size <= 0 or value_size <= 0 or end > size:
-                self.fail(offset)
-            key = <const char *>start + offset + HEADER_SIZE
-            if sink_take(sink, key, key_size, key + key_size, value_size):
-                out_of_memory()
-            offset = end
+        cdef int64_t offset = self.offset, done = 0
+        cdef Field key
+        cdef size_t value_size
+        while done < count and offset < self.view.len:
+            offset = self.parse(offset, &key, &value_size)
+            put(sink, &key, key.data + key.size, value_size)
             done += 1
         self.offset = offset
         return done
 
-    cdef int rewind(self) except -1 nogil:
-        self.offset = 0
-        return 0
+    cdef int step(self, Sink *sink, Field *key) except -1 nogil:
+        if self.offset >= self.view.len:
+            return 0
+        self.offset = self.parse(self.offset, key, &self.value_size)
+        return 1
+
+    cdef int take(self, Sink *sink, Field *key) except -1 nogil:
+        return put(sink, key, key.data + key.size, self.value_size)
+
+    cdef bytes locator(self, Field *key):
+        cdef int64_t offset = key.data - <const char *>self.view.buf - HEADER_SIZE
+        return (<const char *>&offset)[:sizeof(offset)]
+
+    cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
+        cdef Field key
+        cdef size_t value_size
+        self.parse(offset_in(locator.data), &key, &value_size)
+        return put(sink, &key, key.data + key.size, value_size)
+
+    cdef inline int64_t parse(self, int64_t offset, Field *key, size_t *value_size) except -1 nogil:
+        """Returns where the record at `offset` ends."""
+        cdef const char *header = <const char *>self.view.buf + offset
+        if offset + HEADER_SIZE > self.view.len:
+            self.fail(offset)
+        cdef int64_t key_length = little_endian(header), value_length = little_endian(header + 4)
+        cdef int64_t end = offset + HEADER_SIZE + key_length + value_length
+        if key_length <= 0 or value_length <= 0 or end > self.view.len:
+            self.fail(offset)
+        key.data = header + HEADER_SIZE
+        key.size = key_length
+        value_size[0] = value_length
+        return end
 
     cdef int fail(self, int64_t offset) except -1 with gil:
         raise fault_at(self.content, offset)

@@ -1,8 +1,8 @@
 """Sampling profilers that wrap the timed loop, and which of them a file name asks for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
+from typing import NamedTuple, Protocol
 
 from dbthroughput.errors import UsageError
 
@@ -18,10 +18,16 @@ _FORMATS = {
 }
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(NamedTuple):
     content: bytes
     sampled: bool  # false if the run was over before the first sample
+
+
+class Profiler(Protocol):
+    def sampling(self) -> AbstractContextManager[object]:
+        """Entered for each stretch of timed reading."""
+
+    def finish(self) -> Profile: ...
 
 
 def choose_profiler(file: str | None, wanted: str | None) -> str | None:
@@ -35,11 +41,11 @@ def choose_profiler(file: str | None, wanted: str | None) -> str | None:
     return wanted or able[0]
 
 
-def record_profile(profiler: str, file: str, work: Callable[[], None]) -> Profile:
-    """Call `work` under `profiler`, and render the format that the name `file` asks for."""
+def start_profiler(profiler: str, file: str, resources: ExitStack) -> Profiler:
+    """It will render the format that the name `file` asks for."""
     module = import_module(f"{__name__}.{profiler.replace('-', '_')}")
-    profile: Profile = module.record(work, _FORMATS[profiler][_ending(profiler, file)])
-    return profile
+    started: Profiler = module.Profiler(_FORMATS[profiler][_ending(profiler, file)], resources)
+    return started
 
 
 def _ending(profiler: str, file: str) -> str:

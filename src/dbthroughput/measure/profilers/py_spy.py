@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -30,39 +30,42 @@ _EMPTY = {
 }
 
 
-def record(work: Callable[[], None], output_format: str) -> Profile:
-    let_children_trace_us()
-    with tempfile.TemporaryDirectory() as folder:
-        output, log = Path(folder, "profile"), Path(folder, "log")
+class Profiler:
+    def __init__(self, output_format: str, resources: ExitStack) -> None:
+        let_children_trace_us()
+        folder = resources.enter_context(tempfile.TemporaryDirectory())
+        self._format = output_format
+        self._output, self._log = Path(folder, "profile"), Path(folder, "log")
         # Without --idle, time spent waiting for storage would not show.
         command = ["py-spy", "record", "--native", "--idle", "--pid", str(os.getpid())]
-        with (
-            log.open("wb") as log_file,
-            subprocess.Popen(
-                [*command, "--format", output_format, "--output", output.name],
+        with self._log.open("wb") as log:
+            spy = subprocess.Popen(
+                [*command, "--format", output_format, "--output", self._output.name],
                 executable=_executable(),
                 cwd=folder,  # keeps paths out of the command, which is the flame graph's title
                 stdout=subprocess.PIPE,
-                stderr=log_file,
+                stderr=log,
                 process_group=0,
                 preexec_fn=partial(_prepare_child, os.getpid()),
-            ) as spy,
-        ):
-            assert spy.stdout
-            try:
-                if not any(b"Sampling process" in line for line in spy.stdout):
-                    raise _failure("could not attach, which needs permission to ptrace", log)
-                work()
-            finally:
-                spy.send_signal(signal.SIGINT)
-                report = spy.stdout.read()
-        samples = re.search(rb"Samples: (\d+)", report)
+            )
+        self._spy = resources.enter_context(spy)
+        resources.callback(spy.send_signal, signal.SIGINT)
+        if not any(b"Sampling process" in line for line in spy.stdout or ()):
+            raise _failure("could not attach, which needs permission to ptrace", self._log)
+
+    def sampling(self) -> AbstractContextManager[object]:
+        return nullcontext()  # it cannot be paused
+
+    def finish(self) -> Profile:
+        self._spy.send_signal(signal.SIGINT)
+        samples = re.search(rb"Samples: (\d+)", self._spy.communicate()[0])
         if samples and int(samples[1]):
-            return Profile(output.read_bytes(), sampled=True)
+            return Profile(self._output.read_bytes(), sampled=True)
         # With no samples it may fail to draw, or not yet have been ready for the signal.
-        if samples or spy.returncode == -signal.SIGINT or b"No stack counts" in log.read_bytes():
-            return Profile(_EMPTY[output_format].encode(), sampled=False)
-        raise _failure("failed", log)
+        too_early = self._spy.returncode == -signal.SIGINT
+        if samples or too_early or b"No stack counts" in self._log.read_bytes():
+            return Profile(_EMPTY[self._format].encode(), sampled=False)
+        raise _failure("failed", self._log)
 
 
 def _prepare_child(parent_pid: int) -> None:

@@ -1,8 +1,10 @@
 """pyinstrument, which sees Python frames and charges native time to their caller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
-from pyinstrument import Profiler, renderers
+import pyinstrument
+from pyinstrument import renderers
 
 from dbthroughput.measure.profilers import Profile
 
@@ -15,13 +17,23 @@ _RENDERERS: dict[str, Callable[[], renderers.Renderer]] = {
 }
 
 
-def record(work: Callable[[], None], output_format: str) -> Profile:
-    profiler = Profiler(async_mode="disabled")
-    profiler.start(target_description="The timed loop of dbthroughput")
-    try:
-        work()
-    finally:
-        session = profiler.stop()
-    rendered = _RENDERERS[output_format]().render(session)
-    # pstats output is binary data, smuggled in a string.
-    return Profile(rendered.encode("utf-8", "surrogateescape"), session.sample_count > 0)
+class Profiler:
+    def __init__(self, output_format: str, resources: ExitStack) -> None:
+        self._renderer = _RENDERERS[output_format]()
+        self._profiler = pyinstrument.Profiler(async_mode="disabled")
+
+    @contextmanager
+    def sampling(self) -> Iterator[None]:
+        self._profiler.start(target_description="The timed loop of dbthroughput")
+        try:
+            yield
+        finally:
+            self._profiler.stop()
+
+    def finish(self) -> Profile:
+        session = self._profiler.last_session
+        if session is None:  # stopped before the first read
+            return Profile(b"", sampled=False)
+        # pstats output is binary data, smuggled in a string.
+        content = self._renderer.render(session).encode("utf-8", "surrogateescape")
+        return Profile(content, session.sample_count > 0)

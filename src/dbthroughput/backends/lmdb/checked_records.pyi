@@ -1,0 +1,13 @@
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Self
+
+class CheckedRecords:
+    def __init__(
+        self,
+        items: Iterable[Any],
+        entries: int,
+        table_keys: Collection[bytes],
+        is_table: Callable[[bytes], bool] | None,
+    ) -> None: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...

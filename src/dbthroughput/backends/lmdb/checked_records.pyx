@@ -1,0 +1,51 @@
+"""Filters and counts what the binding's iterator gives, at almost no cost."""
+
+from libc.stdint cimport int64_t
+
+from dbthroughput.backends.lmdb.pages import miscount
+
+cdef enum:
+    TABLE_RECORD_SIZE = 48
+
+# How the record of a table with no entries ends: a count of 0 and no root page.
+cdef bytes EMPTY_TABLE_END = bytes(8) + b"\xff" * 8
+
+
+cdef class CheckedRecords:
+    """Records or keys, less those that stand for tables. `entries` is -1 if unknown."""
+
+    cdef object items
+    cdef int64_t entries
+    cdef int64_t seen
+    cdef object table_keys
+    cdef object is_table
+
+    def __init__(self, items, int64_t entries, table_keys, is_table):
+        self.items = iter(items)
+        self.entries = entries
+        self.table_keys = table_keys or None
+        self.is_table = is_table
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        for item in self.items:
+            self.seen += 1
+            if 0 <= self.entries < self.seen:
+                raise miscount(self.seen, self.entries)
+            if self.is_table is None or not self.stands_for_table(item):
+                return item
+        if self.seen < self.entries:
+            raise miscount(self.seen, self.entries)
+        raise StopIteration
+
+    cdef bint stands_for_table(self, item) except -1:
+        if type(item) is not tuple:
+            return self.table_keys is not None and item in self.table_keys
+        key, value = <tuple>item
+        if len(<bytes>value) != TABLE_RECORD_SIZE:
+            return False
+        if self.table_keys is not None:
+            return key in self.table_keys
+        return (<bytes>value).endswith(EMPTY_TABLE_END) and self.is_table(key)

@@ -1,0 +1,67 @@
+"""One LMDB table through the Python binding."""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import Any
+
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.lmdb.checked_records import CheckedRecords
+from dbthroughput.backends.lmdb.locators import join_duplicate, split_duplicate
+from dbthroughput.backends.lmdb.pages import DUPSORT, NOT_IN_BYTE_ORDER
+from dbthroughput.backends.table import Getter, Table
+
+
+class LmdbTable(Table):
+    def __init__(
+        self,
+        transaction: Any,
+        handle: Any,
+        flags: int,
+        table_keys: Collection[bytes],
+        is_table: Callable[[bytes], bool] | None,
+    ) -> None:
+        """`is_table` is None for all but the main database."""
+        self.is_sorted = not flags & NOT_IN_BYTE_ORDER
+        self._transaction = transaction
+        self._handle = handle
+        self._has_duplicates = bool(flags & DUPSORT)
+        self._entries = transaction.stat(handle)["entries"]
+        self._table_keys = table_keys
+        self._is_table = is_table
+
+    def records(self, start: bytes | None = None, is_key: bool = False) -> Iterable[Record]:
+        return self._iterate(start, is_key, values=True)
+
+    def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterable[bytes]:
+        return self._iterate(start, is_key, values=False)
+
+    def value(self) -> bytes:
+        value: bytes = self._cursor.value()
+        return value
+
+    def locator(self, key: bytes) -> bytes:
+        return join_duplicate(key, self.value()) if self._has_duplicates else key
+
+    def getter(self, keys_only: bool) -> Getter:
+        cursor = self._transaction.cursor(self._handle)
+        get: Getter = self._transaction.get
+        if self._has_duplicates:
+            return lambda locator: cursor.set_key_dup(*split_duplicate(locator)) and cursor.item()
+        if keys_only:
+            get = cursor.set_key
+        elif self._is_table is None:
+            get = partial(self._transaction.get, db=self._handle)
+        return get
+
+    def _iterate(self, start: bytes | None, is_key: bool, values: bool) -> Iterable[Any]:
+        self._cursor = cursor = self._transaction.cursor(self._handle)
+        if start is None:
+            found = True
+        elif self._has_duplicates and not is_key:
+            found = cursor.set_key_dup(*split_duplicate(start))
+        else:
+            found = cursor.set_range(start)
+        # After a failed seek, the binding's iterator would start over.
+        items = cursor.iternext(values=values) if found else ()
+        entries = self._entries if start is None else -1
+        return CheckedRecords(items, entries, self._table_keys, self._is_table)

@@ -1,0 +1,19 @@
+from collections.abc import Iterable
+
+from _typeshed import ReadableBuffer
+
+from dbthroughput.backends.source import RecordSource
+from dbthroughput.measure.compiled.orders import Order
+from dbthroughput.measure.compiled.route import Route
+
+class Lookups(Route):
+    def __init__(
+        self,
+        sources: Iterable[RecordSource],
+        locators: ReadableBuffer,
+        bounds: ReadableBuffer,
+        table_ends: ReadableBuffer,
+        order: Order,
+        first: int,
+        last: int,
+    ) -> None: ...

@@ -1,0 +1,76 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
+"""The route that fetches listed records one by one."""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from dbthroughput.backends.source cimport Field, RecordSource, Sink
+from dbthroughput.measure.compiled.orders cimport Order
+from dbthroughput.measure.compiled.route cimport Route
+
+cdef extern from *:
+    void __builtin_prefetch(const void *address) nogil
+
+cdef enum:
+    # Our own list is read at random too. Fetching it into the CPU's cache a few records early
+    # keeps that from counting against the database, which is never prefetched.
+    LOOKAHEAD = 4
+
+
+@cython.final
+cdef class Lookups(Route):
+    """Positions `first` to `last` of each pass of `order`, not including `last`.
+
+    Record i has the locator `locators[bounds[i]:bounds[i + 1]]`, and lies in the first table
+    whose entry in `table_ends` is above i.
+    """
+
+    cdef const unsigned char[::1] locators
+    cdef const int64_t[::1] bounds, table_ends
+    cdef Order order
+    cdef int64_t first, last, position
+    cdef int64_t upcoming[LOOKAHEAD]
+
+    def __init__(self, sources, locators, bounds, table_ends, Order order, first, last):
+        super().__init__(sources)
+        self.locators, self.bounds, self.table_ends = locators, bounds, table_ends
+        self.order, self.first, self.last = order, first, last
+        self.begin_pass(0)
+
+    cdef int begin_pass(self, int64_t number) except -1 nogil:
+        cdef int64_t position
+        self.order.begin_pass(number)
+        self.position = self.first
+        for position in range(self.first, self.first + LOOKAHEAD):
+            self.draw(position)
+        return 0
+
+    cdef int64_t read_batch(self, Sink *sink, int64_t count) except -1 nogil:
+        cdef int64_t position, record, soon
+        cdef Field locator
+        count = min(count, self.last - self.position)
+        for position in range(self.position, self.position + count):
+            record = self.upcoming[<size_t>position % LOOKAHEAD]
+            self.draw(position + LOOKAHEAD)
+            soon = self.upcoming[<size_t>(position + LOOKAHEAD // 2) % LOOKAHEAD]
+            __builtin_prefetch(&self.locators[self.bounds[soon]])
+            locator.data = <const char *>&self.locators[self.bounds[record]]
+            locator.size = self.bounds[record + 1] - self.bounds[record]
+            (<RecordSource>self.tables[self.table_of(record)]).fetch(sink, &locator)
+        self.position += count
+        return count
+
+    cdef inline void draw(self, int64_t position) noexcept nogil:
+        cdef int64_t record = self.order.record_at(position) if position < self.last else 0
+        self.upcoming[<size_t>position % LOOKAHEAD] = record
+        __builtin_prefetch(&self.bounds[record])
+
+    cdef inline Py_ssize_t table_of(self, int64_t record) noexcept nogil:
+        cdef Py_ssize_t low = 0, high = self.table_count - 1, middle
+        while low < high:
+            middle = (low + high) >> 1
+            if record < self.table_ends[middle]:
+                high = middle
+            else:
+                low = middle + 1
+        return low

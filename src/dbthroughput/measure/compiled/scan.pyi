@@ -1,0 +1,21 @@
+from array import array
+from collections.abc import Iterable
+
+from dbthroughput.backends.source import RecordSource
+from dbthroughput.measure.compiled.route import Route
+
+class Scan(Route):
+    def __init__(
+        self,
+        sources: Iterable[RecordSource],
+        prefix: bytes = ...,
+        skip: int = ...,
+        stride: int = ...,
+        count: int = ...,
+        start: tuple[int, bytes] | None = None,
+    ) -> None: ...
+    def pass_over(self, count: int) -> int: ...
+    def position(self) -> tuple[int, bytes]: ...
+    def list_locators(
+        self, count: int, offset: int, table_counts: list[int]
+    ) -> tuple[bytes, array[int]]: ...

@@ -1,0 +1,140 @@
+"""The sequential route. It also finds the records for the other routes."""
+
+cimport cython
+from cpython cimport array
+from libc.stdint cimport int64_t
+from libc.string cimport memcmp, memset
+
+from dbthroughput.backends.source cimport Field, RecordSource, Sink
+from dbthroughput.measure.compiled.route cimport Route
+
+import array
+
+from dbthroughput.backends.faults import Fault
+
+
+@cython.final
+cdef class Scan(Route):
+    """Of the records with `prefix`, skips `skip` and then takes every `stride`th, up to `count`.
+
+    `start` is a table's index and a locator. With it, finding fewer than `count` is a fault.
+    """
+
+    cdef bytes prefix_bytes, start_locator
+    cdef Field prefix
+    cdef int64_t skip, stride, count
+    cdef Py_ssize_t start_table
+    cdef bint is_plain
+
+    cdef Py_ssize_t table
+    cdef bint in_table
+    cdef int64_t to_skip, remaining
+    cdef Field key
+
+    def __init__(self, sources, bytes prefix=b"", int64_t skip=0, int64_t stride=1, int64_t count=2**62, start=None):
+        super().__init__(sources)
+        self.prefix_bytes = prefix
+        self.prefix.data, self.prefix.size = prefix, len(prefix)
+        self.skip, self.stride, self.count = skip, stride, count
+        self.is_plain = not prefix and skip == 0 and stride == 1
+        self.start_table, self.start_locator = start or (0, None)
+        self.begin_pass(0)
+
+    def pass_over(self, int64_t count):
+        """Move `count` records on without reading values. Returns how many there were."""
+        cdef Sink keys = keys_only_sink()
+        cdef int64_t done = 0
+        while done < count and self.next_selected(&keys):
+            done += 1
+        self.check()
+        return done
+
+    def position(self):
+        """The table and locator of the last record passed over."""
+        return self.table, (<RecordSource>self.tables[self.table]).locator(&self.key)
+
+    def list_locators(self, int64_t count, int64_t offset, list table_counts):
+        """The next `count` locators joined, and where each ends, counting from `offset`."""
+        cdef Sink keys = keys_only_sink()
+        cdef array.array ends = array.array("q")
+        cdef list locators = []
+        while len(locators) < count and self.next_selected(&keys):
+            locator = (<RecordSource>self.tables[self.table]).locator(&self.key)
+            locators.append(locator)
+            offset += len(locator)
+            array.extend_buffer(ends, <char *>&offset, 1)
+            table_counts[self.table] += 1
+        self.check()
+        return b"".join(locators), ends
+
+    cdef int begin_pass(self, int64_t number) except -1 nogil:
+        self.table, self.in_table = self.start_table, False
+        self.to_skip, self.remaining = self.skip, self.count
+        return 0
+
+    cdef int64_t read_batch(self, Sink *sink, int64_t count) except -1 nogil:
+        cdef int64_t done = 0, wanted, got
+        if sink.keys_only or not self.is_plain:
+            while done < count and self.next_selected(sink):
+                (<RecordSource>self.tables[self.table]).take(sink, &self.key)
+                done += 1
+            self.check()
+            return done
+        while done < count and self.remaining and (self.in_table or self.enter_table()):
+            wanted = min(count - done, self.remaining)
+            got = (<RecordSource>self.tables[self.table]).read(sink, wanted)
+            done += got
+            self.remaining -= got
+            if got < wanted:
+                self.leave_table()
+        return done
+
+    cdef int next_selected(self, Sink *sink) except -1 nogil:
+        while self.remaining and (self.in_table or self.enter_table()):
+            if not (<RecordSource>self.tables[self.table]).step(sink, &self.key):
+                self.leave_table()
+            elif not self.has_prefix():
+                if (<RecordSource>self.tables[self.table]).is_sorted:
+                    self.leave_table()
+            elif self.to_skip:
+                self.to_skip -= 1
+            else:
+                self.to_skip = self.stride - 1
+                self.remaining -= 1
+                return 1
+        return 0
+
+    cdef inline bint has_prefix(self) noexcept nogil:
+        cdef size_t size = self.prefix.size
+        return size == 0 or (self.key.size >= size and memcmp(self.key.data, self.prefix.data, size) == 0)
+
+    cdef int enter_table(self) except -1 with gil:
+        if self.table >= self.table_count:
+            if self.start_locator is not None:
+                raise Fault(f"a reader's range ended {self.remaining:,} records early: the database has changed")
+            return 0
+        cdef RecordSource source = self.sources[self.table]
+        if self.table == self.start_table and self.start_locator is not None:
+            source.start_at(self.start_locator)
+        elif self.prefix.size and source.is_sorted:
+            source.start_at_key(self.prefix_bytes)
+        else:
+            source.start_at(None)
+        self.in_table = True
+        return 1
+
+    cdef int leave_table(self) except -1 nogil:
+        self.check()
+        self.table += 1
+        self.in_table = False
+        return 0
+
+    cdef int check(self) except -1 nogil:
+        return (<RecordSource>self.tables[self.table]).check() if self.in_table else 0
+
+
+cdef Sink keys_only_sink() noexcept:
+    cdef Sink sink
+    memset(&sink, 0, sizeof(sink))
+    sink.keys_only = True
+    return sink

@@ -1,0 +1,152 @@
+"""Makes one result of the records of all ranks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dbthroughput.measure.plan import Plan
+from dbthroughput.measure.record import Record
+from dbthroughput.measure.result import DatabaseFacts, Host, Interval, Reader, Result, Run, Summary
+from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
+from dbthroughput.measure.workload import Workload
+from dbthroughput.notice import Notice
+
+
+def describe_run(plan: Plan, record: Record) -> tuple[DatabaseFacts, Workload]:
+    opened = record.workers[0]
+    database = DatabaseFacts(
+        path=plan.workload.path,
+        type=plan.backend.name,
+        size_bytes=opened["size_bytes"],
+        records=opened["records"],
+    )
+    return database, replace(plan.workload, engine=opened["engine"])
+
+
+def pool(plan: Plan, records: Sequence[Record]) -> Result:
+    """Requires at least one interval."""
+    database, workload = describe_run(plan, records[0])
+    workers = [worker for record in records for worker in record.workers]
+    intervals = sorted(
+        (interval for record in records for interval in record.intervals),
+        key=lambda interval: (interval.index, interval.worker, interval.thread),
+    )
+    readers = _readers(plan, records, intervals)
+    hosts = _hosts(records, readers)
+    summary = _summary(plan, records, intervals, hosts)
+    phases: dict[str, float] = {}
+    for worker in workers:  # they work side by side, so the slowest counts
+        for name, seconds in worker["phases"].items():
+            phases[name] = max(phases.get(name, 0), seconds)
+    warnings = {each["code"]: Notice(**each) for worker in workers for each in worker["warnings"]}
+    if workers[0].get("sampled") is False:
+        message = "The run ended before the profiler took a sample. Let it run a second or more."
+        warnings["empty-profile"] = Notice("empty-profile", message)
+    return Result(
+        command=workload.command(plan.team.size),
+        database=database,
+        workload=workload,
+        machine=workers[0]["machine"],
+        runs=(
+            Run(
+                phases=phases,
+                intervals=tuple(intervals),
+                readers=readers,
+                hosts=hosts,
+                summary=summary,
+            ),
+        ),
+        summary=summary,
+        warnings=tuple(warnings.values()),
+        complete=all(record.complete for record in records),
+    )
+
+
+def _readers(
+    plan: Plan, records: Sequence[Record], intervals: Sequence[Interval]
+) -> tuple[Reader, ...]:
+    own_intervals = by_reader(intervals)
+    readers = []
+    for worker in range(plan.workers):
+        for thread in range(plan.workload.threads):
+            own = own_intervals.get((worker, thread), [])
+            items, seconds = (
+                sum(each.items for each in own),
+                math.fsum(each.seconds for each in own),
+            )
+            readers.append(
+                Reader(
+                    worker=worker,
+                    thread=thread,
+                    host=records[worker // plan.workload.workers].host,
+                    items=items,
+                    bytes=sum(each.bytes for each in own),
+                    seconds=seconds,
+                    cpu_seconds=math.fsum(each.cpu_seconds for each in own),
+                    items_per_second=items / seconds if own else 0.0,
+                )
+            )
+    return tuple(readers)
+
+
+def _hosts(records: Sequence[Record], readers: Sequence[Reader]) -> tuple[Host, ...]:
+    hosts = []
+    for name in dict.fromkeys(record.host for record in records):
+        ranks = [record for record in records if record.host == name]
+        own = [reader for reader in readers if reader.host == name]
+        items = sum(reader.items for reader in own)
+        hosts.append(
+            Host(
+                name=name,
+                readers=len(own),
+                cpu_count=len(
+                    {cpu for rank in ranks for worker in rank.workers for cpu in worker["cpus"]}
+                ),
+                items=items,
+                bytes=sum(reader.bytes for reader in own),
+                share=items / sum(reader.items for reader in readers),
+                # A cold run checks before each pass, and the worst one counts.
+                cached_fraction=max(ranks[0].cached_fractions, default=None),
+                disk_bytes=sum(rank.total("disk_bytes") for rank in ranks),
+            )
+        )
+    return tuple(hosts)
+
+
+def _summary(
+    plan: Plan, records: Sequence[Record], intervals: Sequence[Interval], hosts: Sequence[Host]
+) -> Summary:
+    def total(name: str) -> int:
+        return sum(record.total(name) for record in records)
+
+    workers = [worker for record in records for worker in record.workers]
+    items, size = sum(host.items for host in hosts), sum(host.bytes for host in hosts)
+    busy_seconds = math.fsum(interval.seconds for interval in intervals)
+    cpu_seconds = math.fsum(interval.cpu_seconds for interval in intervals)
+    # A lone reader's pauses between intervals are pauses that all readers take.
+    seconds = (
+        busy_seconds if plan.readers == 1 else max(record.until_ns for record in records) / 1e9
+    )
+    cached = [host.cached_fraction for host in hosts if host.cached_fraction is not None]
+    return Summary(
+        items=items,
+        bytes=size,
+        seconds=seconds,
+        items_per_second=items / seconds,
+        bytes_per_second=size / seconds,
+        cpu_seconds=cpu_seconds,
+        spread=spread(steps(intervals)),
+        wraps=min(wraps for record in records for wraps in record.wraps.values()),
+        crc32=workers[0]["crc32"] if plan.workload.checksum and records[0].complete else None,
+        selected_records=workers[0].get("found", {}).get("records"),
+        wait_seconds=max(0.0, busy_seconds - cpu_seconds),
+        cached_fraction=sum(cached) / len(cached) if len(cached) == len(hosts) else None,
+        disk_bytes=total("disk_bytes"),
+        untimed_disk_bytes=total("untimed_disk_bytes"),
+        major_faults=total("major_faults"),
+        peak_memory_bytes=total("peak_memory") + sum(record.key_list_bytes for record in records),
+        latency=percentiles(
+            (bucket for worker in workers for bucket in worker.get("latencies", ())),
+            max(worker.get("largest_latency", 0) for worker in workers),
+        ),
+    )

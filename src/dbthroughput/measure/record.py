@@ -1,0 +1,52 @@
+"""All that one command's workers have sent."""
+
+from dataclasses import dataclass, field
+
+from dbthroughput.measure.result import Interval
+from dbthroughput.system.channel import Message
+
+
+@dataclass
+class Record:
+    host: str
+    first_worker: int  # workers are numbered across all ranks
+    workers: list[Message]  # each one's replies, merged
+    intervals: list[Interval] = field(default_factory=list)
+    counts: dict[tuple[int, int], int] = field(default_factory=dict)  # of intervals, by reader
+    wraps: dict[tuple[int, int], int] = field(default_factory=dict)
+    until_ns: int = 0  # the last read's end, from the common start
+    cached_fractions: list[float] = field(default_factory=list)  # one before each round
+    key_list_bytes: int = 0
+    complete: bool = False
+
+    def take(self, worker: int, message: Message) -> list[Interval]:
+        """Returns the intervals in `message`."""
+        if "intervals" not in message:
+            self.workers[worker] |= message
+            if message.get("cached_fraction") is not None:
+                self.cached_fractions.append(message["cached_fraction"])
+            return []
+        reader = self.first_worker + worker, message["thread"]
+        intervals = [
+            Interval(
+                worker=reader[0],
+                thread=reader[1],
+                index=index,
+                start=start / 1e9,
+                seconds=wall / 1e9,
+                cpu_seconds=cpu / 1e9,
+                items=items,
+                bytes=size,
+            )
+            for index, (start, wall, cpu, items, size) in enumerate(
+                message["intervals"], self.counts.get(reader, 0)
+            )
+        ]
+        self.intervals += intervals
+        self.counts[reader] = self.counts.get(reader, 0) + len(intervals)
+        self.wraps[reader] = message["wraps"]
+        self.until_ns = max(self.until_ns, message["until"])
+        return intervals
+
+    def total(self, name: str) -> int:
+        return sum(worker.get(name, 0) for worker in self.workers)

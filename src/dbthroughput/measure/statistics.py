@@ -1,0 +1,70 @@
+"""Arithmetic on intervals, latencies and storage counters."""
+
+import math
+import mmap
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from dbthroughput.measure.result import Interval, Latency
+
+_QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
+
+
+class Step(NamedTuple):
+    """One interval of every reader."""
+
+    start: float
+    seconds: float
+    items: int
+    rate: float
+
+
+def by_reader(intervals: Iterable[Interval]) -> dict[tuple[int, int], list[Interval]]:
+    readers: dict[tuple[int, int], list[Interval]] = {}
+    for interval in intervals:
+        readers.setdefault((interval.worker, interval.thread), []).append(interval)
+    return readers
+
+
+def steps(intervals: Iterable[Interval]) -> list[Step]:
+    """The total rate over time, for as long as every reader was at work."""
+    return [
+        Step(
+            start=min(each.start for each in group),
+            seconds=min(each.seconds for each in group),
+            items=sum(each.items for each in group),
+            rate=sum(each.items / each.seconds for each in group),
+        )
+        for group in zip(*by_reader(intervals).values(), strict=False)
+    ]
+
+
+def spread(series: Sequence[Step]) -> float | None:
+    """Weighted by time, so that a sliver of a last interval cannot dominate."""
+    if len(series) < 2:
+        return None
+    seconds = math.fsum(step.seconds for step in series)
+    mean = math.fsum(step.rate * step.seconds for step in series) / seconds
+    variance = math.fsum((step.rate - mean) ** 2 * step.seconds for step in series) / seconds
+    return math.sqrt(variance) / mean
+
+
+def percentiles(buckets: Iterable[Sequence[int]], largest_ns: int) -> Latency | None:
+    """By nearest rank, from pairs of nanoseconds and count."""
+    ordered = sorted(map(tuple, buckets))
+    if not ordered:
+        return None
+    totals = list(accumulate(count for _, count in ordered))
+    found = {}
+    for name, (above, below) in _QUANTILES.items():
+        rank = next(
+            index for index, total in enumerate(totals) if total * below >= totals[-1] * above
+        )
+        found[name] = min(ordered[rank][0], largest_ns) / 1e9
+    return Latency(**found, max=largest_ns / 1e9)
+
+
+def came_from_memory(bytes_read: int, disk_bytes: int, major_faults: int) -> bool:
+    """Faults count too, since some network file systems report no bytes."""
+    return max(disk_bytes, major_faults * mmap.PAGESIZE) <= bytes_read / 100

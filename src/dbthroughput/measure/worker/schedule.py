@@ -1,0 +1,89 @@
+"""Cuts one reader's run into intervals, and ends it."""
+
+from collections.abc import Iterator
+
+from dbthroughput.errors import UsageError
+from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_requested
+from dbthroughput.measure.workload import MAX_INTERVALS, Workload
+
+# Nanoseconds of start, wall time and CPU time; items; bytes.
+Timing = tuple[int, int, int, int, int]
+
+
+def nanoseconds(seconds: float | None) -> int:
+    return UNLIMITED if seconds is None else round(seconds * 1e9)
+
+
+def read_records(loop: Loop, max_items: int, max_ns: int, max_passes: int) -> Timing:
+    """A frame of its own, because pyinstrument charges compiled code to its Python caller."""
+    return loop.read(max_items, max_ns, max_passes)
+
+
+class Schedule:
+    """A run has one round, or one for each pass if it pauses between them.
+
+    Times are on the run's own axis, which starts at the common start and leaves the pauses out.
+    """
+
+    def __init__(self, loop: Loop, workload: Workload, most_intervals: int = MAX_INTERVALS) -> None:
+        self.loop = loop
+        self.finished = False
+        self.end = 0  # of the last read
+        self.bytes = 0
+        self._workload = workload
+        self._most_intervals = most_intervals
+        self._remaining_ns = nanoseconds(workload.duration)
+        self._count = 0
+        self._open: Timing | None = None  # an interval goes on across a pause
+
+    def run_round(
+        self, start_at: int | None, elapsed: int, pause_at: int | None
+    ) -> Iterator[Timing]:
+        """Each interval as it finishes, until the run ends or `pause_at` passes are done.
+
+        The clock's time `start_at`, or else the first read, is `elapsed` on the axis.
+        """
+        workload, track = self._workload, self.loop.track
+        max_items, max_ns = workload.report_interval or UNLIMITED, nanoseconds(workload.interval)
+        last_pass = workload.passes or UNLIMITED
+        max_passes = min(last_pass, pause_at or UNLIMITED)
+        while not self.finished:
+            start, wall, cpu, items, size = self._open or (None, 0, 0, 0, 0)
+            clock, more_wall, more_cpu, more_items, more_size = read_records(
+                self.loop, max_items - items, min(max_ns - wall, self._remaining_ns), max_passes
+            )
+            start_at = clock if start_at is None else start_at
+            now = elapsed + clock - start_at
+            more_wall = max(more_wall, 1)  # a coarse clock must not make a rate infinite
+            if more_items or self._open:
+                wall, items = wall + more_wall, items + more_items
+                self._open = (
+                    now if start is None else start,
+                    wall,
+                    cpu + more_cpu,
+                    items,
+                    size + more_size,
+                )
+                self._remaining_ns -= more_wall
+                self.end = now + more_wall
+                self.bytes += more_size
+            is_full = items >= max_items or wall >= max_ns
+            self.finished = (
+                (is_full and self._count + 1 == workload.repeat)
+                or self._remaining_ns <= 0
+                or track.passes >= last_pass
+                or stop_requested()
+            )
+            if is_full or self.finished:
+                yield from self.close_interval()
+            if track.passes >= max_passes:
+                return
+
+    def close_interval(self) -> Iterator[Timing]:
+        timing, self._open = self._open, None
+        if timing is None:
+            return
+        self._count += 1
+        if self._count > self._most_intervals:
+            raise UsageError(f"a run has at most {MAX_INTERVALS:,} intervals; make them longer")
+        yield timing

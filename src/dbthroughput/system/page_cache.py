@@ -1,0 +1,137 @@
+"""Looks at, fills and empties the page cache for given files, without root."""
+
+import ctypes
+import errno
+import mmap
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+
+_CHUNK_BYTES = 8 << 20
+_MOST_CHUNKS_CHECKED = 2048
+_EVICTION_ATTEMPTS = 4
+_PROT_NONE = 0
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+
+
+def cached_fraction(files: Sequence[Path]) -> float | None:
+    """The share of the files' data that is in memory, sampled if there is much; None if unknown."""
+    chunks = [(file, *chunk) for file in _evenly(files) for chunk in _chunks_of(file)]
+    pages = cached = 0
+    for file, offset, size in _evenly(chunks):
+        with _opened(file) as descriptor:
+            if descriptor is None:
+                continue
+            # For any other file, the kernel claims that everything is cached.
+            is_ours = os.geteuid() == os.fstat(descriptor).st_uid or os.access(file, os.W_OK)
+            residence = _residence(descriptor, offset, size) if is_ours else None
+        if residence is None:
+            return None
+        pages += len(residence)
+        cached += len(residence) - residence.count(0)
+    return cached / pages if pages else None
+
+
+def load(files: Sequence[Path]) -> None:
+    buffer = bytearray(_CHUNK_BYTES)
+    for file in files:
+        with _opened(file) as descriptor:
+            for offset, _ in _chunks_of(file):
+                if descriptor is not None:
+                    os.preadv(descriptor, [buffer], offset)
+
+
+def evict(files: Sequence[Path]) -> None:
+    """The kernel silently skips pages that are mapped, dirty or still being read."""
+    for attempt in range(_EVICTION_ATTEMPTS):
+        time.sleep(0.01 * attempt)
+        for file in files:
+            with _opened(file) as descriptor:
+                if descriptor is None:
+                    continue
+                if attempt == 1:
+                    with suppress(OSError):  # some read-only file systems have no sync
+                        os.fdatasync(descriptor)
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        left = cached_fraction(files)
+        if left == 0 or (left is None and attempt):
+            return
+
+
+def unmap(files: Sequence[Path]) -> None:
+    """Let go of the pages that this process has mapped of `files`. The mappings stay valid."""
+    names = {os.fsencode(os.path.realpath(file)) for file in files}
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        addresses, permissions, *_, name = line.split(maxsplit=5)
+        # A private writable mapping would lose its changes.
+        if name in names and not (b"w" in permissions and b"p" in permissions):
+            start, end = (int(address, 16) for address in addresses.split(b"-"))
+            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
+
+def data_size(files: Sequence[Path]) -> int:
+    """Without holes: an LMDB file can be as large as its map, and mostly hole."""
+    return sum(end - start for file in files for start, end in _extents_of(file))
+
+
+def _residence(descriptor: int, offset: int, size: int) -> bytes | None:
+    """A byte for each page, 0 if it is not in memory."""
+    length = ctypes.c_size_t(size)
+    address = _libc.mmap(
+        None, length, _PROT_NONE, mmap.MAP_SHARED, descriptor, ctypes.c_long(offset)
+    )
+    if address == -1:
+        return None
+    pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
+    failed = _libc.mincore(ctypes.c_void_p(address), length, pages)
+    _libc.munmap(ctypes.c_void_p(address), length)
+    return None if failed else pages.raw
+
+
+def _chunks_of(file: Path) -> list[tuple[int, int]]:
+    return [
+        (offset, min(_CHUNK_BYTES, end - offset))
+        for start, end in _extents_of(file)
+        for offset in range(start - start % mmap.PAGESIZE, end, _CHUNK_BYTES)
+    ]
+
+
+def _extents_of(file: Path) -> list[tuple[int, int]]:
+    extents = []
+    with _opened(file) as descriptor:
+        end = 0
+        while descriptor is not None:
+            try:
+                start = os.lseek(descriptor, end, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:  # no more data
+                    break
+                raise
+            end = os.lseek(descriptor, start, os.SEEK_HOLE)
+            extents.append((start, end))
+    return extents
+
+
+def _evenly(items: Sequence[_Item]) -> Sequence[_Item]:
+    return items[:: -(-len(items) // _MOST_CHUNKS_CHECKED) or 1]
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[int | None]:
+    """None for a file that a live owner has removed, or that is not ours to read."""
+    try:
+        descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+    except (FileNotFoundError, PermissionError):
+        yield None
+        return
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,18 @@
+"""What this process has used so far."""
+
+import re
+import resource
+from pathlib import Path
+
+
+def storage_use() -> tuple[int, int]:
+    """Bytes fetched from storage, and major page faults."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    # The same counter as read_bytes in /proc/self/io, which not every kernel has.
+    return usage.ru_inblock * 512, usage.ru_majflt
+
+
+def private_memory() -> int:
+    """Anonymous memory only: the resident size would count every mapped page of the database."""
+    kibibytes = re.search(rb"RssAnon:\s*(\d+)", Path("/proc/self/status").read_bytes())
+    return int(kibibytes[1]) * 1024 if kibibytes else 0
