@@ -15,7 +15,7 @@ extensions = [
         include_dirs=[str(SINK_HEADER.parent)],
         depends=[str(SINK_HEADER)],
         # Some Pythons are built without optimisation, and pass that on.
-        extra_compile_args=["-O2"],
+        extra_compile_args=["-O3", "-fno-plt"],
         libraries=["m"],
     )
     for path in sorted(SOURCE.rglob("*.pyx"))

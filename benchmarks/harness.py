@@ -1,9 +1,11 @@
 """What the benchmarks share: generated databases, alternating pairs and tables."""
 
+import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,9 +19,9 @@ DBTHROUGHPUT = Path(sys.executable).with_name("dbthroughput")
 
 BACKENDS = ["lmdb", "leveldb", "minidb"]
 KEY_SIZE = 16
-PAIRS = 9
-WARMUP_SECONDS = 0.5
-TIMED_SECONDS = 1.0
+PAIRS = 15
+WARMUP_SECONDS = 0.3
+TIMED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,17 @@ def compare(
     ratios = [our / their for our, their in samples]
     medians = map(statistics.median, (*zip(*samples, strict=True), ratios))
     return Comparison(*medians, min(ratios), max(ratios))
+
+
+@contextmanager
+def on_one_cpu() -> Iterator[None]:
+    """For single readers: the CPUs of a virtual machine can differ in speed for seconds on end."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cpus)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cpus)
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -16,6 +16,7 @@ from harness import (
     Shape,
     compare,
     database,
+    on_one_cpu,
     our_rate,
     output_of,
     print_table,
@@ -30,6 +31,7 @@ from dbthroughput.measure.compiled.scan import Scan
 PACKAGE = Path(dbthroughput.__file__).parent
 
 
+@on_one_cpu()
 def loop() -> None:
     import pyximport
 
@@ -47,7 +49,7 @@ def loop() -> None:
     result = compare(idle_nanoseconds, lambda: 1e9 / our_rate("lmdb", SMALL, "native"))
     print_table(
         ["idle loop, ns", "100 B LMDB record, ns", "ratio", "range of pairs"],
-        [[*result.cells(".2f")]],
+        [result.cells(".2f")],
     )
 
 

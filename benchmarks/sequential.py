@@ -11,6 +11,7 @@ from harness import (
     bare_rate,
     baseline_rate,
     compare,
+    on_one_cpu,
     our_rate,
     print_table,
 )
@@ -24,6 +25,7 @@ def python() -> None:
     _against("python", "bare loop", bare_rate)
 
 
+@on_one_cpu()
 def _against(engine: str, peer: str, peer_rate: Callable[[str, Shape], float]) -> None:
     ratios = []
 

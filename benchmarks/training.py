@@ -1,6 +1,7 @@
 """Reading as training jobs do: shuffled, in parallel and from a cold cache."""
 
 import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,6 +15,7 @@ from harness import (
     baseline_rate,
     compare,
     database,
+    on_one_cpu,
     our_rate,
     output_of,
     print_table,
@@ -26,8 +28,9 @@ from dbthroughput.system import page_cache
 RATIO = ["ratio", "range of pairs"]
 
 
+@on_one_cpu()
 def shuffle() -> None:
-    def row(engine: str, peer: str, peer_rate: object) -> list[object]:
+    def row(engine: str, peer: str, peer_rate: Callable[[str, Shape], float]) -> list[object]:
         ours = partial(our_rate, "lmdb", SMALL, engine, order="shuffle")
         return [engine, peer, *compare(ours, partial(peer_rate, "lmdb-get", SMALL)).cells(",.0f")]
 

@@ -57,6 +57,7 @@ QUICK = Latency(p50=5e-8, p90=1, p99=1, p999=1, max=1)
             {"options": COLD, "cached_fraction": None, "disk_bytes": 0},
         ),
         ("warmed-by-listing", "1 GB", LISTED),
+        ("warmed-by-listing", "Opening", {"untimed_disk_bytes": GB}),
         ("partial-coverage", "2%", {"wraps": 0, "size": 50 * GB}),
         ("partial-coverage", "0.1%", {"wraps": 0, "records": 10**7}),
         ("rate-dropped", "After 4 s and 4,000 items", {"rates": [1000] * 4 + [300] * 6}),

@@ -36,16 +36,22 @@ def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_progress_shows_on_a_terminal_and_no_color_holds(tmp_path):
+@pytest.mark.parametrize(
+    ("command", "label"),
+    [
+        ("generate new --type minidb --records 500 --value-size 5", "Writing"),
+        ("run db --order shuffle --passes 1", "Listing keys"),
+    ],
+)
+def test_progress_shows_on_a_terminal_and_no_color_holds(command, label, minidb, tmp_path):
     ours, theirs = pty.openpty()
-    flags = ["--type", "minidb", "--records", 500, "--value-size", 5]
     environment = {**os.environ, "TERM": "xterm-256color", "NO_COLOR": "1"}
-    with started("generate", tmp_path / "db", *flags, stderr=theirs, env=environment) as process:
+    with started(*command.split(), cwd=tmp_path, stderr=theirs, env=environment) as process:
         assert process.wait() == 0
     screen = os.read(ours, 1 << 16).decode()
     os.close(ours)
     os.close(theirs)
-    assert "Writing" in screen
+    assert label in screen
     assert not re.search(r"\x1b\[[\d;]*3\d[\d;]*m", screen)
 
 

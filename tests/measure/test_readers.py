@@ -16,6 +16,7 @@ from support.commands import (
     is_running,
     run_json,
     started,
+    without_warnings,
 )
 from support.databases import (
     WRITERS,
@@ -95,6 +96,24 @@ def test_more_readers_than_records(order, length, one_path):
     assert sorted(reader.items for reader in result.runs[0].readers) == [0, 0, 0, 0, each, each]
     assert result.summary.wraps == each
     assert ("oversubscribed" in all_warning_codes(result)) == (len(os.sched_getaffinity(0)) < 6)
+
+
+def test_a_warmup_does_not_rehearse_the_timed_order(plugin, minidb):
+    plugin(
+        "telling",
+        """
+        class Plugin(Backend):
+            def open_cursor(self, table):
+                return Cursor.over(lambda: [(b"%d" % n, b"v") for n in range(1000)])
+            def getter(self, table):
+                return lambda key: print(int(key)) or b"v"
+        """,
+    )
+    flags = ["--order", "shuffle", "--warmup", "1us", "--report-interval", 1, "--repeat", 1]
+    done = cli("run", minidb, "--type", "telling", *flags)
+    keys = without_warnings(done.stderr).split()
+    assert len(keys) > 2
+    assert len(set(keys)) == len(keys)
 
 
 def test_the_time_is_the_span_until_the_last_reader_ends(plugin, minidb):

@@ -18,6 +18,8 @@ _DROPPED_TO = 0.6
 _UNSTEADY_SPREAD = 0.2
 _AMPLIFICATION = 4
 _NOTABLE_FETCH_BYTES = 4e6
+_LISTING_FETCH_BYTES = 1e6  # less may be our own code being paged in
+_OPENING_FETCH_BYTES = 32e6  # less may be readahead for the first record
 _NOTABLY_CACHED = 0.1
 _SHORT_INTERVAL_SECONDS = 1e-3
 _LATENCY_NEAR_THE_CLOCK = 1e-6
@@ -75,22 +77,16 @@ def _cold_failed(result: Result) -> str | None:
 
 
 def _warmed_by_listing(result: Result) -> str | None:
-    workload, fetched = result.workload, result.summary.untimed_disk_bytes
-    # Smaller fetches may be our own code being paged in.
-    notable = max(
-        _NOTABLE_FETCH_BYTES / 4,
-        _NOTABLY_CACHED * min(result.database.size_bytes, result.summary.bytes),
-    )
-    if (
-        workload.cache != "as-is"
-        or workload.warmup
-        or result.summary.selected_records is None
-        or fetched < notable
-    ):
+    workload, total = result.workload, result.summary
+    listed = total.selected_records is not None
+    least = _LISTING_FETCH_BYTES if listed else _OPENING_FETCH_BYTES
+    notable = max(least, _NOTABLY_CACHED * min(result.database.size_bytes, total.bytes))
+    if workload.cache != "as-is" or workload.warmup or total.untimed_disk_bytes < notable:
         return None
+    step = "Listing keys" if listed else "Opening"
     return (
-        f"Listing keys fetched {format_bytes(fetched)}, so the run found the cache warmer than it "
-        "was. Choose --cache cold or --cache warm."
+        f"{step} fetched {format_bytes(total.untimed_disk_bytes)}, "
+        "so the run found the cache warmer than it was. Choose --cache cold or --cache warm."
     )
 
 

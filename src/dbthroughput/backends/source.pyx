@@ -1,6 +1,6 @@
 """A table as the timing loop sees it, on either engine. The contract is in source.pxd."""
 
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_Check, PyBytes_GET_SIZE
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_Check, PyBytes_CheckExact, PyBytes_GET_SIZE
 
 from dbthroughput.backends.faults import Fault
 
@@ -92,7 +92,11 @@ cdef class PythonSource(RecordSource):
         if self.items is None:
             self.items = iter(self.table.records(self.start, self.start_is_key))
         for key, value in self.items:
-            count_record(sink, key, value)
+            # The usual case is spelt out: a call here costs a few percent on small records.
+            if PyBytes_CheckExact(key) and PyBytes_CheckExact(value) and not sink.inspected:
+                sink.bytes += PyBytes_GET_SIZE(key) + PyBytes_GET_SIZE(value)
+            else:
+                count_record(sink, key, value)
             done += 1
             if done == count:
                 break
@@ -125,9 +129,13 @@ cdef class PythonSource(RecordSource):
 
 cdef inline int require_bytes(key, value) except -1:
     if not (PyBytes_Check(key) and PyBytes_Check(value)):
-        kinds = f"{type(key).__name__} and {type(value).__name__}"
-        raise Fault(f"the backend must give bytes for key and value, not {kinds}")
+        not_bytes(key, value)
     return 0
+
+
+cdef int not_bytes(key, value) except -1:
+    kinds = f"{type(key).__name__} and {type(value).__name__}"
+    raise Fault(f"the backend must give bytes for key and value, not {kinds}")
 
 
 cdef inline int count_record(Sink *sink, key, value) except -1:

@@ -43,5 +43,6 @@ def _describe(registration: Registration, notes: list[str]) -> list[str]:
             f"{name} option {option_name}={values} (default: {option.default}) {option.help}"
         )
     supports = [word for method, word in _CAPABILITIES.items() if backend._implements(method)]
+    supports += ["shuffle"] * backend._can("getter") + ["ranges"] * backend._can("records_from")
     engines = "python" if obstacle else "native, python"
     return [name, engines, ", ".join(supports), "; ".join(libraries)]

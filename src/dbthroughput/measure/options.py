@@ -7,7 +7,7 @@ from typing import Any
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
-from dbthroughput.measure.workload import MAX_INTERVALS, OPTIONS, Workload, flag_of
+from dbthroughput.measure.workload import MAX_INTERVALS, OPTIONS, PARALLEL, Workload, flag_of
 
 MAX_READERS = 1024  # of one command or rank
 DEFAULT_INTERVAL = 0.25
@@ -43,7 +43,7 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
 
 def check_readers(workload: Workload, ranks: int = 1) -> None:
     local = workload.workers * workload.threads
-    flags = workload.flags(("workers", "threads", "mpi"))
+    flags = workload.flags(PARALLEL)
     if local > MAX_READERS:
         raise UsageError(f"{flags} make {local:,} readers; the limit is {MAX_READERS:,}")
     if workload.checksum and local * ranks > 1:

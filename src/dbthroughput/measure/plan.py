@@ -11,7 +11,7 @@ from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.options import check_readers
 from dbthroughput.measure.profilers import choose_profiler
-from dbthroughput.measure.workload import Workload, flag_of
+from dbthroughput.measure.workload import PARALLEL, Workload, flag_of
 from dbthroughput.system.atomic import require_writable
 from dbthroughput.system.team import Team
 
@@ -68,7 +68,7 @@ def make_plan(workload: Workload, team: Team, outputs: Iterable[Path] = ()) -> P
             f"{registration.name} cannot fetch by key, which --order {workload.order} needs"
         )
     if workload.order == "sequential" and plan.needs_listing and not backend._can("records_from"):
-        flags = workload.flags(("workers", "threads", "mpi"))
+        flags = workload.flags(PARALLEL)
         raise UsageError(f"{registration.name} cannot be split into ranges for {flags}")
     return plan
 

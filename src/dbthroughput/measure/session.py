@@ -15,7 +15,7 @@ from dbthroughput.measure.pooling import describe_run, pool
 from dbthroughput.measure.record import Record
 from dbthroughput.measure.result import DatabaseFacts, Interval, Result, as_plain_data
 from dbthroughput.measure.statistics import came_from_memory
-from dbthroughput.measure.workload import Workload
+from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.system.atomic import write_file
 from dbthroughput.system.channel import Message
 from dbthroughput.system.crew import Crew
@@ -137,7 +137,7 @@ class _Session:
     def _divide(self) -> Message:
         workload, first = self._workload, self.record.workers[0]
         if self._team.rank == 0:
-            is_whole = not workload.flags(("table", "prefix", "limit", "shard"))
+            is_whole = not workload.flags(SELECTING)
             with self._listener.listing(first["records"] if is_whole else None) as self._on_listed:
                 self._command("divide", workers=1)
         found: Message = self._team.exchange(first.get("found", {}))[0]

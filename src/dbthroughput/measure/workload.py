@@ -10,6 +10,9 @@ from dbthroughput.system.shell import shell_command
 MAX_INTERVALS = 1_000_000
 MAX_WORKERS = MAX_THREADS = 256
 
+SELECTING = ("table", "prefix", "limit", "shard")
+PARALLEL = ("workers", "threads", "mpi")
+
 _BACKEND_DEFAULTS = [("lock", "auto"), ("readahead", "on")]
 _WHAT, _WHICH, _READERS, _CACHE = "Database", "Records and order", "Readers", "Page cache"
 _LENGTH, _CHECKS, _PROFILE = "How long", "Checks", "Profiling"

@@ -33,16 +33,15 @@ class MpiTeam(Team):
         self.rank, self.size = self._ranks.rank, self._ranks.size
         self.leads_host = self._ranks.allgather(self.host).index(self.host) == self.rank
         self._others = [rank for rank in range(self.size) if rank != self.rank]
-        self._interrupted = self._told_of_failure = False
+        self._interrupted = False
+        self._failure: Error | None = None  # of another rank
         self._announcements: list[Any] = []  # a request owns the buffer that it sends
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        handled = self._told_of_failure or (
-            self._interrupted and isinstance(error, KeyboardInterrupt)
-        )
+        handled = self._failure or (self._interrupted and isinstance(error, KeyboardInterrupt))
         if error is not None and not handled:
             cause = str(error) or type(error).__name__
             report = isinstance(error, UsageError), f"rank {self.rank} on {self.host}: {cause}"
@@ -70,9 +69,10 @@ class MpiTeam(Team):
         # MPI may need one probe to make progress and another to see its result.
         self._ranks.iprobe(tag=_FAILURE)
         if self._ranks.iprobe(tag=_FAILURE):
-            self._told_of_failure = True
             is_usage, cause = self._ranks.recv(tag=_FAILURE)
-            raise (UsageError if is_usage else Error)(cause)
+            self._failure = self._failure or (UsageError if is_usage else Error)(cause)
+        if self._failure:
+            raise self._failure
         if not self._interrupted and self._ranks.iprobe(tag=_INTERRUPT):
             self._interrupted = True
             signal.raise_signal(signal.SIGINT)

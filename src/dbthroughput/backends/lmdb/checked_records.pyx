@@ -1,8 +1,13 @@
 """Filters and counts what the binding's iterator gives, at almost no cost."""
 
+from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int64_t
 
 from dbthroughput.backends.lmdb.pages import miscount
+
+cdef extern from "Python.h":
+    Py_ssize_t Py_SIZE(PyObject *value)
 
 cdef enum:
     TABLE_RECORD_SIZE = 48
@@ -30,22 +35,26 @@ cdef class CheckedRecords:
         return self
 
     def __next__(self):
-        for item in self.items:
+        while True:
+            item = next(self.items, None)
+            if item is None:
+                if self.seen < self.entries:
+                    raise miscount(self.seen, self.entries)
+                raise StopIteration
             self.seen += 1
             if 0 <= self.entries < self.seen:
                 raise miscount(self.seen, self.entries)
-            if self.is_table is None or not self.stands_for_table(item):
+            if self.is_table is None or is_plainly_data(item) or not self.stands_for_table(item):
                 return item
-        if self.seen < self.entries:
-            raise miscount(self.seen, self.entries)
-        raise StopIteration
 
     cdef bint stands_for_table(self, item) except -1:
         if type(item) is not tuple:
             return self.table_keys is not None and item in self.table_keys
         key, value = <tuple>item
-        if len(<bytes>value) != TABLE_RECORD_SIZE:
-            return False
         if self.table_keys is not None:
             return key in self.table_keys
         return (<bytes>value).endswith(EMPTY_TABLE_END) and self.is_table(key)
+
+
+cdef inline bint is_plainly_data(item) noexcept:
+    return type(item) is tuple and Py_SIZE(PyTuple_GET_ITEM(item, 1)) != TABLE_RECORD_SIZE

@@ -72,6 +72,7 @@ cdef class Track:
     cdef Route route
     cdef bint shared, pass_begun, failed
     cdef pthread_mutex_t mutex
+    cdef int64_t first_pass
     cdef readonly int64_t passes
     cdef readonly int64_t items_in_pass
 
@@ -80,8 +81,9 @@ cdef class Track:
         self.shared = shared
         pthread_mutex_init(&self.mutex, NULL)
 
-    def restart(self):
-        """Go back to the first record, with no pass counted."""
+    def restart(self, int64_t first_pass=0):
+        """Go back to the start of the route's pass `first_pass`, with none counted."""
+        self.first_pass = first_pass
         self.passes = self.items_in_pass = self.pass_begun = 0
 
     def switch_route(self, Route route not None):
@@ -107,7 +109,7 @@ cdef class Track:
 
     cdef int64_t read_unlocked(self, Sink *sink, int64_t count) except -1 nogil:
         if not self.pass_begun:
-            self.route.begin_pass(self.passes)
+            self.route.begin_pass(self.first_pass + self.passes)
             self.pass_begun = True
         cdef int64_t done = self.route.read(sink, count)
         self.items_in_pass += done

@@ -101,7 +101,7 @@ cdef class Zipf(Order):
             draw = mix(draw + GOLDEN)
             target = self.lowest_area + (draw >> 11) / 9007199254740992.0 * (self.highest_area - self.lowest_area)
             point = exp(log(target * (1 - ZIPF_EXPONENT)) / (1 - ZIPF_EXPONENT))
-            rank = min(max(<uint64_t>(point + 0.5), 1), self.size)
+            rank = min(<uint64_t>max(point + 0.5, 1.0), self.size)
             # Of each rank's strip, keep a part at the upper end that is as large as its weight.
             if rank - point <= 0.4 or target >= area(rank + 0.5) - exp(-ZIPF_EXPONENT * log(rank)):
                 return self.by_rank.record_at(rank - 1)

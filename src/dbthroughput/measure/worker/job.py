@@ -18,7 +18,7 @@ from dbthroughput.measure.profilers import Profiler, start_profiler
 from dbthroughput.measure.worker.division import Division, find_ranges, list_keys, selection
 from dbthroughput.measure.worker.opening import choose_engine, open_sources
 from dbthroughput.measure.worker.readers import Reader, all_at_once
-from dbthroughput.measure.workload import Workload
+from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.machine import describe_machine, memory_bytes
@@ -109,12 +109,12 @@ class Job:
         for thread in range(workload.threads):
             lane = self._worker * per_worker + thread % per_worker
             if not self._division.is_empty(lane):
-                self._readers.append(Reader(thread, workload, self._channel))
-                self._lanes.setdefault(lane, []).append(self._readers[-1])
+                self._lanes.setdefault(lane, []).append(Reader(thread, workload, self._channel))
         for lane, readers in self._lanes.items():
             track = loop.Track(readers[0].call(partial(self._route, lane)), workload.shared_cursor)
             for reader in readers:
                 reader.call(partial(reader.follow, track, self._workers * workload.threads))
+                self._readers.append(reader)
 
     def load_cache(self) -> None:
         if (size := page_cache.data_size(self._files)) > memory_bytes():
@@ -125,6 +125,9 @@ class Job:
             page_cache.load(self._files)
 
     def warm_up(self) -> None:
+        # In an order of its own, or it would fetch just the records that are timed first.
+        for reader in self._readers:
+            reader.schedule.loop.track.restart(first_pass=loop.UNLIMITED)
         with self._phase("warmup"):
             all_at_once(self._readers, Reader.warm_up)
         for reader in self._readers:
@@ -208,7 +211,7 @@ class Job:
         try:
             self.phases["first_record"] = first.read(1, loop.UNLIMITED, 1)[1] / 1e9
         except loop.NoRecords:
-            flags = workload.flags(("table", "prefix", "limit", "shard"))
+            flags = workload.flags(SELECTING)
             raise Fault(
                 f"no records are selected by {flags}" if flags else "it has no records"
             ) from None
