@@ -17,6 +17,7 @@ cdef enum:
     MDB_SET_RANGE = 17
     MDB_NOTFOUND = -30798
     TABLE_NODE = 0x02
+    TABLE_RECORD_SIZE = 48
 
 ctypedef int (*CursorGet)(void *cursor, Field *key, Field *value, int operation) noexcept nogil
 ctypedef int (*Get)(void *transaction, unsigned table, Field *key, Field *value) noexcept nogil
@@ -82,11 +83,24 @@ cdef class LmdbCursor(RecordSource):
         return 0
 
     cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
-        cdef int64_t done = 0
+        # `advance`, with its state in locals: that is worth a few percent on small records.
+        cdef CursorGet move = self.move
+        cdef void *handle = self.handle
+        cdef int64_t done = 0, skipped = 0
         cdef Field key, value
-        while done < count and self.advance(&key, &value):
-            put(sink, &key, value.data, value.size)
-            done += 1
+        cdef int code = move(handle, &key, &value, MDB_NEXT) if self.seen else self.begin(&key, &value)
+        while not code:
+            if value.size == TABLE_RECORD_SIZE and self.may_hold_tables and stands_for_table(&key):
+                skipped += 1
+            else:
+                put(sink, &key, value.data, value.size)
+                done += 1
+                if done == count:
+                    break
+            code = move(handle, &key, &value, MDB_NEXT)
+        self.seen += done + skipped
+        if code:
+            self.end(code)
         self.check()
         return done
 
