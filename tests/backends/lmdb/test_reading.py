@@ -169,6 +169,15 @@ def test_lost_keys_are_noticed_in_any_mode(flags, write, engine):
     assert_refused(cli("run", path, "--engine", engine, *flags.split()), 3, "found 2,997")
 
 
+def test_a_wiped_key_is_called_damage_when_fetched(write, engine):
+    path = write(RECORDS)
+    file = path / "data.mdb"
+    key_size_field = file.read_bytes().index(RECORDS[1][0]) - 2
+    overwrite(file, key_size_field, bytes(2))
+    with pytest.raises(DatabaseError, match=r"damaged \(.*MDB_BAD_VALSIZE"):
+        run(path, engine=engine, order="shuffle", limit=2, shard="1/2")
+
+
 def test_a_32_bit_file(tmp_path):
     (tmp_path / "data.mdb").write_bytes(struct.pack("=12xII", 0xBEEFC0DE, 1).ljust(2 * PAGE, b"\0"))
     assert_refused(cli("run", tmp_path), 3, tmp_path, "32-bit")

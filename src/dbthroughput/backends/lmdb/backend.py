@@ -17,7 +17,15 @@ from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.table import Table
 
 _ROOM_FOR_A_WRITER = 1 << 30  # it may grow the file between our open and our transaction
-_DAMAGE_CODES = ("MDB_CORRUPTED", "MDB_PAGE_NOTFOUND", "MDB_CURSOR_FULL", "MDB_INVALID")
+# We only read, and only ask for keys that we found, so even the last two mean damage.
+_DAMAGE_CODES = (
+    "MDB_CORRUPTED",
+    "MDB_PAGE_NOTFOUND",
+    "MDB_CURSOR_FULL",
+    "MDB_INVALID",
+    "MDB_BAD_VALSIZE",
+    "MDB_BAD_TXN",
+)
 
 
 class LmdbBackend(Backend):
