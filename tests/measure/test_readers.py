@@ -187,11 +187,11 @@ def test_one_failing_reader_stops_all(readers, plugin, minidb):
                 return Cursor.over(lambda: [(b"%d" % n, b"v") for n in range(3)])
             def getter(self, table):
                 def get(key):
-                    marker = os.environ["TMPDIR"] + "/failed"
-                    if key == b"2" and not os.path.exists(marker):
-                        os.mkdir(marker)
-                        raise OSError(5, "bad sector")
-                    return b"v"
+                    try:  # only the first reader to get here fails
+                        os.mkdir(os.environ["TMPDIR"] + "/failed")
+                    except FileExistsError:
+                        return b"v"
+                    raise OSError(5, "bad sector")
                 return get
         """,
     )
