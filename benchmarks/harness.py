@@ -20,6 +20,7 @@ DBTHROUGHPUT = Path(sys.executable).with_name("dbthroughput")
 BACKENDS = ["lmdb", "leveldb", "minidb"]
 KEY_SIZE = 16
 PAIRS = 15
+RATIO_TITLES = ["ratio", "range of pairs"]  # the last two of Comparison.cells
 WARMUP_SECONDS = 0.3
 TIMED_SECONDS = 0.5
 

@@ -10,6 +10,7 @@ from harness import (
     BACKENDS,
     DBTHROUGHPUT,
     MANY,
+    RATIO_TITLES,
     SMALL,
     TIMED_SECONDS,
     WORK,
@@ -48,7 +49,7 @@ def loop() -> None:
 
     result = compare(idle_nanoseconds, lambda: 1e9 / our_rate("lmdb", SMALL, "native"))
     print_table(
-        ["idle loop, ns", "100 B LMDB record, ns", "ratio", "range of pairs"],
+        ["idle loop, ns", "100 B LMDB record, ns", *RATIO_TITLES],
         [result.cells(".2f")],
     )
 
@@ -70,7 +71,7 @@ def startup() -> None:
         )
         return [backend, *result.cells(".0f")]
 
-    titles = ["type", "one-pass run, ms", "imports alone, ms", "ratio", "range of pairs"]
+    titles = ["type", "one-pass run, ms", "imports alone, ms", *RATIO_TITLES]
     print_table(titles, map(row, BACKENDS))
 
 
@@ -82,6 +83,6 @@ def memory() -> None:
         return [backend, engine, *result.cells(".1f")]
 
     print_table(
-        ["type", "engine", "10M records, MB", "1M records, MB", "ratio", "range of pairs"],
+        ["type", "engine", "10M records, MB", "1M records, MB", *RATIO_TITLES],
         (row(backend, engine) for backend in BACKENDS for engine in ("native", "python")),
     )

@@ -6,6 +6,7 @@ from functools import partial
 
 from harness import (
     BACKENDS,
+    RATIO_TITLES,
     SHAPES,
     Shape,
     bare_rate,
@@ -37,7 +38,7 @@ def _against(engine: str, peer: str, peer_rate: Callable[[str, Shape], float]) -
         return [backend, shape, *result.cells(",.0f")]
 
     print_table(
-        ["type", "records", f"{engine}, items/s", f"{peer}, items/s", "ratio", "range of pairs"],
+        ["type", "records", f"{engine}, items/s", f"{peer}, items/s", *RATIO_TITLES],
         (row(backend, shape) for backend in BACKENDS for shape in SHAPES),
     )
     print(f"worst {min(ratios):.2f}, geometric mean {statistics.geometric_mean(ratios):.2f}\n")

@@ -8,6 +8,7 @@ from functools import partial
 from harness import (
     KEY_SIZE,
     MANY,
+    RATIO_TITLES,
     SHAPES,
     SMALL,
     Shape,
@@ -25,8 +26,6 @@ from memory_probe import peak_mb
 import dbthroughput
 from dbthroughput.system import page_cache
 
-RATIO = ["ratio", "range of pairs"]
-
 
 @on_one_cpu()
 def shuffle() -> None:
@@ -35,7 +34,7 @@ def shuffle() -> None:
         return [engine, peer, *compare(ours, partial(peer_rate, "lmdb-get", SMALL)).cells(",.0f")]
 
     print_table(
-        ["engine", "peer", "ours, items/s", "peer, items/s", *RATIO],
+        ["engine", "peer", "ours, items/s", "peer, items/s", *RATIO_TITLES],
         [row("native", "C++ `mdb_get`", baseline_rate), row("python", "`txn.get`", bare_rate)],
     )
 
@@ -50,7 +49,7 @@ def scaling() -> None:
             return sum(pool.map(baseline_rate, ["lmdb"] * 2, [SMALL] * 2)) / alone
 
     print_table(
-        ["readers", "our gain", "gain of two baselines", *RATIO],
+        ["readers", "our gain", "gain of two baselines", *RATIO_TITLES],
         (
             [f"2 {readers}", *compare(partial(our_gain, readers), baseline_gain).cells(".2f")]
             for readers in ("workers", "threads")
@@ -73,7 +72,7 @@ def cold() -> None:
         return report["jobs"][0]["read"]["bw_bytes"] / 1e6
 
     print_table(
-        ["records", "native, MB/s", "fio, MB/s", *RATIO],
+        ["records", "native, MB/s", "fio, MB/s", *RATIO_TITLES],
         (
             [shape, *compare(partial(ours, shape), partial(fio, shape)).cells(",.0f")]
             for shape in (MANY, *SHAPES[1:])

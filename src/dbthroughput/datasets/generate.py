@@ -1,7 +1,6 @@
 """Writes a synthetic database, in a worker so that Ctrl-C need not wait for the engine."""
 
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -16,8 +15,6 @@ from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.crew import Crew
 from dbthroughput.system.worker import WorkerDied
 from dbthroughput.units import format_bytes
-
-_PROGRESS_SECONDS = 0.1
 
 
 def generate(
@@ -53,10 +50,8 @@ def write_database(request: Message, channel: Channel) -> None:
 
 
 def _reporting(records: Iterable[Record], channel: Channel) -> Iterator[Record]:
-    count, due = 0, 0.0
+    count = 0
     for count, record in enumerate(records, 1):
         yield record
-        if time.monotonic() >= due:
-            channel.send({"records": count})
-            due = time.monotonic() + _PROGRESS_SECONDS
+        channel.send_progress("records", count)
     channel.send({"records": count})

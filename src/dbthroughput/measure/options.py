@@ -7,9 +7,8 @@ from typing import Any
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
-from dbthroughput.measure.workload import MAX_INTERVALS, OPTIONS, PARALLEL, Workload, flag_of
+from dbthroughput.measure.workload import OPTIONS, Workload, flag_of
 
-MAX_READERS = 1024  # of one command or rank
 DEFAULT_INTERVAL = 0.25
 DEFAULT_REPEAT = 10
 
@@ -35,21 +34,6 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
         workload = replace(workload, interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:
         workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
-    check_readers(workload)
     if workload.cache == "cold" and workload.warmup:
         raise UsageError("--cache cold and --warmup contradict each other; give only one")
     return workload
-
-
-def check_readers(workload: Workload, ranks: int = 1) -> None:
-    local = workload.workers * workload.threads
-    flags = workload.flags(PARALLEL)
-    if local > MAX_READERS:
-        raise UsageError(f"{flags} make {local:,} readers; the limit is {MAX_READERS:,}")
-    if workload.checksum and local * ranks > 1:
-        raise UsageError(f"--checksum needs a single reader, so it contradicts {flags}")
-    by_time = (workload.duration or 0) / (workload.interval or float("inf"))
-    if (workload.repeat or by_time) * local * ranks > MAX_INTERVALS:
-        raise UsageError(
-            f"a run has at most {MAX_INTERVALS:,} intervals; make them fewer and longer"
-        )

@@ -9,11 +9,12 @@ from dbthroughput.backends.detection import identify
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.options import check_readers
 from dbthroughput.measure.profilers import choose_profiler
-from dbthroughput.measure.workload import PARALLEL, Workload, flag_of
+from dbthroughput.measure.workload import MAX_INTERVALS, PARALLEL, Workload, flag_of
 from dbthroughput.system.atomic import require_writable
 from dbthroughput.system.team import Team
+
+MAX_READERS = 1024  # of one command or rank
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Plan:
 
 def make_plan(workload: Workload, team: Team, outputs: Iterable[Path] = ()) -> Plan:
     """`outputs` are files that rank 0 means to write afterwards."""
-    check_readers(workload, team.size)
+    _check_readers(workload, team.size)
     profiler = choose_profiler(workload.profile, workload.profiler)
     registration = identify(Path(workload.path), workload.type)
     backend = registration.load()
@@ -71,6 +72,20 @@ def make_plan(workload: Workload, team: Team, outputs: Iterable[Path] = ()) -> P
         flags = workload.flags(PARALLEL)
         raise UsageError(f"{registration.name} cannot be split into ranges for {flags}")
     return plan
+
+
+def _check_readers(workload: Workload, ranks: int) -> None:
+    local = workload.workers * workload.threads
+    flags = workload.flags(PARALLEL)
+    if local > MAX_READERS:
+        raise UsageError(f"{flags} make {local:,} readers; the limit is {MAX_READERS:,}")
+    if workload.checksum and local * ranks > 1:
+        raise UsageError(f"--checksum needs a single reader, so it contradicts {flags}")
+    by_time = (workload.duration or 0) / (workload.interval or float("inf"))
+    if (workload.repeat or by_time) * local * ranks > MAX_INTERVALS:
+        raise UsageError(
+            f"a run has at most {MAX_INTERVALS:,} intervals; make them fewer and longer"
+        )
 
 
 def _flagged(workload: Workload) -> dict[str, str | None]:

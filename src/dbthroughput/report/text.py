@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from dbthroughput.measure.result import DatabaseFacts, Interval, Result, Run
+from dbthroughput.measure.result import DatabaseFacts, Interval, Result
 from dbthroughput.measure.workload import Workload
 from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_bytes, format_rate, format_seconds
@@ -69,7 +69,7 @@ def _row(label: object, seconds: float, items: int, size: int) -> str:
 
 
 def _shares(result: Result) -> str:
-    run: Run = result.runs[0]
+    run = result.runs[0]
     lines = []
     if len(run.readers) > 1:
         lines += ["", _ROW.format("reader", "time", "items/s", "MB/s") + f"  {'items':>14}"]

@@ -3,9 +3,12 @@
 import json
 import socket
 import threading
+import time
 from typing import Any
 
 Message = dict[str, Any]
+
+_PROGRESS_SECONDS = 0.1
 
 
 class Channel:
@@ -15,11 +18,18 @@ class Channel:
         self._connection = connection
         self._unread = bytearray()
         self._sending = threading.Lock()
+        self._progress_due = 0.0
 
     def send(self, message: Message) -> None:
         line = json.dumps(message).encode() + b"\n"
         with self._sending:
             self._connection.sendall(line, socket.MSG_NOSIGNAL)
+
+    def send_progress(self, name: str, count: int) -> None:
+        """Send `{name: count}`, unless progress was sent a moment ago."""
+        if time.monotonic() >= self._progress_due:
+            self.send({name: count})
+            self._progress_due = time.monotonic() + _PROGRESS_SECONDS
 
     def receive(self, wait: bool = True) -> Message | None:
         """The next message, or None once the other end is gone.

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -25,8 +25,6 @@ from dbthroughput.system.machine import describe_machine, memory_bytes
 from dbthroughput.system.process import settle_allocator
 from dbthroughput.system.usage import storage_use
 from dbthroughput.units import format_bytes
-
-_PROGRESS_SECONDS = 0.1
 
 
 def serve(request: Message, channel: Channel) -> None:
@@ -85,15 +83,10 @@ class Job:
         }
 
     def divide(self) -> Message:
-        due = 0.0
-
         def progress(records: int) -> None:
-            nonlocal due
             if loop.stop_requested():
                 raise Fault("the worker process was stopped by SIGTERM")
-            if time.monotonic() >= due:
-                self._channel.send({"listed": records})
-                due = time.monotonic() + _PROGRESS_SECONDS
+            self._channel.send_progress("listed", records)
 
         workload = self._workload
         if workload.order == "sequential":
@@ -158,7 +151,7 @@ class Job:
     def read(self, start_at: int | None, elapsed: int, pause_at: int | None) -> Message:
         fetched, faults = storage_use()
         self._counts.setdefault("untimed_disk_bytes", fetched - self._fetched_before_opening)
-        with self._profiler.sampling() if self._profiler else ExitStack():
+        with self._profiler.sampling() if self._profiler else nullcontext():
             all_at_once(
                 self._readers, lambda reader: reader.timed_loop(start_at, elapsed, pause_at)
             )
