@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
@@ -58,11 +60,25 @@ def test_a_stuck_worker_does_not_hold_up_ctrl_c(where, plugin, minidb, tmp_path)
     assert not (tmp_path / "r.json").exists()
 
 
-def test_the_worker_and_the_profiler_die_with_a_killed_command(leveldb, tmp_path, scratch):
+def freeze_during_a_sample(profiler, worker):
+    os.kill(profiler, signal.SIGSTOP)
+    time.sleep(0.01)
+    if "tracing stop" in Path(f"/proc/{worker}/status").read_text():
+        return True
+    os.kill(profiler, signal.SIGCONT)
+    return False
+
+
+@pytest.mark.parametrize("during_a_sample", [False, True])
+def test_the_worker_and_the_profiler_die_with_a_killed_command(
+    during_a_sample, leveldb, tmp_path, scratch
+):
     with started("run", leveldb, *ENDLESS, "--profile", tmp_path / "p.svg") as process:
         process.stdout.readline()
         (worker,) = children_of(process.pid)
         (profiler,) = children_of(worker)
+        if during_a_sample:  # a traced worker cannot finish dying until its tracer lets go
+            wait_until(lambda: freeze_during_a_sample(profiler, worker))
         process.kill()
     wait_until(lambda: not is_running(worker) and not is_running(profiler))
     for leftover in scratch.iterdir():  # nothing can clean up after SIGKILL

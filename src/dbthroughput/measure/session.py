@@ -99,7 +99,13 @@ class _Session:
             "workers": plan.workers,
         }
         requests = [{**request, "worker": worker} for worker in own]
-        self._crew = resources.enter_context(Crew(_JOB, requests, self._key_list))
+        self._lifeline, our_end = os.pipe()
+        resources.callback(os.close, self._lifeline)
+        try:
+            crew = Crew(_JOB, requests, [*self._key_list, self._lifeline])
+            self._crew = resources.enter_context(crew)
+        finally:
+            resources.callback(os.close, our_end)  # before the crew is waited for
 
     def run(self) -> None:
         workload, team = self._workload, self._team
@@ -156,7 +162,7 @@ class _Session:
             if evicting or number == 1:
                 self._command_once_per_host("check_cache")
             if number == 1 and workload.profile and team.rank == 0:
-                self._command("attach_profiler", workers=1)
+                self._command("attach_profiler", workers=1, lifeline=self._lifeline)
             team.exchange(None)
             notice = _NOTICE_NS + _NOTICE_NS_PER_READER * workload.workers * workload.threads
             start_at = time.monotonic_ns() + notice if self._plan.readers > 1 else None

@@ -1,6 +1,7 @@
 """Linux process settings that the standard library does not reach."""
 
 import ctypes
+import fcntl
 import os
 import signal
 
@@ -17,6 +18,13 @@ def die_with_parent(parent_pid: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent_pid:  # it ended before we asked
         os._exit(1)
+
+
+def kill_on_hangup(pid: int, lifeline: int) -> None:
+    """Have the kernel kill `pid` once the other end of the pipe `lifeline` is closed."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def let_children_trace_us() -> None:

@@ -41,10 +41,15 @@ def choose_profiler(file: str | None, wanted: str | None) -> str | None:
     return wanted or able[0]
 
 
-def start_profiler(profiler: str, file: str, resources: ExitStack) -> Profiler:
-    """It will render the format that the name `file` asks for."""
+def start_profiler(profiler: str, file: str, resources: ExitStack, lifeline: int) -> Profiler:
+    """It will render the format that the name `file` asks for.
+
+    `lifeline` is a pipe that the command closes when it is done with this worker, or dies.
+    """
     module = import_module(f"{__name__}.{profiler.replace('-', '_')}")
-    started: Profiler = module.Profiler(_FORMATS[profiler][_ending(profiler, file)], resources)
+    started: Profiler = module.Profiler(
+        _FORMATS[profiler][_ending(profiler, file)], resources, lifeline
+    )
     return started
 
 

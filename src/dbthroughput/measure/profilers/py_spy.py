@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dbthroughput.errors import Error
 from dbthroughput.measure.profilers import Profile
-from dbthroughput.system.process import die_with_parent, let_children_trace_us
+from dbthroughput.system.process import die_with_parent, kill_on_hangup, let_children_trace_us
 
 _EMPTY = {
     "raw": "",
@@ -31,7 +31,7 @@ _EMPTY = {
 
 
 class Profiler:
-    def __init__(self, output_format: str, resources: ExitStack) -> None:
+    def __init__(self, output_format: str, resources: ExitStack, lifeline: int) -> None:
         let_children_trace_us()
         folder = resources.enter_context(tempfile.TemporaryDirectory())
         self._format = output_format
@@ -48,6 +48,8 @@ class Profiler:
                 process_group=0,
                 preexec_fn=partial(_prepare_child, os.getpid()),
             )
+        # Dying with us is not enough: killed during a sample, we cannot exit until py-spy has.
+        kill_on_hangup(spy.pid, lifeline)
         self._spy = resources.enter_context(spy)
         resources.callback(spy.send_signal, signal.SIGINT)
         if not any(b"Sampling process" in line for line in spy.stdout or ()):

@@ -141,11 +141,11 @@ class Job:
     def check_cache(self) -> Message:
         return {"cached_fraction": page_cache.cached_fraction(self._files)}
 
-    def attach_profiler(self) -> None:
+    def attach_profiler(self, lifeline: int) -> None:
         assert self._workload.profiler
         assert self._workload.profile
         self._profiler = start_profiler(
-            self._workload.profiler, self._workload.profile, self._resources
+            self._workload.profiler, self._workload.profile, self._resources, lifeline
         )
 
     def read(self, start_at: int | None, elapsed: int, pause_at: int | None) -> Message:
