@@ -8,7 +8,9 @@ BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name 
 demo: $(VENV)/.installed
 	$(BIN)/dbthroughput demo
 
+# The tests start thousands of processes, which must not each compile the source.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.installed-dev

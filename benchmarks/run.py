@@ -2,6 +2,7 @@
 
 import sys
 
+import gate
 import overheads
 import sequential
 import training
@@ -16,6 +17,9 @@ FIGURES = {
     "loop": overheads.loop,
     "startup": overheads.startup,
     "memory": overheads.memory,
+    "gate-same": gate.same,
+    "gate-noisy": gate.noisy,
+    "gate-slower": gate.slower,
 }
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from dbthroughput import errors
 from dbthroughput.errors import DatabaseError, Error, UsageError
 
 if TYPE_CHECKING:
-    from dbthroughput.api import open_db, run
+    from dbthroughput.analysis.comparison import Comparison
+    from dbthroughput.api import compare, open_db, run
     from dbthroughput.backends.contract import Backend, BackendOption
     from dbthroughput.backends.cursor import Cursor
     from dbthroughput.measure.result import Result
@@ -19,11 +20,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Backend",
     "BackendOption",
+    "Comparison",
     "Cursor",
     "DatabaseError",
     "Error",
     "Result",
     "UsageError",
+    "compare",
     "errors",
     "open_db",
     "run",
@@ -32,8 +35,10 @@ __all__ = [
 _LAZY_HOMES = {
     "Backend": "backends.contract",
     "BackendOption": "backends.contract",
+    "Comparison": "analysis.comparison",
     "Cursor": "backends.cursor",
     "Result": "measure.result",
+    "compare": "api",
     "open_db": "api",
     "run": "api",
 }

@@ -1,17 +1,20 @@
-"""The library's two functions."""
+"""The library's functions."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
+from dbthroughput.analysis.compare import compare_paths
+from dbthroughput.analysis.comparison import DEFAULT_TOLERANCE, Comparison, Terms, parse_tolerance
 from dbthroughput.analysis.warnings import with_warnings
 from dbthroughput.backends.contract import Backend
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.session import Listener, measure
+from dbthroughput.measure.runs import measure
+from dbthroughput.measure.session import Listener
 from dbthroughput.system.team import Team, join_team
 
 
@@ -23,7 +26,8 @@ class OpenOptions(TypedDict, total=False):
     option: Mapping[str, str]
 
 
-class RunOptions(OpenOptions, total=False):
+class CompareOptions(OpenOptions, total=False):
+    python: str | os.PathLike[str] | None
     engine: Literal["auto", "native", "python"]
     table: str | Sequence[str]
     prefix: str | bytes | None
@@ -35,16 +39,20 @@ class RunOptions(OpenOptions, total=False):
     workers: int
     threads: int
     shared_cursor: bool
-    mpi: bool
     cache: Literal["as-is", "warm", "cold"]
+    warmup: float | str | None
+    latency: bool
+
+
+class RunOptions(CompareOptions, total=False):
+    mpi: bool
     interval: float | str | None
     report_interval: int | str | None
     repeat: int | str | None
     duration: float | str | None
     passes: int | str | None
-    warmup: float | str | None
+    runs: int
     checksum: bool
-    latency: bool
     profile: str | os.PathLike[str] | None
     profiler: Literal["pyinstrument", "py-spy"] | None
 
@@ -56,7 +64,39 @@ def run(path: str | os.PathLike[str], **options: Unpack[RunOptions]) -> Result:
     """
     workload = make_workload(path, options)
     with join_team(workload.mpi) as team:
-        return with_warnings(measure(make_plan(workload, team), Listener()))
+        result = measure(make_plan(workload, team), Listener())
+        if not result.complete:
+            raise KeyboardInterrupt
+    return with_warnings(result)
+
+
+def compare(
+    baseline: str | os.PathLike[str],
+    candidate: str | os.PathLike[str],
+    *,
+    baseline_options: CompareOptions | None = None,
+    candidate_options: CompareOptions | None = None,
+    pairs: int | None = None,
+    tolerance: float | str = DEFAULT_TOLERANCE,
+    force: bool = False,
+    **options: Unpack[CompareOptions],
+) -> Comparison:
+    """Compare two databases, or two result files, as `dbthroughput compare` does.
+
+    `options` hold for both sides. A regression is a verdict, not an exception.
+    """
+    comparison = compare_paths(
+        [baseline, candidate],
+        options,
+        [baseline_options or {}, candidate_options or {}],
+        pairs=pairs,
+        terms=Terms(parse_tolerance(tolerance)),
+        force=force,
+        listener=Listener(),
+    )
+    if not comparison.complete:
+        raise KeyboardInterrupt
+    return comparison
 
 
 def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Backend:

@@ -44,6 +44,12 @@ def parse_count(text: str) -> int:
     return _parse_whole(text, _COUNTS, "a count such as 500, 20k or 1M")
 
 
+def parse_rate(text: str) -> float:
+    if rate := float(_parse(text, _COUNTS, "a number of items a second, such as 500 or 1.5M")):
+        return rate
+    raise UsageError("a rate must be above 0")
+
+
 def parse_size(text: str) -> int:
     """Bytes. kB and MB are decimal; KiB and MiB are binary."""
     return _parse_whole(text, _BYTES, "a size such as 100, 3kB or 4KiB")
@@ -72,6 +78,10 @@ def spell_duration(seconds: float) -> str:
     exact = Decimal(repr(seconds))
     number, unit = (exact * 1000, "ms") if 0 < exact < 1 else (exact, "s")
     return f"{number.normalize():f}{unit}"
+
+
+def spell_share(share: float) -> str:
+    return f"{(Decimal(repr(share)) * 100).normalize():f}%"
 
 
 def _three_digits(number: float) -> str:

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from dbthroughput import __version__
+from dbthroughput.cli.main import _COMMANDS
 from support.commands import cli, started
 from support.databases import ENGINES, WRITERS
 
@@ -14,7 +15,7 @@ def test_version_by_script_and_by_module():
         assert (done.returncode, done.stdout) == (0, f"dbthroughput {__version__}\n")
 
 
-@pytest.mark.parametrize("command", ["run", "generate", "backends", "demo"])
+@pytest.mark.parametrize("command", _COMMANDS)
 def test_help(command):
     assert f"\n  {command} " in cli("--help").stdout
     assert cli(command, "-h").stdout.startswith(f"Usage: dbthroughput {command}")
@@ -41,6 +42,7 @@ def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     [
         ("generate new --type minidb --records 500 --value-size 5", "Writing"),
         ("run db --order shuffle --passes 1", "Listing keys"),
+        ("sweep db --order shuffle --passes 1 --runs 2", "Sweeping"),
     ],
 )
 def test_progress_shows_on_a_terminal_and_no_color_holds(command, label, minidb, tmp_path):
@@ -60,4 +62,4 @@ def test_a_plain_run_imports_nothing_heavy(database):
     done = cli("run", database, "--passes", 1, env=environment)
     imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.M))
     assert {"click", "ctypes"} <= imported
-    assert not imported & {"rich", "pyinstrument", "numpy", "asyncio"}
+    assert not imported & {"rich", "pyinstrument", "numpy", "asyncio", "jinja2", "msgspec"}

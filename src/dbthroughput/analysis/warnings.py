@@ -3,7 +3,7 @@
 Each check gives its message, with a remedy that suits the flags given, or None.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import accumulate
 
@@ -11,6 +11,10 @@ from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import came_from_memory, steps
 from dbthroughput.notice import Notice
 from dbthroughput.units import format_bytes, format_rate, format_seconds
+
+READ_FOR_LONGER = "Use a longer --duration, or --passes 1."
+# Where many short runs are compared, the statistics deal with these.
+ABOUT_ONE_RUN = ("unsteady", "rate-dropped")
 
 _LARGE_DATABASE_BYTES = 100e6
 _SMALL_COVERAGE = 0.1
@@ -104,7 +108,7 @@ def _partial_coverage(result: Result) -> str | None:
         return None
     return (
         f"This read about {format_rate(share * 100)}% of the database; the rest may differ. "
-        "Use a longer --duration, or --passes 1."
+        f"{READ_FOR_LONGER}"
     )
 
 
@@ -194,6 +198,49 @@ _CHECKS: dict[str, Callable[[Result], str | None]] = {
 }
 
 
-def with_warnings(result: Result) -> Result:
-    found = [Notice(code, message) for code, check in _CHECKS.items() if (message := check(result))]
+def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
+    """Each run is judged by itself."""
+    runs = [replace(result, runs=(run,), summary=run.summary) for run in result.runs]
+    found = []
+    for code, check in _CHECKS.items():
+        messages = [] if code in ignoring else list(filter(None, map(check, runs)))
+        if messages:
+            some = f"In {len(messages)} of {len(runs)} runs: " * (len(messages) < len(runs))
+            found.append(Notice(code, some + messages[0]))
     return replace(result, warnings=(*result.warnings, *found))
+
+
+def uneven_cache(results: Iterable[Result]) -> list[Notice]:
+    """For runs that are compared: one that fetches from storage warms the cache for the next."""
+    for result in results:
+        for total in (run.summary for run in result.runs if result.workload.cache != "cold"):
+            fetched = total.disk_bytes + total.untimed_disk_bytes * (
+                result.workload.cache != "warm"
+            )
+            if fetched > _LISTING_FETCH_BYTES and not came_from_memory(total.bytes, fetched, 0):
+                remedy = (
+                    "Memory is short: use --cache cold."
+                    if result.workload.cache == "warm"
+                    else "Choose --cache warm or --cache cold."
+                )
+                message = (
+                    "The runs did not all start from the same cache state: what one fetched, the "
+                    f"next found cached, which can hide any difference. {remedy}"
+                )
+                return [Notice("uneven-cache", message)]
+    return []
+
+
+def merged_warnings(results: Mapping[str, Result]) -> list[Notice]:
+    """Each code once. Where not all of `results` have it, the message names those that do."""
+    by_code: dict[str, dict[str, str]] = {}
+    for name, result in results.items():
+        for notice in result.warnings:
+            by_code.setdefault(notice.code, {})[name] = notice.message
+    merged = []
+    for code, messages in by_code.items():
+        (name, message), others = next(iter(messages.items())), len(messages) - 1
+        if len(messages) < len(results):
+            message = f"{name}{f' and {others} more' * bool(others)}: {message}"
+        merged.append(Notice(code, message))
+    return merged

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dbthroughput.backends.faults import describe_exception, errors_about
 from dbthroughput.backends.registry import Registration, lookup, registrations
-from dbthroughput.errors import DatabaseError
+from dbthroughput.errors import DatabaseError, Error
 
 _CHILDREN_TO_SUGGEST_FROM = 20
 
@@ -34,6 +34,14 @@ def identify(path: Path, type_name: str | None) -> Registration:
                 f"this looks like {other.name}, not {named.name}; give that type, or none",
             )
         return named  # opening it will say what is wrong
+
+
+def backend_of(path: Path, type_name: str | None = None) -> Registration | None:
+    """Like `identify`, but None for anything that it refuses."""
+    try:
+        return identify(path, type_name)
+    except Error:
+        return None
 
 
 def _require_readable(path: Path) -> None:

@@ -29,3 +29,18 @@ def errors_about(
         raise
     except Exception as error:
         raise DatabaseError(path, explain(error)) from error
+
+
+@contextmanager
+def explaining_deaths(path: Path, explain_crash: Callable[[Path], str]) -> Iterator[None]:
+    """Around waiting for a worker that reads `path`."""
+    from dbthroughput.system.worker import WorkerDied  # workers themselves need not import it
+
+    try:
+        yield
+    except WorkerDied as death:
+        cause = str(death)
+        if death.crashed:
+            with errors_about(path):
+                cause = f"{cause}: {explain_crash(path)}"
+        raise DatabaseError(path, cause) from None

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 
 from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.faults import describe_exception
@@ -15,6 +16,10 @@ ENTRY_POINT_GROUP = "dbthroughput.backends"
 
 class BrokenBackend(Error):
     """A registered backend cannot be loaded."""
+
+
+class Inapplicable(UsageError):
+    """An option is sound, but this backend lacks what it needs."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,15 @@ class Registration:
             problem = "it is not a subclass of dbthroughput.Backend"
         raise BrokenBackend(f"the backend {self.name} ({self.target}) cannot be loaded: {problem}")
 
+    def explain_crash(self, path: Path) -> str:
+        return self.load()._explain_crash(path)
+
     def resolve_options(self, given: Mapping[str, str]) -> dict[str, str]:
         """A checked value for each of the backend's options."""
         known = self.load().known_options
         for name, value in given.items():
             if name not in known:
-                raise UsageError(
+                raise Inapplicable(
                     f"{self.name} has no option {name!r}; it has {', '.join(known) or 'none'}"
                 )
             if (choices := known[name].choices) and value not in choices:

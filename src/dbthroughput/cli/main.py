@@ -7,7 +7,7 @@ import click
 from dbthroughput import __version__
 from dbthroughput.cli.program import run_program
 
-_COMMANDS = ["run", "generate", "backends", "demo"]
+_COMMANDS = ["run", "compare", "sweep", "report", "generate", "backends", "demo"]
 
 
 class _LazyGroup(click.Group):

@@ -1,21 +1,25 @@
-"""Runs a workload for a command, which reports an interrupted run as it does a finished one."""
+"""Runs workloads for a command, which reports an interrupted run as it does a finished one."""
 
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import click
 
 from dbthroughput.analysis.warnings import with_warnings
-from dbthroughput.cli.program import exit_status_of, tell
+from dbthroughput.cli.program import GATE_FAILED, exit_status_of, tell
 from dbthroughput.errors import Error
 from dbthroughput.measure.plan import make_plan
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.session import Interrupted, Listener, measure
+from dbthroughput.measure.result import Gate, Result
+from dbthroughput.measure.runs import measure
+from dbthroughput.measure.session import Listener
 from dbthroughput.measure.workload import Workload
-from dbthroughput.report.text import warning_lines
+from dbthroughput.report.terminal import warning_lines
 from dbthroughput.system.team import Team, join_team
+from dbthroughput.units import format_rate
 
 
 class Display(Listener):
@@ -30,22 +34,61 @@ class Display(Listener):
 
     def finished(self, result: Result) -> None:
         """The run has ended, or was interrupted."""
+        tell(warning_lines(result.warnings))
 
 
-def measure_and_report(workload: Workload, display: Display, outputs: Iterable[Path] = ()) -> None:
+class ProgressDisplay(Display):
+    """A bar over many runs, which is drawn only between them."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._bar = ExitStack()
+        self._advance: Callable[[int], None] | None = None
+
+    def listing(self, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+        self.__exit__()  # a terminal has room for one bar
+        return super().listing(total)
+
+    def advanced(self, done: int, total: int) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._advance is None:
+            from dbthroughput.cli.widgets import progress_bar
+
+            self._advance = self._bar.enter_context(progress_bar(self._label, total, animate=False))
+        self._advance(done)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._advance = None
+        self._bar.close()
+
+
+def measure_and_report(
+    workload: Workload,
+    display: Display,
+    outputs: Sequence[Path] = (),
+    min_rate: float | None = None,
+) -> None:
     team = Team()
     try:
         with join_team(workload.mpi) as team:
             result = measure(make_plan(workload, team, outputs), display)
-    except Interrupted as interruption:
-        result = interruption.result
     except Error as error:
         if team.rank == 0:
             raise
         raise click.exceptions.Exit(exit_status_of(error)) from None  # rank 0 tells the cause
+    rate = result.summary.items_per_second
+    if min_rate is not None:
+        passed = result.complete and rate >= min_rate
+        result = replace(result, gate=Gate(min_rate=min_rate, passed=passed))
     if team.rank == 0:
-        result = with_warnings(result)
-        display.finished(result)
-        tell(warning_lines(result))
+        display.finished(with_warnings(result))
     if not result.complete:
         raise KeyboardInterrupt
+    # From rank 0 alone: a launcher may kill it, before it has reported, once another rank fails.
+    if result.gate and not result.gate.passed and team.rank == 0:
+        tell(f"failed: {format_rate(rate)} items/s is below --min-rate {min_rate:,.15g}\n")
+        raise click.exceptions.Exit(GATE_FAILED)

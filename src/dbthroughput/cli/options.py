@@ -1,6 +1,6 @@
 """Makes flags of the workload's options, and shows them in groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import click
@@ -9,38 +9,71 @@ from dbthroughput.errors import UsageError
 from dbthroughput.measure.workload import OPTIONS, flag_of
 
 
+class GroupedOption(click.Option):
+    def __init__(self, names: Sequence[str], group: str, **settings: Any) -> None:
+        super().__init__(names, **settings)
+        self.group = group
+
+
 class GroupedCommand(click.Command):
+    """Options without a group come first, under the command's name."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
-        for parameter in self.get_params(ctx):
+        for parameter in sorted(self.params, key=lambda each: isinstance(each, GroupedOption)):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                option = OPTIONS.get(parameter.name or "")
-                groups.setdefault(option.group if option else "Output", []).append(record)
+                title = getattr(parameter, "group", str(self.name).title())
+                groups.setdefault(title, []).append(record)
         for title, records in groups.items():
             with formatter.section(title):
                 formatter.write_dl(records)
 
 
-def workload_flags() -> list[click.Parameter]:
-    """They give text, or None where not used; `make_workload` does the rest."""
+def workload_flags(hidden: Collection[str] = ()) -> list[click.Parameter]:
+    """They give text, or None where not used; `make_workload` does the rest.
+
+    `hidden` are those that the command refuses, with a better reason than click could give.
+    """
     return [
-        click.Option(
+        GroupedOption(
             [flag_of(name)],
+            option.group,
             metavar=option.kind.metavar,
             is_flag=option.kind.metavar is None or None,  # False would make the value optional
             multiple=option.kind.repeatable,
             help=option.help,
+            hidden=name in hidden,
         )
         for name, option in OPTIONS.items()
     ]
 
 
-def parsed_by(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, str], Any]:
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Without the flags that were not used."""
+    return {name: value for name, value in options.items() if value not in (None, False, ())}
+
+
+def parse_workload_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The arguments and the workload options in `words`."""
+    parameters = [*workload_flags(), click.Argument(["arguments"], nargs=-1)]
+    parser = click.Command(None, params=parameters, add_help_option=False)
+    try:
+        options = parser.make_context(None, list(words)).params
+    except click.NoSuchOption as error:
+        raise UsageError(f"{error.option_name} is not a workload option") from None
+    except click.UsageError as error:
+        raise UsageError(error.format_message()) from None
+    return list(options.pop("arguments")), given(options)
+
+
+def parsed_by(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
     """A click callback, for a flag that is no workload option."""
 
-    def callback(context: click.Context, parameter: click.Parameter, text: str) -> Any:
+    def callback(context: click.Context, parameter: click.Parameter, text: Any) -> Any:
         try:
-            return parse(text)
+            if isinstance(text, tuple):
+                return tuple(map(parse, text))
+            return None if text is None else parse(text)
         except UsageError as error:
             raise UsageError(f"{parameter.opts[0]}: {error}") from None
 

@@ -11,7 +11,7 @@ import click
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.report.terminal import printable
 
-WRONG_USAGE, FAILED = 2, 3
+GATE_FAILED, WRONG_USAGE, FAILED, INCONCLUSIVE = 1, 2, 3, 4
 
 _signals_received: list[int] = []
 

@@ -1,65 +1,61 @@
 """`dbthroughput run`."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import click
 
 from dbthroughput.cli.measuring import Display, measure_and_report
-from dbthroughput.cli.options import GroupedCommand, workload_flags
+from dbthroughput.cli.options import GroupedCommand, GroupedOption, parsed_by, workload_flags
 from dbthroughput.cli.program import show
+from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.result import DatabaseFacts, Interval, Result
+from dbthroughput.measure.result import DatabaseFacts, Interval, Result, Run
 from dbthroughput.measure.workload import Workload
-from dbthroughput.report.outputs import FORMATS, Output, parse_output
-from dbthroughput.report.text import IntervalTable
+from dbthroughput.report.outputs import Outputs
+from dbthroughput.report.run_text import RunTable
+from dbthroughput.units import parse_rate
+
+_MIN_RATE = GroupedOption(
+    ["--min-rate"],
+    group="Checks",
+    metavar="N",
+    callback=parsed_by(parse_rate),
+    help="Exit with status 1 below N items/s.",
+)
 
 
 class _RunDisplay(Display):
-    def __init__(self, format_name: str, files: Sequence[Output]) -> None:
-        self._format_name = format_name
-        self._files = files
-        self._table: IntervalTable | None = None
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs = outputs
+        self._table: RunTable | None = None
 
     def opened(self, database: DatabaseFacts, workload: Workload) -> None:
         # Under MPI, the other ranks' intervals come only at the end.
-        if self._format_name == "text" and not workload.mpi:
-            self._table = IntervalTable(database, workload, workload.workers * workload.threads)
+        if self._outputs.shown == "text" and not workload.mpi and not self._table:
+            self._table = RunTable(database, workload, workload.workers * workload.threads)
 
     def measured(self, intervals: Sequence[Interval]) -> None:
         if self._table:
             show(self._table.add(intervals))
 
+    def ran(self, run: Run) -> None:
+        if self._table:
+            show(self._table.add_run(run))
+
     def finished(self, result: Result) -> None:
-        with ExitStack() as writes:  # one that fails must not lose the others
-            for file in self._files:
-                writes.callback(file.write, result)
-            show(self._table.close(result) if self._table else FORMATS[self._format_name](result))
+        rest = partial(self._table.close, result) if self._table else None
+        deliver([result], self._outputs, rest)
 
 
-@click.command("run", cls=GroupedCommand, params=workload_flags())
+@click.command("run", cls=GroupedCommand, params=[*workload_flags(), _MIN_RATE, *output_flags()])
 @click.argument("path")
-@click.option(
-    "--format",
-    "format_name",
-    type=click.Choice(list(FORMATS), case_sensitive=False),
-    metavar="|".join(FORMATS),
-    default="text",
-    help="What standard output gets. Default: text.",
-)
-@click.option(
-    "--output",
-    multiple=True,
-    metavar="[FORMAT:]FILE",
-    help="Also write this file: text for .txt, otherwise JSON. Repeatable.",
-)
-def command(path: str, format_name: str, output: Sequence[str], **options: Any) -> None:
+def command(path: str, min_rate: float | None, **options: Any) -> None:
     """Time reading the database at PATH.
 
     Reads keys and values, wraps around at the end, and reports items/s for each
     interval. Durations are written 250ms or 2m; counts, 5000 or 1M.
     """
-    workload = make_workload(path, options)
-    files = [parse_output(argument) for argument in output]
-    measure_and_report(workload, _RunDisplay(format_name, files), [file.path for file in files])
+    outputs = take_outputs(options)
+    measure_and_report(make_workload(path, options), _RunDisplay(outputs), outputs.paths, min_rate)

@@ -91,6 +91,7 @@ KEY_TEXT = Kind("TEXT", os.fsdecode)
 FLAG = Kind(None, _flag)
 TEXT = Kind("NAME", str)
 PATH = Kind("FILE", _path)
+PROGRAM = Kind("EXE", _path)
 NAMES = Kind("NAME", _names, list, repeatable=True)
 ASSIGNMENTS = Kind(
     "NAME=VALUE",

@@ -1,7 +1,7 @@
 """Makes a workload of a user's options, and refuses those that cannot go together."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,15 +17,7 @@ _EXCLUSIVE = [("interval", "report_interval"), ("repeat", "duration", "passes")]
 
 def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Workload:
     """Check `options`, given as text or as Python values, and fill in the run's length."""
-    values = {}
-    for name, value in options.items():
-        if name not in OPTIONS:
-            raise UsageError(f"there is no option {name!r}; there are {', '.join(OPTIONS)}")
-        try:
-            if value is not None:
-                values[name] = OPTIONS[name].kind.convert(value)
-        except (UsageError, TypeError) as error:
-            raise UsageError(f"{flag_of(name)}: {error}") from None
+    values = convert_options(options)
     for names in _EXCLUSIVE:
         if len(given := [flag_of(name) for name in names if name in values]) > 1:
             raise UsageError(f"{' and '.join(given)} contradict each other; give only one")
@@ -36,4 +28,34 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
         workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
     if workload.cache == "cold" and workload.warmup:
         raise UsageError("--cache cold and --warmup contradict each other; give only one")
+    if workload.profile and workload.runs > 1:
+        raise UsageError("--profile covers one run, so it contradicts --runs")
     return workload
+
+
+def convert_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of those that were given. Converting them again changes nothing."""
+    values = {}
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise UsageError(f"there is no option {name!r}; there are {', '.join(OPTIONS)}")
+        try:
+            if value is not None:
+                values[name] = OPTIONS[name].kind.convert(value)
+        except (UsageError, TypeError) as error:
+            raise UsageError(f"{flag_of(name)}: {error}") from None
+    return values
+
+
+def overlay(general: Mapping[str, Any], particular: Mapping[str, Any]) -> dict[str, Any]:
+    """`general`, with whatever `particular` says otherwise."""
+    general, particular = convert_options(general), convert_options(particular)
+    overruled = {name for names in _EXCLUSIVE if particular.keys() & names for name in names}
+    merged = {name: value for name, value in general.items() if name not in overruled} | particular
+    return merged | {"option": general.get("option", {}) | particular.get("option", {})}
+
+
+def refuse_options(options: Mapping[str, Any], names: Iterable[str], reason: str) -> None:
+    for name in names:
+        if options.get(name) is not None and options[name] is not False:
+            raise UsageError(f"{flag_of(name)} {reason}")

@@ -1,17 +1,18 @@
 """Matches a workload with its backend, and refuses what cannot work before anything runs."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from dbthroughput import __version__
+from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.detection import identify
-from dbthroughput.backends.faults import errors_about
-from dbthroughput.backends.registry import Registration
+from dbthroughput.backends.registry import Inapplicable, Registration
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.profilers import choose_profiler
-from dbthroughput.measure.workload import MAX_INTERVALS, PARALLEL, Workload, flag_of
-from dbthroughput.system.atomic import require_writable
+from dbthroughput.measure.workload import MAX_INTERVALS, PARALLEL, RUN_LENGTH, Workload, flag_of
+from dbthroughput.system.interpreter import require_release
 from dbthroughput.system.team import Team
 
 MAX_READERS = 1024  # of one command or rank
@@ -33,25 +34,41 @@ class Plan:
         return self.workers * self.workload.threads
 
     @property
+    def lanes(self) -> int:
+        return self.workers * self.workload.lanes_per_worker
+
+    @property
     def needs_listing(self) -> bool:
-        lanes = self.workers * self.workload.lanes_per_worker
-        return lanes > 1 or self.workload.order != "sequential"
+        return self.lanes > 1 or self.workload.order != "sequential"
+
+    def with_options(self, **changes: Any) -> "Plan":
+        """Only for options that the backend has no say in."""
+        return replace(self, workload=replace(self.workload, **changes))
+
+    def lasting(self, interval: float, repeat: int, warmup: float) -> "Plan":
+        """With this run length, and this warm-up unless it has its own or starts cold."""
+        own = self.workload.warmup
+        length = {**dict.fromkeys(RUN_LENGTH), "interval": interval, "repeat": repeat, "runs": 1}
+        return self.with_options(**length, warmup=own or warmup * (self.workload.cache != "cold"))
 
 
-def make_plan(workload: Workload, team: Team, outputs: Iterable[Path] = ()) -> Plan:
+def make_plan(workload: Workload, team: Team, outputs: Sequence[Path] = ()) -> Plan:
     """`outputs` are files that rank 0 means to write afterwards."""
-    _check_readers(workload, team.size)
+    check_readers(workload, team.size)
     profiler = choose_profiler(workload.profile, workload.profiler)
+    if workload.python:
+        require_release(workload.python, __version__)
     registration = identify(Path(workload.path), workload.type)
     backend = registration.load()
     if workload.table and not backend._implements("tables"):
-        raise UsageError(f"--table does not apply to {registration.name}, which has no tables")
+        raise Inapplicable(f"--table does not apply to {registration.name}, which has no tables")
     if workload.engine == "native" and not backend._implements("_open_native_cursor"):
-        raise UsageError(f"{registration.name} has no native cursor; use --engine python")
+        raise Inapplicable(f"{registration.name} has no native cursor; use --engine python")
 
     options = registration.resolve_options(_given_options(workload, registration))
     if team.rank == 0:
-        _check_destinations(workload, registration, outputs)
+        profiles = [Path(workload.profile)] if workload.profile else []
+        check_destinations([*outputs, *profiles], {Path(workload.path): registration})
     needs_python = workload.engine == "auto" and profiler == "pyinstrument"
     resolved = replace(
         workload,
@@ -65,16 +82,16 @@ def make_plan(workload: Workload, team: Team, outputs: Iterable[Path] = ()) -> P
     )
     plan = Plan(resolved, registration, options, team)
     if workload.order != "sequential" and not backend._can("getter"):
-        raise UsageError(
+        raise Inapplicable(
             f"{registration.name} cannot fetch by key, which --order {workload.order} needs"
         )
     if workload.order == "sequential" and plan.needs_listing and not backend._can("records_from"):
         flags = workload.flags(PARALLEL)
-        raise UsageError(f"{registration.name} cannot be split into ranges for {flags}")
+        raise Inapplicable(f"{registration.name} cannot be split into ranges for {flags}")
     return plan
 
 
-def _check_readers(workload: Workload, ranks: int) -> None:
+def check_readers(workload: Workload, ranks: int = 1) -> None:
     local = workload.workers * workload.threads
     flags = workload.flags(PARALLEL)
     if local > MAX_READERS:
@@ -82,7 +99,7 @@ def _check_readers(workload: Workload, ranks: int) -> None:
     if workload.checksum and local * ranks > 1:
         raise UsageError(f"--checksum needs a single reader, so it contradicts {flags}")
     by_time = (workload.duration or 0) / (workload.interval or float("inf"))
-    if (workload.repeat or by_time) * local * ranks > MAX_INTERVALS:
+    if (workload.repeat or by_time) * local * ranks * workload.runs > MAX_INTERVALS:
         raise UsageError(
             f"a run has at most {MAX_INTERVALS:,} intervals; make them fewer and longer"
         )
@@ -103,40 +120,7 @@ def _given_options(workload: Workload, registration: Registration) -> dict[str, 
         if value is None:
             continue
         if name not in registration.load().known_options:
-            raise UsageError(f"{flag_of(name)} does not apply to {registration.name}")
+            raise Inapplicable(f"{flag_of(name)} does not apply to {registration.name}")
         if given.setdefault(name, value) != value:
             raise UsageError(f"{flag_of(name)} and --option {name} contradict each other")
     return given
-
-
-def _check_destinations(
-    workload: Workload, registration: Registration, outputs: Iterable[Path]
-) -> None:
-    destinations = [*outputs, *([Path(workload.profile)] if workload.profile else [])]
-    if not destinations:
-        return
-    path, backend = Path(workload.path), registration.load()
-    with errors_about(path):
-        parts = [path, *backend._footprint(path), *backend.data_files(path)]
-    protected = {_identity(part) for part in parts}
-    taken = set()
-    for destination in destinations:
-        real = Path(os.path.realpath(destination))
-        # A link inside the database counts too, wherever it points.
-        link_folder = Path(os.path.realpath(destination.parent))
-        around = [real, *real.parents, link_folder, *link_folder.parents]
-        if protected.intersection(map(_identity, around)):
-            raise UsageError(f"{destination} is part of the database {path}; write it elsewhere")
-        if real in taken:
-            raise UsageError(f"{destination} is named for two outputs")
-        taken.add(real)
-        require_writable(destination)
-
-
-def _identity(path: Path) -> object:
-    """The same for all names of a file, bind mounts and hard links included."""
-    try:
-        status = path.stat()
-    except OSError:
-        return os.path.realpath(path)
-    return status.st_dev, status.st_ino

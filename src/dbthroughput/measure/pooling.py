@@ -1,4 +1,4 @@
-"""Makes one result of the records of all ranks."""
+"""Makes one result of the records of all runs and ranks."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,25 @@ from dataclasses import replace
 
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.record import Record
-from dbthroughput.measure.result import DatabaseFacts, Host, Interval, Reader, Result, Run, Summary
+from dbthroughput.measure.result import (
+    DatabaseFacts,
+    Host,
+    Interval,
+    Latency,
+    Reader,
+    Result,
+    Run,
+    Summary,
+)
 from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
+from dbthroughput.system.channel import Message
+
+_ADDITIVE = (
+    *("items", "bytes", "wraps", "seconds", "cpu_seconds", "wait_seconds"),
+    *("disk_bytes", "untimed_disk_bytes", "major_faults"),
+)
 
 
 def describe_run(plan: Plan, record: Record) -> tuple[DatabaseFacts, Workload]:
@@ -23,21 +38,12 @@ def describe_run(plan: Plan, record: Record) -> tuple[DatabaseFacts, Workload]:
     return database, replace(plan.workload, engine=opened["engine"])
 
 
-def pool(plan: Plan, records: Sequence[Record]) -> Result:
-    """Requires at least one interval."""
+def pool(plan: Plan, by_run: Sequence[Sequence[Record]]) -> Result:
+    """Each run has a record for each rank, and at least one interval."""
+    records = [record for ranks in by_run for record in ranks]
     database, workload = describe_run(plan, records[0])
-    workers = [worker for record in records for worker in record.workers]
-    intervals = sorted(
-        (interval for record in records for interval in record.intervals),
-        key=lambda interval: (interval.index, interval.worker, interval.thread),
-    )
-    readers = _readers(plan, records, intervals)
-    hosts = _hosts(records, readers)
-    summary = _summary(plan, records, intervals, hosts)
-    phases: dict[str, float] = {}
-    for worker in workers:  # they work side by side, so the slowest counts
-        for name, seconds in worker["phases"].items():
-            phases[name] = max(phases.get(name, 0), seconds)
+    workers = _workers(records)
+    runs = tuple(_run(plan, ranks) for ranks in by_run)
     warnings = {each["code"]: Notice(**each) for worker in workers for each in worker["warnings"]}
     if workers[0].get("sampled") is False:
         message = "The run ended before the profiler took a sample. Let it run a second or more."
@@ -47,18 +53,34 @@ def pool(plan: Plan, records: Sequence[Record]) -> Result:
         database=database,
         workload=workload,
         machine=workers[0]["machine"],
-        runs=(
-            Run(
-                phases=phases,
-                intervals=tuple(intervals),
-                readers=readers,
-                hosts=hosts,
-                summary=summary,
-            ),
-        ),
-        summary=summary,
+        runs=runs,
+        summary=runs[0].summary if len(runs) == 1 else _pooled_summary(runs, workers),
         warnings=tuple(warnings.values()),
-        complete=all(record.complete for record in records),
+        complete=len(runs) == workload.runs and all(record.complete for record in records),
+    )
+
+
+def _workers(records: Sequence[Record]) -> list[Message]:
+    return [worker for record in records for worker in record.workers]
+
+
+def _run(plan: Plan, records: Sequence[Record]) -> Run:
+    intervals = sorted(
+        (interval for record in records for interval in record.intervals),
+        key=lambda interval: (interval.index, interval.worker, interval.thread),
+    )
+    readers = _readers(plan, records, intervals)
+    hosts = _hosts(records, readers)
+    phases: dict[str, float] = {}
+    for worker in _workers(records):  # they work side by side, so the slowest counts
+        for name, seconds in worker["phases"].items():
+            phases[name] = max(phases.get(name, 0), seconds)
+    return Run(
+        phases=phases,
+        intervals=tuple(intervals),
+        readers=readers,
+        hosts=hosts,
+        summary=_summary(plan, records, intervals, hosts),
     )
 
 
@@ -119,7 +141,7 @@ def _summary(
     def total(name: str) -> int:
         return sum(record.total(name) for record in records)
 
-    workers = [worker for record in records for worker in record.workers]
+    workers = _workers(records)
     items, size = sum(host.items for host in hosts), sum(host.bytes for host in hosts)
     busy_seconds = math.fsum(interval.seconds for interval in intervals)
     cpu_seconds = math.fsum(interval.cpu_seconds for interval in intervals)
@@ -138,15 +160,36 @@ def _summary(
         spread=spread(steps(intervals)),
         wraps=min(wraps for record in records for wraps in record.wraps.values()),
         crc32=workers[0]["crc32"] if plan.workload.checksum and records[0].complete else None,
-        selected_records=workers[0].get("found", {}).get("records"),
+        selected_records=records[0].selected_records,
         wait_seconds=max(0.0, busy_seconds - cpu_seconds),
         cached_fraction=sum(cached) / len(cached) if len(cached) == len(hosts) else None,
         disk_bytes=total("disk_bytes"),
         untimed_disk_bytes=total("untimed_disk_bytes"),
         major_faults=total("major_faults"),
         peak_memory_bytes=total("peak_memory") + sum(record.key_list_bytes for record in records),
-        latency=percentiles(
-            (bucket for worker in workers for bucket in worker.get("latencies", ())),
-            max(worker.get("largest_latency", 0) for worker in workers),
-        ),
+        latency=_latency(workers),
+    )
+
+
+def _pooled_summary(runs: Sequence[Run], workers: Sequence[Message]) -> Summary:
+    parts = [run.summary for run in runs]
+    totals = {name: sum(getattr(part, name) for part in parts) for name in _ADDITIVE}
+    cached = [part.cached_fraction for part in parts if part.cached_fraction is not None]
+    return replace(
+        parts[0],
+        **totals,
+        items_per_second=totals["items"] / totals["seconds"],
+        bytes_per_second=totals["bytes"] / totals["seconds"],
+        spread=spread([step for run in runs for step in steps(run.intervals)]),
+        crc32=parts[0].crc32 if len({part.crc32 for part in parts}) == 1 else None,
+        cached_fraction=sum(cached) / len(cached) if cached else None,
+        peak_memory_bytes=max(part.peak_memory_bytes for part in parts),
+        latency=_latency(workers),
+    )
+
+
+def _latency(workers: Sequence[Message]) -> Latency | None:
+    return percentiles(
+        (bucket for worker in workers for bucket in worker.get("latencies", ())),
+        max(worker.get("largest_latency", 0) for worker in workers),
     )

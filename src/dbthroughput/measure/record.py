@@ -16,6 +16,7 @@ class Record:
     wraps: dict[tuple[int, int], int] = field(default_factory=dict)
     until_ns: int = 0  # the last read's end, from the common start
     cached_fractions: list[float] = field(default_factory=list)  # one before each round
+    selected_records: int | None = None
     key_list_bytes: int = 0
     complete: bool = False
 

@@ -1,8 +1,8 @@
 """What happened in a run. The field names are those of result schema 1."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, is_dataclass
-from typing import Any
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, ClassVar, cast
 
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
@@ -94,21 +94,53 @@ class DatabaseFacts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """A finished or interrupted measurement. Its attributes mirror the result file."""
+class Gate:
+    min_rate: float
+    passed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """What a command gives. Its attributes mirror the result file.
+
+    A field that is added to any part of one needs a default, which older files then get.
+    """
+
+    kind: ClassVar[str]
 
     command: str
+    warnings: tuple[Notice, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result file's content, ready for `json.dump`."""
+        members = as_plain_data(members_of(self))
+        members["warnings"] = members.pop("warnings")  # after what they are about
+        return {"schema": SCHEMA, "kind": self.kind, **members}
+
+    @classmethod
+    def _fields_from(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """Undoes whatever `to_dict` does beyond naming the fields."""
+        return content
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Document):
+    """A finished or interrupted measurement. Its attributes mirror the result file."""
+
+    kind: ClassVar[str] = "run"
+
     database: DatabaseFacts
     workload: Workload
     machine: Mapping[str, Any]
     runs: tuple[Run, ...]
     summary: Summary
-    warnings: tuple[Notice, ...]
     complete: bool
+    gate: Gate | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        """The result file's content, ready for `json.dump`."""
-        return {"schema": SCHEMA, "kind": "run", **as_plain_data(self)}
+    @property
+    def rates(self) -> list[float]:
+        """Items a second, of each run."""
+        return [run.summary.items_per_second for run in self.runs]
 
 
 def as_plain_data(value: Any) -> Any:
@@ -116,5 +148,13 @@ def as_plain_data(value: Any) -> Any:
         return value
     if isinstance(value, tuple | list):
         return [as_plain_data(item) for item in value]
-    members = vars(value) if is_dataclass(value) else value
-    return {name: as_plain_data(member) for name, member in members.items()}
+    if isinstance(value, Document):
+        return value.to_dict()
+    return {name: as_plain_data(member) for name, member in members_of(value).items()}
+
+
+def members_of(value: Any) -> Mapping[str, Any]:
+    """Of a mapping or a dataclass. `vars` misses the defaults in one that was read from a file."""
+    if is_dataclass(value):
+        return {each.name: getattr(value, each.name) for each in fields(value)}
+    return cast(Mapping[str, Any], value)

@@ -3,23 +3,23 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from dbthroughput.backends.faults import errors_about
+from dbthroughput.backends.faults import explaining_deaths
 from dbthroughput.errors import DatabaseError, Error, UsageError
+from dbthroughput.measure.listings import Listings
 from dbthroughput.measure.plan import Plan
-from dbthroughput.measure.pooling import describe_run, pool
+from dbthroughput.measure.pooling import describe_run
 from dbthroughput.measure.record import Record
-from dbthroughput.measure.result import DatabaseFacts, Interval, Result, as_plain_data
+from dbthroughput.measure.result import DatabaseFacts, Interval, Run, as_plain_data
 from dbthroughput.measure.statistics import came_from_memory
 from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.system.atomic import write_file
 from dbthroughput.system.channel import Message
 from dbthroughput.system.crew import Crew
-from dbthroughput.system.worker import WorkerDied
 
 _JOB = "dbthroughput.measure.worker.job:serve"
 _SECONDS_TO_STOP = 1
@@ -29,7 +29,7 @@ _NOTICE_NS, _NOTICE_NS_PER_READER = 2_000_000, 500_000
 
 
 class Listener:
-    """Hears of a run while it goes on."""
+    """Hears of a command's runs while they go on."""
 
     def opened(self, database: DatabaseFacts, workload: Workload) -> None:
         """The first record has been read."""
@@ -41,53 +41,24 @@ class Listener:
     def measured(self, intervals: Sequence[Interval]) -> None:
         """These intervals have just finished."""
 
+    def ran(self, run: Run) -> None:
+        """One of a workload's several runs has just finished."""
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended a run that had measured something."""
-
-    def __init__(self, result: Result) -> None:
-        self.result = result
-
-
-def measure(plan: Plan, listener: Listener) -> Result:
-    with _explaining_deaths(plan), ExitStack() as resources:
-        session = _Session(plan, listener, resources)
-        try:
-            session.run()
-        except KeyboardInterrupt:
-            plan.team.interrupt()
-            session.wind_down()
-    records = plan.team.collect(session.record)
-    if all(record.complete for record in records):
-        return pool(plan, records)
-    if any(record.intervals for record in records):
-        raise Interrupted(pool(plan, records))
-    raise KeyboardInterrupt
+    def advanced(self, done: int, total: int) -> None:
+        """A command that runs several workloads has come this far. Nothing is being timed."""
 
 
-@contextmanager
-def _explaining_deaths(plan: Plan) -> Iterator[None]:
-    path = Path(plan.workload.path)
-    try:
-        yield
-    except WorkerDied as death:
-        cause = str(death)
-        if death.crashed:
-            with errors_about(path):
-                cause = f"{cause}: {plan.backend.load()._explain_crash(path)}"
-        raise DatabaseError(path, cause) from None
+class Session:
+    """One run. Its workers end when `resources` is closed."""
 
-
-class _Session:
-    def __init__(self, plan: Plan, listener: Listener, resources: ExitStack) -> None:
+    def __init__(
+        self, plan: Plan, listener: Listener, listings: Listings, resources: ExitStack
+    ) -> None:
         self._plan, self._workload, self._team = plan, plan.workload, plan.team
         self._listener = listener
         self._on_listed: Callable[[int], None] = lambda count: None
-        self._key_list: list[int] = []
-        if plan.workload.order != "sequential":
-            for name in ("locators", "bounds"):
-                self._key_list.append(os.memfd_create(f"dbthroughput-{name}"))
-                resources.callback(os.close, self._key_list[-1])
+        self._listing = listings.of(plan)
+        self._awaited: list[Message] = []
         first = plan.team.rank * plan.workload.workers
         own = range(first, first + plan.workload.workers)
         self.record = Record(plan.team.host, first, [{} for _ in own])
@@ -95,30 +66,63 @@ class _Session:
             "workload": as_plain_data(plan.workload),
             "backend": as_plain_data(plan.backend),
             "options": plan.backend_options,
-            "key_list": self._key_list,
+            "key_list": self._listing.key_list,
             "workers": plan.workers,
         }
         requests = [{**request, "worker": worker} for worker in own]
         self._lifeline, our_end = os.pipe()
         resources.callback(os.close, self._lifeline)
         try:
-            crew = Crew(_JOB, requests, [*self._key_list, self._lifeline])
+            descriptors = [*self._listing.key_list, self._lifeline]
+            crew = Crew(_JOB, requests, descriptors, plan.workload.python)
             self._crew = resources.enter_context(crew)
         finally:
             resources.callback(os.close, our_end)  # before the crew is waited for
 
     def run(self) -> None:
-        workload, team = self._workload, self._team
-        if len(set(team.exchange(replace(workload, path="").command()))) > 1:
-            raise UsageError("--mpi: every rank must be given the same options")
-        self._open()
-        self._command("assign", found=self._divide() if self._plan.needs_listing else None)
-        if workload.cache == "warm":
-            self._command_once_per_host("load_cache")
-        if workload.warmup:
-            self._command("warm_up")
+        self.open()
+        self.assign()
+        self.load_cache()
+        if self._workload.warmup:
+            self.command("warm_up")
         self._read_rounds()
-        self._command("finish")
+        self.finish()
+
+    def open(self) -> None:
+        if len(set(self._team.exchange(replace(self._workload, path="").command()))) > 1:
+            raise UsageError("--mpi: every rank must be given the same options")
+        self.command("open")
+        self._listener.opened(*describe_run(self._plan, self.record))
+        if len(set(self._team.exchange(self.record.workers[0]["engine"]))) > 1:
+            raise UsageError("--mpi: not every rank has the native engine; give --engine python")
+
+    def assign(self) -> None:
+        listing = self._listing
+        if self._plan.needs_listing:
+            listing.found = listing.found or self._divide()
+            self.record.selected_records = listing.found["records"]
+            self.record.key_list_bytes = sum(os.fstat(file).st_size for file in listing.key_list)
+        self.command("assign", found=listing.found)
+
+    def load_cache(self) -> None:
+        if self._workload.cache == "warm":
+            self._command_once_per_host("load_cache")
+
+    def check_cache(self) -> float | None:
+        self._command_once_per_host("check_cache")
+        return self.record.workers[0].get("cached_fraction")
+
+    def time_one_batch(self, enough: float) -> float:
+        """The least that a batch takes, or a time under `enough`."""
+        self.command("time_one_batch", enough=enough)
+        return float(self.record.workers[0]["batch_seconds"])
+
+    def take_turn(self) -> None:
+        """Read one interval."""
+        self._read(start_at=None, elapsed=self.record.until_ns, pause_at=None, intervals=1)
+
+    def finish(self) -> None:
+        self.command("finish")
         while not self._crew.finished:
             self._listen()
         self.record.complete = True
@@ -134,21 +138,30 @@ class _Session:
             with suppress(Error, ValueError):  # ValueError: the interrupt cut a message in two
                 self._listen()
 
-    def _open(self) -> None:
-        self._command("open")
-        self._listener.opened(*describe_run(self._plan, self.record))
-        if len(set(self._team.exchange(self.record.workers[0]["engine"]))) > 1:
-            raise UsageError("--mpi: not every rank has the native engine; give --engine python")
+    def command(self, name: str, workers: int | None = None, **arguments: object) -> None:
+        self.start(name, workers, **arguments)
+        self.wait()
+
+    def start(self, name: str, workers: int | None = None, **arguments: object) -> None:
+        """Tell the first `workers`, or all, to carry it out."""
+        self._awaited = self.record.workers[:workers]
+        for worker, reply in zip(self._crew.workers, self._awaited, strict=False):
+            reply["done"] = None
+            worker.send({"do": name, **arguments})
+
+    def wait(self) -> None:
+        while not all(reply["done"] for reply in self._awaited):
+            self._listen()
 
     def _divide(self) -> Message:
         workload, first = self._workload, self.record.workers[0]
+        self._listing.clear()
         if self._team.rank == 0:
             is_whole = not workload.flags(SELECTING)
             with self._listener.listing(first["records"] if is_whole else None) as self._on_listed:
-                self._command("divide", workers=1)
+                self.command("divide", workers=1)
         found: Message = self._team.exchange(first.get("found", {}))[0]
-        self._team.share(self._key_list)
-        self.record.key_list_bytes = sum(os.fstat(file).st_size for file in self._key_list)
+        self._team.share(self._listing.key_list)
         return found
 
     def _read_rounds(self) -> None:
@@ -157,20 +170,16 @@ class _Session:
         evicting, elapsed = workload.cache == "cold", 0
         for number in count(1):
             if evicting:
-                self._command("reopen")
+                self.command("reopen")
                 self._command_once_per_host("evict")
             if evicting or number == 1:
-                self._command_once_per_host("check_cache")
+                self.check_cache()
             if number == 1 and workload.profile and team.rank == 0:
-                self._command("attach_profiler", workers=1, lifeline=self._lifeline)
+                self.command("attach_profiler", workers=1, lifeline=self._lifeline)
             team.exchange(None)
             notice = _NOTICE_NS + _NOTICE_NS_PER_READER * workload.workers * workload.threads
             start_at = time.monotonic_ns() + notice if self._plan.readers > 1 else None
-            self._command(
-                "read", start_at=start_at, elapsed=elapsed, pause_at=number if evicting else None
-            )
-            if record.total("stopped"):
-                raise DatabaseError(workload.path, "a worker was stopped by SIGTERM from elsewhere")
+            self._read(start_at=start_at, elapsed=elapsed, pause_at=number if evicting else None)
             own = [
                 record.until_ns,
                 *map(record.total, ("more", "bytes", "disk_bytes", "major_faults")),
@@ -182,27 +191,28 @@ class _Session:
             # Where eviction does nothing, as on tmpfs, pausing for each pass could take hours.
             evicting = evicting and not came_from_memory(*map(sum, counters))
 
+    def _read(self, **arguments: int | None) -> None:
+        self.command("read", None, **arguments)
+        if self.record.total("stopped"):
+            cause = "a worker was stopped by SIGTERM from elsewhere"
+            raise DatabaseError(self._workload.path, cause)
+
     def _command_once_per_host(self, name: str) -> None:
         self._team.exchange(None)
         if self._team.leads_host:
-            self._command(name, workers=1)
+            self.command(name, workers=1)
         self._team.exchange(None)
-
-    def _command(self, name: str, workers: int | None = None, **arguments: object) -> None:
-        """Have the first `workers`, or all, carry it out, and wait until they have."""
-        replies = self.record.workers[:workers]
-        for worker, reply in zip(self._crew.workers, replies, strict=False):
-            reply["done"] = None
-            worker.send({"do": name, **arguments})
-        while not all(reply["done"] for reply in replies):
-            self._listen()
 
     def _listen(self) -> None:
         self._team.check()
-        for worker, message in self._crew.receive():
+        for worker, message in self._messages():
             if "profile" in message and self._workload.profile:
                 write_file(Path(self._workload.profile), message.pop("profile").encode("latin-1"))
             if "listed" in message:
                 self._on_listed(message["listed"])
             if intervals := self.record.take(worker, message):
                 self._listener.measured(intervals)
+
+    def _messages(self) -> Iterator[tuple[int, Message]]:
+        with explaining_deaths(Path(self._workload.path), self._plan.backend.explain_crash):
+            yield from self._crew.receive()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from dbthroughput.measure.result import Interval, Latency
 
+FULLY_CACHED = 0.99
+
 _QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
 
 

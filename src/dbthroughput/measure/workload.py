@@ -5,13 +5,18 @@ from dataclasses import dataclass, field, fields
 
 from dbthroughput.measure import kinds
 from dbthroughput.measure.kinds import Kind
-from dbthroughput.system.shell import shell_command
+from dbthroughput.system.shell import as_argument, shell_command
 
 MAX_INTERVALS = 1_000_000
 MAX_WORKERS = MAX_THREADS = 256
+MAX_RUNS = 1000
 
 SELECTING = ("table", "prefix", "limit", "shard")
 PARALLEL = ("workers", "threads", "mpi")
+RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "runs")
+RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
+# Workloads that differ in nothing else measure the same thing.
+INCIDENTAL = ("python", "seed", "warmup", *RUN_LENGTH)
 
 _BACKEND_DEFAULTS = [("lock", "auto"), ("readahead", "on")]
 _WHAT, _WHICH, _READERS, _CACHE = "Database", "Records and order", "Readers", "Page cache"
@@ -60,6 +65,12 @@ class Workload:
     option: Mapping[str, str] = field(
         default_factory=dict,
         metadata=_about(kinds.ASSIGNMENTS, _WHAT, "An option of a plug-in backend; repeatable."),
+    )
+    python: str | None = field(
+        default=None,
+        metadata=_about(
+            kinds.PROGRAM, _WHAT, "Run the workers on this Python, with its environment's packages."
+        ),
     )
     table: tuple[str, ...] = field(
         default=(),
@@ -155,6 +166,14 @@ class Workload:
         default=0.0,
         metadata=_about(kinds.duration(0), _LENGTH, "Read untimed first. Default: none."),
     )
+    runs: int = field(
+        default=1,
+        metadata=_about(
+            kinds.count(MAX_RUNS),
+            _LENGTH,
+            "Measure N times, in fresh workers. Default: 1; in a sweep, 5.",
+        ),
+    )
     verify_checksums: bool = field(
         default=False,
         metadata=_about(kinds.FLAG, _CHECKS, "Have LevelDB check each block. Slower."),
@@ -190,12 +209,13 @@ class Workload:
         """Into how many parts a worker's share of the records is divided."""
         return 1 if self.shared_cursor else self.threads
 
-    def flags(self, names: Iterable[str]) -> str:
-        """Those of the named options that are not at their defaults, as a shell takes them."""
+    def flags(self, names: Iterable[str], always: bool = False) -> str:
+        """The named options as a shell takes them; unless `always`, not those at their defaults."""
         defaults, words = Workload(path=self.path), []
         for name in names:
             value, kind = getattr(self, name), OPTIONS[name].kind
-            if value == getattr(defaults, name) or (name, value) in _BACKEND_DEFAULTS:
+            is_default = value == getattr(defaults, name) or (name, value) in _BACKEND_DEFAULTS
+            if value is None or value is False or (is_default and not always):
                 continue
             if kind.metavar is None:
                 words.append(flag_of(name))
@@ -207,8 +227,13 @@ class Workload:
     def command(self, ranks: int = 1) -> str:
         """The shell command that runs this workload."""
         launcher = ["mpiexec", "-n", str(ranks)] if self.mpi else []
-        path = f"./{self.path}" if self.path.startswith("-") else self.path
-        return f"{shell_command([*launcher, 'dbthroughput', 'run', path])} {self.flags(OPTIONS)}"
+        start = shell_command([*launcher, "dbthroughput", "run", as_argument(self.path)])
+        return f"{start} {self.flags(OPTIONS)}"
+
+    def name(self) -> str:
+        """What is measured, in words that stay the same from one run to the next."""
+        flags = self.flags(name for name in OPTIONS if name not in INCIDENTAL)
+        return f"{self.path} {flags}".rstrip()
 
 
 OPTIONS: dict[str, Option] = {

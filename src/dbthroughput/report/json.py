@@ -1,9 +1,12 @@
 """The result file."""
 
 import json
+from collections.abc import Sequence
 
-from dbthroughput.measure.result import Result
+from dbthroughput.measure.result import Document
 
 
-def render(result: Result) -> str:
-    return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
+def render(documents: Sequence[Document]) -> str:
+    contents = [document.to_dict() for document in documents]
+    content = contents[0] if len(contents) == 1 else contents
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"

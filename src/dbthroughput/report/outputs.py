@@ -1,44 +1,76 @@
-"""The formats by name, and the files that `--output` asks for."""
+"""The formats by name, and where `--format`, `--output` and `--template` send them."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.result import Result
-from dbthroughput.report import json, text
+from dbthroughput.measure.result import Document
+from dbthroughput.report.terminal import warning_lines
 from dbthroughput.system.atomic import write_file
 
-FORMATS: dict[str, Callable[[Result], str]] = {"text": text.render, "json": json.render}
+FORMATS = ("text", "json", "csv", "markdown", "html", "junit", "github-benchmark", "template")
 
-_FORMAT_BY_ENDING = {".txt": "text", ".text": "text", ".log": "text"}
+_FORMAT_BY_ENDING = {
+    **dict.fromkeys([".txt", ".text", ".log"], "text"),
+    **dict.fromkeys([".md", ".markdown"], "markdown"),
+    **dict.fromkeys([".html", ".htm"], "html"),
+    ".csv": "csv",
+    ".xml": "junit",
+}
 # JSON under one of these names would mislead whatever opens it.
-_ENDINGS_OF_OTHER_FORMATS = {".csv", ".tsv", ".md", ".markdown", ".html", ".htm", ".xml"}
+_ENDINGS_OF_OTHER_FORMATS = {".tsv", ".xlsx", ".yaml", ".yml", ".pdf", ".png", ".svg"}
 
 
-@dataclass(frozen=True)
-class Output:
-    format: str
-    path: Path
+class Outputs:
+    def __init__(
+        self,
+        shown: str | None,
+        files: Sequence[str],
+        template: str | None,
+        formats: Sequence[str] = FORMATS,
+    ) -> None:
+        self._files = [_parse_file(argument, formats) for argument in files]
+        self.paths = [path for _, path in self._files]
+        is_filed = any(name == "template" for name, _ in self._files)
+        self.shown = shown or ("text" if template is None or is_filed else "template")
+        if template is None:
+            if is_filed or self.shown == "template":
+                raise UsageError("the format template needs --template TEXT")
+        elif is_filed or self.shown == "template":
+            from dbthroughput.report.template import Template
 
-    def write(self, result: Result) -> None:
-        # On a terminal these go to standard error.
-        warnings = text.warning_lines(result) if self.format == "text" else ""
-        write_file(self.path, (FORMATS[self.format](result) + warnings).encode())
+            self._template = Template(template)
+        else:
+            raise UsageError(f"--template and --format {shown} contradict each other")
+
+    def render(self, name: str, documents: Sequence[Document]) -> str:
+        if name == "template":
+            return self._template.render(documents)
+        rendered: str = import_module(f"{__package__}.{name.replace('-', '_')}").render(documents)
+        return rendered
+
+    def write_file(self, index: int, documents: Sequence[Document]) -> None:
+        name, path = self._files[index]
+        content = self.render(name, documents)
+        if name == "text":  # on a terminal these go to standard error
+            content += "".join(warning_lines(document.warnings) for document in documents)
+        write_file(path, content.encode(errors="backslashreplace"))
 
 
-def parse_output(argument: str) -> Output:
+def _parse_file(argument: str, formats: Sequence[str]) -> tuple[str, Path]:
     """From `[FORMAT:]FILE`."""
-    known = ", ".join(FORMATS)
+    known = ", ".join(formats)
     if named := re.fullmatch(r"([a-z-]+):(.*)", argument, re.DOTALL):
-        if named[1] not in FORMATS:
+        if named[1] not in formats:
             raise UsageError(
                 f"--output: {named[1]!r} is not one of {known}; "
                 "put ./ before a file name that has a colon"
             )
-        return Output(named[1], Path(named[2]))
-    path = Path(argument)
-    if (ending := path.suffix.lower()) in _ENDINGS_OF_OTHER_FORMATS:
+        return named[1], Path(named[2])
+    ending = Path(argument).suffix.lower()
+    name = _FORMAT_BY_ENDING.get(ending, "json")
+    if ending in _ENDINGS_OF_OTHER_FORMATS or name not in formats:
         raise UsageError(f"--output: there is no format for {ending} files, only {known}")
-    return Output(_FORMAT_BY_ENDING.get(ending, "json"), path)
+    return name, Path(argument)

@@ -23,12 +23,17 @@ class Crew:
     """
 
     def __init__(
-        self, job: str, requests: Sequence[Message], descriptors: Sequence[int] = ()
+        self,
+        job: str,
+        requests: Sequence[Message],
+        descriptors: Sequence[int] = (),
+        python: str | None = None,
     ) -> None:
         self.workers: list[Worker] = []
         self._job = job
         self._requests = requests
         self._descriptors = descriptors
+        self._python = python
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -38,7 +43,7 @@ class Crew:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="dbthroughput-"))
                 stack.callback(self._dismiss)
                 for request in self._requests:
-                    self.workers.append(Worker(scratch, self._descriptors))
+                    self.workers.append(Worker(scratch, self._descriptors, self._python))
                     self.workers[-1].send({"job": self._job, "request": request})
             except OSError as error:
                 raise Error(f"cannot start a worker: {error}") from error

@@ -28,18 +28,23 @@ class WorkerDied(Error):
 
 
 class Worker:
-    """A child process with `scratch` as its temporary folder, which inherits `descriptors`."""
+    """A child process with `scratch` as its temporary folder, which inherits `descriptors`.
 
-    def __init__(self, scratch: str, descriptors: Sequence[int]) -> None:
+    It imports what we import, unless it is to run on another `python`.
+    """
+
+    def __init__(self, scratch: str, descriptors: Sequence[int], python: str | None) -> None:
         self.finished = False
         ours, theirs = socket.socketpair()
         self.channel = Channel(ours)
-        # -P and PYTHONPATH: import what we import, not a database folder called "lmdb".
-        environment = {**os.environ, "TMPDIR": scratch, "PYTHONPATH": os.pathsep.join(sys.path)}
-        module = "dbthroughput.system.worker_main"
+        environment = {**os.environ, "TMPDIR": scratch}
+        if python is None:
+            environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+        # -P: a database folder called "lmdb" must not be imported.
+        command = [python or sys.executable, "-P", "-m", "dbthroughput.system.worker_main"]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())],
+                [*command, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # a plug-in's print must not land in our results
                 env=environment,

@@ -115,7 +115,8 @@ class Job:
                 f"--cache warm: {format_bytes(size)} cannot fit in memory; use --warmup"
             )
         with self._phase("load_cache"):
-            page_cache.load(self._files)
+            if page_cache.cached_fraction(self._files) != 1:
+                page_cache.load(self._files)
 
     def warm_up(self) -> None:
         # In an order of its own, or it would fetch just the records that are timed first.
@@ -125,6 +126,12 @@ class Job:
             all_at_once(self._readers, Reader.warm_up)
         for reader in self._readers:
             reader.schedule.loop.track.restart()
+
+    def time_one_batch(self, enough: float) -> Message:
+        return {"batch_seconds": self._readers[0].time_one_batch(enough)}
+
+    def pin(self, cpu: int) -> None:
+        os.sched_setaffinity(0, {cpu})
 
     def reopen(self) -> None:
         """Drop the engine's own caches, and the mapped pages that would resist eviction."""
@@ -148,12 +155,15 @@ class Job:
             self._workload.profiler, self._workload.profile, self._resources, lifeline
         )
 
-    def read(self, start_at: int | None, elapsed: int, pause_at: int | None) -> Message:
+    def read(
+        self, start_at: int | None, elapsed: int, pause_at: int | None, intervals: int | None = None
+    ) -> Message:
         fetched, faults = storage_use()
         self._counts.setdefault("untimed_disk_bytes", fetched - self._fetched_before_opening)
         with self._profiler.sampling() if self._profiler else nullcontext():
             all_at_once(
-                self._readers, lambda reader: reader.timed_loop(start_at, elapsed, pause_at)
+                self._readers,
+                lambda reader: reader.timed_loop(start_at, elapsed, pause_at, intervals),
             )
         more = not all(reader.schedule.finished for reader in self._readers)
         now_fetched, now_faults = storage_use()

@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from dbthroughput.measure.compiled.histogram import Histogram
@@ -20,6 +21,7 @@ Value = TypeVar("Value")
 
 # Shorter intervals are sent in groups: waking the parent for each would disturb the next.
 _SEND_EVERY_NS = 20_000_000
+_TRIES_AT_A_BATCH = 3  # the first may pay for set-up, and any may be preempted
 
 
 class Reader:
@@ -56,17 +58,25 @@ class Reader:
         loop = Loop(
             track, workload.read == "keys", observe, Histogram() if workload.latency else None
         )
-        self.schedule = Schedule(loop, workload, MAX_INTERVALS // readers)
+        self.schedule = Schedule(loop, workload, MAX_INTERVALS // (readers * workload.runs))
 
     def warm_up(self) -> None:
         untimed = Loop(self.schedule.loop.track, self._workload.read == "keys")
         untimed.read(UNLIMITED, nanoseconds(self._workload.warmup), UNLIMITED)
 
-    def timed_loop(self, start_at: int | None, elapsed: int, pause_at: int | None) -> None:
+    def time_one_batch(self, enough: float) -> float:
+        for _ in range(_TRIES_AT_A_BATCH):
+            if (seconds := self.schedule.loop.read(UNLIMITED, 1, UNLIMITED)[1] / 1e9) < enough:
+                break
+        return seconds
+
+    def timed_loop(
+        self, start_at: int | None, elapsed: int, pause_at: int | None, intervals: int | None
+    ) -> None:
         if start_at is not None:
             time.sleep(max(0, start_at - time.monotonic_ns()) / 1e9)
         unsent: list[Timing] = []
-        for timing in self.schedule.run_round(start_at, elapsed, pause_at):
+        for timing in islice(self.schedule.run_round(start_at, elapsed, pause_at), intervals):
             unsent.append(timing)
             if self.schedule.end - unsent[0][0] >= _SEND_EVERY_NS:
                 self.send(unsent)

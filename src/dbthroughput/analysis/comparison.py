@@ -1,0 +1,186 @@
+"""Whether a candidate is slower than a baseline, judged from their results."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+from dbthroughput.analysis import estimates
+from dbthroughput.analysis.differences import Difference, differences
+from dbthroughput.analysis.estimates import Estimate
+from dbthroughput.analysis.warnings import READ_FOR_LONGER, merged_warnings, uneven_cache
+from dbthroughput.errors import UsageError
+from dbthroughput.measure.result import Document, Result, Run
+from dbthroughput.measure.workload import MAX_RUNS
+from dbthroughput.notice import Notice
+from dbthroughput.units import parse_share, spell_share
+
+DEFAULT_PAIRS, FEWEST_PAIRS, FEWEST_RUNS = 20, 6, 5
+DEFAULT_TOLERANCE = 0.05
+
+Method = Literal["turns", "alternating", "unpaired"]
+Verdict = Literal["pass", "regression", "inconclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample:
+    """A pair of runs, with each side's rate; or, unpaired, one run of one side."""
+
+    baseline: float | None = None
+    candidate: float | None = None
+    ratio: float | None = None
+    rounds: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Document):
+    """A verdict on the ratio of two rates, candidate over baseline."""
+
+    kind: ClassVar[str] = "compare"
+
+    method: Method
+    why_not_turns: str | None
+    verdict: Verdict
+    ratio: float
+    low: float | None
+    high: float | None
+    total_ratio: float
+    tolerance: float
+    strict: bool
+    to_settle: str | None
+    differences: tuple[Difference, ...]
+    samples: tuple[Sample, ...]
+    baseline: Result
+    candidate: Result
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Terms:
+    tolerance: float = DEFAULT_TOLERANCE
+    strict: bool = False
+
+    def flags(self) -> list[str]:
+        tolerance = ["--tolerance", spell_share(self.tolerance)]
+        return tolerance * (self.tolerance != DEFAULT_TOLERANCE) + ["--strict"] * self.strict
+
+
+def parse_tolerance(value: object) -> float:
+    try:
+        if (tolerance := parse_share(str(value))) < 1:
+            return tolerance
+    except UsageError:
+        pass
+    raise UsageError(f"--tolerance: {value!r} is not a share below 100%, such as 5% or 0.05")
+
+
+def judge(
+    baseline: Result,
+    candidate: Result,
+    method: Method,
+    terms: Terms,
+    command: str,
+    why_not_turns: str | None = None,
+) -> Comparison:
+    """Under a paired method, the two results' runs go together by their places."""
+    if method == "unpaired":
+        samples = [Sample(baseline=rate) for rate in baseline.rates]
+        samples += [Sample(candidate=rate) for rate in candidate.rates]
+        estimate = estimates.unpaired(baseline.rates, candidate.rates)
+    else:
+        pairs = zip(baseline.runs, candidate.runs, strict=True)
+        samples = [_sample(*pair, by_rounds=method == "turns") for pair in pairs]
+        estimate = estimates.paired([sample.ratio for sample in samples if sample.ratio])
+    runs = min(len(baseline.runs), len(candidate.runs))
+    complete = baseline.complete and candidate.complete
+    # Stopping once the numbers look good would void the interval.
+    if not complete or runs < FEWEST_RUNS:
+        estimate = Estimate(estimate.ratio, None, None)
+    comparison = Comparison(
+        command=command,
+        method=method,
+        why_not_turns=why_not_turns,
+        verdict=verdict_on(estimate, terms.tolerance),
+        **estimate._asdict(),
+        total_ratio=candidate.summary.items_per_second / baseline.summary.items_per_second,
+        **vars(terms),
+        to_settle=None,
+        differences=tuple(differences(baseline, candidate)),
+        samples=tuple(samples),
+        baseline=baseline,
+        candidate=candidate,
+        warnings=(),
+        complete=complete,
+    )
+    to_settle = _to_settle(comparison, runs) if comparison.verdict == "inconclusive" else None
+    return replace(comparison, to_settle=to_settle, warnings=tuple(_warnings(comparison)))
+
+
+def verdict_on(estimate: Estimate, tolerance: float) -> Verdict:
+    if estimate.high is not None and estimate.high < 1 - tolerance:
+        return "regression"
+    if estimate.low is not None and estimate.low > 1 - tolerance:
+        return "pass"
+    return "inconclusive"
+
+
+def _sample(baseline: Run, candidate: Run, by_rounds: bool) -> Sample:
+    old, new = baseline.summary.items_per_second, candidate.summary.items_per_second
+    if not by_rounds:
+        return Sample(baseline=old, candidate=new, ratio=new / old)
+    rounds = tuple(
+        (theirs.items / theirs.seconds) / (ours.items / ours.seconds)
+        for ours, theirs in zip(baseline.intervals, candidate.intervals, strict=True)
+    )
+    return Sample(baseline=old, candidate=new, ratio=statistics.median(rounds), rounds=rounds)
+
+
+def _to_settle(comparison: Comparison, runs: int) -> str:
+    if not comparison.complete:
+        return "Let a comparison finish: its number of pairs is fixed beforehand."
+    if comparison.low is None or comparison.high is None:
+        return (
+            f"A verdict needs {FEWEST_RUNS} runs on each side. Record both with "
+            "'dbthroughput run PATH --runs 10 --output FILE.json'."
+        )
+    limit = 1 - comparison.tolerance
+    crossing = comparison.low if comparison.ratio > limit else comparison.high
+    margin = max(abs(comparison.ratio - limit), 1e-9)
+    # The interval narrows with the root of the count. Twice that gives a fair chance to clear.
+    needed = 10 * math.ceil(2 * runs * ((crossing - comparison.ratio) / margin) ** 2 / 10)
+    passing = f"--tolerance {math.floor((1 - comparison.low) * 100) + 1}% would pass it."
+    if needed > MAX_RUNS:
+        return f"For this noise, the ratio is too near the tolerance to be settled. {passing}"
+    if comparison.method == "unpaired":
+        return f"Record both sides with about --runs {needed}, or compare the databases. {passing}"
+    return f"Compare again with about --pairs {needed}, or on a quieter machine. {passing}"
+
+
+def _warnings(comparison: Comparison) -> list[Notice]:
+    sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
+    if comparison.method == "unpaired":
+        message = (
+            "These runs were recorded apart, so a drift of the machine looks just like a change. "
+            "To rule that out, compare the two databases or environments directly."
+        )
+        return [Notice("unpaired", message), *merged_warnings(sides)]
+    sampling = "--order shuffle reads from all over it."
+    inherited = [
+        replace(notice, message=notice.message.replace(READ_FOR_LONGER, sampling))
+        for notice in merged_warnings(sides)
+    ]
+    return [*uneven_cache(sides.values()), *_stalls(comparison, comparison.samples), *inherited]
+
+
+def _stalls(comparison: Comparison, samples: Sequence[Sample]) -> list[Notice]:
+    totals = estimates.paired(
+        [each.candidate / each.baseline for each in samples if each.candidate and each.baseline]
+    )
+    if comparison.verdict != "pass" or verdict_on(totals, comparison.tolerance) != "regression":
+        return []
+    message = (
+        f"By each pair's totals the ratio is {totals.ratio:.3f}: the candidate has stalls that "
+        "the median of the rounds hides. Look for them with run --latency."
+    )
+    return [Notice("stalls", message)]

@@ -1,0 +1,95 @@
+"""Compares two workloads by measuring them in pairs of fresh runs."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from dbthroughput.analysis.comparison import DEFAULT_PAIRS, Comparison, Terms, judge
+from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
+from dbthroughput.measure.listings import Listings
+from dbthroughput.measure.plan import Plan
+from dbthroughput.measure.pooling import pool
+from dbthroughput.measure.record import Record
+from dbthroughput.measure.runs import run_once
+from dbthroughput.measure.session import Listener
+from dbthroughput.measure.turns import ROUNDS, SLICE_SECONDS, obstacle_to_turns, take_turns
+from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
+from dbthroughput.system.shell import as_argument, shell_command
+
+WHOLE_RUN_SECONDS = 0.25
+_WARMUP_SECONDS = 0.1
+
+
+class Pairing:
+    """Making one tries the two sides out, to choose the method."""
+
+    def __init__(
+        self,
+        sides: Sequence[Plan],
+        listener: Listener,
+        listings: Listings,
+        whole_run_seconds: float = WHOLE_RUN_SECONDS,
+    ) -> None:
+        self._listener, self._listings = listener, listings
+        self._given = [side.workload for side in sides]
+        self._obstacle = obstacle_to_turns(sides, listener, listings)
+        length = (whole_run_seconds, 1) if self._obstacle else (SLICE_SECONDS, ROUNDS)
+        self._sides = [side.lasting(*length, _WARMUP_SECONDS) for side in sides]
+        self.pairs: list[Sequence[Record]] = []
+
+    def measure(self, pairs: int) -> Iterator[int]:
+        """Yields the number of pairs so far, after each."""
+        chance = random.Random(self._given[0].seed)
+        for index in range(pairs):
+            # Neither side is always the first to start.
+            step = -1 if index % 2 else 1
+            sides = self._sides[::step]
+            if self._obstacle:
+                records = [run_once(side, self._listener, self._listings) for side in sides]
+            else:
+                records = take_turns(sides, self._listener, self._listings, chance)
+            self.pairs.append(records[::step])
+            yield index + 1
+
+    def judge(self, pairs: int, terms: Terms) -> Comparison:
+        """Incomplete if fewer than `pairs` were measured."""
+        baseline, candidate = (
+            with_warnings(
+                pool(side.with_options(runs=pairs), [[r] for r in records]), ABOUT_ONE_RUN
+            )
+            for side, records in zip(self._sides, zip(*self.pairs, strict=True), strict=True)
+        )
+        flags = ["--pairs", str(pairs)] * (pairs != DEFAULT_PAIRS) + terms.flags()
+        command = _command(self._given[0], self._given[1], flags)
+        if self._obstacle:
+            return judge(baseline, candidate, "alternating", terms, command, self._obstacle)
+        return judge(baseline, candidate, "turns", terms, command)
+
+
+def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: Listener) -> Comparison:
+    """After Ctrl-C the comparison is incomplete; if no pair had finished, KeyboardInterrupt."""
+    with Listings() as listings:
+        pairing = Pairing(sides, listener, listings)
+        with suppress(KeyboardInterrupt):
+            listener.advanced(0, pairs)
+            for done in pairing.measure(pairs):
+                listener.advanced(done, pairs)
+    if not pairing.pairs:
+        raise KeyboardInterrupt
+    return pairing.judge(pairs, terms)
+
+
+def _command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> str:
+    names = [name for name in OPTIONS if name not in RUN_LENGTH]
+    differing = [name for name in names if baseline.flags([name]) != candidate.flags([name])]
+    words = []
+    for flag, side in [("--baseline-args", baseline), ("--candidate-args", candidate)]:
+        if own := side.flags(differing):
+            words += [flag, own]
+    paths = [as_argument(side.path) for side in (baseline, candidate)]
+    parts = [
+        shell_command(["dbthroughput", "compare", *paths]),
+        baseline.flags(name for name in names if name not in differing),
+        shell_command([*words, *flags]),
+    ]
+    return " ".join(filter(None, parts))

@@ -1,0 +1,100 @@
+"""A sweep's result: its cases, and their order by rate."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from dbthroughput.analysis import estimates
+from dbthroughput.measure.result import Document, Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """Has a result or an error."""
+
+    name: str
+    command: str
+    result: Result | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skipped:
+    name: str
+    command: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    case: int  # its index
+    ratio: float  # to the fastest
+    within_noise_of: int | None  # the best rank above that it cannot be told from, counted from 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Document):
+    kind: ClassVar[str] = "sweep"
+
+    fastest: str | None
+    ranking: tuple[Place, ...]
+    cases: tuple[Case, ...]
+    skipped: tuple[Skipped, ...]
+    complete: bool
+
+    def __post_init__(self) -> None:
+        measured = [index for index, case in enumerate(self.cases) if case.result]
+        if sorted(place.case for place in self.ranking) != measured:
+            raise ValueError("its ranking does not match its cases")
+
+    def ranked(self) -> Iterator[tuple[Place, str, Result]]:
+        for place in self.ranking:
+            case = self.cases[place.case]
+            assert case.result
+            yield place, case.name, case.result
+
+    def to_dict(self) -> dict[str, Any]:
+        """In the file, a case that ran is its result, with a name."""
+        content = super().to_dict()
+        content["cases"] = [
+            {"name": case["name"], **result} if (result := case.pop("result")) else case
+            for case in content["cases"]
+        ]
+        return content
+
+    @classmethod
+    def _fields_from(cls, content: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(cases := content.get("cases"), list):
+            return content
+        nested = [
+            {**case, "result": case} if isinstance(case, dict) and not case.get("error") else case
+            for case in cases
+        ]
+        return content | {"cases": nested}
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return numbered
+
+
+def rank(cases: Sequence[Case]) -> tuple[Place, ...]:
+    results = [(index, case.result) for index, case in enumerate(cases) if case.result]
+    results.sort(key=lambda entry: -entry[1].summary.items_per_second)
+    places = []
+    for position, (index, result) in enumerate(results):
+        above = enumerate((faster for _, faster in results[:position]), 1)
+        ties = (number for number, faster in above if not _clearly_slower(result, faster))
+        ratio = result.summary.items_per_second / results[0][1].summary.items_per_second
+        places.append(Place(case=index, ratio=ratio, within_noise_of=next(ties, None)))
+    return tuple(places)
+
+
+def _clearly_slower(result: Result, other: Result) -> bool:
+    high = estimates.unpaired(other.rates, result.rates).high
+    return high is not None and high < 1

@@ -1,0 +1,153 @@
+"""Measures many workloads, a run of each in turn, so that the machine's drift is shared out."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dbthroughput.analysis.ranking import Case, Skipped, Sweep, distinct, rank
+from dbthroughput.analysis.warnings import (
+    ABOUT_ONE_RUN,
+    merged_warnings,
+    uneven_cache,
+    with_warnings,
+)
+from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.detection import backend_of
+from dbthroughput.backends.registry import Inapplicable, lookup
+from dbthroughput.errors import Error, UsageError
+from dbthroughput.measure.listings import Listings
+from dbthroughput.measure.options import make_workload, overlay, refuse_options
+from dbthroughput.measure.plan import Plan, check_readers, make_plan
+from dbthroughput.measure.pooling import pool
+from dbthroughput.measure.record import Record
+from dbthroughput.measure.runs import run_once
+from dbthroughput.measure.session import Listener
+from dbthroughput.measure.workload import OPTIONS, RUN_ALONE, RUN_LENGTH, Workload
+from dbthroughput.notice import Notice
+from dbthroughput.system.team import Team
+
+MAX_CASES = 1000
+NOT_REACHED = "the sweep was interrupted before this case had run"
+
+_DEFAULT_RUNS = 5
+_FEWEST_RUNS_TO_RANK = 4
+_SHORT_RUN = {"interval": 0.1, "repeat": 4}
+_WARMUP_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Request:
+    workload: Workload
+    varied: Sequence[str] = ()  # options to name even where they are at their defaults
+    origin: str = ""  # starts a message about it
+
+
+@dataclass
+class _Entry:
+    name: str
+    workload: Workload
+    plan: Plan | None = None  # None once it has failed
+    error: str = NOT_REACHED
+    records: list[Record] = field(default_factory=list)
+
+
+def case_workload(path: str, options: Mapping[str, Any]) -> Workload:
+    refuse_options(options, RUN_ALONE, "belongs to run alone")
+    defaults: dict[str, Any] = {"runs": _DEFAULT_RUNS}
+    if not any(options.get(name) for name in RUN_LENGTH if name != "runs"):
+        defaults |= _SHORT_RUN | {"warmup": _WARMUP_SECONDS * (options.get("cache") != "cold")}
+    workload = make_workload(path, overlay(defaults, options))
+    check_readers(workload)
+    if workload.type:
+        lookup(workload.type)
+    return workload
+
+
+def sweep(
+    requests: Sequence[Request], command: str, listener: Listener, outputs: Sequence[Path]
+) -> Sweep:
+    """After Ctrl-C the sweep is incomplete; if no run had finished, KeyboardInterrupt."""
+    databases = dict.fromkeys((Path(each.workload.path), each.workload.type) for each in requests)
+    for path, type_name in databases if outputs else ():
+        check_destinations(outputs, {path: backend_of(path, type_name)})
+    entries, skipped = _plan(requests)
+    if not entries:
+        raise UsageError(f"every case was skipped: {skipped[0].reason}")
+    complete = False
+    with Listings() as listings, suppress(KeyboardInterrupt):
+        _measure(entries, listener, listings)
+        complete = True
+    if not (complete or any(entry.records for entry in entries)):
+        raise KeyboardInterrupt
+    cases = tuple(map(_case, entries))
+    results = {case.name: case.result for case in cases if case.result}
+    warnings = [*uneven_cache(results.values()), *merged_warnings(results)]
+    if len(results) > 1 and min(len(each.runs) for each in results.values()) < _FEWEST_RUNS_TO_RANK:
+        message = "With so few runs, no difference can be told from noise. Use --runs 5 or more."
+        warnings.append(Notice("few-runs", message))
+    ranking = rank(cases)
+    return Sweep(
+        command=command,
+        fastest=cases[ranking[0].case].name if ranking else None,
+        ranking=ranking,
+        cases=cases,
+        skipped=tuple(skipped),
+        warnings=tuple(warnings),
+        complete=complete,
+    )
+
+
+def _plan(requests: Sequence[Request]) -> tuple[list[_Entry], list[Skipped]]:
+    entries, skipped = [], []
+    for name, request in zip(_names(requests), requests, strict=True):
+        workload = request.workload
+        try:
+            entries.append(_Entry(name, workload, make_plan(workload, Team())))
+        except Inapplicable as error:
+            skipped.append(Skipped(name=name, command=workload.command(), reason=str(error)))
+        except UsageError as error:
+            raise UsageError(f"{request.origin}{error}") from None
+        except Error as error:
+            entries.append(_Entry(name, workload, error=str(error)))
+    return entries, skipped
+
+
+def _names(requests: Sequence[Request]) -> list[str]:
+    """The path, and what sets the case apart from the others."""
+    workloads = [request.workload for request in requests]
+    differing = [
+        name
+        for name in OPTIONS
+        if name not in (*RUN_LENGTH, "warmup") and len({w.flags([name]) for w in workloads}) > 1
+    ]
+    names = []
+    for request in requests:
+        shown = dict.fromkeys([*request.varied, *differing])
+        flags = [request.workload.flags([name], always=name in request.varied) for name in shown]
+        names.append(" ".join([request.workload.path, *filter(None, flags)]))
+    return distinct(names)
+
+
+def _measure(entries: Sequence[_Entry], listener: Listener, listings: Listings) -> None:
+    rounds = max(entry.workload.runs for entry in entries)
+    turns = []
+    for number in range(rounds):
+        first = number * max(1, len(entries) // rounds) % len(entries)
+        rotated = [*entries[first:], *entries[:first]]
+        turns += [entry for entry in rotated if number < entry.workload.runs]
+    for done, entry in enumerate(turns):
+        listener.advanced(done, len(turns))
+        try:
+            if entry.plan:
+                entry.records.append(run_once(entry.plan, listener, listings))
+        except Error as error:
+            entry.plan, entry.error = None, str(error)
+
+
+def _case(entry: _Entry) -> Case:
+    if not (entry.plan and entry.records):
+        return Case(name=entry.name, command=entry.workload.command(), error=entry.error)
+    result = with_warnings(pool(entry.plan, [[each] for each in entry.records]), ABOUT_ONE_RUN)
+    return Case(name=entry.name, command=result.command, result=result)

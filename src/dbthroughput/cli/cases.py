@@ -1,0 +1,98 @@
+"""Makes a sweep's cases of its paths, its `--vary` flags and its file of cases."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dbthroughput.analysis.sweep import MAX_CASES, Request, case_workload
+from dbthroughput.backends.faults import errors_about
+from dbthroughput.cli.options import parse_workload_words
+from dbthroughput.errors import UsageError
+from dbthroughput.measure.options import convert_options, overlay
+from dbthroughput.measure.workload import OPTIONS, flag_of
+from dbthroughput.system.shell import split_command
+
+Variation = tuple[str, list[Any]]
+Start = tuple[str, Mapping[str, Any], str]  # a path, its own options, and where they come from
+
+_MAX_FILE_CHARACTERS = 10_000_000
+
+
+def parse_variation(text: str) -> Variation:
+    """From `NAME=VALUE,VALUE…`."""
+    name, equals, listed = text.partition("=")
+    name, values = name.strip().lstrip("-").replace("-", "_"), listed.split(",")
+    if not (equals and listed):
+        raise UsageError(f"{text!r} is not NAME=VALUE,VALUE..., such as workers=1,2,4")
+    if name in OPTIONS and OPTIONS[name].kind.metavar is None:
+        try:
+            return name, [click.BOOL.convert(value, None, None) for value in values]
+        except click.BadParameter:
+            raise UsageError(f"{flag_of(name)} can only be on or off") from None
+    return name, [convert_options({name: value})[name] for value in values]
+
+
+def make_requests(
+    paths: Sequence[str],
+    cases_file: str | None,
+    options: Mapping[str, Any],
+    variations: Sequence[Variation],
+) -> list[Request]:
+    names = [name for name, _ in variations]
+    for index, name in enumerate(names):
+        if name != "option" and (name in names[:index] or name in options):
+            raise UsageError(f"{flag_of(name)} is given twice; put all its values in one --vary")
+    options = convert_options(options)
+    starts: list[Start] = [(path, {}, "") for path in paths]
+    if cases_file is not None:
+        starts += _read_cases(cases_file)
+    if not starts:
+        raise UsageError(f"{cases_file} has no cases" if cases_file else "give a PATH, or --cases")
+    if (count := len(starts) * math.prod(len(values) for _, values in variations)) > MAX_CASES:
+        raise UsageError(f"that makes {count:,} cases; the limit is {MAX_CASES:,}")
+    requests = []
+    for (path, own, origin), *values in product(starts, *(values for _, values in variations)):
+        try:
+            merged = overlay(options, own)
+            for name, value in zip(names, values, strict=True):
+                merged = overlay(merged, {name: value})
+            requests.append(Request(case_workload(path, merged), names, origin))
+        except UsageError as error:
+            raise UsageError(f"{origin}{error}") from None
+    return requests
+
+
+def _read_cases(name: str) -> Iterator[Start]:
+    path = Path(name)
+    with errors_about(path), path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        text = file.read(_MAX_FILE_CHARACTERS + 1)
+    if len(text) > _MAX_FILE_CHARACTERS:
+        raise UsageError(f"{name} is too large for a file of cases; the limit is 10 MB")
+    for number, line in enumerate(text.split("\n"), 1):
+        origin = f"{name}, line {number}: "
+        try:
+            if words := split_command(line):
+                yield *_parse_case(words), origin
+        except UsageError as error:
+            raise UsageError(f"{origin}{error}") from None
+
+
+def _parse_case(words: Sequence[str]) -> tuple[str, Mapping[str, Any]]:
+    if "--mpi" in words:
+        raise UsageError("--mpi belongs to run alone")
+    arguments, options = parse_workload_words(words)
+    # Only before a path: a database may be called "run".
+    if len(arguments) > 2 and Path(arguments[0]).name == "dbthroughput":
+        del arguments[0]
+    if len(arguments) > 1 and arguments[0] == "run":
+        del arguments[0]
+    if len(arguments) != 1:
+        found = ", ".join(map(repr, arguments)) or "none"
+        raise UsageError(
+            f"a case is [dbthroughput run] PATH [OPTIONS], with one path; found {found}"
+        )
+    return arguments[0], options

@@ -1,0 +1,28 @@
+"""`dbthroughput report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dbthroughput.analysis.saved import load_documents
+from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.detection import backend_of
+from dbthroughput.cli.options import GroupedCommand
+from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
+from dbthroughput.report.rows import results_in
+
+
+@click.command("report", cls=GroupedCommand, params=output_flags())
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+def command(files: Sequence[str], **options: Any) -> None:
+    """Render saved JSON results again, in any format."""
+    outputs, paths = take_outputs(options), list(map(Path, files))
+    documents = [document for path in paths for document in load_documents(path)]
+    if outputs.paths:
+        results = [result for each in documents for result, _ in results_in(each) if result]
+        databases = {Path(result.database.path) for result in results}
+        known = {path: backend for path in databases if (backend := backend_of(path))}
+        check_destinations(outputs.paths, dict.fromkeys(paths) | known)
+    deliver(documents, outputs)

@@ -1,0 +1,89 @@
+"""The parts of a report for people. An outline lists them; text, Markdown and HTML draw them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from dbthroughput.notice import Notice
+
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_BAR_CHARACTERS = 24
+
+
+class Verbatim(str):
+    """A path or a command, in which every character counts."""
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    lines: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    titles: Sequence[str]
+    align: str  # < or > for each column
+    rows: Sequence[Sequence[str]]
+
+
+class Bar(NamedTuple):
+    label: str
+    value: float
+    text: str
+    extremes: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Bars:
+    caption: str
+    bars: Sequence[Bar]
+    only_in_html: bool = False  # for figures that another block gives too
+
+    @property
+    def longest(self) -> float:
+        return max(max(bar.value, *(bar.extremes or (0,))) for bar in self.bars) or 1
+
+    def as_table(self) -> Table:
+        rows = []
+        for bar in self.bars:
+            whole, part = divmod(round(bar.value / self.longest * _BAR_CHARACTERS * 8), 8)
+            rows.append([bar.label, bar.text, ("█" * whole + _EIGHTHS[part]).rstrip()])
+        return Table(self.caption, [], "<><", rows)
+
+
+@dataclass(frozen=True)
+class RateChart:
+    """Each series has the end of each interval, and the rate in it. Only HTML draws charts."""
+
+    caption: str
+    series: Mapping[str, Sequence[tuple[float, float]]]
+
+
+@dataclass(frozen=True)
+class RatioChart:
+    caption: str
+    ratio: float
+    interval: tuple[float, float] | None
+    limit: float
+    samples: Sequence[float]
+
+
+Block = Paragraph | Facts | Table | Bars | RateChart | RatioChart
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outline:
+    title: str
+    subject: Verbatim
+    headline: str
+    tone: Literal["plain", "good", "doubtful", "bad"]
+    blocks: Sequence[Block]
+    machine: str
+    warnings: Sequence[Notice]
+    command: str

@@ -1,0 +1,51 @@
+"""The input of github-action-benchmark, for its tool `customBiggerIsBetter`."""
+
+import json
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.ranking import distinct
+from dbthroughput.measure.result import Document, Result
+from dbthroughput.report.rows import results_in
+from dbthroughput.report.terminal import printable
+from dbthroughput.units import format_rate
+
+
+def render(documents: Sequence[Document]) -> str:
+    entries = [entry for document in documents for entry in _entries(document)]
+    names = distinct(printable(entry["name"]) for entry in entries)
+    named = [entry | {"name": name} for entry, name in zip(entries, names, strict=True)]
+    return json.dumps(named, indent=2) + "\n"
+
+
+def _entries(document: Document) -> Iterator[dict[str, Any]]:
+    for result, judgement in results_in(document):
+        if result:
+            side = f"{judgement['side']}: " if "side" in judgement else ""
+            notes = [notice.code for notice in result.warnings]
+            notes += ["incomplete"] * (not result.complete)
+            yield {
+                "name": side + result.workload.name(),
+                "unit": "items/s",
+                "value": result.summary.items_per_second,
+                "range": f"± {format_rate(_deviation(result))}",
+                "extra": "\n".join(map(printable, [result.command, *notes])),
+            }
+    if isinstance(document, Comparison):
+        low, high = document.low, document.high
+        yield {
+            "name": f"candidate / baseline: {document.candidate.workload.name()}",
+            "unit": "ratio",
+            "value": document.ratio,
+            "range": f"{low:.3f} to {high:.3f}" if low and high else "",
+            "extra": f"{printable(document.command)}\n{document.verdict}",
+        }
+
+
+def _deviation(result: Result) -> float:
+    """Between runs; or, for one, between intervals."""
+    if len(result.runs) > 1:
+        return statistics.stdev(result.rates)
+    return (result.summary.spread or 0) * result.summary.items_per_second

@@ -1,0 +1,69 @@
+"""GitHub's Markdown, for a pull request or a job summary."""
+
+import re
+from collections.abc import Sequence
+
+from dbthroughput.measure.result import Document
+from dbthroughput.report.blocks import Bars, Block, Facts, Outline, Paragraph, Table, Verbatim
+from dbthroughput.report.outlines import outline_of
+from dbthroughput.report.terminal import printable
+
+# A backslash does not stop a link, a mention or an emoji; only code does.
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~#@$!{}^]|--|:\S|www\.", re.IGNORECASE)
+
+
+def render(documents: Sequence[Document]) -> str:
+    return "\n".join(_outline(outline_of(document)) for document in documents)
+
+
+def _outline(outline: Outline) -> str:
+    subject = f": {_inline(outline.subject)}" if outline.subject else ""
+    parts = [
+        f"### {outline.title}{subject}",
+        f"**{_inline(outline.headline)}**",
+        *map(_block, outline.blocks),
+        "\n".join(
+            f"- **Warning** {_code(each.code)}: {_inline(each.message)}"
+            for each in outline.warnings
+        ),
+    ]
+    command = printable(outline.command)
+    fence = _backticks_around(command, 3)
+    parts.append(f"{fence}sh\n{command}\n{fence}")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Paragraph():
+            return _inline(block.text)
+        case Facts():
+            return "\n".join(f"- {label}: {_inline(text)}" for label, text in block.lines.items())
+        case Bars(only_in_html=False):
+            return _block(block.as_table())
+        case Table():
+            titles = block.titles or [block.caption, *[""] * (len(block.align) - 1)]
+            rule = "".join("| ---: " if side == ">" else "| --- " for side in block.align) + "|"
+            return "\n".join([_row(titles), rule, *map(_row, block.rows)])
+    return ""
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(_inline(cell).replace("|", "\\|") for cell in cells) + " |"
+
+
+def _inline(text: str) -> str:
+    if isinstance(text, Verbatim):
+        return _code(text)
+    words = printable(text).split()
+    return " ".join(_code(word) if _MARKUP.search(word) else word for word in words)
+
+
+def _code(text: str) -> str:
+    text = printable(text)
+    ticks, space = _backticks_around(text, 1), " " * (text != text.strip("` "))
+    return text and f"{ticks}{space}{text}{space}{ticks}"
+
+
+def _backticks_around(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])

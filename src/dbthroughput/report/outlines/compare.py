@@ -1,0 +1,102 @@
+"""The outline of a comparison."""
+
+from typing import Literal
+
+from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.measure.result import Result
+from dbthroughput.report.blocks import Block, Facts, Outline, RateChart, RatioChart, Table, Verbatim
+from dbthroughput.report.facts import range_of_runs
+from dbthroughput.report.outlines.run import latency_table, machine_of, rate_over_time
+from dbthroughput.units import format_rate, spell_share
+
+_TONES: dict[str, Literal["good", "doubtful", "bad"]] = {
+    "pass": "good",
+    "inconclusive": "doubtful",
+    "regression": "bad",
+}
+
+
+def outline(comparison: Comparison) -> Outline:
+    sides = [("baseline", comparison.baseline), ("candidate", comparison.candidate)]
+    low, high = comparison.low, comparison.high
+    interval = (low, high) if low and high else None
+    ratios = [sample.ratio for sample in comparison.samples if sample.ratio]
+    blocks: list[Block] = [
+        Facts(_facts(comparison) | {side.title(): _described(result) for side, result in sides}),
+        RatioChart(
+            "Candidate / baseline", comparison.ratio, interval, 1 - comparison.tolerance, ratios
+        ),
+        Table(
+            "Totals",
+            ["side", "items/s", "MB/s", "range of runs"],
+            "<>>>",
+            [
+                [
+                    side,
+                    format_rate(result.summary.items_per_second),
+                    format_rate(result.summary.bytes_per_second / 1e6),
+                    range_of_runs(result),
+                ]
+                for side, result in sides
+            ],
+        ),
+        RateChart(
+            "Rate over time, with each side's runs end to end",
+            {side: rate_over_time(result) for side, result in sides},
+        ),
+        *latency_table(sides),
+    ]
+    if comparison.differences:
+        rows = [
+            [f"{each.part}: {each.name}", each.baseline, each.candidate]
+            for each in comparison.differences
+        ]
+        blocks.append(Table("What differs", ["difference", "baseline", "candidate"], "<<<", rows))
+    return Outline(
+        title="Comparison",
+        subject=Verbatim(" vs ".join(dict.fromkeys(result.database.path for _, result in sides))),
+        headline=headline(comparison),
+        tone=_TONES[comparison.verdict],
+        blocks=blocks,
+        machine=machine_of(comparison.candidate),
+        warnings=comparison.warnings,
+        command=comparison.command,
+    )
+
+
+def headline(comparison: Comparison) -> str:
+    ratio, tolerance = comparison.ratio, spell_share(comparison.tolerance)
+    change = f"{1 - ratio:.1%} slower" if ratio < 1 else f"{ratio - 1:.1%} faster"
+    if not 0.1 < ratio < 2:
+        change = f"{format_rate(ratio)} times as fast"
+    judgement = {
+        "pass": f"a loss of over {tolerance} is ruled out",
+        "regression": f"that is clearly beyond the tolerance of {tolerance}",
+        "inconclusive": f"a loss of over {tolerance} is neither shown nor ruled out",
+    }[comparison.verdict]
+    return f"{comparison.verdict}: the candidate measured {change}, and {judgement}"
+
+
+def _facts(comparison: Comparison) -> dict[str, str]:
+    interval = "no interval"
+    if comparison.low and comparison.high:
+        interval = f"95% interval {comparison.low:.3f} to {comparison.high:.3f}"
+    old, new = len(comparison.baseline.runs), len(comparison.candidate.runs)
+    facts = {
+        "Ratio": f"{comparison.ratio:.3f} (candidate / baseline), {interval}",
+        "By totals": f"{comparison.total_ratio:.3f}",
+        "Method": {
+            "turns": f"{new} pairs of workers, taking turns on one CPU",
+            "alternating": f"{new} pairs of whole runs, since {comparison.why_not_turns}",
+            "unpaired": f"saved runs, {old} against {new}",
+        }[comparison.method],
+    }
+    if not comparison.complete:
+        facts["Status"] = "incomplete: the comparison was interrupted"
+    if comparison.to_settle:
+        facts["To settle"] = comparison.to_settle
+    return facts
+
+
+def _described(result: Result) -> Verbatim:
+    return Verbatim(f"{result.workload.name()} {result.workload.flags(['python'])}".rstrip())

@@ -1,0 +1,95 @@
+"""The outline of a run, and the parts of it that other documents borrow."""
+
+from collections.abc import Sequence
+
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.statistics import by_reader, steps
+from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Outline, RateChart, Table, Verbatim
+from dbthroughput.report.facts import (
+    Share,
+    host_shares,
+    rate_of,
+    reader_shares,
+    setting_of,
+    summary_facts,
+)
+from dbthroughput.units import format_rate, format_seconds
+
+_MOST_READERS_IN_A_CHART = 8
+
+
+def outline(result: Result) -> Outline:
+    facts = {"Database": setting_of(result), **summary_facts(result)}
+    del facts["Rate"]
+    series = {"total": rate_over_time(result)}
+    readers = reader_shares(result)
+    if 1 < len(readers) <= _MOST_READERS_IN_A_CHART and len(result.runs) == 1:
+        for (worker, thread), own in by_reader(result.runs[0].intervals).items():
+            series[f"reader {worker}.{thread}"] = [
+                (each.start + each.seconds, each.items / each.seconds) for each in own
+            ]
+    caption = "Rate over time" + ", with the runs end to end" * (len(result.runs) > 1)
+    blocks: list[Block] = [Facts(facts), RateChart(caption, series)]
+    if len(readers) > 1:
+        blocks.append(_shares("Readers", "worker.thread", readers))
+    if result.workload.mpi:
+        blocks.append(_shares("Hosts", "host", host_shares(result)))
+    if latency := result.summary.latency:
+        bars = [Bar(name, time, format_seconds(time)) for name, time in vars(latency).items()]
+        bars.pop()  # the largest would dwarf the rest
+        blocks.append(Bars("Latency of one read", bars, only_in_html=True))
+    failed = result.gate is not None and not result.gate.passed
+    return Outline(
+        title="Read rate",
+        subject=Verbatim(result.database.path),
+        headline=rate_of(result),
+        tone="doubtful" if not result.complete else "bad" if failed else "plain",
+        blocks=blocks,
+        machine=machine_of(result),
+        warnings=result.warnings,
+        command=result.command,
+    )
+
+
+def rate_over_time(result: Result) -> list[tuple[float, float]]:
+    points, offset = [], 0.0
+    for run in result.runs:
+        points += [(offset + step.start + step.seconds, step.rate) for step in steps(run.intervals)]
+        offset = points[-1][0]
+    return points
+
+
+def latency_table(results: Sequence[tuple[str, Result]]) -> list[Table]:
+    """None, unless some of the named results have latencies."""
+    rows = [
+        [name, *map(format_seconds, vars(latency).values())]
+        for name, result in results
+        if (latency := result.summary.latency)
+    ]
+    titles = ["latency", "p50", "p90", "p99", "p999", "max"]
+    return [Table("Latency of one read", titles, "<>>>>>", rows)] if rows else []
+
+
+def machine_of(result: Result) -> str:
+    machine = result.machine
+    versions = machine["versions"] if isinstance(machine.get("versions"), dict) else {}
+    parts = [
+        f"{machine.get('cpu')}, {machine.get('cpu_count')} CPUs",
+        f"Linux {machine.get('kernel')}, {machine.get('file_system')}",
+        f"Python {machine.get('python')}",
+        *(f"{name} {version}" for name, version in versions.items()),
+    ]
+    return "; ".join(parts)
+
+
+def _shares(caption: str, title: str, shares: dict[str, Share]) -> Table:
+    rows = [
+        [
+            name,
+            format_rate(share.seconds and share.items / share.seconds),
+            format_rate(share.seconds and share.bytes / share.seconds / 1e6),
+            f"{share.items:,}",
+        ]
+        for name, share in shares.items()
+    ]
+    return Table(caption, [title, "items/s", "MB/s", "items"], "<>>>", rows)

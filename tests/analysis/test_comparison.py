@@ -1,0 +1,87 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from dbthroughput.analysis.comparison import Terms, judge
+from dbthroughput.analysis.ranking import Case, rank
+from support.commands import all_warning_codes
+from support.results import around, result_of, run_at
+
+
+def judged(baseline, candidate, method="alternating", **terms):
+    return judge(result_of(baseline), result_of(candidate), method, Terms(**terms), "")
+
+
+@pytest.mark.parametrize(
+    ("candidate", "tolerance", "verdict"),
+    [
+        ([96, 97, 98, 99, 100, 150], 0.05, "pass"),
+        ([94, 97, 98, 99, 100, 150], 0.05, "inconclusive"),
+        ([50, 80, 90, 91, 92, 96], 0.05, "inconclusive"),
+        ([50, 80, 90, 91, 92, 94], 0.05, "regression"),
+        ([91, 91, 92, 92, 93, 94], 0.10, "pass"),
+        ([99, 99, 99, 99, 99, 99], 0, "regression"),
+    ],
+)
+def test_the_whole_interval_decides(candidate, tolerance, verdict):
+    comparison = judged([100] * 6, candidate, tolerance=tolerance)
+    assert comparison.verdict == verdict
+    assert (comparison.low, comparison.high) == pytest.approx(
+        (candidate[0] / 100, candidate[-1] / 100)
+    )
+    assert (comparison.to_settle is not None) == (verdict == "inconclusive")
+
+
+def test_pairing_cancels_drift_that_unpaired_runs_cannot():
+    drifting = [100, 130, 160, 190, 220, 250]
+    slower = [rate * 0.9 for rate in drifting]
+    assert judged(drifting, slower).verdict == "regression"
+    saved = judged(drifting, slower, "unpaired")
+    assert (saved.verdict, all_warning_codes(saved)) == ("inconclusive", ["unpaired"])
+
+
+def test_a_pair_counts_by_its_median_round_and_stalls_are_told():
+    comparison = judged([run_at(100, 200, 100)] * 6, [run_at(100, 200, 10)] * 6, "turns")
+    assert [each.rounds for each in comparison.samples] == [pytest.approx((1, 1, 0.1))] * 6
+    assert (comparison.verdict, comparison.ratio) == ("pass", pytest.approx(1))
+    assert comparison.total_ratio == pytest.approx(25 / 115)
+    assert all_warning_codes(comparison) == ["stalls"]
+
+
+def test_what_would_settle_it():
+    noisy = judged([100] * 6, [92.5, 97, 99, 101, 103, 108])
+    assert re.search(r"--pairs 30\b", noisy.to_settle)
+    assert "--tolerance 8% would pass" in noisy.to_settle
+    assert "too near the tolerance" in judged([100] * 6, [90, 94, 95, 95, 96, 99]).to_settle
+
+
+def test_an_interrupted_comparison_has_no_verdict():
+    baseline, candidate = (replace(result_of([rate] * 9), complete=False) for rate in (100, 10))
+    comparison = judge(baseline, candidate, "alternating", Terms(), "")
+    assert (comparison.verdict, comparison.low, comparison.complete) == (
+        "inconclusive",
+        None,
+        False,
+    )
+
+
+@pytest.mark.parametrize(("cache", "codes"), [("as-is", ["uneven-cache"]), ("cold", [])])
+def test_a_run_that_warms_the_cache_for_the_next_is_told(cache, codes):
+    fetching = result_of([run_at(100, disk_bytes=10**7), *[100] * 5], cache=cache)
+    comparison = judge(fetching, result_of([100] * 6), "alternating", Terms(), "")
+    assert all_warning_codes(comparison) == codes
+
+
+def test_ranking_says_where_a_difference_is_within_the_noise():
+    runs = [around(50), around(100), None, [99, 101, 98, 97, 102], [49, 51, 48, 47, 52], [10]]
+    cases = [Case(name="", command="", result=each and result_of(each)) for each in runs]
+    places = rank(cases)
+    assert [(place.case, place.within_noise_of) for place in places] == [
+        (1, None),
+        (3, 1),
+        (0, None),
+        (4, 3),
+        (5, 1),  # one run shows nothing
+    ]
+    assert places[2].ratio == pytest.approx(0.5)

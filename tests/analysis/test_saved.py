@@ -1,0 +1,88 @@
+import json
+
+import pytest
+
+from dbthroughput import DatabaseError
+from dbthroughput.analysis.saved import load_documents, looks_saved
+from dbthroughput.report.outputs import FORMATS, Outputs
+from support.commands import assert_refused, cli
+from support.databases import write_minidb
+from support.results import MODEL, SAVED, save
+
+FILES = sorted(SAVED.glob("schema1-*.json"))
+every_file = pytest.mark.parametrize("file", FILES, ids=[file.stem for file in FILES])
+
+
+def contains(whole, part):
+    if isinstance(part, dict):
+        return all(contains(whole[name], member) for name, member in part.items())
+    if isinstance(part, list):
+        return all(contains(*pair) for pair in zip(whole, part, strict=True))
+    return whole == part
+
+
+@every_file
+def test_a_file_of_schema_1_opens_whole_and_renders_in_every_format(file):
+    """Never regenerate these files: every release must read them as they are."""
+    documents = load_documents(file)
+    assert contains(documents[0].to_dict(), json.loads(file.read_text()))
+    for name in FORMATS:
+        outputs = Outputs(name, [], "{path}" if name == "template" else None)
+        assert "train.lmdb" in outputs.render(name, documents)
+
+
+@every_file
+def test_a_file_cut_anywhere_is_called_cut_short(file, tmp_path):
+    content = file.read_bytes().rstrip()
+    for size in [*range(900), *range(900, len(content), 499), len(content) - 1]:
+        (tmp_path / "cut").write_bytes(content[:size])
+        with pytest.raises(DatabaseError, match="cut short"):
+            load_documents(tmp_path / "cut")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_unknown_fields_and_an_editors_encoding_do_no_harm(encoding, tmp_path):
+    content = MODEL.to_dict()
+    content["later"] = content["summary"]["later"] = content["workload"]["later"] = [1]
+    (tmp_path / "r.json").write_text(json.dumps(content, indent=1), encoding, newline="\r\n")
+    assert load_documents(tmp_path / "r.json") == [MODEL]
+
+
+def changed(part, **changes):
+    content = MODEL.to_dict()
+    return json.dumps(content | {part: content[part] | changes})
+
+
+@pytest.mark.parametrize(
+    ("content", "fragment"),
+    [
+        ('{"results": []}', "not a dbthroughput result file"),
+        ("[]", "not a dbthroughput result file"),
+        ("name,rate\n", "not a dbthroughput result file"),
+        ("\udcff\udcfe\udcfd", "not a dbthroughput result file"),
+        ("[" * 100_000, "not a dbthroughput result file"),
+        ('{"schema": 2, "kind": "run"}', "newer schema 2"),
+        ('{"schema": 1, "kind": "dance"}', "'dance'"),
+        ('{"schema": 1, "kind": "run"}', "damaged: Object missing required field"),
+        (json.dumps(MODEL.to_dict() | {"runs": []}), "`$.runs` is empty"),
+        (changed("summary", items="many"), "$.summary.items"),
+        (changed("summary", seconds=0), "`$.summary.seconds` is out of range"),
+        (changed("summary", spread=float("nan")), "`$.summary.spread` is out of range"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_file_gets_status_3_and_its_cause(content, fragment, tmp_path):
+    bad = tmp_path / "bad.json"
+    bad.write_text(content, errors="surrogateescape")
+    assert_refused(cli("report", bad), 3, bad, fragment)
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(1 << 40)
+    assert_refused(cli("report", tmp_path / "huge.json"), 3, "512 MiB")
+
+
+def test_a_result_is_known_by_its_content_and_a_minidb_is_not_taken_for_one(tmp_path):
+    assert looks_saved(save(tmp_path / "result", MODEL))
+    assert not looks_saved(write_minidb(tmp_path / "db", [(b"k" * ord("{"), b"v")]))
