@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test lint check-install benchmark clean
+.PHONY: demo test lint proto check-install benchmark clean
 
 demo: $(VENV)/.installed
 	$(BIN)/dbthroughput demo
@@ -18,6 +18,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python proto/generate.py --check
+
+proto: $(VENV)/.installed-dev
+	$(BIN)/python proto/generate.py
 
 # PYTHONS names the interpreters to try.
 check-install: $(VENV)/.installed-dev

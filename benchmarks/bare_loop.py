@@ -26,6 +26,10 @@ def open_scan(backend: str, path: str) -> Scan:
         from dbthroughput.backends.leveldb.binding import plyvel
 
         return plyvel.DB(path).iterator
+    if backend == "rocksdb":
+        from rocksdict import AccessType, Options, Rdict
+
+        return Rdict(path, Options(raw_mode=True), access_type=AccessType.read_only()).items
     # minidb has no binding, so our parser stands in for one.
     from dbthroughput.backends.minidb.format import parse_records
 

@@ -40,12 +40,16 @@ SHAPES = [SMALL, Shape(100_000, 3_082), Shape(3_000, 110_000)]
 
 
 def database(backend: str, shape: Shape) -> Path:
-    """Generated on first use."""
-    path = WORK / f"{shape.records}x{shape.value_size}.{backend}"
+    flags = f"--records {shape.records} --value-size {shape.value_size}"
+    return generated(f"{shape.records}x{shape.value_size}.{backend}", flags)
+
+
+def generated(name: str, flags: str) -> Path:
+    """On first use. The name ends in the backend."""
+    path = WORK / name
     if not path.exists():
         WORK.mkdir(exist_ok=True)
-        size = ["--records", str(shape.records), "--value-size", str(shape.value_size)]
-        output_of(DBTHROUGHPUT, "generate", path, "--type", backend, *size)
+        output_of(DBTHROUGHPUT, "generate", path, "--type", path.suffix[1:], *flags.split())
     return path
 
 

@@ -1,4 +1,4 @@
-"""Watches a run's memory from outside."""
+"""Watches a command's memory from outside."""
 
 import re
 import subprocess
@@ -13,7 +13,7 @@ def peak_mb(*arguments: object) -> float:
     """The most that the command and its workers hold: anonymous memory, and shared files once."""
     peak = 0
     with subprocess.Popen(
-        [DBTHROUGHPUT, "run", *map(str, arguments)],
+        [DBTHROUGHPUT, *map(str, arguments)],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     ) as process:

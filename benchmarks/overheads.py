@@ -79,7 +79,9 @@ def memory() -> None:
     def row(backend: str, engine: str) -> list[object]:
         flags = ["--engine", engine, "--passes", 3]
         large, small = (database(backend, shape) for shape in (MANY, SMALL))
-        result = compare(partial(peak_mb, large, *flags), partial(peak_mb, small, *flags), pairs=3)
+        result = compare(
+            partial(peak_mb, "run", large, *flags), partial(peak_mb, "run", small, *flags), pairs=3
+        )
         return [backend, engine, *result.cells(".1f")]
 
     print_table(

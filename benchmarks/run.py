@@ -4,6 +4,7 @@ import sys
 
 import gate
 import overheads
+import records
 import sequential
 import training
 
@@ -17,6 +18,10 @@ FIGURES = {
     "loop": overheads.loop,
     "startup": overheads.startup,
     "memory": overheads.memory,
+    "decode": records.decode,
+    "convert": records.convert,
+    "convert-memory": records.convert_memory,
+    "rocksdb": records.rocksdb,
     "gate-same": gate.same,
     "gate-noisy": gate.noisy,
     "gate-slower": gate.slower,

@@ -83,7 +83,7 @@ def cold() -> None:
 def shuffle_memory() -> None:
     def row(workers: int) -> list[object]:
         flags = [database("lmdb", MANY), "--workers", workers, "--duration", "1s"]
-        shuffled, in_order = peak_mb(*flags, "--order", "shuffle"), peak_mb(*flags)
+        shuffled, in_order = peak_mb("run", *flags, "--order", "shuffle"), peak_mb("run", *flags)
         beyond_key = (shuffled - in_order) * 1e6 / MANY.records - KEY_SIZE
         return [workers, f"{shuffled:.0f}", f"{in_order:.0f}", f"{beyond_key:.1f}"]
 

@@ -40,6 +40,13 @@ class CompareOptions(OpenOptions, total=False):
     threads: int
     shared_cursor: bool
     cache: Literal["as-is", "warm", "cold"]
+    decode: str | None
+    resize: tuple[int, int] | str | None
+    batch_size: int | None
+    to: str | None
+    scale: float | Sequence[float] | str | None
+    round: Literal["nearest", "down"]
+    consumer: str | None
     warmup: float | str | None
     latency: bool
 

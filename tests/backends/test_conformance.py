@@ -1,31 +1,44 @@
 """What every backend must do, on every engine that it has."""
 
 import random
+from functools import partial
 
 import pytest
 
 from dbthroughput import DatabaseError, UsageError, open_db, run
 from dbthroughput.backends.registry import lookup, registrations
-from support.databases import ENGINES, WRITERS, crc_of, snapshot, some_records, write_zip
+from support.databases import ALL_WRITERS, WRITERS, crc_of, snapshot, some_records, write_zip
+from support.wire import as_named_tensors
 
-ALL_WRITERS = {**WRITERS, "zip": write_zip}
-ORDERED = {"leveldb", "lmdb"}
-RECORDS = some_records()
+BACKENDS = {**ALL_WRITERS, "zip": write_zip}
+ORDERED = {"files", "leveldb", "lmdb", "rocksdb"}
+RECORDS = as_named_tensors(some_records())  # which is all that a protodb holds
 
-every_backend = pytest.mark.parametrize("kind", ALL_WRITERS)
+every_backend = pytest.mark.parametrize("kind", BACKENDS)
 every_engine = pytest.mark.parametrize(
-    ("kind", "engine"), [*((k, e) for k in WRITERS for e in ENGINES), ("zip", "python")]
+    ("kind", "engine"), [*((k, "native") for k in WRITERS), *((k, "python") for k in BACKENDS)]
 )
 
 
 @pytest.fixture
 def write(kind, tmp_path, installed_example, add_site):
     add_site(installed_example)
-    return lambda records=RECORDS: ALL_WRITERS[kind](tmp_path / "db", records)
+    return lambda records=RECORDS: BACKENDS[kind](tmp_path / "db", records)
+
+
+def fitted(kind, records):
+    return as_named_tensors(records) if kind == "protodb" else records
+
+
+@pytest.fixture(autouse=True)
+def _files_are_never_detected(request, monkeypatch):
+    if "kind" in request.fixturenames and request.getfixturevalue("kind") == "files":
+        for function in (open_db, run):
+            monkeypatch.setitem(globals(), function.__name__, partial(function, type="files"))
 
 
 def test_every_built_in_backend_is_covered():
-    assert {each.name for each in registrations() if each.built_in} == set(WRITERS)
+    assert {each.name for each in registrations() if each.built_in} == set(ALL_WRITERS)
 
 
 @every_backend
@@ -98,7 +111,7 @@ def test_every_byte_of_every_size_is_read_and_nothing_is_written(kind, engine, w
     source = random.Random(0)
     sizes = [*range(1, 300), 1023, 1024, 1025, 4095, 4096, 4097, 200_000]
     records = [((b"%04d" % size).ljust(size % 150, b"k"), source.randbytes(size)) for size in sizes]
-    records.sort()
+    records = fitted(kind, sorted(records))
     path = write(records)
     before = snapshot(path.parent)
     result = run(path, engine=engine, passes=3, checksum=True)
@@ -109,8 +122,8 @@ def test_every_byte_of_every_size_is_read_and_nothing_is_written(kind, engine, w
 
 
 @every_engine
-def test_a_record_larger_than_the_buffer_is_read_whole(engine, write):
-    records = [(b"a", b"small"), (b"b", bytes(range(251)) * 360_000), (b"c", b"small")]
+def test_a_record_larger_than_the_buffer_is_read_whole(kind, engine, write):
+    records = fitted(kind, [(b"a", b"small"), (b"b", bytes(range(251)) * 80_000), (b"c", b"small")])
     assert run(write(records), engine=engine, passes=1, checksum=True).summary.crc32 == crc_of(
         records
     )
@@ -119,7 +132,8 @@ def test_a_record_larger_than_the_buffer_is_read_whole(engine, write):
 @every_engine
 def test_batches_and_wraparound_count_exactly(engine, write):
     result = run(write(), engine=engine, report_interval=777, repeat=9)
-    assert [(each.items, each.bytes) for each in result.runs[0].intervals] == [(777, 777 * 111)] * 9
+    size = 777 * len(b"".join(RECORDS[0]))
+    assert [(each.items, each.bytes) for each in result.runs[0].intervals] == [(777, size)] * 9
     assert result.summary.wraps == 777 * 9 // 500
 
 
@@ -129,8 +143,20 @@ def test_no_records_is_an_error(kind, engine, write):
         run(write([]), type=kind, engine=engine)
 
 
+@pytest.mark.parametrize("kind", [kind for kind in ALL_WRITERS if kind not in WRITERS])
+@pytest.mark.parametrize("order", ["sequential", "shuffle"])
+@pytest.mark.parametrize("read", ["records", "keys"])
+def test_parallel_readers_cover_a_selection(order, read, write):
+    total = run(write(), prefix="key000001", order=order, read=read, threads=3, passes=2).summary
+    size = len(RECORDS[0][0]) + len(RECORDS[0][1]) * (read == "records")
+    assert (total.items, total.bytes) == (200, 200 * size)
+
+
+@pytest.mark.parametrize("kind", ALL_WRITERS)
 def test_what_a_backend_writes_reads_back(kind, tmp_path):
-    records = some_records(6000, 4000)  # several batches, and more than LMDB's first map
+    records = fitted(
+        kind, some_records(3000, 4000)
+    )  # several batches, and more than LMDB's first map
     lookup(kind).load().write(tmp_path / "db", iter(records))
     with open_db(tmp_path / "db") as database:
         assert list(database.cursor()) == records

@@ -5,7 +5,7 @@ import pytest
 
 from dbthroughput import run
 from support.commands import assert_refused, cli, drop_privileges, run_json
-from support.databases import WRITERS, snapshot, some_records, write_lmdb, write_minidb
+from support.databases import ALL_WRITERS, WRITERS, snapshot, some_records, write_lmdb, write_minidb
 
 
 @pytest.mark.parametrize("name", ["my data", "données 数据", "-dash", "a[1]*", "caf\udce9"])
@@ -64,10 +64,8 @@ def test_the_folder_around_a_database_points_to_it(tmp_path):
 
 
 def test_rocksdb_is_not_taken_for_leveldb(tmp_path):
-    path = WRITERS["leveldb"](tmp_path / "db", some_records())
-    (path / "IDENTITY").touch()
-    for flags in ([], ["--type", "leveldb"]):
-        assert_refused(cli("run", path, *flags), 3, "RocksDB")
+    path = ALL_WRITERS["rocksdb"](tmp_path / "db", some_records())
+    assert_refused(cli("run", path, "--type", "leveldb"), 3, "looks like rocksdb")
 
 
 def test_a_read_only_database_needs_no_privileges(database, engine):

@@ -1,9 +1,13 @@
 import resource
 import signal
+from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from dbthroughput import open_db
+from dbthroughput.records.decoding import Decoder
+from dbthroughput.records.descriptors import TYPES
 from support.commands import assert_refused, cli, started, wait_until
 from support.databases import WRITERS
 
@@ -85,3 +89,58 @@ def test_an_interrupted_write_leaves_nothing(kind, number, tmp_path):
         process.send_signal(number)
         assert process.wait() == 128 + number
     assert not list(tmp_path.iterdir())
+
+
+def test_a_random_key_order_writes_the_same_keys(tmp_path):
+    keys = [key for key, _ in generated(tmp_path / "random", "minidb", "--key-order random")]
+    assert sorted(keys) == [key for key, _ in generated(tmp_path / "sorted", "minidb")]
+    assert 100 < sum(first < second for first, second in pairwise(keys)) < 200
+
+
+def tensors_in(path, flags):
+    done = cli("generate", path, "--type", "minidb", "--records", 20, *flags.split())
+    assert done.returncode == 0, done.stderr
+    with open_db(path) as database:
+        return Decoder("auto", None, 1 << 20).stacked([value for _, value in database.cursor()])
+
+
+def test_tensors_have_their_types_and_a_label(tmp_path):
+    flags = " ".join(f"--tensor {name}:chw:5x2x3" for name in TYPES)
+    layout, (*arrays, labels) = tensors_in(tmp_path / "db", flags)
+    assert [(array.dtype, array.shape) for array in arrays] == [
+        (name, (20, 5, 2, 3)) for name in TYPES.values()
+    ]
+    assert all(len(set(array.flat)) > 100 and np.isfinite(array).all() for array in arrays)
+    assert (layout, labels.shape) == ("chw", (20,))
+    assert {1} < set(labels) <= set(range(10))
+
+
+def test_one_seed_gives_the_same_pixels_in_each_encoding(tmp_path):
+    found = {
+        name: tensors_in(tmp_path / name, f"--tensor u8:hwc:8x9x3 --encoding {name}")[1]
+        for name in ("tensors", "datum", "png", "jpeg")
+    }
+    pixels, labels = found["tensors"]
+    assert (found["png"][0] == pixels).all()
+    assert (found["datum"][0] == pixels.transpose(0, 3, 1, 2)).all()
+    assert (found["datum"][1] == labels).all()
+    assert np.corrcoef(found["jpeg"][0].mean(3).flat, pixels.mean(3).flat)[0, 1] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "either --value-size or --tensor"),
+        ("--tensor u8:hw:2x2 --value-size 4", "either"),
+        ("--value-size 4 --encoding png", "needs --tensor"),
+        ("--tensor u8:chw:2x2", "--tensor"),
+        ("--tensor u8:nchw:1x1x1x1", "a record's layout"),
+        ("--tensor f64:hw:99999x99999", "128MiB"),
+        ("--tensor f32:hw:2x2 --encoding jpeg", "of u8"),
+        ("--tensor u8:chw:4x2x2 --encoding jpeg", "1 or 3 channels"),
+        ("--tensor u8:hw:2x2 --tensor u8:hw:2x2 --encoding datum", "one tensor"),
+    ],
+)
+def test_wrong_tensors(flags, cause, tmp_path):
+    done = cli("generate", tmp_path / "db", "--type", "lmdb", "--records", 1, *flags.split())
+    assert_refused(done, 2, cause)

@@ -7,7 +7,7 @@ import pytest
 from dbthroughput import __version__
 from dbthroughput.cli.main import _COMMANDS
 from support.commands import cli, started
-from support.databases import ENGINES, WRITERS
+from support.databases import ALL_WRITERS, ENGINES, WRITERS
 
 
 def test_version_by_script_and_by_module():
@@ -32,7 +32,9 @@ def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     plugin("broken", "1 / 0")
     done = cli("demo", cwd=tmp_path)
     rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +[\d,.]+$", done.stdout, re.M)
-    assert rows == [(kind, engine) for kind in WRITERS for engine in ENGINES]
+    assert rows == [
+        (kind, e) for kind in ALL_WRITERS for e in ENGINES if kind in WRITERS or e == "python"
+    ]
     assert "skipped broken" in done.stderr
     assert not list(tmp_path.iterdir())
 
@@ -42,6 +44,7 @@ def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     [
         ("generate new --type minidb --records 500 --value-size 5", "Writing"),
         ("run db --order shuffle --passes 1", "Listing keys"),
+        ("convert db new --to-type lmdb", "Copying"),
         ("sweep db --order shuffle --passes 1 --runs 2", "Sweeping"),
     ],
 )

@@ -8,6 +8,9 @@ import zipfile
 import zlib
 
 import lmdb
+import rocksdict
+
+from support.wire import tensors
 
 if sys.version_info >= (3, 13):
     import plyvel_next as plyvel
@@ -63,7 +66,37 @@ def write_zip(path, records):
     return path
 
 
+def write_files(path, records):
+    path.mkdir()
+    for key, value in records:
+        file = path / os.fsdecode(key)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(value)
+    return path
+
+
+def write_protodb(path, records):
+    """The values must be tensors that are named by their keys."""
+    path.write_bytes(tensors(*(value for _, value in records)))
+    return path
+
+
+def write_rocksdb(path, records, tables=None, options=None):
+    options = options or rocksdict.Options(raw_mode=True)
+    database = rocksdict.Rdict(str(path), options)
+    for name, rows in {None: records, **(tables or {})}.items():
+        family = database.create_column_family(name, options) if name else database
+        for key, value in rows:
+            family[key] = value
+        family.flush()
+    del family
+    database.close()
+    return path
+
+
+# Those with both engines, and all.
 WRITERS = {"leveldb": write_leveldb, "lmdb": write_lmdb, "minidb": write_minidb}
+ALL_WRITERS = {"files": write_files, **WRITERS, "protodb": write_protodb, "rocksdb": write_rocksdb}
 
 
 def overwrite(file, offset, content):

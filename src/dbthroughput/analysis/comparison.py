@@ -10,8 +10,9 @@ from dbthroughput.analysis import estimates
 from dbthroughput.analysis.differences import Difference, differences
 from dbthroughput.analysis.estimates import Estimate
 from dbthroughput.analysis.warnings import READ_FOR_LONGER, merged_warnings, uneven_cache
+from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.result import Document, Result, Run
+from dbthroughput.measure.result import Result, Run
 from dbthroughput.measure.workload import MAX_RUNS
 from dbthroughput.notice import Notice
 from dbthroughput.units import parse_share, spell_share

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from dbthroughput.analysis import estimates
-from dbthroughput.measure.result import Document, Result
+from dbthroughput.document import Document
+from dbthroughput.measure.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)

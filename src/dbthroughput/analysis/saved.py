@@ -11,10 +11,15 @@ from dbthroughput import __version__
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.backends.faults import Fault, errors_about
-from dbthroughput.measure.result import SCHEMA, Document, Result, members_of
+from dbthroughput.datasets.inspection import Inspection
+from dbthroughput.document import SCHEMA, Document, members_of
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.workload import Workload
 
 _MAX_FILE_BYTES = 512 << 20
-_KINDS: dict[str, type[Document]] = {each.kind: each for each in (Result, Comparison, Sweep)}
+_KINDS: dict[str, type[Document]] = {
+    each.kind: each for each in (Result, Comparison, Sweep, Inspection)
+}
 _NOT_OURS = "not a dbthroughput result file"
 _LARGEST_NUMBER = 1e30
 _LONGEST_LITERAL = len("false")
@@ -110,6 +115,6 @@ def _impossibilities(value: Any, place: str) -> Iterator[str]:
             yield f"`{place}` is empty"
         for index, item in enumerate(value):
             yield from _impossibilities(item, f"{place}[{index}]")
-    elif not isinstance(value, str | list | None):
+    elif not isinstance(value, str | list | None | Workload):
         for name, member in members_of(value).items():
             yield from _impossibilities(member, f"{place}.{name}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import Fault, describe_exception, errors_about
+from dbthroughput.backends.survey import Description, Strata
 from dbthroughput.backends.table import PluginTable, Table
 from dbthroughput.backends.table_chain import TableChain
 from dbthroughput.errors import DatabaseError, UsageError
@@ -149,6 +150,33 @@ class Backend(ABC):
     def _open_native_cursor(self, table: str) -> "RecordSource":
         """Like `open_cursor`, on a database that was opened with `_native`."""
         raise NotImplementedError
+
+    def _describe(self) -> Description:
+        return Description()
+
+    def _count_in(self, table: str) -> int | None:
+        """Like `count`, for one table."""
+        return self.count() if len(self.tables()) == 1 else None
+
+    def _estimate_count(self, table: str, mean_record_bytes: float) -> float | None:
+        return None
+
+    def _strata(self, table: str) -> Strata | None:
+        """For sampling a sorted table."""
+        return None
+
+    def _verify(self) -> None:
+        """Raise for damage that reading every record would not show."""
+
+    @classmethod
+    def _write_tables(cls, path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
+        """Like `write`, draining each table before it asks for the next."""
+        raise NotImplementedError
+
+    @classmethod
+    def _fit_value(cls, key: bytes, value: bytes) -> bytes:
+        """A value that holds these bytes, where the format cannot hold just any."""
+        return value
 
     @classmethod
     def _require_native(cls) -> None:

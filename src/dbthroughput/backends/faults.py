@@ -1,5 +1,6 @@
 """Turns whatever an engine or a plug-in raises into an error that names the path and cause."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,11 +12,16 @@ class Fault(Exception):
     """A cause that is already in the user's terms; whoever catches it adds the path."""
 
 
+def name_of_key(key: bytes) -> str:
+    return repr(key[:80])[1:] + "..." * (len(key) > 80)
+
+
 def describe_exception(error: BaseException) -> str:
     if isinstance(error, Fault):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+        name = os.fsdecode(error.filename) if isinstance(error.filename, bytes) else error.filename
+        return f"{error.strerror}: {name}" if name else error.strerror
     return f"{type(error).__name__}: {error}"
 
 

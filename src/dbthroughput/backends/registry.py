@@ -43,6 +43,14 @@ class Registration:
             problem = "it is not a subclass of dbthroughput.Backend"
         raise BrokenBackend(f"the backend {self.name} ({self.target}) cannot be loaded: {problem}")
 
+    def is_usable(self) -> bool:
+        """False where an extra is missing."""
+        try:
+            self.load().versions()
+        except Exception:
+            return False
+        return True
+
     def explain_crash(self, path: Path) -> str:
         return self.load()._explain_crash(path)
 

@@ -16,6 +16,7 @@ typedef struct {
     int64_t bytes; /* of all keys and values so far */
     int inspected; /* someone looks at the copies, so fill them in even if the engine made its own */
     int keys_only;
+    void *objects; /* if set, a Python list that gets a Python source's keys and values, uncopied */
 } Sink;
 
 static __attribute__((noinline, cold, unused)) int sink_grow(Sink *sink, size_t size) {

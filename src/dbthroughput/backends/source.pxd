@@ -11,6 +11,7 @@ cdef extern from "sink.h" nogil:
         int64_t bytes
         bint inspected
         bint keys_only
+        void *objects
 
     int sink_grow(Sink *sink, size_t size)
     int sink_take(Sink *sink, const char *key, size_t key_size, const char *value, size_t value_size)

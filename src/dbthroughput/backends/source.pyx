@@ -2,7 +2,7 @@
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_Check, PyBytes_CheckExact, PyBytes_GET_SIZE
 
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, name_of_key
 
 
 cdef class RecordSource:
@@ -38,7 +38,7 @@ cdef int not_implemented() except -1 with gil:
 cdef int not_found(Field *locator) except -1 nogil:
     with gil:
         raise Fault(
-            f"the listed record {locator.data[:locator.size][:80]!r} cannot be found: the database "
+            f"the listed record {name_of_key(locator.data[:locator.size])} cannot be found: the database "
             "has changed since, is damaged, or orders its keys with a comparator of its own"
         )
 
@@ -141,7 +141,10 @@ cdef int not_bytes(key, value) except -1:
 cdef inline int count_record(Sink *sink, key, value) except -1:
     cdef Field field
     require_bytes(key, value)
-    if sink.inspected:
+    if sink.objects != NULL:
+        (<list>sink.objects).append(key)
+        (<list>sink.objects).append(value)
+    elif sink.inspected:
         field.data, field.size = PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key)
         return put(sink, &field, PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
     sink.bytes += PyBytes_GET_SIZE(key) + PyBytes_GET_SIZE(value)

@@ -11,7 +11,7 @@ from dbthroughput.cli.program import show
 from dbthroughput.cli.widgets import show_table
 from dbthroughput.report.terminal import printable
 
-_CAPABILITIES = {"detect": "detect", "tables": "tables", "write": "generate"}
+_CAPABILITIES = {"detect": "detect", "tables": "tables", "write": "write"}
 
 
 @click.command("backends")

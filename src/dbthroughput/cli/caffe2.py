@@ -32,7 +32,7 @@ def _flag(name: str, help: str, **settings: Any) -> Callable[[Any], Any]:
 
 @click.command(context_settings={"help_option_names": ["--help", "-help"]})
 @_flag("input_db", "The database.", required=True, metavar="PATH")
-@_flag("input_db_type", "leveldb, lmdb or minidb. Default: detected.", metavar="TYPE")
+@_flag("input_db_type", "Such as leveldb, lmdb or minidb. Default: detected.", metavar="TYPE")
 @_flag("report_interval", "Items in an iteration.", type=click.IntRange(1), default=1000)
 @_flag("repeat", "Iterations.", type=click.IntRange(1, MAX_INTERVALS), default=10)
 @_flag(

@@ -17,7 +17,7 @@ from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_rate
 
 _VALUE_SIZE = 100
-_RECIPE = Recipe(records=100_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
+_RECIPE = Recipe(records=50_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
 
 
 @click.command("demo")
@@ -34,7 +34,7 @@ def command() -> None:
             try:
                 rows += _benchmark(Path(folder, str(index)), backend)
             except Error as error:
-                if backend.built_in:
+                if backend.built_in and backend.is_usable():
                     raise
                 tell(printable(f"skipped {backend.name}: {error}") + "\n")
     show(f"{_RECIPE.records:,} records of {_VALUE_SIZE} bytes, read in order from memory\n\n")

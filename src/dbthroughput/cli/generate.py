@@ -8,9 +8,10 @@ import click
 from dbthroughput.backends.registry import lookup
 from dbthroughput.cli.options import parsed_by
 from dbthroughput.cli.program import show
-from dbthroughput.cli.widgets import progress_bar
+from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.generate import generate
-from dbthroughput.datasets.synthetic import Recipe
+from dbthroughput.datasets.synthetic import ENCODINGS, Recipe
+from dbthroughput.records.descriptors import parse_descriptor
 from dbthroughput.report.terminal import printable
 from dbthroughput.units import parse_count, parse_share, parse_size_range
 
@@ -27,10 +28,30 @@ from dbthroughput.units import parse_count, parse_share, parse_size_range
 )
 @click.option(
     "--value-size",
-    required=True,
     metavar="SIZE",
     callback=parsed_by(parse_size_range),
     help="A size such as 100 or 4KiB, or a range such as 1kB-5kB.",
+)
+@click.option(
+    "--tensor",
+    "tensors",
+    multiple=True,
+    metavar="DESCRIPTOR",
+    callback=parsed_by(lambda text: str(parse_descriptor(text))),
+    help="Or make each value a tensor such as u8:chw:3x32x32, and a label. Repeatable.",
+)
+@click.option(
+    "--encoding",
+    type=click.Choice(ENCODINGS, case_sensitive=False),
+    metavar="|".join(ENCODINGS),
+    help="How tensors are stored. Default: tensors.",
+)
+@click.option(
+    "--key-order",
+    type=click.Choice(["sorted", "random"], case_sensitive=False),
+    metavar="sorted|random",
+    default="sorted",
+    help="The order of writing. Default: sorted.",
 )
 @click.option(
     "--key-size",
@@ -56,6 +77,6 @@ from dbthroughput.units import parse_count, parse_share, parse_size_range
 def command(path: str, type_name: str, **ingredients: Any) -> None:
     """Write synthetic records to a new database at PATH."""
     backend, recipe = lookup(type_name), Recipe(**ingredients)
-    with progress_bar("Writing", recipe.records) as advance:
-        generate(Path(path), backend, recipe, advance)
+    with StepBars() as bars:
+        generate(Path(path), backend, recipe, bars.show)
     show(f"{printable(path)}: {backend.name}, {recipe.records:,} records\n")

@@ -7,7 +7,17 @@ import click
 from dbthroughput import __version__
 from dbthroughput.cli.program import run_program
 
-_COMMANDS = ["run", "compare", "sweep", "report", "generate", "backends", "demo"]
+_COMMANDS = [
+    "run",
+    "compare",
+    "sweep",
+    "report",
+    "inspect",
+    "convert",
+    "generate",
+    "backends",
+    "demo",
+]
 
 
 class _LazyGroup(click.Group):

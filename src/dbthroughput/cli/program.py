@@ -45,6 +45,8 @@ def _exit_status(command: click.Command, name: str) -> int:
         error.show()
         return WRONG_USAGE
     except Error as error:
+        for traceback in getattr(error, "__notes__", ()):  # of a user's function
+            tell("".join(f"{printable(line)}\n" for line in traceback.split("\n")))
         tell(f"error: {printable(str(error))}\n")
         return exit_status_of(error)
     except KeyboardInterrupt:

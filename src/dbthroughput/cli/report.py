@@ -11,6 +11,9 @@ from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.detection import backend_of
 from dbthroughput.cli.options import GroupedCommand
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
+from dbthroughput.datasets.inspection import Inspection
+from dbthroughput.errors import UsageError
+from dbthroughput.report.outputs import FORMATS_OF_ANY_DOCUMENT
 from dbthroughput.report.rows import results_in
 
 
@@ -20,9 +23,14 @@ def command(files: Sequence[str], **options: Any) -> None:
     """Render saved JSON results again, in any format."""
     outputs, paths = take_outputs(options), list(map(Path, files))
     documents = [document for path in paths for document in load_documents(path)]
+    for document in documents:
+        for name in outputs.formats.difference(FORMATS_OF_ANY_DOCUMENT):
+            if not any(results_in(document)):
+                raise UsageError(f"the output of {document.kind} has no rates for {name}")
     if outputs.paths:
         results = [result for each in documents for result, _ in results_in(each) if result]
         databases = {Path(result.database.path) for result in results}
+        databases |= {Path(each.path) for each in documents if isinstance(each, Inspection)}
         known = {path: backend for path in databases if (backend := backend_of(path))}
         check_destinations(outputs.paths, dict.fromkeys(paths) | known)
     deliver(documents, outputs)

@@ -8,7 +8,7 @@ import click
 
 from dbthroughput.cli.options import GroupedOption
 from dbthroughput.cli.program import show, tell
-from dbthroughput.measure.result import Document
+from dbthroughput.document import Document
 from dbthroughput.report.outputs import FORMATS, Outputs
 from dbthroughput.report.terminal import warning_lines
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich import box
 from rich.console import Console
@@ -49,3 +49,15 @@ def progress_bar(
     ) as progress:
         task = progress.add_task(label, total=total)
         yield lambda done: progress.update(task, completed=done, refresh=not animate)
+
+
+class StepBars(ExitStack):
+    """A bar for each step of a job, in turn."""
+
+    _step: str | None = None
+
+    def show(self, step: str, done: int, total: int | None) -> None:
+        if step != self._step:
+            self.close()
+            self._step, self._advance = step, self.enter_context(progress_bar(step, total))
+        self._advance(done)

@@ -1,1 +1,1 @@
-"""Making databases."""
+"""Making, copying and inspecting databases."""

@@ -1,19 +1,16 @@
-"""Writes a synthetic database, in a worker so that Ctrl-C need not wait for the engine."""
+"""Writes a synthetic database."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.batches import in_batches
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.registry import Registration
+from dbthroughput.datasets.jobs import OnProgress, Progress, new_database, run_job
 from dbthroughput.datasets.synthetic import Recipe, synthetic_records
-from dbthroughput.errors import DatabaseError, UsageError
-from dbthroughput.system.atomic import creating
+from dbthroughput.errors import DatabaseError
 from dbthroughput.system.channel import Channel, Message
-from dbthroughput.system.crew import Crew
-from dbthroughput.system.worker import WorkerDied
 from dbthroughput.units import format_bytes
 
 
@@ -21,37 +18,23 @@ def generate(
     path: Path,
     backend: Registration,
     recipe: Recipe,
-    on_progress: Callable[[int], object] = lambda records: None,
+    on_progress: OnProgress = lambda *progress: None,
 ) -> None:
-    if not backend.load()._implements("write"):
-        raise UsageError(f"the backend {backend.name} cannot write databases")
-    with errors_about(path), creating(path) as staged:
+    with new_database(path, backend) as staged:
         free = shutil.disk_usage(staged.parent).free
         if recipe.incompressible_bytes > free:
             needed = format_bytes(recipe.incompressible_bytes)
             raise DatabaseError(path, f"it needs {needed}, and only {format_bytes(free)} is free")
         request = {"path": str(staged), "backend": asdict(backend), "recipe": asdict(recipe)}
-        try:
-            with Crew(f"{__name__}:write_database", [request]) as crew:
-                while not crew.finished:
-                    for _, message in crew.receive():
-                        on_progress(message["records"])
-        except WorkerDied as death:
-            raise DatabaseError(path, str(death)) from None
-        except DatabaseError as error:
-            raise DatabaseError(path, error.cause) from None
+        run_job(write_database, request, staged, backend, on_progress)
 
 
 def write_database(request: Message, channel: Channel) -> None:
-    path = Path(request["path"])
-    records = synthetic_records(Recipe(**request["recipe"]))
+    path, recipe = Path(request["path"]), Recipe(**request["recipe"])
+    backend, records = Registration(**request["backend"]).load(), synthetic_records(recipe)
+    if backend._implements("_fit_value") and not recipe.tensors:
+        records = ((key, backend._fit_value(key, value)) for key, value in records)
     with errors_about(path):
-        Registration(**request["backend"]).load().write(path, _reporting(records, channel))
-
-
-def _reporting(records: Iterable[Record], channel: Channel) -> Iterator[Record]:
-    count = 0
-    for count, record in enumerate(records, 1):
-        yield record
-        channel.send_progress("records", count)
-    channel.send({"records": count})
+        backend.write(
+            path, Progress(channel, "Writing", recipe.records).counting(in_batches(records))
+        )

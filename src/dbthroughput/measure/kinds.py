@@ -1,15 +1,18 @@
 """The kinds of value that options take: how each is read, checked and spelt for a shell."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from dbthroughput.errors import UsageError
+from dbthroughput.records.descriptors import parse_shape, parse_target
 from dbthroughput.units import parse_count, parse_duration, spell_duration
 
 _LARGEST_COUNT = 10**15
 _LONGEST_SECONDS = 365 * 24 * 3600
+_LONGEST_SIDE = 8192
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,46 @@ def duration(shortest: float = 1e-6) -> Kind:
         return seconds
 
     return Kind("DURATION", convert, lambda seconds: [spell_duration(seconds)])
+
+
+def function(*names: str) -> Kind:
+    """A user's function, or one of `names`."""
+
+    def convert(value: object) -> str:
+        if str(value).lower() in names:
+            return str(value).lower()
+        source, _, name = str(value).rpartition(":")
+        parts = name.split(".") + ([] if source.endswith(".py") else source.split("."))
+        if not (isinstance(value, str) and all(part.isidentifier() for part in parts)):
+            forms = ", ".join([*names, "MODULE:FUNCTION"])
+            raise UsageError(f"{value!r} is not {forms} or FILE.py:FUNCTION")
+        return value
+
+    return Kind("HOW" if names else "FUNCTION", convert)
+
+
+def _size(value: Any) -> tuple[int, ...]:
+    size = parse_shape(value if isinstance(value, str) else "x".join(map(str, value)))
+    if len(size) != 2 or max(size) > _LONGEST_SIDE:
+        raise UsageError(f"{value!r} is not HxW, such as 224x224, of at most {_LONGEST_SIDE} each")
+    return size
+
+
+def _target(value: object) -> str:
+    return ":".join(filter(None, parse_target(str(value))))
+
+
+def _factors(value: Any) -> tuple[float, ...]:
+    factors = []
+    for text in map(str, value) if isinstance(value, list | tuple) else str(value).split(","):
+        above, slash, below = text.partition("/")
+        try:
+            factors.append(float(above) / (float(below) if slash else 1))
+        except (ValueError, ZeroDivisionError):
+            factors.append(math.nan)
+    if not (factors and all(map(math.isfinite, factors))):
+        raise UsageError(f"{value!r} is not a number such as 0.5 or 1/255, or several with commas")
+    return tuple(factors)
 
 
 def _flag(value: object) -> bool:
@@ -87,6 +130,9 @@ def _shard(value: Any) -> tuple[int, int]:
 
 
 SHARD = Kind("I/N", _shard, lambda shard: [f"{shard[0]}/{shard[1]}"])
+SIZE = Kind("HxW", _size, lambda size: [f"{size[0]}x{size[1]}"])
+TARGET = Kind("TYPE[:LAYOUT]", _target)
+FACTORS = Kind("X[,X...]", _factors, lambda factors: [",".join(map(repr, factors))])
 KEY_TEXT = Kind("TEXT", os.fsdecode)
 FLAG = Kind(None, _flag)
 TEXT = Kind("NAME", str)

@@ -11,8 +11,16 @@ from dbthroughput.measure.workload import OPTIONS, Workload, flag_of
 
 DEFAULT_INTERVAL = 0.25
 DEFAULT_REPEAT = 10
+DEFAULT_BATCH_SIZE = 64
 
 _EXCLUSIVE = [("interval", "report_interval"), ("repeat", "duration", "passes")]
+_NEEDS_ONE_OF = {
+    "resize": ["decode"],
+    "to": ["decode"],
+    "scale": ["to"],
+    "round": ["to"],
+    "batch_size": ["decode", "consumer"],
+}
 
 
 def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Workload:
@@ -26,6 +34,14 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
         workload = replace(workload, interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:
         workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
+    for name, needed in _NEEDS_ONE_OF.items():
+        if workload.flags([name]) and not workload.flags(needed):
+            wanted = " or ".join(map(flag_of, needed)).replace("--decode", "--decode (try auto)")
+            raise UsageError(f"{flag_of(name)} needs {wanted}")
+    if workload.to or workload.consumer:
+        workload = replace(workload, batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
+    if workload.has_pipeline and workload.read == "keys":
+        raise UsageError("--read keys leaves no values for --decode or --consumer")
     if workload.cache == "cold" and workload.warmup:
         raise UsageError("--cache cold and --warmup contradict each other; give only one")
     if workload.profile and workload.runs > 1:

@@ -69,7 +69,9 @@ def make_plan(workload: Workload, team: Team, outputs: Sequence[Path] = ()) -> P
     if team.rank == 0:
         profiles = [Path(workload.profile)] if workload.profile else []
         check_destinations([*outputs, *profiles], {Path(workload.path): registration})
-    needs_python = workload.engine == "auto" and profiler == "pyinstrument"
+    needs_python = workload.engine == "auto" and (
+        profiler == "pyinstrument" or workload.has_pipeline
+    )
     resolved = replace(
         workload,
         type=registration.name,

@@ -14,6 +14,7 @@ from dbthroughput.measure.result import (
     Reader,
     Result,
     Run,
+    Stages,
     Summary,
 )
 from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
@@ -54,7 +55,7 @@ def pool(plan: Plan, by_run: Sequence[Sequence[Record]]) -> Result:
         workload=workload,
         machine=workers[0]["machine"],
         runs=runs,
-        summary=runs[0].summary if len(runs) == 1 else _pooled_summary(runs, workers),
+        summary=runs[0].summary if len(runs) == 1 else _pooled_summary(runs, records),
         warnings=tuple(warnings.values()),
         complete=len(runs) == workload.runs and all(record.complete for record in records),
     )
@@ -168,10 +169,19 @@ def _summary(
         major_faults=total("major_faults"),
         peak_memory_bytes=total("peak_memory") + sum(record.key_list_bytes for record in records),
         latency=_latency(workers),
+        stages=_stages(records),
     )
 
 
-def _pooled_summary(runs: Sequence[Run], workers: Sequence[Message]) -> Summary:
+def _stages(records: Sequence[Record]) -> Stages:
+    by_reader = (stages for record in records for stages in record.stages.values())
+    decode, reorder, consumer = (sum(stage) / 1e9 for stage in zip(*by_reader, strict=True))
+    busy = math.fsum(interval.seconds for record in records for interval in record.intervals)
+    read = max(0.0, busy - decode - reorder - consumer)
+    return Stages(read=read, decode=decode, reorder=reorder, consumer=consumer)
+
+
+def _pooled_summary(runs: Sequence[Run], records: Sequence[Record]) -> Summary:
     parts = [run.summary for run in runs]
     totals = {name: sum(getattr(part, name) for part in parts) for name in _ADDITIVE}
     cached = [part.cached_fraction for part in parts if part.cached_fraction is not None]
@@ -184,7 +194,8 @@ def _pooled_summary(runs: Sequence[Run], workers: Sequence[Message]) -> Summary:
         crc32=parts[0].crc32 if len({part.crc32 for part in parts}) == 1 else None,
         cached_fraction=sum(cached) / len(cached) if cached else None,
         peak_memory_bytes=max(part.peak_memory_bytes for part in parts),
-        latency=_latency(workers),
+        latency=_latency(_workers(records)),
+        stages=_stages(records),
     )
 
 

@@ -14,6 +14,7 @@ class Record:
     intervals: list[Interval] = field(default_factory=list)
     counts: dict[tuple[int, int], int] = field(default_factory=dict)  # of intervals, by reader
     wraps: dict[tuple[int, int], int] = field(default_factory=dict)
+    stages: dict[tuple[int, int], list[int]] = field(default_factory=dict)  # those after reading
     until_ns: int = 0  # the last read's end, from the common start
     cached_fractions: list[float] = field(default_factory=list)  # one before each round
     selected_records: int | None = None
@@ -45,7 +46,7 @@ class Record:
         ]
         self.intervals += intervals
         self.counts[reader] = self.counts.get(reader, 0) + len(intervals)
-        self.wraps[reader] = message["wraps"]
+        self.wraps[reader], self.stages[reader] = message["wraps"], message["stages"]
         self.until_ns = max(self.until_ns, message["until"])
         return intervals
 

@@ -9,12 +9,13 @@ from itertools import count
 from pathlib import Path
 
 from dbthroughput.backends.faults import explaining_deaths
+from dbthroughput.document import as_plain_data
 from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.measure.listings import Listings
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import describe_run
 from dbthroughput.measure.record import Record
-from dbthroughput.measure.result import DatabaseFacts, Interval, Run, as_plain_data
+from dbthroughput.measure.result import DatabaseFacts, Interval, Run
 from dbthroughput.measure.statistics import came_from_memory
 from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.system.atomic import write_file

@@ -10,9 +10,13 @@ from dbthroughput.system.shell import as_argument, shell_command
 MAX_INTERVALS = 1_000_000
 MAX_WORKERS = MAX_THREADS = 256
 MAX_RUNS = 1000
+MAX_BATCH_SIZE = 1_000_000
+
+DECODERS = ("auto", "datum", "tensors", "image", "npy")
 
 SELECTING = ("table", "prefix", "limit", "shard")
 PARALLEL = ("workers", "threads", "mpi")
+PIPELINE = ("decode", "resize", "batch_size", "to", "scale", "round", "consumer")
 RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "runs")
 RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
@@ -20,7 +24,7 @@ INCIDENTAL = ("python", "seed", "warmup", *RUN_LENGTH)
 
 _BACKEND_DEFAULTS = [("lock", "auto"), ("readahead", "on")]
 _WHAT, _WHICH, _READERS, _CACHE = "Database", "Records and order", "Readers", "Page cache"
-_LENGTH, _CHECKS, _PROFILE = "How long", "Checks", "Profiling"
+_DECODING, _LENGTH, _CHECKS, _PROFILE = "Decoding", "How long", "Checks", "Profiling"
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,48 @@ class Workload:
         metadata=_about(
             kinds.choice("on", "off"),
             _CACHE,
-            "The kernel's readahead, for LMDB and minidb. Default: on.",
+            "The kernel's readahead, for LMDB, minidb and protodb. Default: on.",
+        ),
+    )
+    decode: str | None = field(
+        default=None,
+        metadata=_about(
+            kinds.function(*DECODERS),
+            _DECODING,
+            f"Make numpy arrays of each value: {', '.join(DECODERS)} or MODULE:FUNCTION.",
+        ),
+    )
+    resize: tuple[int, int] | None = field(
+        default=None, metadata=_about(kinds.SIZE, _DECODING, "Bring images to one size.")
+    )
+    batch_size: int | None = field(
+        default=None,
+        metadata=_about(
+            kinds.count(MAX_BATCH_SIZE),
+            _DECODING,
+            "Stack N records. Default: 64 with --to or --consumer, otherwise none.",
+        ),
+    )
+    to: str | None = field(
+        default=None,
+        metadata=_about(kinds.TARGET, _DECODING, "Convert the first tensor, such as to f32:nchw."),
+    )
+    scale: tuple[float, ...] | None = field(
+        default=None,
+        metadata=_about(
+            kinds.FACTORS, _DECODING, "And multiply it: by 1/255, say, or one number a channel."
+        ),
+    )
+    round: str = field(
+        default="nearest",
+        metadata=_about(
+            kinds.choice("nearest", "down"), _DECODING, "For an integer --to. Default: nearest."
+        ),
+    )
+    consumer: str | None = field(
+        default=None,
+        metadata=_about(
+            kinds.function(), _DECODING, "Call MODULE:FUNCTION or FILE.py:FUNCTION with each batch."
         ),
     )
     interval: float | None = field(
@@ -203,6 +248,11 @@ class Workload:
             "py-spy sees native code. Default: py-spy for .svg, otherwise pyinstrument.",
         ),
     )
+
+    @property
+    def has_pipeline(self) -> bool:
+        """Whether anything is done with the records that are read."""
+        return bool(self.decode or self.consumer)
 
     @property
     def lanes_per_worker(self) -> int:

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 
-from dbthroughput.measure.result import Document
+from dbthroughput.document import Document
 from dbthroughput.report.rows import FIELD_TYPES, rows_of
 
 _STARTS_OF_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -24,6 +24,8 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
         facts.append(f"{workload.order} order")
     if workload.cache != "as-is":
         facts.append(f"{workload.cache} cache")
+    if workload.decode:
+        facts.append(f"decoding {workload.decode}")
     if readers > 1:
         facts.append(f"{readers} readers")
     return ", ".join(facts)
@@ -64,6 +66,8 @@ def summary_facts(result: Result) -> dict[str, str]:
     lines["Read"] = (
         f"{total.items:,} items, {format_bytes(total.bytes)} in {format_seconds(total.seconds)}"
     )
+    if stages := stage_shares(result):
+        lines["Stages"] = ", ".join(f"{name} {share:.0%}" for name, share in stages.items())
     lines["Wraps"] = f"{total.wraps:,}"
     waiting = total.wait_seconds and total.wait_seconds / (total.cpu_seconds + total.wait_seconds)
     lines["CPU"] = f"{format_seconds(total.cpu_seconds)}; waiting {waiting:.0%} of the time"
@@ -85,6 +89,15 @@ def summary_facts(result: Result) -> dict[str, str]:
     if not result.complete:
         lines["Status"] = "incomplete: the run was interrupted"
     return lines
+
+
+def stage_shares(result: Result) -> dict[str, float]:
+    """Empty where there was nothing but reading."""
+    stages = result.summary.stages
+    if stages is None or not result.workload.has_pipeline:
+        return {}
+    whole = sum(vars(stages).values())
+    return {name: seconds / whole for name, seconds in vars(stages).items() if seconds}
 
 
 def reader_shares(result: Result) -> dict[str, Share]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.ranking import distinct
-from dbthroughput.measure.result import Document, Result
+from dbthroughput.document import Document
+from dbthroughput.measure.result import Result
 from dbthroughput.report.rows import results_in
 from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_rate

@@ -6,7 +6,7 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from dbthroughput.measure.result import Document
+from dbthroughput.document import Document
 from dbthroughput.report.charts import Painter
 from dbthroughput.report.outlines import outline_of
 from dbthroughput.report.terminal import printable

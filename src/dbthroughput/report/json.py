@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from dbthroughput.measure.result import Document
+from dbthroughput.document import Document
 
 
 def render(documents: Sequence[Document]) -> str:

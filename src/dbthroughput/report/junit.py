@@ -7,7 +7,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.ranking import Sweep
-from dbthroughput.measure.result import Document, Result
+from dbthroughput.document import Document
+from dbthroughput.measure.result import Result
 from dbthroughput.report import text
 from dbthroughput.report.facts import gate_outcome, rate_of
 from dbthroughput.report.outlines.compare import headline

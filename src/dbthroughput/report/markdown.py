@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from dbthroughput.measure.result import Document
+from dbthroughput.document import Document
 from dbthroughput.report.blocks import Bars, Block, Facts, Outline, Paragraph, Table, Verbatim
 from dbthroughput.report.outlines import outline_of
 from dbthroughput.report.terminal import printable

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.result import Document
 from dbthroughput.report.terminal import warning_lines
 from dbthroughput.system.atomic import write_file
 
-FORMATS = ("text", "json", "csv", "markdown", "html", "junit", "github-benchmark", "template")
+FORMATS_OF_ANY_DOCUMENT = ("text", "json", "markdown", "html")
+FORMATS = (*FORMATS_OF_ANY_DOCUMENT, "csv", "junit", "github-benchmark", "template")
 
 _FORMAT_BY_ENDING = {
     **dict.fromkeys([".txt", ".text", ".log"], "text"),
@@ -44,6 +45,10 @@ class Outputs:
             self._template = Template(template)
         else:
             raise UsageError(f"--template and --format {shown} contradict each other")
+
+    @property
+    def formats(self) -> set[str]:
+        return {self.shown, *(name for name, _ in self._files)}
 
     def render(self, name: str, documents: Sequence[Document]) -> str:
         if name == "template":

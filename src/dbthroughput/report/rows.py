@@ -5,14 +5,8 @@ from typing import Any, get_type_hints
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.ranking import Sweep
-from dbthroughput.measure.result import (
-    DatabaseFacts,
-    Document,
-    Latency,
-    Result,
-    Summary,
-    members_of,
-)
+from dbthroughput.document import Document, members_of
+from dbthroughput.measure.result import DatabaseFacts, Latency, Result, Stages, Summary
 from dbthroughput.measure.workload import OPTIONS, Workload
 from dbthroughput.report.terminal import printable
 
@@ -34,10 +28,11 @@ FIELD_TYPES: dict[str, type] = {
     **dict.fromkeys(["name", "path", "type", "engine"], str),
     **dict.fromkeys(["items_per_second", "bytes_per_second"], float),
     **_JUDGEMENT,
-    **_types_in(Summary),
+    **{name: kind for name, kind in _types_in(Summary).items() if kind is not str},
+    **_types_in(Stages, "stage_"),
     **_types_in(Latency, "latency_"),
     **_types_in(DatabaseFacts),
-    **_types_in(Workload),  # its `latency` is the flag
+    **_types_in(Workload),
     "complete": bool,
     **dict.fromkeys(["kind", "warnings", "error", "command"], str),
 }
@@ -73,7 +68,7 @@ def rows_of(documents: Sequence[Document]) -> Iterator[Row]:
 
 
 def _measured(result: Result) -> Row:
-    workload, latency = result.workload, result.summary.latency
+    workload, total = result.workload, result.summary
     options = {
         name: value
         if isinstance(value := getattr(workload, name), int | float | str | None)
@@ -81,9 +76,10 @@ def _measured(result: Result) -> Row:
         for name, option in OPTIONS.items()
     }
     return {
+        **members_of(total),
+        **{f"latency_{name}": time for name, time in members_of(total.latency or {}).items()},
+        **{f"stage_{name}": time for name, time in members_of(total.stages or {}).items()},
         **options,
-        **{name: value for name, value in members_of(result.summary).items() if name != "latency"},
-        **{f"latency_{name}": value for name, value in (vars(latency) if latency else {}).items()},
         **vars(result.database),
         "name": workload.name(),
         "complete": result.complete,

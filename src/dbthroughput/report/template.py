@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from string import Formatter
 
+from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.result import Document
 from dbthroughput.report.rows import FIELD_TYPES, Row, rows_of
 
 

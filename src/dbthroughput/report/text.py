@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from dbthroughput.measure.result import Document, Result
+from dbthroughput.document import Document
+from dbthroughput.measure.result import Result
 from dbthroughput.report import run_text
 from dbthroughput.report.blocks import Bars, Block, Facts, Paragraph, Table
 from dbthroughput.report.outlines import outline_of

@@ -71,11 +71,15 @@ class Worker:
         if message is None:
             self.reap(time.monotonic() + 5)
             raise WorkerDied(self._process.returncode)
-        if error := message["end"]:
-            if "path" in error:
-                raise DatabaseError(error["path"], error["cause"])
-            raise (UsageError if error["usage"] else Error)(error["cause"])
-        return None
+        if not (end := message["end"]):
+            return None
+        if "path" in end:
+            error: Error = DatabaseError(end["path"], end["cause"])
+        else:
+            error = (UsageError if end["usage"] else Error)(end["cause"])
+        for note in end["notes"]:
+            error.add_note(note)
+        raise error
 
     def ask_to_stop(self) -> None:
         if not self.finished:

@@ -24,10 +24,11 @@ def main(descriptor: int, parent_pid: int) -> None:
             return
         try:
             pkgutil.resolve_name(order["job"])(order["request"], channel)
-        except DatabaseError as error:
-            channel.send({"end": {"path": error.path, "cause": error.cause}})
         except Error as error:
-            channel.send({"end": {"usage": isinstance(error, UsageError), "cause": str(error)}})
+            end = {"usage": isinstance(error, UsageError), "cause": str(error)}
+            if isinstance(error, DatabaseError):
+                end = {"path": error.path, "cause": error.cause}
+            channel.send({"end": {**end, "notes": getattr(error, "__notes__", [])}})
         else:
             channel.send({"end": None})
 

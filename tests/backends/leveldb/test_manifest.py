@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.leveldb.folder import read_manifest
 from dbthroughput.backends.leveldb.log_format import BLOCK_SIZE, frame_record, read_records
-from dbthroughput.backends.leveldb.manifest import encode_varint, parse_manifest
+from dbthroughput.backends.leveldb.manifest import parse_manifest
+from dbthroughput.backends.shadowing import read_manifest
+from dbthroughput.backends.varints import encode_varint
 from support.databases import plyvel
 
 # Sizes around those that fill a block or leave no room for a header.
@@ -28,6 +29,10 @@ def log_of(records):
 
 def records_in(content):
     return [record for record, _ in read_records(content, "the log")]
+
+
+def sizes_in(manifest):
+    return {number: table.size for number, table in manifest.tables.items()}
 
 
 def numbers(*values):
@@ -66,11 +71,11 @@ def test_edits_add_up_and_one_can_be_appended(edits, next_number, padding):
         records.append(record + b"".join(numbers(6, *table) for table in deleted))
         live = {table: size for table, size in live.items() if table not in deleted} | added
     manifest = parse_manifest(log_of(records) + bytes(padding))
-    assert manifest.table_sizes.keys() == {number for _, number in live}
-    assert set(manifest.table_sizes.values()) <= set(live.values())
+    assert sizes_in(manifest).keys() == {number for _, number in live}
+    assert set(sizes_in(manifest).values()) <= set(live.values())
     changed = parse_manifest(manifest.with_next_file_number(next_number))
     assert (changed.next_file_number, changed.log_number) == (next_number, 5)
-    assert changed.table_sizes == manifest.table_sizes
+    assert sizes_in(changed) == sizes_in(manifest)
 
 
 @given(st.binary(max_size=30))
@@ -99,4 +104,4 @@ def test_agrees_with_the_engine_on_a_manifest_of_several_blocks(tmp_path):
     database.close()
     content = read_manifest(tmp_path)[1]
     assert len(content) > 3 * BLOCK_SIZE
-    assert parse_manifest(content).table_sizes == {int(n): int(size) for n, size in listed}
+    assert sizes_in(parse_manifest(content)) == {int(n): int(size) for n, size in listed}

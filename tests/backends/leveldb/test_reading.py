@@ -6,9 +6,9 @@ import time
 import pytest
 
 from dbthroughput import DatabaseError, open_db, run
-from dbthroughput.backends.leveldb.folder import read_manifest
 from dbthroughput.backends.leveldb.log_format import frame_record, read_records
 from dbthroughput.backends.leveldb.manifest import encode_varint, parse_manifest
+from dbthroughput.backends.shadowing import read_manifest
 from support.commands import assert_refused, cli, other_process, warning_codes
 from support.databases import (
     crc_of,

@@ -2,22 +2,17 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
+from dbthroughput.backends import shadowing
 from dbthroughput.backends.contract import Backend, BackendOption
 from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.survey import Description, Strata, levels_of
 from dbthroughput.backends.table import Table
-from dbthroughput.errors import DatabaseError
 from dbthroughput.system.locks import is_held
-
-_IS_ROCKSDB = "it looks like RocksDB, which is not LevelDB and has no backend here"
-
-
-def _is_rocksdb(folder: Path) -> bool:
-    return (folder / "IDENTITY").exists() or any(folder.glob("OPTIONS-[0-9]*"))
 
 
 class LevelDbBackend(Backend):
@@ -29,11 +24,7 @@ class LevelDbBackend(Backend):
 
     @classmethod
     def detect(cls, path: Path) -> bool:
-        if not ((path / "CURRENT").exists() or any(path.glob("MANIFEST-[0-9]*"))):
-            return False
-        if _is_rocksdb(path):
-            raise DatabaseError(path, _IS_ROCKSDB)
-        return True
+        return shadowing.has_manifest(path) and not shadowing.has_marks_of_rocksdb(path)
 
     @classmethod
     def data_files(cls, path: Path) -> Sequence[Path]:
@@ -42,19 +33,15 @@ class LevelDbBackend(Backend):
     def open(self) -> None:
         from dbthroughput.backends.leveldb.binding import BindingTable
         from dbthroughput.backends.leveldb.native_store import NativeStore
-        from dbthroughput.backends.leveldb.shadow import make_shadow
+        from dbthroughput.backends.leveldb.shadow import fill_shadow
 
         self._shadow: Path | None = None
         self._in_use = is_held(self.path / "LOCK")
-        if _is_rocksdb(self.path):
-            raise Fault(_IS_ROCKSDB)
-        self._shadow, contents = make_shadow(self.path, self._in_use, self.resources)
+        fill = partial(fill_shadow, self.path, self._in_use)
+        self._shadow, contents = shadowing.make_shadow(self.path, fill, self.resources)
+        self._table_files = contents.manifest.tables.values()
         if self._in_use:
-            self.warn(
-                "in-use",
-                "Another process has this database open. This reads it as it was at the start, "
-                "and shares the storage with that process: stop it for an undisturbed number.",
-            )
+            self.warn("in-use", shadowing.IN_USE)
         if contents.lacks_log:
             self.warn(
                 "missing-log",
@@ -76,6 +63,12 @@ class LevelDbBackend(Backend):
     def _open_native_cursor(self, table: str) -> RecordSource:
         return self._native_store.cursor()
 
+    def _describe(self) -> Description:
+        return Description(levels=levels_of((file.level, file.size) for file in self._table_files))
+
+    def _strata(self, table: str) -> Strata:
+        return Strata.between(file.smallest_key for file in self._table_files)
+
     def _explain(self, error: Exception) -> str:
         if not (error.args and isinstance(error.args[0], bytes)):
             return super()._explain(error)
@@ -86,7 +79,7 @@ class LevelDbBackend(Backend):
                 "only Snappy can be read, so export it with the program that made it"
             )
         if "Corruption" in status:
-            return f"a table or log is damaged ({status}); restore the database from a good copy"
+            return f"a table or log is damaged ({status}); {shadowing.ADVICE}"
         if self._in_use and "No such file" in status:
             return f"its owner compacted a table away ({status}); pause the writer"
         return status

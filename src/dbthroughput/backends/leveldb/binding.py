@@ -9,10 +9,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.backends.batches import in_batches
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.leveldb.shadow import WRITE_BUFFER_BYTES
 from dbthroughput.backends.table import Getter, Table
+from dbthroughput.backends.unique_keys import unique_batches
 
 if sys.version_info >= (3, 13):
     import plyvel_next as plyvel
@@ -68,11 +68,11 @@ class BindingTable(Table):
 
 def write_database(path: Path, records: Iterable[Record]) -> None:
     with closing(plyvel.DB(os.fsencode(path), create_if_missing=True)) as database:
-        largest_key = b""
-        for batch in in_batches(records):
+        for batch in unique_batches(records, database.get, "LevelDB"):
             with database.write_batch() as writes:
                 for key, value in batch:
                     writes.put(key, value)
-            largest_key = max(largest_key, max(key for key, _ in batch))
+        with database.iterator(reverse=True, include_value=False) as keys:
+            largest_key = next(keys, b"")
         # Leave it settled: nothing in the log, and no compaction owed by the next reader.
         database.compact_range(start=b"", stop=largest_key + b"\xff")

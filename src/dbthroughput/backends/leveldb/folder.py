@@ -7,16 +7,13 @@ from pathlib import Path
 
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.leveldb.manifest import DEFAULT_COMPARATOR, Manifest, parse_manifest
+from dbthroughput.backends.shadowing import ADVICE
 
-ADVICE = "restore the database from a good copy"
-
-_MAX_MANIFEST_BYTES = 1 << 30
 _LOG_NAME = re.compile(r"(\d+)\.log", re.ASCII)
 
 
 @dataclass(frozen=True)
 class Contents:
-    manifest_name: str
     manifest: Manifest
     tables: dict[int, Path]  # the live ones, by number
     logs: dict[int, Path]
@@ -24,23 +21,6 @@ class Contents:
     @property
     def lacks_log(self) -> bool:
         return self.manifest.log_number > 0 and self.manifest.log_number not in self.logs
-
-
-def read_manifest(folder: Path) -> tuple[str, bytes]:
-    """The name and content of the MANIFEST that CURRENT points to."""
-    current = folder / "CURRENT"
-    if not current.is_file():
-        raise Fault("not a LevelDB, or a damaged one: there is no file CURRENT in it")
-    with current.open("rb") as file:
-        pointer = re.fullmatch(rb"(MANIFEST-\d+)\r?\n", file.read(100))
-    if not pointer:
-        raise Fault(f"the file CURRENT is damaged: it names no MANIFEST; {ADVICE}")
-    manifest = folder / pointer[1].decode()
-    if not manifest.is_file():
-        raise Fault(f"{manifest.name}, which CURRENT names, is missing; {ADVICE}")
-    if manifest.stat().st_size > _MAX_MANIFEST_BYTES:
-        raise Fault(f"{manifest.name} is above the limit of 1 GiB")
-    return manifest.name, manifest.read_bytes()
 
 
 def list_contents(folder: Path, manifest_name: str, manifest_content: bytes) -> Contents:
@@ -58,9 +38,9 @@ def list_contents(folder: Path, manifest_name: str, manifest_content: bytes) -> 
         if (number := int(name[1])) >= manifest.log_number or number == manifest.previous_log_number
     }
     tables = {
-        number: _find_table(folder, number, size) for number, size in manifest.table_sizes.items()
+        number: _find_table(folder, number, table.size) for number, table in manifest.tables.items()
     }
-    contents = Contents(manifest_name, manifest, tables, logs)
+    contents = Contents(manifest, tables, logs)
     # A log goes only after an edit has retired it. LevelDB would not notice, and show old data.
     if contents.lacks_log and max(logs, default=0) > manifest.log_number:
         raise Fault(

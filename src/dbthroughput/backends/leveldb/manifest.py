@@ -1,14 +1,23 @@
 """The MANIFEST: a log of edits that add up to the list of live tables."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.leveldb.log_format import frame_record, read_records
+from dbthroughput.backends.varints import encode_varint, read_varint
 
 DEFAULT_COMPARATOR = b"leveldb.BytewiseComparator"
 
 _COMPARATOR, _LOG, _NEXT_FILE, _LAST_SEQUENCE, _COMPACT_POINTER, _DELETED, _ADDED = range(1, 8)
 _PREVIOUS_LOG = 9
+_KEY_TRAILER_BYTES = 8  # a sequence number and a type
+
+
+class TableFile(NamedTuple):
+    level: int
+    size: int
+    smallest_key: bytes
 
 
 @dataclass(frozen=True)
@@ -18,7 +27,7 @@ class Manifest:
     log_number: int  # this log and later ones are live
     previous_log_number: int  # and so is this one, in very old databases
     next_file_number: int
-    table_sizes: dict[int, int]  # of the live tables, by file number
+    tables: dict[int, TableFile]  # the live ones, by file number
 
     def with_next_file_number(self, number: int) -> bytes:
         edit = encode_varint(_NEXT_FILE) + encode_varint(number)
@@ -28,7 +37,7 @@ class Manifest:
 def parse_manifest(content: bytes) -> Manifest:
     comparator = DEFAULT_COMPARATOR
     numbers = {_PREVIOUS_LOG: 0}
-    tables: dict[tuple[int, int], int] = {}  # by level and number
+    tables: dict[tuple[int, int], TableFile] = {}  # by level and number
     start = 0
     for record, end in read_records(content, "the MANIFEST"):
         edit = _Fields(record, start)
@@ -45,8 +54,8 @@ def parse_manifest(content: bytes) -> Manifest:
                 tables.pop((edit.number(), edit.number()), None)
             elif tag == _ADDED:
                 level, number, size = edit.number(), edit.number(), edit.number()
-                edit.text(), edit.text()  # the smallest and the largest key
-                added[level, number] = size
+                smallest, _largest = edit.text(), edit.text()
+                added[level, number] = TableFile(level, size, smallest[:-_KEY_TRAILER_BYTES])
             else:
                 raise edit.fault(f"has the unknown tag {tag}, so a fork of LevelDB wrote it")
         tables |= added  # within one edit, deletions come first
@@ -59,16 +68,8 @@ def parse_manifest(content: bytes) -> Manifest:
         numbers[_LOG],
         numbers[_PREVIOUS_LOG],
         numbers[_NEXT_FILE],
-        {number: size for (_, number), size in tables.items()},
+        {number: table for (_, number), table in tables.items()},
     )
-
-
-def encode_varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number > 0x7F:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*encoded, number])
 
 
 class _Fields:
@@ -81,13 +82,11 @@ class _Fields:
         return self._position >= len(self._record)
 
     def number(self) -> int:
-        number = 0
-        for index, byte in enumerate(self._record[self._position : self._position + 10]):
-            number |= (byte & 0x7F) << 7 * index
-            if byte < 0x80:
-                self._position += index + 1
-                return number
-        raise self.fault("is damaged: a number does not end")
+        try:
+            number, self._position = read_varint(self._record, self._position)
+        except ValueError as problem:
+            raise self.fault(f"is damaged: {problem}") from None
+        return number
 
     def text(self) -> bytes:
         length = self.number()

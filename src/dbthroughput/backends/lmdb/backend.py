@@ -9,11 +9,13 @@ from typing import ClassVar
 from dbthroughput.backends.contract import DEFAULT_TABLE, READAHEAD, Backend, BackendOption
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.lmdb import survey
 from dbthroughput.backends.lmdb.catalogue import named_tables
 from dbthroughput.backends.lmdb.layout import DATA_NAME, Layout, choose_layout, possible_layouts
-from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, page_header_size
+from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, Tree, page_header_size
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
 from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.survey import Description, Strata
 from dbthroughput.backends.table import Table
 
 _ROOM_FOR_A_WRITER = 1 << 30  # it may grow the file between our open and our transaction
@@ -50,6 +52,7 @@ class LmdbBackend(Backend):
     def open(self) -> None:
         self._truncation: str | None = None
         layout, in_use = choose_layout(self.path)
+        self._data_file, self._in_use = layout.data_file, in_use
         if not layout.data_file.is_file():
             raise Fault(f"not an LMDB: the folder has no {DATA_NAME}")
         with PageFile(layout.data_file) as file:
@@ -83,16 +86,42 @@ class LmdbBackend(Backend):
         return self._open_table(table).ordered_cursor()
 
     def _open_table(self, table: str) -> Table:
-        return self._binding_store.table(os.fsencode(table), self._flags(table), self._trees.keys())
+        return self._binding_store.table(
+            os.fsencode(table), self._tree(table).flags, self._trees.keys()
+        )
 
     def _open_native_cursor(self, table: str) -> RecordSource:
-        return self._native_store.cursor(os.fsencode(table), self._flags(table))
+        return self._native_store.cursor(os.fsencode(table), self._tree(table).flags)
 
-    def _flags(self, table: str) -> int:
+    def _tree(self, table: str) -> Tree:
         name = os.fsencode(table)
-        return (
-            (self._trees.get(name) or self._trees[name + b"\0"]) if name else self._meta.main
-        ).flags
+        return (self._trees.get(name) or self._trees[name + b"\0"]) if name else self._meta.main
+
+    def _count_in(self, table: str) -> int:
+        return self._tree(table).entries - (0 if table else len(self._trees))
+
+    def _describe(self) -> Description:
+        largest = max([self._meta.main, *self._trees.values()], key=lambda tree: tree.pages)
+        with PageFile(self._data_file) as file:
+            scatter = survey.scatter_of(file, self._meta, largest)
+            return Description(format_version="1.0" if file.is_1_0 else "0.9", scatter=scatter)
+
+    def _strata(self, table: str) -> Strata | None:
+        with PageFile(self._data_file) as file:
+            return survey.strata_of(file, self._meta, self._tree(table))
+
+    def _verify(self) -> None:
+        from lmdb.verify import verify
+
+        if self._in_use:
+            self.warn(
+                "unverified", "The tree was not checked, since a writer could be changing it."
+            )
+        elif problems := verify(str(self._data_file), subdir=False):  # type: ignore[no-untyped-call]
+            more = f", and {len(problems) - 1:,} more" * (len(problems) > 1)
+            raise Fault(
+                self._truncation or f"the LMDB file is damaged: {problems[0]}{more}; {ADVICE}"
+            )
 
     def _open_store(self, settings: Settings) -> None:
         if self._native:
@@ -167,9 +196,13 @@ class LmdbBackend(Backend):
 
     @classmethod
     def write(cls, path: Path, records: Iterable[Record]) -> None:
+        cls._write_tables(path, [(DEFAULT_TABLE, records)])
+
+    @classmethod
+    def _write_tables(cls, path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
         from dbthroughput.backends.lmdb.writer import write_database
 
-        write_database(os.fsencode(path), records)
+        write_database(os.fsencode(path), tables)
 
     @classmethod
     def versions(cls) -> Mapping[str, str]:

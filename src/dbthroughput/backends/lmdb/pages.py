@@ -48,6 +48,10 @@ class Node(NamedTuple):
     key: bytes
     value: bytes  # a large value's page number
 
+    @property
+    def page(self) -> int | None:
+        return _WORD.unpack(self.value)[0] if self.flags & _BIG_VALUE else None
+
 
 @dataclass(frozen=True)
 class Meta:
@@ -106,23 +110,29 @@ class PageFile:
 
     def leaves(self, meta: Meta, tree: Tree) -> Iterator[tuple[int, bytes]]:
         """The offset and content of each leaf page of `tree`, in key order."""
-        size = meta.page_size
         pending = [tree.root] if tree.entries else []
         seen_branches: set[int] = set()
         while pending:
             number = pending.pop()
-            if number >= meta.page_count or number in seen_branches:
-                raise _damage_at(number * size)
-            page = self._read(number * size, size)
+            offset, page = self.page(meta, number)
             (flags,) = struct.unpack_from("=H", page, self._header_size - 6)
             if flags & _LEAF:
-                yield number * size, page
-            elif flags & _BRANCH:
+                yield offset, page
+            elif flags & _BRANCH and number not in seen_branches:
                 seen_branches.add(number)
-                children = self._node_headers(number * size, page)
-                pending += reversed([low | high << 32 for _, low, high, _ in children])
+                pending += reversed(self.children(offset, page))
             else:
-                raise _damage_at(number * size)
+                raise _damage_at(offset)
+
+    def page(self, meta: Meta, number: int) -> tuple[int, bytes]:
+        """Its offset and content."""
+        offset = number * meta.page_size
+        if number >= meta.page_count:
+            raise _damage_at(offset)
+        return offset, self._read(offset, meta.page_size)
+
+    def children(self, offset: int, branch: bytes) -> list[int]:
+        return [low | high << 32 for _, low, high, _ in self._node_headers(offset, branch)]
 
     def nodes(self, offset: int, leaf: bytes) -> Iterator[Node]:
         for start, value_size, flags, key_size in self._node_headers(offset, leaf):

@@ -1,34 +1,60 @@
 """Creates an LMDB."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import lmdb
 
-from dbthroughput.backends.batches import in_batches
+from dbthroughput.backends.batches import ascends
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.lmdb.settings import MAX_TABLES
+from dbthroughput.backends.unique_keys import unique_batches
 
 
-def write_database(path: bytes, records: Iterable[Record]) -> None:
+def write_database(path: bytes, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
     # The 0.9 format, which every reader of LMDB can open.
-    with lmdb.open(path, lock=False, sync=False, lib_version=0) as environment:
-        longest_key = environment.max_key_size()
-        for batch in in_batches(records):
-            for key, _ in batch:
-                if not 0 < len(key) <= longest_key:
-                    raise Fault(f"LMDB keys have 1 to {longest_key} bytes, not {len(key)}")
-            while not _write_batch(environment, batch):
-                environment.set_mapsize(2 * environment.info()["map_size"])
+    with lmdb.open(path, lock=False, sync=False, lib_version=0, max_dbs=MAX_TABLES) as environment:
+        for name, records in tables:
+            _write_table(environment, name, records)
         environment.sync(True)
 
 
-def _write_batch(environment: lmdb.Environment, batch: list[Record]) -> bool:
-    """False if the map is too small."""
+def _write_table(environment: lmdb.Environment, name: str, records: Iterable[Record]) -> None:
     try:
-        with environment.begin(write=True) as transaction:
-            consumed, added = transaction.cursor().putmulti(batch, overwrite=False)
-            if added < consumed:
-                raise Fault("LMDB cannot hold two records with the same key")
-    except lmdb.MapFullError:
-        return False
-    return True
+        table = _growing(environment, partial(environment.open_db, os.fsencode(name) or None))
+    except (lmdb.IncompatibleError, lmdb.BadValsizeError):
+        raise Fault(f"LMDB cannot name a table {name!r}: that is too long, or a key") from None
+
+    def stored(key: bytes) -> object:
+        with environment.begin(table, buffers=True) as transaction:
+            return (key and transaction.get(key) is not None) or None
+
+    for batch in unique_batches(records, stored, "LMDB"):
+        try:
+            _growing(environment, partial(_write_batch, environment, table, batch))
+        except lmdb.BadValsizeError:
+            longest = environment.max_key_size()
+            for key, _ in batch:
+                if not 0 < len(key) <= longest:
+                    raise Fault(
+                        f"LMDB cannot hold the record {name_of_key(key)}: "
+                        f"its keys have 1 to {longest} bytes, not {len(key)}"
+                    ) from None
+            raise
+
+
+def _write_batch(environment: lmdb.Environment, table: Any, batch: list[Record]) -> None:
+    with environment.begin(table, write=True) as transaction:
+        cursor = transaction.cursor()
+        cursor.putmulti(batch, append=ascends(batch, cursor.key() if cursor.last() else None))
+
+
+def _growing(environment: lmdb.Environment, write: Callable[[], Any]) -> Any:
+    while True:
+        try:
+            return write()
+        except lmdb.MapFullError:
+            environment.set_mapsize(2 * environment.info()["map_size"])

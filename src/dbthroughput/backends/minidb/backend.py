@@ -1,15 +1,12 @@
 """The minidb backend."""
 
-import mmap
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from itertools import starmap
 from pathlib import Path
-from typing import ClassVar
 
-from dbthroughput.backends.contract import READAHEAD, Backend, BackendOption
-from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.minidb.format import HEADER, Content, encode_record
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.mapped import MappedFileBackend, write_new_file
+from dbthroughput.backends.minidb.format import HEADER, encode_record
 from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
 from dbthroughput.backends.minidb.table import MiniDbTable
 from dbthroughput.backends.source import RecordSource
@@ -18,9 +15,7 @@ from dbthroughput.backends.source import RecordSource
 _LONGEST_LIKELY_KEY = 1 << 16
 
 
-class MiniDbBackend(Backend):
-    known_options: ClassVar[Mapping[str, BackendOption]] = {"readahead": READAHEAD}
-
+class MiniDbBackend(MappedFileBackend):
     @classmethod
     def detect(cls, path: Path) -> bool:
         if not path.is_file():
@@ -34,20 +29,6 @@ class MiniDbBackend(Backend):
                 return True
         return path.suffix.lower() == ".minidb"
 
-    def open(self) -> None:
-        if self.path.is_dir():
-            raise Fault("not a minidb: a minidb is one file, and this is a folder")
-        self._content: Content = b""
-        if self.path.stat().st_size:  # an empty file cannot be mapped
-            with self.path.open("rb") as file:
-                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if self.options["readahead"] == "off":
-                mapping.madvise(mmap.MADV_RANDOM)
-            self._content = self.resources.enter_context(mapping)
-
-    def open_cursor(self, table: str) -> Cursor:
-        return Cursor.over(self._open_table(table).records)
-
     def _open_table(self, table: str) -> MiniDbTable:
         return MiniDbTable(self._content)
 
@@ -56,13 +37,9 @@ class MiniDbBackend(Backend):
         self.resources.callback(cursor.close)
         return cursor
 
-    @classmethod
-    def _explain_crash(cls, path: Path) -> str:
-        return "the file shrank while it was being read, or its storage failed"
+    def _estimate_count(self, table: str, mean_record_bytes: float) -> float:
+        return len(self._content) / (HEADER.size + mean_record_bytes)
 
     @classmethod
     def write(cls, path: Path, records: Iterable[Record]) -> None:
-        with path.open("xb", buffering=1 << 20) as file:
-            file.writelines(encode_record(key, value) for key, value in records)
-            file.flush()
-            os.fsync(file.fileno())
+        write_new_file(path, starmap(encode_record, records))

@@ -4,17 +4,15 @@ Each record is a little-endian int32 key length, an int32 value length, the key 
 Both lengths are above 0. Records stand in the order written, and keys may repeat.
 """
 
-import mmap
 import struct
 from collections.abc import Iterator
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.mapped import Content
 
 HEADER = struct.Struct("<ii")
 MAX_LENGTH = 2**31 - 1
-
-Content = bytes | mmap.mmap
 
 
 def parse_records(content: Content, offset: int = 0) -> Iterator[Record]:
@@ -62,5 +60,8 @@ def fault_at(content: Content, offset: int) -> Fault:
 
 def encode_record(key: bytes, value: bytes) -> bytes:
     if not (0 < len(key) <= MAX_LENGTH and 0 < len(value) <= MAX_LENGTH):
-        raise Fault(f"minidb cannot hold the record {key[:80]!r}: it is empty or above 2 GiB")
+        raise Fault(
+            f"minidb cannot hold the record {name_of_key(key)}: "
+            "its key or value is empty, or above 2 GiB"
+        )
     return HEADER.pack(len(key), len(value)) + key + value

@@ -1,4 +1,4 @@
-from dbthroughput.backends.minidb.format import Content
+from dbthroughput.backends.mapped import Content
 from dbthroughput.backends.source import RecordSource
 
 class MiniDbCursor(RecordSource):

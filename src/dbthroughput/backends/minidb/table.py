@@ -1,15 +1,11 @@
-"""minidb for the python engine. Keys may repeat, so a record's locator is its offset."""
+"""minidb for the python engine."""
 
-import sys
 from collections.abc import Iterator
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.minidb.format import HEADER, Content, bounds_at, parse_records
+from dbthroughput.backends.mapped import Content, locator_at, offset_in
+from dbthroughput.backends.minidb.format import HEADER, bounds_at, parse_records
 from dbthroughput.backends.table import Getter, Table
-
-
-def _offset(locator: bytes | None) -> int:
-    return int.from_bytes(locator or b"", sys.byteorder)
 
 
 class MiniDbTable(Table):
@@ -17,10 +13,10 @@ class MiniDbTable(Table):
         self._content = content
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
-        return parse_records(self._content, _offset(start))
+        return parse_records(self._content, offset_in(start))
 
     def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterator[bytes]:
-        content, offset = self._content, _offset(start)
+        content, offset = self._content, offset_in(start)
         while offset < len(content):
             value_start, end = bounds_at(content, offset)
             self._current = offset, value_start, end
@@ -31,13 +27,13 @@ class MiniDbTable(Table):
         return self._content[self._current[1] : self._current[2]]
 
     def locator(self, key: bytes) -> bytes:
-        return self._current[0].to_bytes(8, sys.byteorder)
+        return locator_at(self._current[0])
 
     def getter(self, keys_only: bool) -> Getter:
         content = self._content
 
         def get(locator: bytes) -> Record:
-            offset = _offset(locator)
+            offset = offset_in(locator)
             value_start, end = bounds_at(content, offset)
             key = content[offset + HEADER.size : value_start]
             return key, b"" if keys_only else content[value_start:end]

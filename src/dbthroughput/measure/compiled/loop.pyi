@@ -3,6 +3,7 @@ from collections.abc import Callable
 from dbthroughput.backends.faults import Fault
 from dbthroughput.measure.compiled.histogram import Histogram
 from dbthroughput.measure.compiled.route import Route
+from dbthroughput.measure.worker.pipeline import Pipeline
 
 UNLIMITED: int
 
@@ -32,6 +33,7 @@ class Loop:
         keys_only: bool = False,
         observe: Callable[[bytes, bytes], object] | None = None,
         latencies: Histogram | None = None,
+        pipeline: Pipeline | None = None,
     ) -> None: ...
     def read(
         self, max_items: int, max_ns: int, max_passes: int

@@ -12,6 +12,7 @@ from dbthroughput.measure.compiled.histogram cimport Histogram
 from dbthroughput.measure.compiled.route cimport Route
 
 from dbthroughput.backends.faults import Fault
+from dbthroughput.units import format_bytes
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutex_t:
@@ -24,7 +25,10 @@ cdef enum:
     # The clock is read between batches, which grow until that costs nothing.
     LARGEST_BATCH = 256
     SHORT_BATCH_NS = 25_000
+    SHORT_FED_BATCH_NS = 250_000
     LONG_BATCH_NS = 1_000_000
+    # Records that are read between two looks at a batch's size.
+    GATHERED_AT_ONCE = 64
     # Untouched, so it costs no memory; only a larger record makes the loop allocate.
     INITIAL_BUFFER = 16 << 20
 
@@ -128,24 +132,30 @@ cdef class Track:
 cdef class Loop:
     """One thread's reading of a track.
 
-    `observe` is called with each key and value. `latencies` gets the time that each record took.
+    `observe` is called with each key and value. `latencies` gets the time that each record took
+    to read. `pipeline` gets each batch before the clock stops, so an interval has whole batches.
     """
 
     cdef readonly Track track
     cdef readonly Histogram latencies
-    cdef object observe
-    cdef bint timing_each
+    cdef object observe, pipeline
+    cdef bint timing_each, feeding
     cdef Sink sink
-    cdef int64_t batch
+    cdef int64_t batch, fixed_batch, short_batch_ns
 
-    def __init__(self, Track track not None, bint keys_only=False, observe=None, Histogram latencies=None):
+    def __init__(
+        self, Track track not None, bint keys_only=False, observe=None, Histogram latencies=None, pipeline=None
+    ):
         if sink_grow(&self.sink, INITIAL_BUFFER):
             raise MemoryError
         self.track, self.observe, self.latencies = track, observe, latencies
         self.sink.keys_only = keys_only
-        self.sink.inspected = observe is not None
+        self.pipeline, self.feeding = pipeline, pipeline is not None
+        self.sink.inspected = observe is not None or self.feeding
         self.timing_each = latencies is not None
-        self.batch = 1
+        self.fixed_batch = pipeline.batch_size if self.feeding else 0
+        self.batch = self.fixed_batch or 1
+        self.short_batch_ns = SHORT_FED_BATCH_NS if self.feeding else SHORT_BATCH_NS
 
     def __dealloc__(self):
         free(self.sink.buffer)
@@ -161,9 +171,12 @@ cdef class Loop:
             cpu = now(CLOCK_THREAD_CPUTIME_ID)
             start = before = after = now(CLOCK_MONOTONIC)
             while items < max_items and self.track.passes < max_passes and not stop_flag:
-                done = self.track.read(&self.sink, min(self.batch, max_items - items), max_passes)
-                if done and self.sink.inspected:
-                    self.show_record()
+                if self.feeding:
+                    done = self.feed(min(self.batch, max_items - items), max_passes)
+                else:
+                    done = self.track.read(&self.sink, min(self.batch, max_items - items), max_passes)
+                    if done and self.sink.inspected:
+                        self.show_record()
                 after = now(CLOCK_MONOTONIC)
                 if done:
                     items += done
@@ -180,12 +193,51 @@ cdef class Loop:
             self.track.read_unlocked(&self.sink, 1)
 
     cdef inline void account(self, int64_t done, int64_t elapsed) noexcept nogil:
-        if self.timing_each:
+        if self.fixed_batch:
+            return
+        if self.timing_each and not self.feeding:
             self.latencies.add(elapsed)
-        elif elapsed > LONG_BATCH_NS or self.sink.inspected:
+        elif elapsed > LONG_BATCH_NS or (self.sink.inspected and not self.feeding):
             self.batch = 1
-        elif elapsed < SHORT_BATCH_NS and done == self.batch and self.batch < LARGEST_BATCH:
+        elif elapsed < self.short_batch_ns and done == self.batch and self.batch < LARGEST_BATCH:
             self.batch *= 2
+
+    cdef int64_t feed(self, int64_t count, int64_t max_passes) except -1 with gil:
+        cdef list records = []
+        self.sink.objects = <void *>records
+        try:
+            self.gather(records, count, max_passes)
+        finally:
+            self.sink.objects = NULL
+        if self.observe is not None:
+            for index in range(0, len(records), 2):
+                self.observe(records[index], records[index + 1])
+        if records:
+            self.pipeline(records)
+        return len(records) // 2
+
+    cdef int gather(self, list records, int64_t count, int64_t max_passes) except -1:
+        """Up to the end of the pass."""
+        cdef Sink *sink = &self.sink
+        cdef bint is_native = not self.track.route.needs_gil
+        cdef int64_t at_once = 1 if is_native or self.timing_each else GATHERED_AT_ONCE
+        cdef int64_t too_many_bytes = sink.bytes + self.pipeline.most_bytes
+        cdef int64_t wanted, done, start = 0
+        while count:
+            wanted = min(count, at_once)
+            if self.timing_each:
+                start = now(CLOCK_MONOTONIC)
+            with nogil:  # whoever holds a shared track's lock may be waiting for the GIL
+                done = self.track.read(sink, wanted, max_passes)
+            if done and is_native:
+                records.append(sink.key[:sink.key_size])
+                records.append(sink.value[:sink.value_size])
+            if done and self.timing_each:
+                self.latencies.add(now(CLOCK_MONOTONIC) - start)
+            if sink.bytes > too_many_bytes:
+                raise Fault(f"a batch takes over {format_bytes(self.pipeline.most_bytes)}; lower --batch-size")
+            count = count - done if done == wanted else 0
+        return 0
 
     cdef int show_record(self) except -1 with gil:
         cdef Sink *sink = &self.sink

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.machine import describe_machine, memory_bytes
 from dbthroughput.system.process import settle_allocator
-from dbthroughput.system.usage import storage_use
+from dbthroughput.system.usage import sizes_on_disk, storage_use
 from dbthroughput.units import format_bytes
 
 
@@ -69,15 +69,11 @@ class Job:
         loop.stop_on_sigterm()
         if self._worker == 0:
             self._read_first_record()
-        size = 0
-        for file in self._files:
-            with suppress(FileNotFoundError):  # a live owner may just have removed it
-                size += file.stat().st_size
         return {
             "engine": self._engine,
             "machine": describe_machine(self.path) | {"versions": versions},
             "cpus": list(os.sched_getaffinity(0)),
-            "size_bytes": size,
+            "size_bytes": sizes_on_disk(self._files)[0],
             "records": database.count(),
             "warnings": [vars(notice) for notice in (*warnings, *database.warnings)],
         }

@@ -17,6 +17,8 @@ from dbthroughput.system.usage import private_memory
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from dbthroughput.measure.worker.pipeline import Pipeline
+
 Value = TypeVar("Value")
 
 # Shorter intervals are sent in groups: waking the parent for each would disturb the next.
@@ -39,6 +41,7 @@ class Reader:
         self.peak_memory = 0
         self._workload = workload
         self._channel = channel
+        self._pipeline: Pipeline | None = None
         self._executor = None
         if thread:
             from concurrent.futures import ThreadPoolExecutor
@@ -55,14 +58,21 @@ class Reader:
     def follow(self, track: Track, readers: int) -> None:
         workload = self._workload
         observe = self._add_to_checksum if workload.checksum else None
-        loop = Loop(
-            track, workload.read == "keys", observe, Histogram() if workload.latency else None
-        )
+        if workload.has_pipeline:
+            from dbthroughput.measure.worker.pipeline import Pipeline
+
+            self._pipeline = Pipeline(workload)
+        latencies = Histogram() if workload.latency else None
+        loop = Loop(track, workload.read == "keys", observe, latencies, self._pipeline)
         self.schedule = Schedule(loop, workload, MAX_INTERVALS // (readers * workload.runs))
 
     def warm_up(self) -> None:
-        untimed = Loop(self.schedule.loop.track, self._workload.read == "keys")
+        untimed = Loop(
+            self.schedule.loop.track, self._workload.read == "keys", pipeline=self._pipeline
+        )
         untimed.read(UNLIMITED, nanoseconds(self._workload.warmup), UNLIMITED)
+        if self._pipeline:
+            self._pipeline.nanoseconds = [0, 0, 0]
 
     def time_one_batch(self, enough: float) -> float:
         for _ in range(_TRIES_AT_A_BATCH):
@@ -86,7 +96,10 @@ class Reader:
     def send(self, timings: Iterable[Timing]) -> None:
         self.peak_memory = max(self.peak_memory, private_memory())
         progress = {"until": self.schedule.end, "wraps": self.schedule.loop.track.passes}
-        self._channel.send({"thread": self.thread, "intervals": list(timings), **progress})
+        stages = self._pipeline.nanoseconds if self._pipeline else [0, 0, 0]
+        self._channel.send(
+            {"thread": self.thread, "intervals": list(timings), "stages": stages, **progress}
+        )
 
     def _add_to_checksum(self, key: bytes, value: bytes) -> None:
         self.crc32 = zlib.crc32(value, zlib.crc32(key, self.crc32))

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from dbthroughput.measure.result import Document
+from dbthroughput.document import Document
 from dbthroughput.report.blocks import Outline
 
 

@@ -11,6 +11,7 @@ from dbthroughput.report.facts import (
     rate_of,
     reader_shares,
     setting_of,
+    stage_shares,
     summary_facts,
 )
 from dbthroughput.units import format_rate, format_seconds
@@ -34,6 +35,8 @@ def outline(result: Result) -> Outline:
         blocks.append(_shares("Readers", "worker.thread", readers))
     if result.workload.mpi:
         blocks.append(_shares("Hosts", "host", host_shares(result)))
+    if stages := [Bar(name, part, f"{part:.0%}") for name, part in stage_shares(result).items()]:
+        blocks.append(Bars("Stages", stages, only_in_html=True))
     if latency := result.summary.latency:
         bars = [Bar(name, time, format_seconds(time)) for name, time in vars(latency).items()]
         bars.pop()  # the largest would dwarf the rest

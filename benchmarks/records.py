@@ -1,0 +1,100 @@
+"""Decoding, converting, and the RocksDB scan, each against the loop that one would write."""
+
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+from harness import (
+    HERE,
+    MANY,
+    RATIO_TITLES,
+    SHAPES,
+    SMALL,
+    TIMED_SECONDS,
+    WARMUP_SECONDS,
+    WORK,
+    Shape,
+    bare_rate,
+    compare,
+    database,
+    generated,
+    on_one_cpu,
+    our_rate,
+    output_of,
+    print_table,
+)
+from memory_probe import peak_mb
+
+import dbthroughput
+from dbthroughput.backends.registry import lookup
+from dbthroughput.datasets import convert as converting
+from dbthroughput.datasets.jobs import Source
+
+COPY = WORK / "copy"
+DIRECTIONS = [("lmdb", "leveldb"), ("leveldb", "lmdb"), ("lmdb", "rocksdb")]
+COPIED_SHAPES = [Shape(500_000, 100), Shape(50_000, 3_082)]
+
+
+@on_one_cpu()
+def decode() -> None:
+    path = generated("datums.lmdb", "--records 50k --tensor u8:chw:3x32x32 --encoding datum")
+
+    def ours() -> float:
+        timing = {"warmup": WARMUP_SECONDS, "duration": TIMED_SECONDS, "cache": "warm"}
+        result = dbthroughput.run(path, decode="datum", to="f32:nchw", scale="1/255", **timing)
+        return result.summary.items_per_second
+
+    def usual() -> float:
+        arguments = [path, WARMUP_SECONDS, TIMED_SECONDS]
+        return float(output_of(sys.executable, HERE / "usual_decoding.py", *arguments))
+
+    titles = ["ours, items/s", "usual loop, items/s", *RATIO_TITLES]
+    print_table(titles, [compare(ours, usual).cells(",.0f")])
+
+
+def convert() -> None:
+    def ours(source: Path, to_type: str) -> float:
+        shutil.rmtree(COPY, ignore_errors=True)
+        found = Source.find(str(source), None, {}, (), verifying=True)
+        done = converting.convert(found, COPY, lookup(to_type))
+        return done.records / done.seconds_copying
+
+    def bare(source: Path, to_type: str) -> float:
+        shutil.rmtree(COPY, ignore_errors=True)
+        arguments = [source.suffix[1:], source, to_type, COPY]
+        return float(output_of(sys.executable, HERE / "bare_copy.py", *arguments))
+
+    def row(from_type: str, to_type: str, shape: Shape) -> list[object]:
+        sides = [partial(side, database(from_type, shape), to_type) for side in (ours, bare)]
+        return [f"{from_type} to {to_type}", shape, *compare(*sides, pairs=7).cells(",.0f")]
+
+    print_table(
+        ["copy", "records", "ours, items/s", "bare loop, items/s", *RATIO_TITLES],
+        (row(*direction, shape) for direction in DIRECTIONS for shape in COPIED_SHAPES),
+    )
+
+
+def convert_memory() -> None:
+    def peak(from_type: str, to_type: str, shape: Shape) -> float:
+        shutil.rmtree(COPY, ignore_errors=True)
+        return peak_mb("convert", database(from_type, shape), COPY, "--to-type", to_type)
+
+    def row(*direction: str) -> list[object]:
+        large, small = (peak(*direction, shape) for shape in (MANY, SMALL))
+        return [" to ".join(direction), f"{large:.1f}", f"{small:.1f}", f"{large / small:.2f}"]
+
+    print_table(
+        ["copy", "10M records, MB", "1M records, MB", "ratio"],
+        (row(*direction) for direction in [("minidb", "lmdb"), *DIRECTIONS]),
+    )
+    shutil.rmtree(COPY)
+
+
+@on_one_cpu()
+def rocksdb() -> None:
+    def row(shape: Shape) -> list[object]:
+        sides = partial(our_rate, "rocksdb", shape, "python"), partial(bare_rate, "rocksdb", shape)
+        return [shape, *compare(*sides).cells(",.0f")]
+
+    print_table(["records", "ours, items/s", "bare loop, items/s", *RATIO_TITLES], map(row, SHAPES))

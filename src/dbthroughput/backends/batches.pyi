@@ -1,0 +1,6 @@
+from collections.abc import Iterable, Iterator
+
+from dbthroughput.backends.cursor import Record
+
+def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]: ...
+def ascends(batch: list[Record], after: bytes | None) -> bool: ...

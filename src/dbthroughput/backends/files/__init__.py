@@ -1,0 +1,1 @@
+"""A folder tree, with relative paths as keys."""

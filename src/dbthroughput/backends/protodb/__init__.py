@@ -1,0 +1,1 @@
+"""Caffe2's protodb: one TensorProtos message, with a record for each tensor."""

@@ -1,0 +1,100 @@
+"""The RocksDB backend. The binding is imported late: it is an extra, and detection needs none."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dbthroughput.backends import shadowing
+from dbthroughput.backends.contract import DEFAULT_TABLE, Backend
+from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.rocksdb.shadow import fill_shadow, numbered_files
+from dbthroughput.backends.survey import Description, Strata, levels_of
+from dbthroughput.backends.table import Table
+from dbthroughput.system.locks import is_held
+
+
+class RocksDbBackend(Backend):
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        return shadowing.has_manifest(path) and shadowing.has_marks_of_rocksdb(path)
+
+    @classmethod
+    def data_files(cls, path: Path) -> Sequence[Path]:
+        return numbered_files(path, "sst", "ldb", "blob", "log")
+
+    def open(self) -> None:
+        self._shadow: Path | None = None
+        from dbthroughput.backends.rocksdb.binding import DEFAULT_FAMILY, open_families
+
+        in_use = is_held(self.path / "LOCK")
+        fill = partial(fill_shadow, self.path, in_use)
+        self._shadow, self._contents = shadowing.make_shadow(self.path, fill, self.resources)
+        if in_use:
+            self.warn("in-use", shadowing.IN_USE)
+        if not self._contents.has_log:
+            self.warn(
+                "missing-log",
+                "There is no *.log file. If the copy left it out, the records that were not yet "
+                "in a table are missing.",
+            )
+        self._families: dict[str, Any] = open_families(self._shadow, self._contents)
+        self._families[DEFAULT_TABLE] = self._families.pop(DEFAULT_FAMILY)
+        self._aliases = {DEFAULT_FAMILY: DEFAULT_TABLE}
+        self.resources.callback(self._families.clear)  # it closes with its last reference
+
+    def tables(self) -> Sequence[str]:
+        return sorted(self._families, key=str.encode)
+
+    def open_cursor(self, table: str) -> Cursor:
+        return self._open_table(table).ordered_cursor()
+
+    def _open_table(self, table: str) -> Table:
+        from dbthroughput.backends.rocksdb.binding import FamilyTable
+
+        return FamilyTable(self._families[table], self._contents.is_sorted)
+
+    def _select(self, wanted: Sequence[str]) -> list[str]:
+        return super()._select([self._aliases.get(name, name) for name in wanted])
+
+    def _describe(self) -> Description:
+        levels = levels_of((file["level"], file["size"]) for file in self._live_files())
+        return Description(format_version=self._contents.version, levels=levels)
+
+    def _strata(self, table: str) -> Strata | None:
+        # The list does not say which family a file is of.
+        if not self._contents.is_sorted or len(self._families) > 1:
+            return None
+        return Strata.between(file["start_key"] or b"" for file in self._live_files())
+
+    def _estimate_count(self, table: str, mean_record_bytes: float) -> float:
+        return float(self._families[table].property_int_value("rocksdb.estimate-num-keys"))
+
+    def _live_files(self) -> list[dict[str, Any]]:
+        return list(self._families[DEFAULT_TABLE].live_files())
+
+    def _explain(self, error: Exception) -> str:
+        if type(error) is not Exception:  # which is all that rocksdict raises
+            return super()._explain(error)
+        status = str(error).replace(str(self._shadow), str(self.path))
+        if "comparator" in status.lower() or "merge" in status.lower():
+            return f"it needs code of its own ({status}); export it with the program that made it"
+        if "Corruption" in status or "No such file" in status:
+            return f"a file is damaged or missing ({status}); {shadowing.ADVICE}"
+        return status
+
+    @classmethod
+    def write(cls, path: Path, records: Iterable[Record]) -> None:
+        cls._write_tables(path, [(DEFAULT_TABLE, records)])
+
+    @classmethod
+    def _write_tables(cls, path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
+        from dbthroughput.backends.rocksdb.binding import write_database
+
+        write_database(path, tables)
+
+    @classmethod
+    def versions(cls) -> Mapping[str, str]:
+        from dbthroughput.backends.rocksdb.binding import VERSIONS
+
+        return dict(VERSIONS)

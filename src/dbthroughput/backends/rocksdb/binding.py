@@ -1,0 +1,121 @@
+"""Reads and writes RocksDB through rocksdict. Never hand it a user's folder: it writes on open."""
+
+import resource
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from dbthroughput.backends.contract import DEFAULT_TABLE
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.rocksdb.shadow import Contents
+from dbthroughput.backends.table import Getter, Table
+from dbthroughput.backends.unique_keys import unique_batches
+
+try:
+    import rocksdict
+except ImportError as error:
+    raise Fault(
+        f"RocksDB needs the extra 'rocksdb' ({error}); "
+        f"run: {sys.executable} -m pip install rocksdict"
+    ) from None
+
+DEFAULT_FAMILY = "default"
+VERSIONS = {"rocksdict": version("rocksdict")}
+
+
+def open_families(shadow: Path, contents: Contents) -> dict[str, Any]:
+    """Each column family, by its name."""
+    path = str(shadow)
+    if contents.has_options:
+        families = rocksdict.Options.load_latest(path, ignore_unknown_options=True)[1]
+    else:
+        families = {name: _raw_options() for name in rocksdict.Rdict.list_cf(path)}
+    options = _raw_options()
+    # By default, replay stops at a damaged log without a word.
+    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    # By default every table is opened at once, which a large database has too many for.
+    options.set_max_open_files(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+    database = rocksdict.Rdict(path, options, families, rocksdict.AccessType.read_only())
+    return {name: database.get_column_family(name) for name in families}
+
+
+class FamilyTable(Table):
+    """Holds no position, so readers can share it."""
+
+    def __init__(self, family: Any, is_sorted: bool) -> None:
+        self.is_sorted = is_sorted
+        self._family = family
+        self._read_options = rocksdict.ReadOptions()
+        # Otherwise, with a prefix extractor, a scan can end where the prefix does.
+        self._read_options.set_total_order_seek(True)
+
+    def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
+        record = None
+        for record in self._family.items(from_key=start, read_opt=self._read_options):
+            yield record
+        self._confirm_end(start, record and record[0])
+
+    def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterable[bytes | Record]:
+        return self._keys(start) if keys_only else self.records(start)
+
+    def getter(self, keys_only: bool) -> Getter:
+        get: Getter = self._family.get
+        return get
+
+    def _keys(self, start: bytes | None) -> Iterator[bytes]:
+        key = None
+        for key in self._family.keys(from_key=start, read_opt=self._read_options):
+            yield key
+        self._confirm_end(start, key)
+
+    def _confirm_end(self, start: bytes | None, last: bytes | None) -> None:
+        """The quick iterators end silently at an error. The slow one tells, at the same place."""
+        iterator = self._family.iter(self._read_options)
+        if last is not None:
+            iterator.seek(last)
+            if iterator.valid():
+                iterator.next()
+        elif start is not None:
+            iterator.seek(start)
+        else:
+            iterator.seek_to_first()
+        iterator.status()
+        if iterator.valid():
+            raise Fault("a scan ended early, at an error that did not recur; check the storage")
+
+
+def write_database(path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
+    database = rocksdict.Rdict(str(path), _raw_options())
+    try:
+        for name, records in tables:
+            _write_family(database, name, records)
+    finally:
+        database.close()
+
+
+def _write_family(database: Any, name: str, records: Iterable[Record]) -> None:
+    if name == DEFAULT_FAMILY:
+        raise Fault(f"RocksDB cannot hold a table named {name!r}; copy it alone, with --table")
+    family = (
+        database if name == DEFAULT_TABLE else database.create_column_family(name, _raw_options())
+    )
+    handle = database.get_column_family_handle(name or DEFAULT_FAMILY)
+    unlogged: Any = rocksdict.WriteOptions()
+    unlogged.disable_wal = True
+    for batch in unique_batches(records, family.get, "RocksDB"):
+        writes = rocksdict.WriteBatch(raw_mode=True)
+        writes.set_default_column_family(handle)
+        for key, value in batch:
+            writes[key] = value
+        database.write(writes, unlogged)
+    family.flush()
+    # Leave it settled: no compaction owed by the next reader.
+    family.compact_range(None, None)
+
+
+def _raw_options() -> Any:
+    """In any other mode, values are unpickled."""
+    return rocksdict.Options(raw_mode=True)

@@ -1,0 +1,113 @@
+"""Runs one piece of work in a worker, so that an engine can neither kill us nor delay Ctrl-C."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Self
+
+from dbthroughput.backends.contract import Backend
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.detection import identify
+from dbthroughput.backends.faults import errors_about, explaining_deaths
+from dbthroughput.backends.registry import Registration
+from dbthroughput.errors import DatabaseError, UsageError
+from dbthroughput.system.atomic import creating
+from dbthroughput.system.channel import Channel, Message
+from dbthroughput.system.crew import Crew
+
+# Takes what is being done, how many records are done, and of how many if that is known.
+OnProgress = Callable[[str, int, int | None], object]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A database to read."""
+
+    path: str
+    backend: Registration
+    options: Mapping[str, str]
+    tables: Sequence[str]
+
+    @classmethod
+    def find(
+        cls,
+        path: str,
+        type_name: str | None,
+        options: Mapping[str, str],
+        tables: Sequence[str],
+        verifying: bool,
+    ) -> Self:
+        registration = identify(Path(path), type_name)
+        backend = registration.load()
+        if tables and not backend._implements("tables"):
+            raise UsageError(f"--table does not apply to {registration.name}, which has no tables")
+        if verifying and "verify_checksums" in backend.known_options:
+            options = {"verify_checksums": "on", **options}
+        return cls(path, registration, registration.resolve_options(options), tables)
+
+    @classmethod
+    def from_message(cls, message: Message) -> Self:
+        backend = Registration(**message["backend"])
+        return cls(message["path"], backend, message["options"], message["tables"])
+
+    def open(self) -> Backend:
+        return self.backend.load()(Path(self.path), self.options)
+
+
+class Progress:
+    """The worker's count of the records in one step."""
+
+    def __init__(self, channel: Channel, step: str, total: int | None) -> None:
+        self.records = 0
+        self._channel = channel
+        channel.send({"step": step, "total": total, "records": 0})
+
+    def add(self, records: int) -> None:
+        self.records += records
+        self._channel.send_progress("records", self.records)
+
+    def counting(self, batches: Iterable[list[Record]]) -> Iterator[Record]:
+        """By batches, so that it costs nothing for each record."""
+
+        def counted(batch: list[Record]) -> list[Record]:
+            self.add(len(batch))
+            return batch
+
+        return chain.from_iterable(map(counted, batches))
+
+
+def run_job(
+    job: Callable[[Message, Channel], None],
+    request: Message,
+    path: Path,
+    backend: Registration,
+    on_progress: OnProgress,
+) -> Message:
+    """All that the job sent, merged. A crash is put down to the database at `path`."""
+    replies: Message = {}
+    with (
+        explaining_deaths(path, backend.explain_crash),
+        Crew(f"{job.__module__}:{job.__name__}", [request]) as crew,
+    ):
+        while not crew.finished:
+            for _, message in crew.receive():
+                replies |= message
+                if "records" in message:
+                    on_progress(replies["step"], replies["records"], replies["total"])
+    return replies
+
+
+@contextmanager
+def new_database(path: Path, backend: Registration) -> Iterator[Path]:
+    """Yields where to build it. Errors about that place come out as errors about `path`."""
+    if not backend.load()._implements("write"):
+        raise UsageError(f"the backend {backend.name} cannot write databases")
+    with errors_about(path), creating(path) as staged:
+        try:
+            yield staged
+        except DatabaseError as error:
+            if error.path != str(staged):
+                raise
+            raise DatabaseError(path, error.cause.replace(str(staged), str(path))) from None

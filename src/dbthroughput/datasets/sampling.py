@@ -1,0 +1,126 @@
+"""Examines all of a small database, or a bounded sample from all over a large one."""
+
+import heapq
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+
+from dbthroughput.backends.contract import Backend
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.survey import KeyRange, Strata
+from dbthroughput.backends.table import Table
+from dbthroughput.datasets.jobs import Progress
+from dbthroughput.datasets.tally import Tally
+
+
+@dataclass(frozen=True)
+class Budget:
+    records: float
+    bytes: float
+    seconds: float
+
+
+EVERYTHING = Budget(math.inf, math.inf, math.inf)
+SMALL = Budget(200_000, 256e6, 10)
+_SAMPLE = Budget(50_000, 256e6, 3)
+_STRATUM = Budget(500, 16e6, 1)
+_SECONDS_TO_COUNT = 2
+_STRATA_TO_COUNT = 32
+_KEYS_BETWEEN_CLOCKS = 1024
+
+
+def examine_all(
+    database: Backend, tables: Sequence[str], budget: Budget, progress: Progress
+) -> tuple[Tally, dict[str, int]] | None:
+    """With each table's count; None if the budget does not reach."""
+    tally, counts = Tally(), {}
+
+    def records() -> Iterator[Record]:
+        for name in tables:
+            before = tally.records
+            yield from database._open_table(name).records()
+            counts[name] = tally.records - before
+
+    return (tally, counts) if _examine(records(), tally, budget, progress) else None
+
+
+def examine_sample(
+    database: Backend, tables: Sequence[str], progress: Progress
+) -> tuple[Tally, bool]:
+    """And whether the sample is spread out, as opposed to some table's first records."""
+    tally, deadline = Tally(), time.monotonic() + _SAMPLE.seconds
+    strata = {name: database._strata(name) for name in tables}
+    share = Budget(*(amount / len(tables) for amount in vars(_SAMPLE).values()))
+    spread, turns = True, []
+    for name, own in strata.items():
+        table = database._open_table(name)
+        if own is None or own.total <= 1:
+            spread &= _examine(table.records(), tally, share, progress)
+        else:
+            turns.append(_turns(table, own))
+    # Tables take turns in proportion to their sizes.
+    for _, records in heapq.merge(*turns, key=lambda turn: turn[0]):
+        _examine(records, tally, _STRATUM, progress)
+        spent = tally.records >= _SAMPLE.records or tally.bytes >= _SAMPLE.bytes
+        if spent or time.monotonic() > deadline:
+            break
+    return tally, spread
+
+
+def count_keys(table: Table, deadline: float, between: KeyRange | None = None) -> int | None:
+    """None if there is no time for it."""
+    start, end = between or (None, None)
+    keys = iter(table.steps(start, start is not None, keys_only=True))
+    if end is not None:
+        keys = takewhile(lambda step: (step if isinstance(step, bytes) else step[0]) < end, keys)
+    count = 0
+    while time.monotonic() < deadline:
+        if not (more := sum(1 for _ in islice(keys, _KEYS_BETWEEN_CLOCKS))):
+            return count
+        count += more
+    return None
+
+
+def estimate_count(database: Backend, name: str, mean_record_bytes: float) -> float | None:
+    if (estimate := database._estimate_count(name, mean_record_bytes)) is not None:
+        return estimate
+    if (strata := database._strata(name)) is None:
+        return None
+    table, deadline = database._open_table(name), time.monotonic() + _SECONDS_TO_COUNT
+    ranges = islice(_spread(strata.some), _STRATA_TO_COUNT)
+    counts = [n for each in ranges if (n := count_keys(table, deadline, each)) is not None]
+    return sum(counts) / len(counts) * strata.total if counts else None
+
+
+def _examine(records: Iterable[Record], tally: Tally, budget: Budget, progress: Progress) -> bool:
+    """Whether the budget was enough for all of them."""
+    most_records, most_bytes = tally.records + budget.records, tally.bytes + budget.bytes
+    deadline = time.monotonic() + budget.seconds
+    for record in records:
+        if (
+            tally.records >= most_records
+            or tally.bytes >= most_bytes
+            or time.monotonic() > deadline
+        ):
+            return False
+        tally.add(record)
+        progress.add(1)
+    return True
+
+
+def _turns(table: Table, strata: Strata) -> Iterator[tuple[float, Iterable[Record]]]:
+    def records(start: bytes, end: bytes | None) -> Iterator[Record]:
+        yield from takewhile(
+            lambda record: end is None or record[0] < end, table.records(start, True)
+        )
+
+    for index, between in enumerate(_spread(strata.some)):
+        yield index / strata.total, records(*between)
+
+
+def _spread(ranges: Sequence[KeyRange]) -> list[KeyRange]:
+    """Reordered so that any beginning of the list covers the whole."""
+    golden = (math.sqrt(5) - 1) / 2
+    return [ranges[index] for index in sorted(range(len(ranges)), key=lambda n: n * golden % 1)]

@@ -1,0 +1,96 @@
+"""Counts what records are, in memory that does not grow with their number."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+from dbthroughput.backends.cursor import Record
+from dbthroughput.datasets.inspection import Bucket, Shape, Sizes
+from dbthroughput.records.recognition import recognize
+
+Name = TypeVar("Name", bound=Hashable)
+
+OTHER = "(other)"
+
+_MOST_NAMES, _MOST_LISTED = 10_000, 10
+# Up to the first separator, or else the letters before the first digit.
+_PREFIX = re.compile(rb"/?[\w\xc2-\xf4][\w\x80-\xf4]{0,31}?[/:_.|-]|[A-Za-z]{1,32}(?=\d|$)")
+_TEXT = re.compile(rb"[^\x00-\x1f\x7f]*")
+
+
+class _SizeTally:
+    def __init__(self) -> None:
+        self.total = 0
+        self._buckets: dict[int, list[int]] = {}  # by power of two: smallest, largest, count
+
+    def add(self, size: int) -> None:
+        self.total += size
+        bucket = self._buckets.setdefault(size.bit_length(), [size, size, 0])
+        bucket[:] = min(bucket[0], size), max(bucket[1], size), bucket[2] + 1
+
+    def sizes(self) -> Sizes | None:
+        buckets = tuple(Bucket(*bucket) for bucket in sorted(self._buckets.values()))
+        if not buckets:
+            return None
+        mean = self.total / sum(bucket.count for bucket in buckets)
+        return Sizes(buckets[0].smallest, mean, buckets[-1].largest, self.total, buckets)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.records = 0
+        self._keys, self._values = _SizeTally(), _SizeTally()
+        self._kinds: Counter[str] = Counter()
+        self._shapes: Counter[tuple[str, str]] = Counter()
+        self._prefixes: Counter[str] = Counter()
+
+    @property
+    def bytes(self) -> int:
+        return self._keys.total + self._values.total
+
+    def add(self, record: Record) -> None:
+        key, value = record
+        self.records += 1
+        self._keys.add(len(key))
+        self._values.add(len(value))
+        kind, shape = recognize(value)
+        self._kinds[kind] += 1
+        if shape:
+            _count(self._shapes, (kind, shape), (kind, OTHER))
+        _count(self._prefixes, _prefix_of(key), OTHER)
+
+    def findings(self) -> dict[str, Any]:
+        """Those fields of an `Inspection` that are about records."""
+        shapes = []
+        for kind, _ in self._kinds.most_common():
+            own = Counter({shape: n for (owner, shape), n in self._shapes.items() if owner == kind})
+            shapes += [Shape(kind, *entry) for entry in _commonest(own).items()]
+        return {
+            "examined_records": self.records,
+            "key_sizes": self._keys.sizes(),
+            "value_sizes": self._values.sizes(),
+            "key_prefixes": _commonest(self._prefixes),
+            "value_kinds": dict(self._kinds.most_common()),
+            "shapes": tuple(shapes),
+        }
+
+
+def _count(counter: Counter[Name], name: Name, overflow: Name) -> None:
+    counter[name if name in counter or len(counter) < _MOST_NAMES else overflow] += 1
+
+
+def _commonest(counter: Counter[str]) -> dict[str, int]:
+    named = [entry for entry in counter.most_common(_MOST_LISTED + 1) if entry[0] != OTHER]
+    listed = dict(named[:_MOST_LISTED])
+    rest = counter.total() - sum(listed.values())
+    return listed | ({OTHER: rest} if rest else {})
+
+
+def _prefix_of(key: bytes) -> str:
+    if key.isdigit():
+        return "(digits)"
+    if not _TEXT.fullmatch(key):
+        return "(binary)"
+    prefix = _PREFIX.match(key)
+    return prefix[0].decode(errors="backslashreplace") if prefix else OTHER

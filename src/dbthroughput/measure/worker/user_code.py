@@ -1,0 +1,62 @@
+"""Loads a user's functions, and reports their failures with the user's own traceback."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from dbthroughput.errors import Error, UsageError
+
+_OUR_FOLDER = str(Path(__file__).parents[2])
+
+
+def load_function(flag: str, reference: str) -> Callable[..., Any]:
+    """From `MODULE:FUNCTION`, as `python -m` would find it, or from `FILE.py:FUNCTION`."""
+    source, _, name = reference.rpartition(":")
+    if source.endswith(".py") and not Path(source).is_file():
+        raise UsageError(f"{flag}: there is no file {source}")
+    try:
+        module = _load_module(source)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
+            raise UsageError(f"{flag}: there is no module {source}") from None
+        raise with_traceback(Error, f"{flag}: importing {source} failed", error) from None
+    function: object = module
+    for part in name.split("."):
+        function = getattr(function, part, None)
+    if not callable(function):
+        raise UsageError(f"{flag}: {source} has no function {name}")
+    return function
+
+
+def with_traceback(make: Callable[[str], Error], context: str, failure: BaseException) -> Error:
+    report = traceback.TracebackException.from_exception(failure)
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if not frame.filename.startswith((f"{_OUR_FOLDER}/", "<frozen", importlib.__path__[0]))
+    ]
+    place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in report.stack[-1:])
+    error = make(f"{context} with {type(failure).__name__}: {failure}{place}")
+    error.add_note("".join(report.format()).rstrip())
+    return error
+
+
+@cache
+def _load_module(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module(source)
+    file = Path(source).absolute()
+    sys.path.insert(0, str(file.parent))
+    name = f"user_{file.stem}" if file.stem in sys.modules else file.stem
+    specification = importlib.util.spec_from_file_location(name, file)
+    assert specification
+    assert specification.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    return module

@@ -1,0 +1,137 @@
+"""Turns a batch of values into arrays, and stacks them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from dbthroughput.records import datum, images, npy, tensor_protos
+from dbthroughput.records.descriptors import describe, likely_layout
+from dbthroughput.records.recognition import recognize
+from dbthroughput.records.sample import Sample, Size, Undecodable
+from dbthroughput.units import format_bytes
+
+_ADVICE = "choose another --decode, or leave such records out with --prefix or --table"
+
+
+class BadRecord(Exception):
+    """The value at `index` in a batch cannot be used. A user's exception is its `__cause__`."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+class Decoder:
+    """`how` is the name of a format, or a user's function."""
+
+    def __init__(
+        self, how: str | Callable[[bytes], object], size: Size | None, most_bytes: int
+    ) -> None:
+        self._decode = _DECODERS[how] if isinstance(how, str) else partial(_with_function, how)
+        self._may_be_uniform = how in ("auto", "datum") and not size
+        self._size = size
+        self._most_bytes = most_bytes
+
+    def each(self, values: Sequence[bytes], keep: bool = False) -> list[Sample]:
+        decode, size, samples, held = self._decode, self._size, [], 0
+        for index, value in enumerate(values):
+            try:
+                sample = decode(value, size)
+            except Undecodable as error:
+                problem = f"does not decode: {error}"
+                if not error.__cause__ and (kind := recognize(value)[0]) not in problem:
+                    problem += f". It looks like {kind}: {_ADVICE}"
+                raise BadRecord(index, problem) from error.__cause__
+            if keep:
+                samples.append(sample)
+                if (held := held + sum([array.nbytes for array in sample[1]])) > self._most_bytes:
+                    limit = format_bytes(self._most_bytes)
+                    raise BadRecord(index, f"takes its batch over {limit}; lower --batch-size")
+        return samples
+
+    def stacked(self, values: Sequence[bytes]) -> Sample:
+        """New, writable arrays."""
+        if self._may_be_uniform and (batch := datum.decode_uniform_batch(values)):
+            return batch
+        samples = self.each(values, keep=True)
+        if self._size and len({arrays[0].shape for _, arrays in samples}) > 1:
+            samples = list(map(_in_colour, samples))
+        forms = [(layout, [(a.shape, a.dtype) for a in arrays]) for layout, arrays in samples]
+        for index, form in enumerate(forms):
+            if form != forms[0]:
+                raise BadRecord(index, self._misfit(samples[index], samples[0]))
+        columns = zip(*(arrays for _, arrays in samples), strict=True)
+        return samples[0][0], [
+            np.array(each, each[0].dtype.newbyteorder("="), order="C") for each in columns
+        ]
+
+    def _misfit(self, sample: Sample, first: Sample) -> str:
+        remedy = "select one kind with --prefix or --table, or give --batch-size 1"
+        if not self._size:
+            remedy = f"bring images to one size with --resize HxW, {remedy}"
+        return f"is {_shapes(sample)}, but its batch began with {_shapes(first)}; {remedy}"
+
+
+def _shapes(sample: Sample) -> str:
+    layout, arrays = sample
+    return ", ".join(
+        describe(array.dtype.name, array.shape, None if index else layout)
+        for index, array in enumerate(arrays)
+    )
+
+
+def _in_colour(sample: Sample) -> Sample:
+    layout, pixels = images.as_rgb(sample[1][0], sample[0])
+    return layout, [pixels, *sample[1][1:]]
+
+
+def _any_format(value: bytes, size: Size | None) -> Sample:
+    if images.starts_like_an_image(value):
+        return images.decode(value, size)
+    if value.startswith(npy.MAGIC):
+        return npy.decode(value, size)
+    # Both messages start with their field 1, whose wire type tells them apart.
+    decoders = [datum.decode, tensor_protos.decode]
+    likely, other = reversed(decoders) if value[:1] == b"\x0a" else decoders
+    try:
+        return likely(value, size)
+    except Undecodable as error:
+        with suppress(Undecodable):
+            return other(value, size)
+        if not str(error).startswith("it is not"):
+            raise
+        raise Undecodable("it is no Datum, TensorProtos, image or npy") from None
+
+
+def _with_function(function: Callable[[bytes], object], value: bytes, size: Size | None) -> Sample:
+    try:
+        result = function(value)
+    except (Exception, SystemExit) as error:
+        raise Undecodable("the --decode function failed") from error
+    is_several = isinstance(result, tuple) or (
+        isinstance(result, list) and any(isinstance(part, np.ndarray) for part in result)
+    )
+    try:
+        arrays = [np.asarray(part) for part in (result if is_several else [result])]  # type: ignore[attr-defined]
+    except Exception:
+        arrays = []
+    if not arrays or any(array.dtype.hasobject for array in arrays):
+        raise Undecodable(
+            f"the --decode function gave a {type(result).__name__} that is neither an array "
+            "nor a tuple of arrays"
+        )
+    layout = likely_layout(arrays[0].shape)
+    if size:
+        arrays[0] = images.resize(arrays[0], layout, size)
+    return layout, arrays
+
+
+_DECODERS: dict[str, Callable[[bytes, Size | None], Sample]] = {
+    "auto": _any_format,
+    "datum": datum.decode,
+    "tensors": tensor_protos.decode,
+    "image": images.decode,
+    "npy": npy.decode,
+}

@@ -1,0 +1,117 @@
+"""Image files, and bringing arrays to one size."""
+
+import io
+import re
+import warnings
+
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from dbthroughput.records.descriptors import describe
+from dbthroughput.records.sample import Array, Sample, Size, Undecodable
+
+# Not all that Pillow knows: for some formats it runs other programs.
+_FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "WEBP", "TIFF")
+_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|P[1-6]\s|BM.{4}\0{4}|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*", re.DOTALL
+)
+# Any other mode becomes RGB.
+_TYPE_AND_CHANNELS = {
+    "L": ("uint8", 1),
+    "LA": ("uint8", 2),
+    "RGB": ("uint8", 3),
+    "RGBA": ("uint8", 4),
+    "I;16": ("uint16", 1),
+    "I;16B": ("uint16", 1),
+    "I": ("int32", 1),
+    "F": ("float32", 1),
+}
+_TOO_LARGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
+
+Image.preinit()  # now, and not while the clock runs
+warnings.simplefilter("error", Image.DecompressionBombWarning)
+
+
+def starts_like_an_image(value: bytes) -> bool:
+    return bool(_START.match(value))
+
+
+def decode(value: bytes, size: Size | None) -> Sample:
+    image = _open(value)
+    try:
+        if image.mode != (mode := _mode_of(image)):
+            image = image.convert(mode)
+        if size and _TYPE_AND_CHANNELS[mode][0] == "uint8":
+            image = image.resize(size[::-1], Image.Resampling.BILINEAR)
+        pixels = np.asarray(image)
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise Undecodable(f"the image is damaged ({error})") from None
+    layout = "hwc" if pixels.ndim == 3 else "hw"
+    return layout, [resize(pixels, layout, size) if size else pixels]
+
+
+def format_and_shape(value: bytes) -> tuple[str, str]:
+    """From the header alone."""
+    image = _open(value)
+    type_name, channels = _TYPE_AND_CHANNELS[_mode_of(image)]
+    name = {"MPO": "JPEG", "WEBP": "WebP"}.get(image.format or "", image.format or "")
+    if channels == 1:
+        return name.replace("PPM", "PGM"), describe(type_name, image.size[::-1])
+    return name, describe(type_name, (image.height, image.width, channels), "hwc")
+
+
+def encode(pixels: Array, format_name: str, label: int) -> bytes:
+    """From hwc. These formats have no place for a label but a comment."""
+    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+    file, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    text.add_text("comment", f"label={label}")
+    image.save(file, format_name, quality=90, comment=f"label={label}", pnginfo=text)
+    return file.getvalue()
+
+
+def as_hwc(array: Array, layout: str) -> Array:
+    if layout == "chw":
+        return array.transpose(1, 2, 0)
+    return array[:, :, np.newaxis] if layout == "hw" else array
+
+
+def resize(array: Array, layout: str, size: Size) -> Array:
+    if layout == "flat" or array.dtype.kind not in "uif" or not array.size:
+        raise Undecodable(f"--resize needs an image, not {describe(array.dtype.name, array.shape)}")
+    pixels = as_hwc(array, layout)
+    if pixels.shape[:2] == size:
+        return array
+    working_type = np.uint8 if array.dtype == np.uint8 else np.float32
+    planes = np.stack(
+        [
+            np.asarray(Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR))
+            for plane in np.moveaxis(pixels.astype(working_type, copy=False), 2, 0)
+        ]
+    )
+    if planes.dtype.kind == "f" != array.dtype.kind:
+        planes = np.rint(planes)
+    planes = planes.astype(array.dtype, copy=False)
+    return planes if layout == "chw" else planes[0] if layout == "hw" else as_hwc(planes, "chw")
+
+
+def as_rgb(array: Array, layout: str) -> tuple[str, Array]:
+    """Grey is repeated, and transparency dropped."""
+    pixels = as_hwc(array, layout)
+    if pixels.shape[2] <= 4:
+        pixels = pixels[:, :, [0, 0, 0] if pixels.shape[2] < 3 else [0, 1, 2]]
+    return ("chw", pixels.transpose(2, 0, 1)) if layout == "chw" else ("hwc", pixels)
+
+
+def _open(value: bytes) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(value), formats=_FORMATS)
+    except _TOO_LARGE:
+        raise Undecodable(f"the image declares over {Image.MAX_IMAGE_PIXELS:,} pixels") from None
+    except Exception:
+        raise Undecodable(f"it is no image that can be read ({', '.join(_FORMATS)})") from None
+
+
+def _mode_of(image: Image.Image) -> str:
+    if image.mode in _TYPE_AND_CHANNELS:
+        return image.mode
+    return "L" if image.mode == "1" else "RGB"

@@ -1,0 +1,91 @@
+import os
+import sys
+
+import pytest
+from rocksdict import Options, Rdict, SliceTransform
+
+from dbthroughput import DatabaseError, open_db, run
+from support.commands import assert_refused, cli, drop_privileges, other_process, warning_codes
+from support.databases import crc_of, flip_bit, snapshot, some_records, write_rocksdb
+
+
+def test_column_families_are_tables_with_the_default_first(tmp_path):
+    tables = {"b": some_records(2), "a": some_records(3), "empty": []}
+    path = write_rocksdb(tmp_path / "db", some_records(4), tables)
+    with open_db(path) as database:
+        assert database.tables() == ["", "a", "b", "empty"]
+    total = run(path, passes=1, checksum=True).summary
+    assert total.crc32 == crc_of(some_records(4) + tables["a"] + tables["b"])
+    assert run(path, passes=1, table=["default", "b"], order="shuffle").summary.items == 6
+
+
+def test_rocksdicts_own_mode_is_read_raw_and_still_opens_for_its_owner(tmp_path):
+    owner = Rdict(str(tmp_path / "db"))
+    owner["key"] = {"a": 1}
+    owner.close()
+    before = snapshot(tmp_path)
+    with open_db(tmp_path / "db") as database:
+        ((key, value),) = database.cursor()
+    assert (key, type(value)) == (b"\x02key", bytes)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_prefix_extractor_does_not_end_a_range_early(tmp_path):
+    options = Options(raw_mode=True)
+    options.set_prefix_extractor(SliceTransform.create_fixed_prefix(10))
+    path = write_rocksdb(tmp_path / "db", some_records(), options=options)
+    assert run(path, threads=3, passes=1).summary.items == 500
+
+
+@pytest.mark.parametrize("options", [{}, {"read": "keys"}, {"order": "shuffle"}], ids=str)
+@pytest.mark.parametrize("offset", [50, 300_050])
+def test_a_damaged_table_is_an_error_and_not_the_end(options, offset, tmp_path):
+    path = write_rocksdb(tmp_path / "db", some_records(5000))
+    flip_bit(next(path.glob("*.sst")), offset)
+    with pytest.raises(DatabaseError, match="damaged"):
+        run(path, passes=1, **options)
+
+
+def test_a_missing_table_is_named_and_a_failed_open_writes_nothing(tmp_path):
+    path = write_rocksdb(tmp_path / "db", some_records())
+    (table := next(path.glob("*.sst"))).unlink()
+    before = snapshot(tmp_path)
+    assert_refused(cli("run", path), 3, table)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_live_database_is_read_with_its_log_and_damage_in_that_shows(tmp_path):
+    path = tmp_path / "db"
+    code = (
+        f"owner = rocksdict.Rdict({str(path)!r}, rocksdict.Options(raw_mode=True))\n"
+        "for key, value in some_records(2000): owner[key] = value\n"
+        "owner.flush_wal(True); print()"
+    )
+    with other_process(code):
+        result = run(path, passes=1)
+    assert (result.summary.items, warning_codes(result)) == (2000, ["in-use"])
+    flip_bit(next(path.glob("*.log")), 100_000)
+    assert_refused(cli("run", path), 3, "damaged")
+
+
+def test_options_cannot_lead_the_engine_to_write_elsewhere(tmp_path):
+    options = Options(raw_mode=True)
+    options.set_db_log_dir(str(tmp_path / "logs"))
+    options.set_wal_dir(str(tmp_path / "wal"))
+    path = write_rocksdb(tmp_path / "db", some_records(), options=options)
+    for entry in tmp_path.rglob("*"):
+        entry.chmod(0o555)
+    before = snapshot(tmp_path)
+    assert cli("run", path, "--passes", 1, preexec_fn=drop_privileges).returncode == 0
+    assert warning_codes(run(path, passes=1)) == []
+    assert snapshot(tmp_path) == before
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(minidb, tmp_path):
+    path = write_rocksdb(tmp_path / "rocks", some_records())
+    (tmp_path / "rocksdict.py").write_text("raise ImportError('not installed')")
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    advice = f"{sys.executable} -m pip install rocksdict"
+    for arguments in (["run", path], ["convert", minidb, tmp_path / "new", "--to-type", "rocksdb"]):
+        assert_refused(cli(*arguments, env=environment), 3, advice)
+    assert advice in cli("backends", env=environment).stdout
