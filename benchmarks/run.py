@@ -2,6 +2,7 @@
 
 import sys
 
+import diagnosis
 import gate
 import overheads
 import records
@@ -25,6 +26,7 @@ FIGURES = {
     "gate-same": gate.same,
     "gate-noisy": gate.noisy,
     "gate-slower": gate.slower,
+    "explain": diagnosis.explain,
 }
 
 if __name__ == "__main__":

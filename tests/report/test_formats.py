@@ -11,13 +11,16 @@ from markdown_it import MarkdownIt
 
 from dbthroughput import UsageError
 from dbthroughput.analysis.comparison import Terms, judge
+from dbthroughput.analysis.explain.evidence import Evidence
+from dbthroughput.analysis.explain.explanation import Untested
+from dbthroughput.analysis.explain.reasoning import conclude
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
-from dbthroughput.measure.result import Gate
+from dbthroughput.measure.result import Gate, Stages
 from dbthroughput.notice import Notice
 from dbthroughput.report.outputs import FORMATS, Outputs
 from dbthroughput.report.terminal import printable
 from support.commands import assert_refused, cli
-from support.results import MODEL, around, result_of, save
+from support.results import MODEL, around, result_of, run_at, save
 
 HOSTILE = [
     "<script>alert(1)</script>\"'&]]>",
@@ -56,7 +59,12 @@ def sweep_of(text="train.lmdb"):
 def documents_with(text):
     run = replace(result_of([100], path=text, table=(text,)), warnings=(Notice("plugin", text),))
     other = result_of(around(90, 6), path=text, table=(text,))
-    return [run, judge(result_of(around(100, 6)), other, "unpaired", Terms(), text), sweep_of(text)]
+    timed = result_of(
+        [run_at(100, stages=Stages(read=1, decode=0, reorder=0, consumer=0))], path=text
+    )
+    evidence = Evidence(timed, screened={text: 2}, untested=[Untested(text, text)])
+    compared = judge(result_of(around(100, 6)), other, "unpaired", Terms(), text)
+    return [run, compared, sweep_of(text), conclude(evidence, text, 1, 1, complete=True)]
 
 
 class Page(HTMLParser):

@@ -29,7 +29,10 @@ class Pairing:
         listener: Listener,
         listings: Listings,
         whole_run_seconds: float = WHOLE_RUN_SECONDS,
+        fresh_seeds: Iterator[int] | None = None,
     ) -> None:
+        """With `fresh_seeds`, whole runs each read in another order."""
+        self._fresh_seeds = fresh_seeds
         self._listener, self._listings = listener, listings
         self._given = [side.workload for side in sides]
         self._obstacle = obstacle_to_turns(sides, listener, listings)
@@ -45,7 +48,7 @@ class Pairing:
             step = -1 if index % 2 else 1
             sides = self._sides[::step]
             if self._obstacle:
-                records = [run_once(side, self._listener, self._listings) for side in sides]
+                records = list(map(self._whole_run, sides))
             else:
                 records = take_turns(sides, self._listener, self._listings, chance)
             self.pairs.append(records[::step])
@@ -64,6 +67,11 @@ class Pairing:
         if self._obstacle:
             return judge(baseline, candidate, "alternating", terms, command, self._obstacle)
         return judge(baseline, candidate, "turns", terms, command)
+
+    def _whole_run(self, side: Plan) -> Record:
+        if self._fresh_seeds:
+            side = side.with_options(seed=side.workload.seed ^ next(self._fresh_seeds))
+        return run_once(side, self._listener, self._listings)
 
 
 def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: Listener) -> Comparison:
@@ -84,7 +92,7 @@ def _command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> s
     differing = [name for name in names if baseline.flags([name]) != candidate.flags([name])]
     words = []
     for flag, side in [("--baseline-args", baseline), ("--candidate-args", candidate)]:
-        if own := side.flags(differing):
+        if own := side.flags(differing, always=True):
             words += [flag, own]
     paths = [as_argument(side.path) for side in (baseline, candidate)]
     parts = [

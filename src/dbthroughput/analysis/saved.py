@@ -9,6 +9,7 @@ from typing import Any
 
 from dbthroughput import __version__
 from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.explain.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.datasets.inspection import Inspection
@@ -18,13 +19,13 @@ from dbthroughput.measure.workload import Workload
 
 _MAX_FILE_BYTES = 512 << 20
 _KINDS: dict[str, type[Document]] = {
-    each.kind: each for each in (Result, Comparison, Sweep, Inspection)
+    each.kind: each for each in (Result, Comparison, Sweep, Inspection, Explanation)
 }
 _NOT_OURS = "not a dbthroughput result file"
 _LARGEST_NUMBER = 1e30
 _LONGEST_LITERAL = len("false")
 _ABOVE_ZERO = re.compile(
-    r"(ratio|\.low|\.high|(summary|intervals\[\d+\])\.(items|seconds|items_per_second))$"
+    r"(ratio|seconds_per_item|\.low|\.high|(summary|intervals\[\d+\])\.(items|seconds|items_per_second))$"
 )
 _NEVER_EMPTY = ("runs", "intervals", "readers", "hosts", "samples", "cases")
 

@@ -1,7 +1,7 @@
 """Groups records for an engine's batched writes, in bounded memory."""
 
 cdef enum:
-    BATCH_BYTES = 4 << 20
+    BATCH_BYTES = 1 << 20  # within the CPU's cache
     BYTES_PER_RECORD_OBJECT = 150
 
 

@@ -52,12 +52,15 @@ class Backend(ABC):
     """Unwound when the database is closed or dropped."""
     warnings: list[Notice]
 
-    def __init__(self, path: Path, options: Mapping[str, str], *, _native: bool = False) -> None:
+    def __init__(
+        self, path: Path, options: Mapping[str, str], *, _native: bool = False, _lean: bool = False
+    ) -> None:
         self.path = path
         self.options = options
         self.resources = ExitStack()
         self.warnings = []
         self._native = _native
+        self._lean = _lean  # nothing is timed or read twice, so an engine should cache little
         self._cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
         self._release = weakref.finalize(self, self.resources.close)
         try:
@@ -172,6 +175,10 @@ class Backend(ABC):
     def _write_tables(cls, path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
         """Like `write`, draining each table before it asks for the next."""
         raise NotImplementedError
+
+    @classmethod
+    def _compact(cls, path: Path) -> None:
+        """Rewrite a database that we have just written into its best shape."""
 
     @classmethod
     def _fit_value(cls, key: bytes, value: bytes) -> bytes:

@@ -8,15 +8,8 @@ from dbthroughput import __version__
 from dbthroughput.cli.program import run_program
 
 _COMMANDS = [
-    "run",
-    "compare",
-    "sweep",
-    "report",
-    "inspect",
-    "convert",
-    "generate",
-    "backends",
-    "demo",
+    *("run", "explain", "compare", "sweep", "report"),
+    *("inspect", "convert", "generate", "backends", "demo"),
 ]
 
 

@@ -1,5 +1,6 @@
 """Copies a database into a new one of any type, and checks the copy before it appears."""
 
+import gc
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -16,6 +17,8 @@ from dbthroughput.datasets.jobs import OnProgress, Progress, Source, new_databas
 from dbthroughput.errors import DatabaseError
 from dbthroughput.notice import Notice
 from dbthroughput.system.channel import Channel, Message
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # more than batches hold, which have no cycles to collect
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ def convert(
 
 
 def copy_and_check(request: Message, channel: Channel) -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     source, path = Source.from_message(request["source"]), Path(request["path"])
     registration, limit = Registration(**request["backend"]), request["limit"]
     backend = registration.load()
@@ -66,7 +70,7 @@ def copy_and_check(request: Message, channel: Channel) -> None:
         copied = time.perf_counter()
         # The source is read again, so that the check shares no state with the copying.
         checked = Progress(channel, "Checking", progress.records)
-        with backend(path, registration.resolve_options({})) as copy:
+        with backend(path, registration.resolve_options({}), _lean=True) as copy:
             for name, records in _tables(database, names, limit, checked):
                 _require_same(records, _records(copy, name))
     channel.send(

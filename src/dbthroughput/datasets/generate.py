@@ -38,3 +38,4 @@ def write_database(request: Message, channel: Channel) -> None:
         backend.write(
             path, Progress(channel, "Writing", recipe.records).counting(in_batches(records))
         )
+        backend._compact(path)

@@ -53,7 +53,7 @@ class Source:
         return cls(message["path"], backend, message["options"], message["tables"])
 
     def open(self) -> Backend:
-        return self.backend.load()(Path(self.path), self.options)
+        return self.backend.load()(Path(self.path), self.options, _lean=True)
 
 
 class Progress:

@@ -45,6 +45,9 @@ class Listener:
     def ran(self, run: Run) -> None:
         """One of a workload's several runs has just finished."""
 
+    def waiting(self) -> None:
+        """Called often while workers are waited for. Raising ends them."""
+
     def advanced(self, done: int, total: int) -> None:
         """A command that runs several workloads has come this far. Nothing is being timed."""
 
@@ -206,6 +209,7 @@ class Session:
 
     def _listen(self) -> None:
         self._team.check()
+        self._listener.waiting()
         for worker, message in self._messages():
             if "profile" in message and self._workload.profile:
                 write_file(Path(self._workload.profile), message.pop("profile").encode("latin-1"))

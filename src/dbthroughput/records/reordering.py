@@ -43,8 +43,7 @@ class Reordering:
             raise Undecodable(
                 f"--scale has {len(self._scale)} numbers, for {view.shape[axis]} channels"
             )
-        factors: Array = np.reshape(self._scale, (-1,) + (1,) * (3 - axis))
-        return factors
+        return np.array(self._scale).reshape([-1] + [1] * (3 - axis))
 
     def _convert(self, view: Array, factors: Array | None) -> Array:
         source, target = view.dtype, self._type
@@ -54,7 +53,8 @@ class Reordering:
             if factors is None and source.kind != "f":  # exactly: a float loses bits of an i64
                 have, room = np.iinfo(source), np.iinfo(target)
                 limits = np.array([max(have.min, room.min), min(have.max, room.max)], source)
-                return view.clip(*limits).astype(target, order="C")
+                clipped: Array = view.clip(*limits)
+                return clipped.astype(target, order="C")
             working = np.result_type(source, target, np.float32 if target.kind == "f" else float)
             values = view.astype(working, order="C")
             if factors is not None:

@@ -20,6 +20,12 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Command:
+    caption: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Facts:
     lines: Mapping[str, str]
 
@@ -74,7 +80,7 @@ class RatioChart:
     samples: Sequence[float]
 
 
-Block = Paragraph | Facts | Table | Bars | RateChart | RatioChart
+Block = Paragraph | Command | Facts | Table | Bars | RateChart | RatioChart
 
 
 @dataclass(frozen=True, kw_only=True)

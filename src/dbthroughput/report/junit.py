@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.explain.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.document import Document
 from dbthroughput.measure.result import Result
@@ -57,6 +58,8 @@ def _tests(document: Document) -> Iterator[_Test]:
                 sum(side.summary.seconds for side in sides),
                 document,
             )
+        case Explanation():
+            yield _run(document.result.workload.name(), document.result)._replace(document=document)
         case Sweep():
             for case in document.cases:
                 failed = _Test(case.name, "error", case.error or "")

@@ -4,7 +4,16 @@ import re
 from collections.abc import Sequence
 
 from dbthroughput.document import Document
-from dbthroughput.report.blocks import Bars, Block, Facts, Outline, Paragraph, Table, Verbatim
+from dbthroughput.report.blocks import (
+    Bars,
+    Block,
+    Command,
+    Facts,
+    Outline,
+    Paragraph,
+    Table,
+    Verbatim,
+)
 from dbthroughput.report.outlines import outline_of
 from dbthroughput.report.terminal import printable
 
@@ -27,16 +36,20 @@ def _outline(outline: Outline) -> str:
             for each in outline.warnings
         ),
     ]
-    command = printable(outline.command)
+    return "\n\n".join(filter(None, [*parts, _fenced(outline.command)])) + "\n"
+
+
+def _fenced(command: str) -> str:
     fence = _backticks_around(command, 3)
-    parts.append(f"{fence}sh\n{command}\n{fence}")
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return f"{fence}sh\n{printable(command)}\n{fence}"
 
 
 def _block(block: Block) -> str:
     match block:
         case Paragraph():
             return _inline(block.text)
+        case Command():
+            return f"{_inline(block.caption)}\n\n{_fenced(block.text)}"
         case Facts():
             return "\n".join(f"- {label}: {_inline(text)}" for label, text in block.lines.items())
         case Bars(only_in_html=False):

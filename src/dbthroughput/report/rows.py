@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_type_hints
 
 from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.explain.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.document import Document, members_of
 from dbthroughput.measure.result import DatabaseFacts, Latency, Result, Stages, Summary
@@ -48,6 +49,8 @@ def results_in(document: Document) -> Iterator[tuple[Result | None, Row]]:
             judged = {name: getattr(document, name, None) for name in _JUDGEMENT}
             yield document.baseline, {"side": "baseline"}
             yield document.candidate, judged | {"side": "candidate"}
+        case Explanation():
+            yield document.result, {"verdict": document.bottleneck}
         case Sweep():
             places = {
                 place.case: {"rank": rank, "ratio": place.ratio}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dbthroughput.document import Document
 from dbthroughput.measure.result import Result
 from dbthroughput.report import run_text
-from dbthroughput.report.blocks import Bars, Block, Facts, Paragraph, Table
+from dbthroughput.report.blocks import Bars, Block, Command, Facts, Paragraph, Table
 from dbthroughput.report.outlines import outline_of
 from dbthroughput.report.terminal import printable
 
@@ -26,6 +26,8 @@ def _lines(block: Block) -> list[str]:
     match block:
         case Paragraph():
             return [block.text]
+        case Command():
+            return [block.caption, f"  {block.text}"]
         case Facts():
             return _columns(list(block.lines.items()), "<<")
         case Bars(only_in_html=False):

@@ -23,7 +23,7 @@ _libc.mmap.restype = ctypes.c_ssize_t
 
 def cached_fraction(files: Sequence[Path]) -> float | None:
     """The share of the files' data that is in memory, sampled if there is much; None if unknown."""
-    chunks = [(file, *chunk) for file in _evenly(files) for chunk in _chunks_of(file)]
+    chunks = [(file, *chunk) for file in _evenly(files) for chunk in chunks_of(file)]
     pages = cached = 0
     for file, offset, size in _evenly(chunks):
         with _opened(file) as descriptor:
@@ -43,7 +43,7 @@ def load(files: Sequence[Path]) -> None:
     buffer = bytearray(_CHUNK_BYTES)
     for file in files:
         with _opened(file) as descriptor:
-            for offset, _ in _chunks_of(file):
+            for offset, _ in chunks_of(file):
                 if descriptor is not None:
                     os.preadv(descriptor, [buffer], offset)
 
@@ -95,7 +95,8 @@ def _residence(descriptor: int, offset: int, size: int) -> bytes | None:
     return None if failed else pages.raw
 
 
-def _chunks_of(file: Path) -> list[tuple[int, int]]:
+def chunks_of(file: Path) -> list[tuple[int, int]]:
+    """The offset and size of each piece of its data."""
     return [
         (offset, min(_CHUNK_BYTES, end - offset))
         for start, end in _extents_of(file)

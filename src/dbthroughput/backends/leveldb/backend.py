@@ -52,7 +52,7 @@ class LevelDbBackend(Backend):
         if self._native:
             self._native_store = NativeStore(self._shadow, verify_checksums, self.resources)
         else:
-            self._table = BindingTable(self._shadow, verify_checksums, self.resources)
+            self._table = BindingTable(self._shadow, verify_checksums, self._lean, self.resources)
 
     def open_cursor(self, table: str) -> Cursor:
         return self._table.ordered_cursor()
@@ -95,6 +95,12 @@ class LevelDbBackend(Backend):
         from dbthroughput.backends.leveldb.binding import write_database
 
         write_database(path, records)
+
+    @classmethod
+    def _compact(cls, path: Path) -> None:
+        from dbthroughput.backends.leveldb.binding import compact_database
+
+        compact_database(path)
 
     @classmethod
     def versions(cls) -> Mapping[str, str]:

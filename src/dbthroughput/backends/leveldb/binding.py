@@ -22,17 +22,24 @@ else:
 EXTENSION = plyvel._plyvel
 VERSIONS = {plyvel.__name__: plyvel.__version__, "libleveldb": plyvel.__leveldb_version__}
 
+_LEAN = {"max_open_files": 1}  # LevelDB keeps the index of each open table, and at least 64
+
 
 class BindingTable(Table):
     """Holds no position, so readers can share it."""
 
     is_sorted = True
 
-    def __init__(self, shadow: Path, verify_checksums: bool, resources: ExitStack) -> None:
+    def __init__(
+        self, shadow: Path, verify_checksums: bool, lean: bool, resources: ExitStack
+    ) -> None:
         self._verify_checksums = verify_checksums
         # Without paranoid checks, a damaged log silently loses records.
         self._database = plyvel.DB(
-            os.fsencode(shadow), paranoid_checks=True, write_buffer_size=WRITE_BUFFER_BYTES
+            os.fsencode(shadow),
+            paranoid_checks=True,
+            write_buffer_size=WRITE_BUFFER_BYTES,
+            **(_LEAN if lean else {}),
         )
         resources.callback(self._database.close)
 
@@ -67,12 +74,21 @@ class BindingTable(Table):
 
 
 def write_database(path: Path, records: Iterable[Record]) -> None:
-    with closing(plyvel.DB(os.fsencode(path), create_if_missing=True)) as database:
+    with closing(plyvel.DB(os.fsencode(path), create_if_missing=True, **_LEAN)) as database:
         for batch in unique_batches(records, database.get, "LevelDB"):
             with database.write_batch() as writes:
                 for key, value in batch:
                     writes.put(key, value)
-        with database.iterator(reverse=True, include_value=False) as keys:
-            largest_key = next(keys, b"")
-        # Leave it settled: nothing in the log, and no compaction owed by the next reader.
-        database.compact_range(start=b"", stop=largest_key + b"\xff")
+        # Compacting a range that holds no key only moves the log into a table.
+        beyond = _beyond_all_keys(database)
+        database.compact_range(start=beyond, stop=beyond)
+
+
+def compact_database(path: Path) -> None:
+    with closing(plyvel.DB(os.fsencode(path), **_LEAN)) as database:
+        database.compact_range(start=b"", stop=_beyond_all_keys(database))
+
+
+def _beyond_all_keys(database: Any) -> bytes:
+    with database.iterator(reverse=True, include_value=False) as keys:
+        return bytes(next(keys, b"")) + b"\xff"

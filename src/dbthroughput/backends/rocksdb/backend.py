@@ -94,6 +94,12 @@ class RocksDbBackend(Backend):
         write_database(path, tables)
 
     @classmethod
+    def _compact(cls, path: Path) -> None:
+        from dbthroughput.backends.rocksdb.binding import compact_database
+
+        compact_database(path)
+
+    @classmethod
     def versions(cls) -> Mapping[str, str]:
         from dbthroughput.backends.rocksdb.binding import VERSIONS
 

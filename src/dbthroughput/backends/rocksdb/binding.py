@@ -10,6 +10,7 @@ from typing import Any
 from dbthroughput.backends.contract import DEFAULT_TABLE
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.rocksdb.remembering import Remembering
 from dbthroughput.backends.rocksdb.shadow import Contents
 from dbthroughput.backends.table import Getter, Table
 from dbthroughput.backends.unique_keys import unique_batches
@@ -53,23 +54,18 @@ class FamilyTable(Table):
         self._read_options.set_total_order_seek(True)
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
-        record = None
-        for record in self._family.items(from_key=start, read_opt=self._read_options):
-            yield record
-        self._confirm_end(start, record and record[0])
+        items = self._family.items(from_key=start, read_opt=self._read_options)
+        return Remembering(items, lambda last: self._confirm_end(start, last and last[0]))
 
     def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterable[bytes | Record]:
-        return self._keys(start) if keys_only else self.records(start)
+        if not keys_only:
+            return self.records(start)
+        keys = self._family.keys(from_key=start, read_opt=self._read_options)
+        return Remembering(keys, lambda last: self._confirm_end(start, last))
 
     def getter(self, keys_only: bool) -> Getter:
         get: Getter = self._family.get
         return get
-
-    def _keys(self, start: bytes | None) -> Iterator[bytes]:
-        key = None
-        for key in self._family.keys(from_key=start, read_opt=self._read_options):
-            yield key
-        self._confirm_end(start, key)
 
     def _confirm_end(self, start: bytes | None, last: bytes | None) -> None:
         """The quick iterators end silently at an error. The slow one tells, at the same place."""
@@ -112,8 +108,12 @@ def _write_family(database: Any, name: str, records: Iterable[Record]) -> None:
             writes[key] = value
         database.write(writes, unlogged)
     family.flush()
-    # Leave it settled: no compaction owed by the next reader.
-    family.compact_range(None, None)
+
+
+def compact_database(path: Path) -> None:
+    database = rocksdict.Rdict(str(path), _raw_options())
+    database.compact_range(None, None)
+    database.close()
 
 
 def _raw_options() -> Any:

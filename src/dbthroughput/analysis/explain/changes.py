@@ -1,0 +1,70 @@
+"""The few changes to a workload that could make it faster."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from dbthroughput.analysis.explain.evidence import Evidence
+from dbthroughput.backends.contract import BackendOption
+from dbthroughput.measure.plan import MAX_READERS
+from dbthroughput.measure.workload import MAX_WORKERS, Workload
+from dbthroughput.system.shell import shell_command
+
+_MOST_WORKERS = 32
+
+
+class Change(NamedTuple):
+    label: str
+    family: str  # of those in one, only the best is confirmed
+    workload: Workload
+
+
+def changes_to(
+    evidence: Evidence, options: Mapping[str, BackendOption], has_native: bool
+) -> Iterator[Change]:
+    """Worker counts come last: finding their ranges can take long."""
+    workload = evidence.result.workload
+
+    def setting(name: str, value: object) -> Change:
+        changed = replace(workload, **{name: value})  # type: ignore[arg-type]
+        return Change(changed.flags([name], always=True), name, changed)
+
+    if workload.readahead and evidence.storage_matters:
+        yield setting("readahead", "off" if workload.readahead == "on" else "on")
+    if workload.order != "sequential":
+        yield setting("order", "sequential")
+    if workload.engine == "python" and has_native and not workload.has_pipeline:
+        yield setting("engine", "native")
+    for flag in ("verify_checksums", "shared_cursor"):
+        if getattr(workload, flag):
+            label = f"without {workload.flags([flag])}"
+            yield setting(flag, False)._replace(label=label)
+    for name, current in workload.option.items():
+        for value in options[name].choices:
+            if value != current:
+                changed = replace(workload, option={**workload.option, name: value})
+                yield Change(shell_command(["--option", f"{name}={value}"]), name, changed)
+    if workload.threads > 1 and (readers := workload.workers * workload.threads) <= MAX_WORKERS:
+        changed = replace(workload, workers=readers, threads=1)
+        yield Change(changed.flags(["workers", "threads"], always=True), "workers", changed)
+    more = more_workers(evidence)
+    fitting = max(1, _cpu_count(evidence) // workload.threads)
+    for count in dict.fromkeys([*more[:1], *more[-1:], *[fitting] * (fitting < workload.workers)]):
+        yield setting("workers", count)
+
+
+def more_workers(evidence: Evidence) -> list[int]:
+    """Doubling, up to one for each CPU; or more, since readers that wait for storage need none."""
+    workload = evidence.result.workload
+    room = _cpu_count(evidence) * (4 if evidence.storage_matters else 1) // workload.threads
+    most = min(
+        room, max(_MOST_WORKERS, 2 * workload.workers), MAX_WORKERS, MAX_READERS // workload.threads
+    )
+    counts = [workload.workers]
+    while counts[-1] < most:
+        counts.append(min(2 * counts[-1], most))
+    return counts[1:]
+
+
+def _cpu_count(evidence: Evidence) -> int:
+    return evidence.result.runs[0].hosts[0].cpu_count

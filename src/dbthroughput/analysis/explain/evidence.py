@@ -1,0 +1,50 @@
+"""What the experiments found, before any conclusion is drawn."""
+
+from dataclasses import dataclass, field
+
+from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.explain.explanation import Untested
+from dbthroughput.measure.ceilings import Surroundings
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.statistics import came_from_memory
+
+_NOTABLE_SHARE = 0.15
+
+
+@dataclass
+class Evidence:
+    result: Result  # of the workload as given
+    min_rate: float | None = None
+    # CPU seconds to read one cached record and do nothing with it, by engine.
+    cached_read: dict[str, float] = field(default_factory=dict)
+    surroundings: Surroundings | None = None
+    data_rates: dict[int, float] = field(default_factory=dict)  # without the consumer, by workers
+    screened: dict[str, float] = field(default_factory=dict)  # speed-ups, by change
+    confirmations: dict[str, Comparison] = field(default_factory=dict)
+    untested: list[Untested] = field(default_factory=list)
+
+    @property
+    def from_memory(self) -> bool:
+        total = self.result.summary
+        return came_from_memory(total.bytes, total.disk_bytes, total.major_faults)
+
+    @property
+    def storage_matters(self) -> bool:
+        """Until cached reads are timed, all reading is taken for fetching."""
+        total = self.result.summary
+        assert total.stages
+        cached = self.cached_read.get(self.result.workload.engine, 0) * total.items
+        share = (total.stages.read - cached) / sum(vars(total.stages).values())
+        return not self.from_memory and share > _NOTABLE_SHARE
+
+    @property
+    def warms_itself(self) -> bool:
+        """Whether each run leaves cached what the next would have had to fetch."""
+        return self.result.workload.cache != "cold" and self.storage_matters
+
+    @property
+    def needed_rate(self) -> float | None:
+        total = self.result.summary
+        if self.min_rate or not (total.stages and total.stages.consumer):
+            return self.min_rate
+        return total.items_per_second * sum(vars(total.stages).values()) / total.stages.consumer

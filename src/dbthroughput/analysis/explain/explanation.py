@@ -1,0 +1,82 @@
+"""What `explain` concludes. The field names are those of its JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from dbthroughput.document import Document
+from dbthroughput.measure.result import Result
+
+STAGES = ("storage", "engine", "binding", "decode", "consumer")
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    name: str
+    bytes_per_second: float
+    reached: float  # the share of it that each of the workload's readers gets
+
+
+@dataclass(frozen=True)
+class Scaling:
+    workers: int
+    items_per_second: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supply:
+    """Whether reading and decoding, without the consumer, deliver what is needed."""
+
+    needed: float
+    needed_by: Literal["min-rate", "consumer"]
+    items_per_second: float
+    keeps_up: bool
+    workers_needed: int | None
+    scaling: tuple[Scaling, ...]
+    verdict: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    change: str
+    speedup: float
+    low: float
+    high: float
+    command: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    change: str
+    screened: float  # the speed-up in one run
+    outcome: Literal["confirmed", "within the noise", "slower", "screened only"]
+
+
+@dataclass(frozen=True)
+class Untested:
+    what: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation(Document):
+    """Times are seconds of wall time for each item."""
+
+    kind: ClassVar[str] = "explain"
+
+    verdict: str
+    bottleneck: str | None
+    stages: Mapping[str, float]
+    remainder: float
+    seconds_per_item: float
+    engine_includes_binding: bool
+    ceilings: tuple[Ceiling, ...]
+    supply: Supply | None
+    advice: tuple[Advice, ...]
+    trials: tuple[Trial, ...]
+    untested: tuple[Untested, ...]
+    scatter: float | None
+    budget: float
+    seconds: float
+    result: Result
+    complete: bool

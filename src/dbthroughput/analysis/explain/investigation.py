@@ -1,0 +1,43 @@
+"""From a workload to its explanation."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dbthroughput.analysis.explain.budget import Budget
+from dbthroughput.analysis.explain.experiments import Experiments
+from dbthroughput.analysis.explain.explanation import Explanation
+from dbthroughput.analysis.explain.reasoning import conclude
+from dbthroughput.measure.listings import Listings
+from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.session import Listener
+from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
+from dbthroughput.system.shell import as_argument, shell_command
+from dbthroughput.system.team import Team
+from dbthroughput.units import spell_duration
+
+DEFAULT_BUDGET = 60.0
+
+
+def explain(
+    workload: Workload,
+    seconds: float,
+    min_rate: float | None,
+    listener: Listener,
+    outputs: Sequence[Path] = (),
+) -> Explanation:
+    """After Ctrl-C the explanation is incomplete; if no run had finished, KeyboardInterrupt."""
+    budget, complete = Budget(seconds, listener), False
+    with Listings() as listings:
+        experiments = Experiments(make_plan(workload, Team(), outputs), min_rate, budget, listings)
+        with suppress(KeyboardInterrupt):
+            experiments.run()
+            complete = True
+    parts = [
+        shell_command(["dbthroughput", "explain", as_argument(workload.path)]),
+        workload.flags(name for name in OPTIONS if name not in RUN_LENGTH),
+        f"--min-rate {min_rate:.15g}" if min_rate else "",
+        f"--budget {spell_duration(seconds)}" * (seconds != DEFAULT_BUDGET),
+    ]
+    command = " ".join(filter(None, parts))
+    return conclude(experiments.evidence, command, seconds, budget.spent, complete)

@@ -1,0 +1,6 @@
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+class Remembering(Iterator[Any]):
+    def __init__(self, items: Iterable[Any], confirm: Callable[[Any], None]) -> None: ...
+    def __next__(self) -> Any: ...

@@ -1,0 +1,92 @@
+"""The outline of an explanation."""
+
+from collections.abc import Iterator
+
+from dbthroughput.analysis.explain.explanation import Explanation
+from dbthroughput.report.blocks import (
+    Bar,
+    Bars,
+    Block,
+    Command,
+    Facts,
+    Outline,
+    Paragraph,
+    RateChart,
+    Table,
+    Verbatim,
+)
+from dbthroughput.report.facts import rate_of, setting_of
+from dbthroughput.report.outlines.run import machine_of, rate_over_time
+from dbthroughput.units import format_rate, format_seconds
+
+_NOTABLE_REMAINDER = 0.005
+
+
+def outline(explanation: Explanation) -> Outline:
+    result = explanation.result
+    blocks: list[Block] = [Paragraph(explanation.supply.verdict)] if explanation.supply else []
+    blocks += [
+        Facts({"Workload": setting_of(result), "Rate": rate_of(result)}),
+        _stages(explanation),
+        *_ceilings(explanation),
+        *_advice(explanation),
+        RateChart("Rate over time, with the runs end to end", {"total": rate_over_time(result)}),
+    ]
+    if not explanation.complete:
+        blocks.append(Paragraph("Incomplete: the experiments were interrupted."))
+    return Outline(
+        title="Explanation",
+        subject=Verbatim(result.database.path),
+        headline=explanation.verdict,
+        tone="plain" if explanation.complete else "doubtful",
+        blocks=blocks,
+        machine=machine_of(result),
+        warnings=explanation.warnings,
+        command=explanation.command,
+    )
+
+
+def _stages(explanation: Explanation) -> Bars:
+    whole, parts = explanation.seconds_per_item, dict(explanation.stages)
+    if explanation.engine_includes_binding:
+        labels = {"engine": "engine and binding"}
+        parts = {labels.get(name, name): part for name, part in parts.items() if name != "binding"}
+    if explanation.remainder > _NOTABLE_REMAINDER * whole:
+        parts["remainder"] = explanation.remainder
+    bars = [
+        Bar(name, part, f"{format_seconds(part)} {f'({part / whole:.0%})':>6}" if part else "none")
+        for name, part in parts.items()
+    ]
+    return Bars(f"Where the {format_seconds(whole)} of an item go", bars)
+
+
+def _ceilings(explanation: Explanation) -> Iterator[Block]:
+    if not explanation.ceilings:
+        return
+    own = explanation.ceilings[0].bytes_per_second * explanation.ceilings[0].reached
+    bars = [Bar("this workload", own, f"{format_rate(own / 1e6)} MB/s")]
+    for ceiling in explanation.ceilings:
+        reached = f"{ceiling.reached:.0%}" if ceiling.reached >= 0.01 else "under 1%"
+        label = f"{ceiling.name} ({reached} reached)"
+        rate = ceiling.bytes_per_second
+        bars.append(Bar(label, rate, f"{format_rate(rate / 1e6)} MB/s"))
+    yield Bars("Ceilings, for one reader", bars)
+
+
+def _advice(explanation: Explanation) -> Iterator[Block]:
+    for each in explanation.advice:
+        interval = f"95% interval {each.low:.2f} to {each.high:.2f}"
+        if explanation.result.workload.consumer and "--workers" in each.change:
+            interval += "; with a consumer in each worker"
+        yield Command(
+            f"Advice: {each.change} is {each.speedup:.2f} times as fast ({interval})", each.command
+        )
+    if not explanation.advice:
+        tried = (
+            "no change was shown to beat the noise" if explanation.trials else "no change was tried"
+        )
+        yield Paragraph(f"No advice: {tried}.")
+    if rows := [[Verbatim(x.change), f"{x.screened:.2f}", x.outcome] for x in explanation.trials]:
+        yield Table("Changes tried", ["change", "speed-up in one run", "outcome"], "<><", rows)
+    if rows := [[each.what, each.reason] for each in explanation.untested]:
+        yield Table("Not tested", ["not tested", "reason"], "<<", rows)

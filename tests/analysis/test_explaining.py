@@ -1,0 +1,149 @@
+"""The reasoning of explain, on saved results with chosen times."""
+
+from dataclasses import replace
+
+import pytest
+
+from dbthroughput import BackendOption
+from dbthroughput.analysis.comparison import Terms, judge
+from dbthroughput.analysis.explain.changes import changes_to
+from dbthroughput.analysis.explain.evidence import Evidence
+from dbthroughput.analysis.explain.reasoning import conclude
+from dbthroughput.measure.ceilings import Surroundings
+from dbthroughput.measure.result import Stages
+from support.commands import all_warning_codes
+from support.results import around, result_of, run_at
+
+FETCHED = 10**6
+
+
+def took(read=0, decode=0, reorder=0, consumer=0, cpu=None, fetched=0, readers=1, **workload):
+    """A result of 1,000 items, whose stages took these milliseconds for each."""
+    busy = read + decode + reorder + consumer
+    stages = Stages(read=read, decode=decode, reorder=reorder, consumer=consumer)
+    facts = {"stages": stages, "cpu_seconds": cpu or busy, "disk_bytes": fetched, "major_faults": 0}
+    run = run_at(1000 * readers / busy, bytes_per_second=1e5 * readers / busy, **facts)
+    pipeline = {"decode": "auto" if decode else None, "consumer": "m:f" if consumer else None}
+    return result_of([replace(run, readers=run.readers * readers)], **pipeline | workload)
+
+
+def explained(result, **evidence):
+    return conclude(Evidence(result, **evidence), "", 60, 1, complete=True)
+
+
+def cached(**milliseconds):
+    return {engine: time / 1000 for engine, time in milliseconds.items()}
+
+
+PYTHON = {"engine": "python"}
+CASES = [
+    # The kernel's CPU time for fetching is storage's, not the engine's.
+    (
+        took(10, cpu=8, fetched=FETCHED, cache="cold"),
+        cached(native=1),
+        "storage",
+        [9, 1, 0, 0, 0, 0],
+    ),
+    (took(10, cpu=2, fetched=FETCHED, cache="cold"), {}, "storage", [8, 2, 0, 0, 0, 0]),
+    (took(10), {}, "engine", [0, 10, 0, 0, 0, 0]),
+    (took(10, **PYTHON), cached(python=8, native=2), "binding", [0, 2.5, 7.5, 0, 0, 0]),
+    (took(10, **PYTHON), cached(python=8, native=9), "engine", [0, 10, 0, 0, 0, 0]),
+    (took(1, 6, 3, **PYTHON), cached(python=1, native=0.5), "decode", [0, 0.5, 0.5, 9, 0, 0]),
+    (took(1, consumer=9, cpu=1), cached(native=1), "consumer", [0, 1, 0, 0, 9, 0]),
+    (took(10, **PYTHON), cached(python=10, native=5), None, [0, 5, 5, 0, 0, 0]),
+    # Waiting for a CPU, or for the GIL, is not the database's fault.
+    (took(10, cpu=3), {}, None, [0, 3, 0, 0, 0, 7]),
+    (took(6, 4), cached(native=0.5), None, [0, 1, 0, 4, 0, 5]),
+    # Two readers halve the wall time of every stage.
+    (took(2, 8, readers=2), cached(native=2), "decode", [0, 1, 0, 4, 0, 0]),
+]
+
+
+@pytest.mark.parametrize(("result", "reads", "bottleneck", "parts"), CASES, ids=range(len(CASES)))
+def test_the_parts_add_up_and_name_the_bottleneck(result, reads, bottleneck, parts):
+    found = explained(result, cached_read=reads)
+    assert list(found.stages) == ["storage", "engine", "binding", "decode", "consumer"]
+    assert [part * 1000 for part in (*found.stages.values(), found.remainder)] == pytest.approx(
+        parts
+    )
+    assert found.seconds_per_item * 1000 == pytest.approx(sum(parts))
+    assert found.bottleneck == bottleneck
+    assert ("not your bottleneck" in found.verdict) == (bottleneck in ("decode", "consumer"))
+
+
+def test_verdicts_where_no_one_stage_can_be_named():
+    assert "not your bottleneck" in explained(took(1, 5, consumer=5)).verdict
+    assert "a free CPU" in explained(took(10, cpu=3)).verdict
+    unsplit = explained(took(10, **PYTHON))
+    assert (unsplit.bottleneck, unsplit.engine_includes_binding) == ("engine", True)
+    assert "its binding together" in unsplit.verdict
+
+
+@pytest.mark.parametrize(
+    ("evidence", "keeps_up", "workers", "fragment"),
+    [
+        ({}, True, 1, "1,000 items/s, 4 times the 250 that the consumer takes"),
+        ({"data_rates": {1: 100, 2: 190, 4: 300}}, False, 4, "4 workers would, at 300"),
+        ({"data_rates": {1: 100, 2: 190, 4: 150}}, False, None, "up to 4 workers, which reach 190"),
+        ({"min_rate": 2000}, False, None, "2,000 asked for; more workers were not measured"),
+    ],
+)
+def test_whether_the_data_side_keeps_up(evidence, keeps_up, workers, fragment):
+    supply = explained(took(1, consumer=4), **evidence).supply
+    assert (supply.keeps_up, supply.workers_needed) == (keeps_up, workers)
+    assert fragment in supply.verdict
+    assert explained(took(1)).supply is None
+
+
+def test_only_what_beat_the_noise_is_advice():
+    rates = {"a": around(200, 6), "b": [99, *around(150)], "c": around(102, 6), "d": around(50, 6)}
+    confirmations = {
+        change: judge(
+            result_of([100] * 6), result_of(each), "alternating", Terms(), f"show {change}"
+        )
+        for change, each in rates.items()
+    }
+    found = explained(took(1), screened=dict.fromkeys("abcde", 3), confirmations=confirmations)
+    assert [(each.change, round(each.speedup), each.command) for each in found.advice] == [
+        ("a", 2, "show a")
+    ]
+    assert [each.outcome for each in found.trials] == [
+        *("confirmed", "within the noise", "within the noise", "slower", "screened only")
+    ]
+
+
+def test_ceilings_are_for_each_reader_and_what_to_point_out():
+    result = took(1, readers=2)
+    found = explained(result, surroundings=Surroundings(2e5, 1e6, scatter=0.1))
+    assert [each.reached for each in found.ceilings] == pytest.approx([0.5, 0.1])
+    assert all_warning_codes(found) == []
+    huge = replace(took(1, fetched=FETCHED), database=replace(result.database, size_bytes=10**12))
+    found = explained(huge, surroundings=Surroundings(None, 1e6, scatter=0.9))
+    assert all_warning_codes(found) == ["larger-than-memory", "scattered", "uneven-cache"]
+
+
+@pytest.mark.parametrize(
+    ("result", "labels"),
+    [
+        (
+            took(1, fetched=FETCHED, cache="cold", readahead="off"),
+            ["--readahead on", "--order sequential", "--workers 2", "--workers 8"],
+        ),
+        (took(1, order="sequential", **PYTHON), ["--engine native", "--workers 2"]),
+        (
+            took(
+                1,
+                1,
+                order="sequential",
+                threads=2,
+                verify_checksums=True,
+                option={"x": "a"},
+                **PYTHON,
+            ),
+            ["without --verify-checksums", "--option x=b", "--workers 2 --threads 1"],
+        ),
+    ],
+)
+def test_which_changes_are_tried(result, labels):
+    options = {"x": BackendOption(default="a", choices=("a", "b"))}
+    assert [each.label for each in changes_to(Evidence(result), options, True)] == labels

@@ -1,0 +1,102 @@
+import importlib.util
+import json
+import os
+import signal
+
+import pytest
+
+from dbthroughput.system import page_cache
+from support.commands import PROJECT, assert_refused, cli, started, wait_until
+from support.databases import ALL_WRITERS, snapshot, some_records
+from support.wire import as_named_tensors
+
+# With a speed for each choice of its option, and a worker that hangs on one of them.
+TUNABLE = """
+    class Plugin(Backend):
+        known_options = {"pace": BackendOption(default="slow", choices=("slow", "fast", "stuck"))}
+
+        def open_cursor(self, table):
+            pace = self.options["pace"]
+            open(f"{self.path}.{pace}", "w").close()
+            pause = {"slow": 0.004, "fast": 0, "stuck": 1000}[pace]
+            return Cursor.over(lambda: iter(lambda: time.sleep(pause) or (b"k", b"v"), None))
+"""
+
+
+def explain_json(*arguments, **settings):
+    done = cli("explain", *arguments, "--format", "json", **settings)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("kind", ALL_WRITERS)
+def test_every_backend_is_explained_untouched_and_unevicted(kind, tmp_path):
+    path = ALL_WRITERS[kind](tmp_path / "db", as_named_tensors(some_records()))
+    before = snapshot(tmp_path)
+    found = explain_json(path, "--type", kind, "--order", "shuffle", "--budget", "3s")
+    assert page_cache.cached_fraction([each for each in before if each.is_file()]) > 0.9
+    assert sum(found["stages"].values()) + found["remainder"] == pytest.approx(
+        1 / found["result"]["summary"]["items_per_second"]
+    )
+    assert not [each for each in found["untested"] if "failed" in each["reason"]]
+    assert snapshot(tmp_path) == before
+
+
+def test_a_sleeping_consumer_is_named_in_every_format_and_min_rate_is_no_gate(minidb, tmp_path):
+    (tmp_path / "model.py").write_text("import time\ndef step(batch): time.sleep(0.1)")
+    outputs = [word for end in ("md", "html", "txt") for word in ("--output", f"e.{end}")]
+    flags = ["--consumer", "model:step", "--min-rate", "1000G", "--repeat", 3, "--budget", "2s"]
+    found = explain_json(minidb, *flags, *outputs, cwd=tmp_path)
+    assert (found["bottleneck"], found["supply"]["keeps_up"]) == ("consumer", False)
+    for end in ("md", "html", "txt"):
+        assert "The database is not your bottleneck" in (tmp_path / f"e.{end}").read_text()
+    assert "<svg" in (tmp_path / "e.html").read_text()
+
+
+def test_a_backends_own_option_becomes_advice_and_a_hanging_trial_is_cut_off(plugin, minidb):
+    plugin("tunable", TUNABLE)
+    found = explain_json(minidb, "--type", "tunable", "--budget", "25s")
+    (advice,) = found["advice"]
+    assert (advice["change"], advice["speedup"] > 2) == ("--option pace=fast", True)
+    assert "--candidate-args '--option pace=fast'" in advice["command"]
+    assert [each["what"] for each in found["untested"]] == ["--option pace=stuck"]
+
+
+def test_an_interrupt_keeps_what_is_known(plugin, minidb):
+    plugin("tunable", TUNABLE)
+    with started(
+        "explain", minidb, "--type", "tunable", "--budget", "15s", "--format", "json"
+    ) as process:
+        wait_until(minidb.with_suffix(".stuck").exists)
+        process.send_signal(signal.SIGINT)
+        found = json.loads(process.communicate()[0])
+    assert (process.returncode, found["complete"], len(found["ceilings"])) == (130, False, 2)
+
+
+@pytest.mark.parametrize("flags", ["--budget 0", "--profile p.html", "--min-rate fast"])
+def test_wrong_usage(flags, minidb):
+    assert_refused(cli("explain", minidb, *flags.split()), 2, flags.split()[0])
+
+
+def test_the_lenet_example_takes_mnist_shaped_batches(tmp_path):
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    recipe = "--type lmdb --records 100 --tensor u8:chw:1x28x28 --encoding datum"
+    cli("generate", tmp_path / "db", *recipe.split())
+    (tmp_path / "check.py").write_text(
+        "import lenet\n"
+        "def step(images, labels):\n"
+        "    found = lenet.forward(images, labels)\n"
+        "    weights = sum(each.numel() for each in lenet.MODEL.parameters())\n"
+        "    print(*found.shape, round(float(found.sum())), weights)"
+    )
+    flags = ["--decode", "datum", "--to", "f32:nchw", "--scale", "1/255", "--passes", 1]
+    done = cli(
+        "run",
+        tmp_path / "db",
+        *flags,
+        "--consumer",
+        f"{tmp_path}/check.py:step",
+        env={**os.environ, "PYTHONPATH": str(PROJECT / "examples")},
+    )
+    assert done.stderr.splitlines()[:2] == ["64 10 64 431080", "36 10 36 431080"]
