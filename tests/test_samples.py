@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dbthroughput import open_db, run
-from support.commands import assert_refused, cli, run_json, without_warnings
+from support.commands import assert_refused, cli, run_json, warning_codes, without_warnings
 from support.databases import ENGINES, WRITERS, crc_of, snapshot
 
 SAMPLES = os.environ.get("DBTHROUGHPUT_SAMPLES")
@@ -51,6 +51,7 @@ def test_one_pass_gives_the_known_answer(row, engine):
     assert result["summary"]["items"] == int(row["records"])
     assert result["summary"]["bytes"] == int(row["key_bytes"]) + int(row["value_bytes"])
     assert result["summary"]["crc32"] == int(row["crc32"])
+    assert warning_codes(result) == ["checksum"]
     assert result["database"]["records"] in (None, int(row["records"]))
 
 

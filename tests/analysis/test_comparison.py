@@ -68,9 +68,10 @@ def test_an_interrupted_comparison_has_no_verdict():
 
 @pytest.mark.parametrize(("cache", "codes"), [("as-is", ["uneven-cache"]), ("cold", [])])
 def test_a_run_that_warms_the_cache_for_the_next_is_told(cache, codes):
-    fetching = result_of([run_at(100, disk_bytes=10**7), *[100] * 5], cache=cache)
+    fetching = result_of([run_at(200, disk_bytes=10**7), *[100] * 5], cache=cache)
     comparison = judge(fetching, result_of([100] * 6), "alternating", Terms(), "")
     assert all_warning_codes(comparison) == codes
+    assert ("--cache warm" in comparison.to_settle) == bool(codes)
 
 
 def test_ranking_says_where_a_difference_is_within_the_noise():

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
@@ -145,6 +144,10 @@ def _to_settle(comparison: Comparison, runs: int) -> str:
             f"A verdict needs {FEWEST_RUNS} runs on each side. Record both with "
             "'dbthroughput run PATH --runs 10 --output FILE.json'."
         )
+    if comparison.method != "unpaired" and uneven_cache(
+        [comparison.baseline, comparison.candidate]
+    ):
+        return "Start every run from the same cache state, with --cache warm or --cache cold."
     limit = 1 - comparison.tolerance
     crossing = comparison.low if comparison.ratio > limit else comparison.high
     margin = max(abs(comparison.ratio - limit), 1e-9)
@@ -166,17 +169,23 @@ def _warnings(comparison: Comparison) -> list[Notice]:
             "To rule that out, compare the two databases or environments directly."
         )
         return [Notice("unpaired", message), *merged_warnings(sides)]
+    in_order = any(side.workload.order == "sequential" for side in sides.values())
     sampling = "--order shuffle reads from all over it."
     inherited = [
         replace(notice, message=notice.message.replace(READ_FOR_LONGER, sampling))
         for notice in merged_warnings(sides)
+        if notice.code != "partial-coverage" or in_order
     ]
-    return [*uneven_cache(sides.values()), *_stalls(comparison, comparison.samples), *inherited]
+    return [*uneven_cache(sides.values()), *_stalls(comparison), *inherited]
 
 
-def _stalls(comparison: Comparison, samples: Sequence[Sample]) -> list[Notice]:
+def _stalls(comparison: Comparison) -> list[Notice]:
     totals = estimates.paired(
-        [each.candidate / each.baseline for each in samples if each.candidate and each.baseline]
+        [
+            each.candidate / each.baseline
+            for each in comparison.samples
+            if each.candidate and each.baseline
+        ]
     )
     if comparison.verdict != "pass" or verdict_on(totals, comparison.tolerance) != "regression":
         return []

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.faults import errors_about
-from dbthroughput.datasets.inspection import Inspection, TableFacts
+from dbthroughput.datasets.inspection import Inspection, Level, TableFacts
 from dbthroughput.datasets.jobs import OnProgress, Progress, Source, run_job
-from dbthroughput.document import as_plain_data, members_of
+from dbthroughput.document import as_plain_data
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.usage import sizes_on_disk
@@ -34,7 +34,7 @@ def examine(request: Message, channel: Channel) -> None:
     with source.open() as database, database._explaining_errors():
         if verify:
             database._verify()
-        tables = database._select(source.tables)
+        tables, description = database._select(source.tables), database._describe()
         found = {
             "path": source.path,
             "type": source.backend.name,
@@ -42,7 +42,9 @@ def examine(request: Message, channel: Channel) -> None:
             "size_bytes": size,
             "allocated_bytes": allocated,
             "cached_fraction": cached,
-            **members_of(database._describe()),
+            "format_version": description.format_version,
+            "levels": _levels(description.table_files),
+            "scatter": description.scatter,
             **_examine_records(database, tables, min(size, allocated or size), verify, channel),
             "warnings": database.warnings,
         }
@@ -84,6 +86,13 @@ def _examine_records(
         "payload_bytes": about and tally.bytes * about // max(tally.records, 1),
         **tally.findings(),
     }
+
+
+def _levels(table_files: Sequence[tuple[int, int]]) -> list[Level]:
+    sizes: dict[int, list[int]] = {}
+    for level, size in sorted(table_files):
+        sizes.setdefault(level, []).append(size)
+    return [Level(level, len(each), sum(each)) for level, each in sizes.items()]
 
 
 def _total(counts: Sequence[float | None]) -> int | None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from dbthroughput.backends.survey import Level
 from dbthroughput.document import Document
 
 
@@ -12,6 +11,13 @@ from dbthroughput.document import Document
 class TableFacts:
     name: str
     records: int | None
+
+
+@dataclass(frozen=True)
+class Level:
+    level: int
+    tables: int
+    bytes: int
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import heapq
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from dbthroughput.backends.contract import Backend
@@ -60,9 +60,13 @@ def examine_sample(
             spread &= _examine(table.records(), tally, share, progress)
         else:
             turns.append(_turns(table, own))
+    strata_at_hand = sum(len(own.some) for own in strata.values() if own)
+    each = replace(
+        _STRATUM, records=max(_STRATUM.records, _SAMPLE.records // (strata_at_hand or 1))
+    )
     # Tables take turns in proportion to their sizes.
     for _, records in heapq.merge(*turns, key=lambda turn: turn[0]):
-        _examine(records, tally, _STRATUM, progress)
+        _examine(records, tally, each, progress)
         spent = tally.records >= _SAMPLE.records or tally.bytes >= _SAMPLE.bytes
         if spent or time.monotonic() > deadline:
             break

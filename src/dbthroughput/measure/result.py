@@ -60,6 +60,10 @@ class Stages:
     reorder: float
     consumer: float
 
+    @property
+    def total(self) -> float:
+        return self.read + self.decode + self.reorder + self.consumer
+
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:

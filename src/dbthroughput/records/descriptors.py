@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from dbthroughput.errors import UsageError
 
@@ -19,8 +19,7 @@ _SHORT_NAMES = {numpy_name: name for name, numpy_name in TYPES.items()}
 _MOST_CHANNELS = 4
 
 
-@dataclass(frozen=True)
-class Descriptor:
+class Descriptor(NamedTuple):
     type: str
     layout: str
     shape: tuple[int, ...]  # in the layout's order

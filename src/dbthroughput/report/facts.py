@@ -96,8 +96,7 @@ def stage_shares(result: Result) -> dict[str, float]:
     stages = result.summary.stages
     if stages is None or not result.workload.has_pipeline:
         return {}
-    whole = sum(vars(stages).values())
-    return {name: seconds / whole for name, seconds in vars(stages).items() if seconds}
+    return {name: seconds / stages.total for name, seconds in vars(stages).items() if seconds}
 
 
 def reader_shares(result: Result) -> dict[str, Share]:

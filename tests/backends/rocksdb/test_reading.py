@@ -54,6 +54,18 @@ def test_a_missing_table_is_named_and_a_failed_open_writes_nothing(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_a_cut_manifest_or_lost_options_never_lose_records_silently(tmp_path):
+    path = write_rocksdb(tmp_path / "db", some_records(5), {"other": some_records(7)})
+    for file in path.glob("OPTIONS-*"):
+        file.write_text("damaged")
+    result = run(path, passes=1)
+    assert (result.summary.items, warning_codes(result)) == (12, ["default-options"])
+    (manifest,) = path.glob("MANIFEST-*")
+    manifest.write_bytes(manifest.read_bytes()[:-40])
+    result = run(path, passes=1)
+    assert (result.summary.items, warning_codes(result)[-1]) == (5, "unlisted-tables")
+
+
 def test_a_live_database_is_read_with_its_log_and_damage_in_that_shows(tmp_path):
     path = tmp_path / "db"
     code = (

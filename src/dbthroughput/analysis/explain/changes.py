@@ -11,6 +11,7 @@ from dbthroughput.measure.workload import MAX_WORKERS, Workload
 from dbthroughput.system.shell import shell_command
 
 _MOST_WORKERS = 32
+_WORTH_CHANGING = 0.05
 
 
 class Change(NamedTuple):
@@ -31,7 +32,7 @@ def changes_to(
 
     if workload.readahead and evidence.storage_matters:
         yield setting("readahead", "off" if workload.readahead == "on" else "on")
-    if workload.order != "sequential":
+    if workload.order != "sequential" and evidence.reading_share > _WORTH_CHANGING:
         yield setting("order", "sequential")
     if workload.engine == "python" and has_native and not workload.has_pipeline:
         yield setting("engine", "native")

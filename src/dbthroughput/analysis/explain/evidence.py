@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explain.explanation import Untested
 from dbthroughput.measure.ceilings import Surroundings
-from dbthroughput.measure.result import Result
+from dbthroughput.measure.result import Result, Stages
 from dbthroughput.measure.statistics import came_from_memory
 
 _NOTABLE_SHARE = 0.15
@@ -29,13 +29,21 @@ class Evidence:
         return came_from_memory(total.bytes, total.disk_bytes, total.major_faults)
 
     @property
+    def stages(self) -> Stages:
+        assert self.result.summary.stages
+        return self.result.summary.stages
+
+    @property
+    def reading_share(self) -> float:
+        return self.stages.read / self.stages.total
+
+    @property
     def storage_matters(self) -> bool:
         """Until cached reads are timed, all reading is taken for fetching."""
-        total = self.result.summary
-        assert total.stages
-        cached = self.cached_read.get(self.result.workload.engine, 0) * total.items
-        share = (total.stages.read - cached) / sum(vars(total.stages).values())
-        return not self.from_memory and share > _NOTABLE_SHARE
+        cached = self.cached_read.get(self.result.workload.engine, 0) * self.result.summary.items
+        return (
+            not self.from_memory and self.stages.read - cached > _NOTABLE_SHARE * self.stages.total
+        )
 
     @property
     def warms_itself(self) -> bool:
@@ -44,7 +52,6 @@ class Evidence:
 
     @property
     def needed_rate(self) -> float | None:
-        total = self.result.summary
-        if self.min_rate or not (total.stages and total.stages.consumer):
+        if self.min_rate or not self.stages.consumer:
             return self.min_rate
-        return total.items_per_second * sum(vars(total.stages).values()) / total.stages.consumer
+        return self.result.summary.items_per_second * self.stages.total / self.stages.consumer

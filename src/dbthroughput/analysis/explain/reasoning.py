@@ -71,8 +71,7 @@ def _shares(evidence: Evidence) -> dict[str, float]:
         evidence.result.summary,
         evidence.cached_read,
     )
-    stages = total.stages
-    assert stages
+    stages = evidence.stages
     bare = cached[workload.engine] * total.items if workload.engine in cached else None
     if not evidence.from_memory:
         # The kernel's CPU time for fetching counts as storage: a cached read does not pay it.
@@ -86,8 +85,7 @@ def _shares(evidence: Evidence) -> dict[str, float]:
         engine *= min(1, cached["native"] / cached["python"])
     storage = 0 if evidence.from_memory else stages.read - working
     seconds = [storage, engine, working - engine, stages.decode + stages.reorder, stages.consumer]
-    busy = sum(vars(stages).values())
-    return {name: part / busy for name, part in zip(STAGES, seconds, strict=True)}
+    return {name: part / stages.total for name, part in zip(STAGES, seconds, strict=True)}
 
 
 def _is_unsplit(evidence: Evidence) -> bool:

@@ -10,7 +10,7 @@ from dbthroughput.backends import shadowing
 from dbthroughput.backends.contract import Backend, BackendOption
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.survey import Description, Strata, levels_of
+from dbthroughput.backends.survey import Description, Strata
 from dbthroughput.backends.table import Table
 from dbthroughput.system.locks import is_held
 
@@ -64,7 +64,7 @@ class LevelDbBackend(Backend):
         return self._native_store.cursor()
 
     def _describe(self) -> Description:
-        return Description(levels=levels_of((file.level, file.size) for file in self._table_files))
+        return Description(table_files=[(file.level, file.size) for file in self._table_files])
 
     def _strata(self, table: str) -> Strata:
         return Strata.between(file.smallest_key for file in self._table_files)

@@ -8,8 +8,8 @@ from typing import Any
 from dbthroughput.backends import shadowing
 from dbthroughput.backends.contract import DEFAULT_TABLE, Backend
 from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.rocksdb.shadow import fill_shadow, numbered_files
-from dbthroughput.backends.survey import Description, Strata, levels_of
+from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, fill_shadow, numbered_files
+from dbthroughput.backends.survey import Description, Strata
 from dbthroughput.backends.table import Table
 from dbthroughput.system.locks import is_held
 
@@ -25,7 +25,7 @@ class RocksDbBackend(Backend):
 
     def open(self) -> None:
         self._shadow: Path | None = None
-        from dbthroughput.backends.rocksdb.binding import DEFAULT_FAMILY, open_families
+        from dbthroughput.backends.rocksdb.binding import open_families, saved_options
 
         in_use = is_held(self.path / "LOCK")
         fill = partial(fill_shadow, self.path, in_use)
@@ -38,10 +38,28 @@ class RocksDbBackend(Backend):
                 "There is no *.log file. If the copy left it out, the records that were not yet "
                 "in a table are missing.",
             )
-        self._families: dict[str, Any] = open_families(self._shadow, self._contents)
+        if (options := saved_options(self._shadow)) is None:
+            self.warn(
+                "default-options",
+                "Its OPTIONS file is missing or cannot be used, so it is read with RocksDB's "
+                "defaults. Its own program may read faster or slower.",
+            )
+        self._families: dict[str, Any] = open_families(self._shadow, options)
         self._families[DEFAULT_TABLE] = self._families.pop(DEFAULT_FAMILY)
-        self._aliases = {DEFAULT_FAMILY: DEFAULT_TABLE}
         self.resources.callback(self._families.clear)  # it closes with its last reference
+        if not in_use:
+            self._warn_of_unlisted_tables(self._shadow)
+
+    def _warn_of_unlisted_tables(self, shadow: Path) -> None:
+        """RocksDB takes a MANIFEST that was cut short for an older state, without a word."""
+        newest = max((int(Path(file["name"]).stem) for file in self._live_files()), default=0)
+        tables = numbered_files(shadow, "sst")
+        if unlisted := [file for file in tables if file.stem.isdigit() and int(file.stem) > newest]:
+            self.warn(
+                "unlisted-tables",
+                f"The MANIFEST does not list the newest table, {unlisted[-1].name}. After a crash "
+                "that is harmless; after a broken copy, records are missing.",
+            )
 
     def tables(self) -> Sequence[str]:
         return sorted(self._families, key=str.encode)
@@ -55,11 +73,13 @@ class RocksDbBackend(Backend):
         return FamilyTable(self._families[table], self._contents.is_sorted)
 
     def _select(self, wanted: Sequence[str]) -> list[str]:
-        return super()._select([self._aliases.get(name, name) for name in wanted])
+        return super()._select(
+            [DEFAULT_TABLE if name == DEFAULT_FAMILY else name for name in wanted]
+        )
 
     def _describe(self) -> Description:
-        levels = levels_of((file["level"], file["size"]) for file in self._live_files())
-        return Description(format_version=self._contents.version, levels=levels)
+        files = [(file["level"], file["size"]) for file in self._live_files()]
+        return Description(self._contents.version, files)
 
     def _strata(self, table: str) -> Strata | None:
         # The list does not say which family a file is of.

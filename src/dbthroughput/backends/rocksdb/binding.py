@@ -11,7 +11,7 @@ from dbthroughput.backends.contract import DEFAULT_TABLE
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.rocksdb.remembering import Remembering
-from dbthroughput.backends.rocksdb.shadow import Contents
+from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY
 from dbthroughput.backends.table import Getter, Table
 from dbthroughput.backends.unique_keys import unique_batches
 
@@ -23,17 +23,23 @@ except ImportError as error:
         f"run: {sys.executable} -m pip install rocksdict"
     ) from None
 
-DEFAULT_FAMILY = "default"
 VERSIONS = {"rocksdict": version("rocksdict")}
 
 
-def open_families(shadow: Path, contents: Contents) -> dict[str, Any]:
+def saved_options(shadow: Path) -> dict[str, Any] | None:
+    """For each column family."""
+    try:
+        return rocksdict.Options.load_latest(str(shadow), ignore_unknown_options=True)[1]
+    except Exception:  # rocksdict raises nothing narrower
+        return None
+
+
+def open_families(shadow: Path, saved: dict[str, Any] | None) -> dict[str, Any]:
     """Each column family, by its name."""
     path = str(shadow)
-    if contents.has_options:
-        families = rocksdict.Options.load_latest(path, ignore_unknown_options=True)[1]
-    else:
-        families = {name: _raw_options() for name in rocksdict.Rdict.list_cf(path)}
+    # The MANIFEST decides which there are: a read-only open would leave out any that is not named.
+    names = rocksdict.Rdict.list_cf(path)
+    families = {name: (saved or {}).get(name) or _raw_options() for name in names}
     options = _raw_options()
     # By default, replay stops at a damaged log without a word.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from dbthroughput.backends.shadowing import link_tables
 
+DEFAULT_FAMILY = "default"
+
 _COPIED = ("IDENTITY", "rocksdict-config.json")
 # rocksdict's own comparator orders bytes too.
 _IN_BYTE_ORDER = {"leveldb.BytewiseComparator", "rocksdict"}
@@ -20,7 +22,6 @@ _IN_BYTE_ORDER = {"leveldb.BytewiseComparator", "rocksdict"}
 @dataclass(frozen=True)
 class Contents:
     version: str | None  # of the RocksDB that last wrote it
-    has_options: bool
     has_log: bool
     is_sorted: bool
 
@@ -47,7 +48,6 @@ def fill_shadow(
         (shadow / options.name).write_text(confined, errors="surrogateescape")
     return Contents(
         version=next(iter(_settings(text, "rocksdb_version")), None),
-        has_options=options is not None,
         has_log=bool(logs),
         is_sorted=set(_settings(text, "comparator")) <= _IN_BYTE_ORDER,
     )

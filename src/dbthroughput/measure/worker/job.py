@@ -102,7 +102,8 @@ class Job:
         for lane, readers in self._lanes.items():
             track = loop.Track(readers[0].call(partial(self._route, lane)), workload.shared_cursor)
             for reader in readers:
-                reader.call(partial(reader.follow, track, self._workers * workload.threads))
+                with self._phase("load_code") if workload.has_pipeline else nullcontext():
+                    reader.call(partial(reader.follow, track, self._workers * workload.threads))
                 self._readers.append(reader)
 
     def load_cache(self) -> None:

@@ -48,6 +48,7 @@ def with_traceback(make: Callable[[str], Error], context: str, failure: BaseExce
 
 @cache
 def _load_module(source: str) -> ModuleType:
+    sys.dont_write_bytecode = True  # it may lie inside a database of plain files
     if not source.endswith(".py"):
         sys.path.insert(0, str(Path.cwd()))
         return importlib.import_module(source)

@@ -67,7 +67,7 @@ def outline(comparison: Comparison) -> Outline:
 def headline(comparison: Comparison) -> str:
     ratio, tolerance = comparison.ratio, spell_share(comparison.tolerance)
     change = f"{1 - ratio:.1%} slower" if ratio < 1 else f"{ratio - 1:.1%} faster"
-    if not 0.1 < ratio < 2:
+    if ratio >= 2:
         change = f"{format_rate(ratio)} times as fast"
     judgement = {
         "pass": f"a loss of over {tolerance} is ruled out",
