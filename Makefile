@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 # The tests start thousands of processes, which must not each compile the source.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses 4
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -19,3 +19,14 @@ def test_the_python_examples_run(tmp_path):
 def test_every_option_is_documented():
     text = "".join(PAGES.values())
     assert [name for name in OPTIONS if f"`{flag_of(name)}" not in text] == []
+
+
+def test_every_link_leads_somewhere():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+            file = (page.parent / target).resolve() if target else page
+            assert file.exists(), (page.name, target)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", PAGES[file], re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles]
+                assert anchor in slugs, (page.name, anchor)

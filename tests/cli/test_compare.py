@@ -76,7 +76,7 @@ def test_whole_runs_alternate_and_the_command_repeats_them(tmp_path):
     words = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {first['command']}"], text=True)
     assert words.splitlines()[2:] == [
         *["it's", "it's", "--type", "lmdb", "--order", "shuffle"],
-        *["--baseline-args", "--prefix key0 --threads 2"],
+        *["--baseline-args", "--prefix key0 --threads 2", "--candidate-args", "--threads 1"],
         *["--pairs", "6", "--tolerance", "99.9%"],
     ]
     assert snapshot(tmp_path) == before

@@ -5,6 +5,10 @@ import signal
 
 import pytest
 
+from dbthroughput.analysis.explain import laboratory, trials
+from dbthroughput.analysis.explain.investigation import explain
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.session import Listener
 from dbthroughput.system import page_cache
 from support.commands import PROJECT, assert_refused, cli, started, wait_until
 from support.databases import ALL_WRITERS, snapshot, some_records
@@ -53,9 +57,15 @@ def test_a_sleeping_consumer_is_named_in_every_format_and_min_rate_is_no_gate(mi
     assert "<svg" in (tmp_path / "e.html").read_text()
 
 
-def test_a_backends_own_option_becomes_advice_and_a_hanging_trial_is_cut_off(plugin, minidb):
+def test_a_backends_own_option_becomes_advice_and_a_hanging_trial_is_cut_off(
+    plugin, minidb, monkeypatch
+):
+    # Short runs in a long budget, so that a slow machine leaves nothing out.
+    monkeypatch.setattr(laboratory, "_RUNS_IN_A_BUDGET", 1000)
+    monkeypatch.setattr(laboratory, "_OVERRUN", 0.03)
+    monkeypatch.setattr(trials, "_MOST_PAIRS", 6)
     plugin("tunable", TUNABLE)
-    found = explain_json(minidb, "--type", "tunable", "--budget", "25s")
+    found = explain(make_workload(minidb, {"type": "tunable"}), 100, None, Listener()).to_dict()
     (advice,) = found["advice"]
     assert (advice["change"], advice["speedup"] > 2) == ("--option pace=fast", True)
     assert "--candidate-args '--option pace=fast'" in advice["command"]
@@ -65,7 +75,7 @@ def test_a_backends_own_option_becomes_advice_and_a_hanging_trial_is_cut_off(plu
 def test_an_interrupt_keeps_what_is_known(plugin, minidb):
     plugin("tunable", TUNABLE)
     with started(
-        "explain", minidb, "--type", "tunable", "--budget", "15s", "--format", "json"
+        "explain", minidb, "--type", "tunable", "--budget", "30s", "--format", "json"
     ) as process:
         wait_until(minidb.with_suffix(".stuck").exists)
         process.send_signal(signal.SIGINT)

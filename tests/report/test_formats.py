@@ -17,6 +17,7 @@ from dbthroughput.analysis.explain.reasoning import conclude
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
 from dbthroughput.measure.result import Gate, Stages
 from dbthroughput.notice import Notice
+from dbthroughput.report.charts import Painter
 from dbthroughput.report.outputs import FORMATS, Outputs
 from dbthroughput.report.terminal import printable
 from support.commands import assert_refused, cli
@@ -93,7 +94,10 @@ class TestUsersTextStaysText:
             output = render(name, *documents_with(text), template=template)
             assert output.replace("\n", "").isprintable()
 
-    def test_html(self, text):
+    def test_html(self, text, monkeypatch):
+        monkeypatch.setattr(
+            Painter, "draw", lambda self, chart, inches: ""
+        )  # slow, and has no names
         page, plain = (Page(render("html", *documents_with(each))) for each in (text, "plain"))
         assert page.tags == plain.tags
         assert printable(text) in page.text

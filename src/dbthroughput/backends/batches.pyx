@@ -1,8 +1,10 @@
 """Groups records for an engine's batched writes, in bounded memory."""
 
+from libc.string cimport memcmp
+
 cdef enum:
     BATCH_BYTES = 1 << 20  # within the CPU's cache
-    BYTES_PER_RECORD_OBJECT = 150
+    BATCH_RECORDS = 1000  # with more, Python's allocator maps and unmaps memory for each batch
 
 
 def in_batches(records):
@@ -12,8 +14,8 @@ def in_batches(records):
     for record in records:
         key, value = record
         batch.append(record)
-        size += len(key) + len(value) + BYTES_PER_RECORD_OBJECT
-        if size >= BATCH_BYTES:
+        size += len(key) + len(value)
+        if size >= BATCH_BYTES or len(batch) == BATCH_RECORDS:
             yield batch
             batch, size = [], 0
     if batch:
@@ -23,8 +25,12 @@ def in_batches(records):
 def ascends(list batch, bytes after):
     """Whether each key is above the one before it, and the first above `after`, if given."""
     cdef bytes key
-    for key, _ in batch:
-        if after is not None and key <= after:
-            return False
+    cdef int order
+    for record in batch:
+        key = record[0]
+        if after is not None:
+            order = memcmp(<char *>key, <char *>after, min(len(key), len(after)))
+            if order < 0 or (order == 0 and len(key) <= len(after)):
+                return False
         after = key
     return True

@@ -17,7 +17,7 @@ from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_rate
 
 _VALUE_SIZE = 100
-_RECIPE = Recipe(records=50_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
+_RECIPE = Recipe(records=10_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
 
 
 @click.command("demo")

@@ -13,7 +13,14 @@ from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.faults import Fault, errors_about, name_of_key
 from dbthroughput.backends.registry import Registration
-from dbthroughput.datasets.jobs import OnProgress, Progress, Source, new_database, run_job
+from dbthroughput.datasets.jobs import (
+    OnProgress,
+    Progress,
+    Source,
+    ignore_progress,
+    new_database,
+    run_job,
+)
 from dbthroughput.errors import DatabaseError
 from dbthroughput.notice import Notice
 from dbthroughput.system.channel import Channel, Message
@@ -34,7 +41,7 @@ def convert(
     path: Path,
     backend: Registration,
     limit: int | None = None,
-    on_progress: OnProgress = lambda *progress: None,
+    on_progress: OnProgress = ignore_progress,
 ) -> Conversion:
     if not path.exists():  # that has a better message
         check_destinations([path], {Path(source.path): source.backend})

@@ -7,7 +7,7 @@ from pathlib import Path
 from dbthroughput.backends.batches import in_batches
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.registry import Registration
-from dbthroughput.datasets.jobs import OnProgress, Progress, new_database, run_job
+from dbthroughput.datasets.jobs import OnProgress, Progress, ignore_progress, new_database, run_job
 from dbthroughput.datasets.synthetic import Recipe, synthetic_records
 from dbthroughput.errors import DatabaseError
 from dbthroughput.system.channel import Channel, Message
@@ -18,7 +18,7 @@ def generate(
     path: Path,
     backend: Registration,
     recipe: Recipe,
-    on_progress: OnProgress = lambda *progress: None,
+    on_progress: OnProgress = ignore_progress,
 ) -> None:
     with new_database(path, backend) as staged:
         free = shutil.disk_usage(staged.parent).free

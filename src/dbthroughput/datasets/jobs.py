@@ -21,6 +21,10 @@ from dbthroughput.system.crew import Crew
 OnProgress = Callable[[str, int, int | None], object]
 
 
+def ignore_progress(step: str, done: int, total: int | None) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Source:
     """A database to read."""
@@ -83,15 +87,20 @@ def run_job(
     request: Message,
     path: Path,
     backend: Registration,
-    on_progress: OnProgress,
+    on_progress: OnProgress = ignore_progress,
+    waiting: Callable[[], None] = lambda: None,
 ) -> Message:
-    """All that the job sent, merged. A crash is put down to the database at `path`."""
+    """All that the job sent, merged. A crash is put down to the database at `path`.
+
+    `waiting` is called often, and ends the job by raising.
+    """
     replies: Message = {}
     with (
         explaining_deaths(path, backend.explain_crash),
         Crew(f"{job.__module__}:{job.__name__}", [request]) as crew,
     ):
         while not crew.finished:
+            waiting()
             for _, message in crew.receive():
                 replies |= message
                 if "records" in message:

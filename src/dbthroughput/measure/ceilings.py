@@ -3,7 +3,7 @@
 import mmap
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import cycle, groupby
 from operator import itemgetter
@@ -30,7 +30,9 @@ class Surroundings:
     scatter: float | None
 
 
-def measure_surroundings(plan: Plan, seconds: float, from_memory: bool) -> Surroundings:
+def measure_surroundings(
+    plan: Plan, seconds: float, from_memory: bool, waiting: Callable[[], None]
+) -> Surroundings:
     source = Source(plan.workload.path, plan.backend, plan.backend_options, ())
     request = {
         "source": asdict(source),
@@ -38,7 +40,7 @@ def measure_surroundings(plan: Plan, seconds: float, from_memory: bool) -> Surro
         "evict": plan.workload.cache == "cold",
         "from_memory": from_memory,
     }
-    replies = run_job(probe, request, Path(source.path), plan.backend, lambda *progress: None)
+    replies = run_job(probe, request, Path(source.path), plan.backend, waiting=waiting)
     return Surroundings(**replies["found"])
 
 

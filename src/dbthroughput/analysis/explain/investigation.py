@@ -5,9 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from dbthroughput.analysis.explain.budget import Budget
-from dbthroughput.analysis.explain.experiments import Experiments
+from dbthroughput.analysis.explain.dissection import (
+    measure_ceilings,
+    measure_supply,
+    time_cached_reads,
+)
 from dbthroughput.analysis.explain.explanation import Explanation
+from dbthroughput.analysis.explain.laboratory import Laboratory
 from dbthroughput.analysis.explain.reasoning import conclude
+from dbthroughput.analysis.explain.trials import try_changes
 from dbthroughput.measure.listings import Listings
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.session import Listener
@@ -29,9 +35,14 @@ def explain(
     """After Ctrl-C the explanation is incomplete; if no run had finished, KeyboardInterrupt."""
     budget, complete = Budget(seconds, listener), False
     with Listings() as listings:
-        experiments = Experiments(make_plan(workload, Team(), outputs), min_rate, budget, listings)
+        lab = Laboratory(make_plan(workload, Team(), outputs), min_rate, budget, listings)
         with suppress(KeyboardInterrupt):
-            experiments.run()
+            # The most telling first, since the budget may end after any.
+            lab.repeat_as_given()
+            time_cached_reads(lab)
+            measure_ceilings(lab)
+            measure_supply(lab)
+            try_changes(lab)
             complete = True
     parts = [
         shell_command(["dbthroughput", "explain", as_argument(workload.path)]),
@@ -40,4 +51,4 @@ def explain(
         f"--budget {spell_duration(seconds)}" * (seconds != DEFAULT_BUDGET),
     ]
     command = " ".join(filter(None, parts))
-    return conclude(experiments.evidence, command, seconds, budget.spent, complete)
+    return conclude(lab.evidence, command, seconds, budget.spent, complete)

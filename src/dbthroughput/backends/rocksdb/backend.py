@@ -44,7 +44,7 @@ class RocksDbBackend(Backend):
                 "Its OPTIONS file is missing or cannot be used, so it is read with RocksDB's "
                 "defaults. Its own program may read faster or slower.",
             )
-        self._families: dict[str, Any] = open_families(self._shadow, options)
+        self._families: dict[str, Any] = open_families(self._shadow, options, self._lean)
         self._families[DEFAULT_TABLE] = self._families.pop(DEFAULT_FAMILY)
         self.resources.callback(self._families.clear)  # it closes with its last reference
         if not in_use:

@@ -25,6 +25,9 @@ except ImportError as error:
 
 VERSIONS = {"rocksdict": version("rocksdict")}
 
+_FEWEST_OPEN_FILES = 20
+_WRITE_BUFFER_BYTES = 16 << 20  # a writer holds two
+
 
 def saved_options(shadow: Path) -> dict[str, Any] | None:
     """For each column family."""
@@ -34,7 +37,7 @@ def saved_options(shadow: Path) -> dict[str, Any] | None:
         return None
 
 
-def open_families(shadow: Path, saved: dict[str, Any] | None) -> dict[str, Any]:
+def open_families(shadow: Path, saved: dict[str, Any] | None, lean: bool) -> dict[str, Any]:
     """Each column family, by its name."""
     path = str(shadow)
     # The MANIFEST decides which there are: a read-only open would leave out any that is not named.
@@ -44,7 +47,8 @@ def open_families(shadow: Path, saved: dict[str, Any] | None) -> dict[str, Any]:
     # By default, replay stops at a damaged log without a word.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
     # By default every table is opened at once, which a large database has too many for.
-    options.set_max_open_files(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
+    half_the_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+    options.set_max_open_files(_FEWEST_OPEN_FILES if lean else half_the_limit)
     database = rocksdict.Rdict(path, options, families, rocksdict.AccessType.read_only())
     return {name: database.get_column_family(name) for name in families}
 
@@ -124,4 +128,6 @@ def compact_database(path: Path) -> None:
 
 def _raw_options() -> Any:
     """In any other mode, values are unpickled."""
-    return rocksdict.Options(raw_mode=True)
+    options = rocksdict.Options(raw_mode=True)
+    options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
+    return options

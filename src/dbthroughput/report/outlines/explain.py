@@ -26,7 +26,9 @@ def outline(explanation: Explanation) -> Outline:
     result = explanation.result
     blocks: list[Block] = [Paragraph(explanation.supply.verdict)] if explanation.supply else []
     blocks += [
-        Facts({"Workload": setting_of(result), "Rate": rate_of(result)}),
+        Facts(
+            {"Workload": f"{result.database.path}: {setting_of(result)}", "Rate": rate_of(result)}
+        ),
         _stages(explanation),
         *_ceilings(explanation),
         *_advice(explanation),
