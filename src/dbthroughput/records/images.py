@@ -26,6 +26,7 @@ _TYPE_AND_CHANNELS = {
     "I": ("int32", 1),
     "F": ("float32", 1),
 }
+_MOST_PIXELS = 89_478_485  # as in Pillow, whose own guard a user's code may switch off
 _TOO_LARGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
 Image.preinit()  # now, and not while the clock runs
@@ -104,11 +105,14 @@ def as_rgb(array: Array, layout: str) -> tuple[str, Array]:
 
 def _open(value: bytes) -> Image.Image:
     try:
-        return Image.open(io.BytesIO(value), formats=_FORMATS)
+        image = Image.open(io.BytesIO(value), formats=_FORMATS)
+        if image.width * image.height <= _MOST_PIXELS:
+            return image
     except _TOO_LARGE:
-        raise Undecodable(f"the image declares over {Image.MAX_IMAGE_PIXELS:,} pixels") from None
+        pass
     except Exception:
         raise Undecodable(f"it is no image that can be read ({', '.join(_FORMATS)})") from None
+    raise Undecodable(f"the image declares over {_MOST_PIXELS:,} pixels")
 
 
 def _mode_of(image: Image.Image) -> str:

@@ -4,9 +4,12 @@ import ctypes
 import fcntl
 import os
 import signal
+from itertools import compress
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_PTRACER = 0x59616D61
+
+_stirred_blocks: list[bytes] = []
 
 
 def _prctl(option: int, argument: int) -> None:
@@ -39,3 +42,15 @@ def settle_allocator() -> None:
     the heap's layout; that alone can halve a rate.
     """
     bytes(30 << 20)
+
+
+def stir_heap() -> None:
+    """Move malloc's free chunks to random places.
+
+    Where a value's copy lands can change a rate by a tenth. Left alone, that place follows from
+    things like the length of a path, and would pass for a real difference in every run alike.
+    """
+    sizes = [528 + 16 * size for size in os.urandom(64)]  # smaller ones skip malloc
+    blocks = [*_stirred_blocks, *map(bytes, sizes)]
+    # Most stay, or the same holes would open again.
+    _stirred_blocks[:] = compress(blocks, (draw % 8 for draw in os.urandom(len(blocks))))

@@ -22,7 +22,7 @@ from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.machine import describe_machine, memory_bytes
-from dbthroughput.system.process import settle_allocator
+from dbthroughput.system.process import settle_allocator, stir_heap
 from dbthroughput.system.usage import sizes_on_disk, storage_use
 from dbthroughput.units import format_bytes
 
@@ -155,6 +155,7 @@ class Job:
     def read(
         self, start_at: int | None, elapsed: int, pause_at: int | None, intervals: int | None = None
     ) -> Message:
+        stir_heap()
         fetched, faults = storage_use()
         self._counts.setdefault("untimed_disk_bytes", fetched - self._fetched_before_opening)
         with self._profiler.sampling() if self._profiler else nullcontext():
