@@ -54,6 +54,10 @@ class Registration:
     def explain_crash(self, path: Path) -> str:
         return self.load()._explain_crash(path)
 
+    def require_tables(self) -> None:
+        if not self.load()._implements("tables"):
+            raise Inapplicable(f"--table does not apply to {self.name}, which has no tables")
+
     def resolve_options(self, given: Mapping[str, str]) -> dict[str, str]:
         """A checked value for each of the backend's options."""
         known = self.load().known_options

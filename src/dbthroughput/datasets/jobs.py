@@ -44,10 +44,9 @@ class Source:
         verifying: bool,
     ) -> Self:
         registration = identify(Path(path), type_name)
-        backend = registration.load()
-        if tables and not backend._implements("tables"):
-            raise UsageError(f"--table does not apply to {registration.name}, which has no tables")
-        if verifying and "verify_checksums" in backend.known_options:
+        if tables:
+            registration.require_tables()
+        if verifying and "verify_checksums" in registration.load().known_options:
             options = {"verify_checksums": "on", **options}
         return cls(path, registration, registration.resolve_options(options), tables)
 

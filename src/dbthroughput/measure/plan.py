@@ -60,8 +60,8 @@ def make_plan(workload: Workload, team: Team, outputs: Sequence[Path] = ()) -> P
         require_release(workload.python, __version__)
     registration = identify(Path(workload.path), workload.type)
     backend = registration.load()
-    if workload.table and not backend._implements("tables"):
-        raise Inapplicable(f"--table does not apply to {registration.name}, which has no tables")
+    if workload.table:
+        registration.require_tables()
     if workload.engine == "native" and not backend._implements("_open_native_cursor"):
         raise Inapplicable(f"{registration.name} has no native cursor; use --engine python")
 
