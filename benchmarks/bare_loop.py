@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from dbthroughput.system.process import settle_allocator
+from dbthroughput.system.process import settle_allocator, stir_heap
 
 Scan = Callable[[], Iterable[tuple[bytes, bytes]]]
 
@@ -74,4 +74,5 @@ if __name__ == "__main__":
     settle_allocator()  # as our workers do
     one_pass = getting_shuffled(path) if mode == "lmdb-get" else scanning(open_scan(mode, path))
     passes_per_second(one_pass, float(warmup))
+    stir_heap()  # likewise
     print(passes_per_second(one_pass, float(timed)))

@@ -10,7 +10,7 @@ import lmdb
 import numpy as np
 
 from dbthroughput.records.messages import Datum
-from dbthroughput.system.process import settle_allocator
+from dbthroughput.system.process import settle_allocator, stir_heap
 
 BATCH_SIZE = 64
 
@@ -36,4 +36,5 @@ if __name__ == "__main__":
     settle_allocator()  # as our workers do
     transaction = lmdb.open(path, readonly=True, lock=False).begin()
     records_per_second(transaction, float(warmup))
+    stir_heap()  # likewise
     print(records_per_second(transaction, float(timed)))

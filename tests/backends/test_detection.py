@@ -63,6 +63,11 @@ def test_the_folder_around_a_database_points_to_it(tmp_path):
     assert_refused(cli("run", tmp_path), 3, f"did you mean {inner}")
 
 
+def test_a_folder_of_plain_files_is_told_its_type(tmp_path):
+    (tmp_path / "notes.txt").write_text("just some notes")
+    assert_refused(cli("run", tmp_path), 3, "--type files")
+
+
 def test_rocksdb_is_not_taken_for_leveldb(tmp_path):
     path = ALL_WRITERS["rocksdb"](tmp_path / "db", some_records())
     assert_refused(cli("run", path, "--type", "leveldb"), 3, "looks like rocksdb")

@@ -18,7 +18,9 @@ def test_version_by_script_and_by_module():
 @pytest.mark.parametrize("command", _COMMANDS)
 def test_help(command):
     assert f"\n  {command} " in cli("--help").stdout
-    assert cli(command, "-h").stdout.startswith(f"Usage: dbthroughput {command}")
+    own = cli(command, "-h").stdout
+    assert own.startswith(f"Usage: dbthroughput {command}")
+    assert "-h, --help" in own
 
 
 def test_backends_lists_engines_and_versions():
@@ -26,6 +28,8 @@ def test_backends_lists_engines_and_versions():
     assert re.search(r"^leveldb +native, python .*libleveldb 1\.\d+", listing, re.M)
     assert re.search(r"^lmdb +native, python .*lmdb \d", listing, re.M)
     assert re.search(r"^minidb +native, python", listing, re.M)
+    assert re.search(r"^files +python ", listing, re.M)
+    assert "lacks" not in listing
 
 
 def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):

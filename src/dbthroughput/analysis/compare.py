@@ -12,12 +12,18 @@ from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.detection import backend_of
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
-from dbthroughput.measure.options import make_workload, overlay, refuse_options
+from dbthroughput.measure.options import (
+    make_workload,
+    overlay,
+    refuse_options,
+    refuse_those_of_run,
+    usage_errors_in,
+)
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.session import Listener
-from dbthroughput.measure.workload import MAX_RUNS, RUN_ALONE, RUN_LENGTH
-from dbthroughput.system.shell import as_argument, shell_command
+from dbthroughput.measure.workload import MAX_RUNS, RUN_LENGTH
+from dbthroughput.system.shell import our_command
 from dbthroughput.system.team import Team
 
 Options = Mapping[str, Any]
@@ -45,14 +51,12 @@ def compare_paths(
         check_destinations(outputs, dict.fromkeys(map(Path, names)))
         return _compare_saved(names, terms, force)
     for options in sides:
-        refuse_options(options, RUN_ALONE, "belongs to run alone")
+        refuse_those_of_run(options)
         refuse_options(options, RUN_LENGTH, "does not apply: compare sets its own run length")
-    try:
+    with usage_errors_in("--pairs"):
         count = kinds.count(MAX_RUNS, FEWEST_PAIRS).convert(
             DEFAULT_PAIRS if pairs is None else pairs
         )
-    except UsageError as error:
-        raise UsageError(f"--pairs: {error}") from None
     workloads = list(map(make_workload, names, sides))
     plans = [make_plan(workload, Team(), outputs) for workload in workloads]
     return compare_live(plans, count, terms, listener)
@@ -60,8 +64,7 @@ def compare_paths(
 
 def _compare_saved(names: Sequence[str], terms: Terms, force: bool) -> Comparison:
     baseline, candidate = (_comparable_result(Path(name)) for name in names)
-    words = ["dbthroughput", "compare", *map(as_argument, names), *terms.flags()]
-    command = shell_command(words + ["--force"] * force)
+    command = our_command("compare", names, terms.flags() + ["--force"] * force)
     comparison = judge(baseline, candidate, "unpaired", terms, command)
     differing = [
         f"{each.name} is {each.baseline} against {each.candidate}"

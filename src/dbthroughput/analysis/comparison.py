@@ -8,7 +8,8 @@ from typing import ClassVar, Literal
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.differences import Difference, differences
 from dbthroughput.analysis.estimates import Estimate
-from dbthroughput.analysis.warnings import READ_FOR_LONGER, merged_warnings, uneven_cache
+from dbthroughput.analysis.joint_warnings import merged_warnings, uneven_cache
+from dbthroughput.analysis.warnings import READ_FOR_LONGER
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.result import Result, Run

@@ -14,7 +14,7 @@ from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.session import Listener
 from dbthroughput.measure.turns import ROUNDS, SLICE_SECONDS, obstacle_to_turns, take_turns
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
-from dbthroughput.system.shell import as_argument, shell_command
+from dbthroughput.system.shell import our_command
 
 WHOLE_RUN_SECONDS = 0.25
 _WARMUP_SECONDS = 0.1
@@ -90,14 +90,8 @@ def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: List
 def _command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> str:
     names = [name for name in OPTIONS if name not in RUN_LENGTH]
     differing = [name for name in names if baseline.flags([name]) != candidate.flags([name])]
-    words = []
+    words = baseline.words(name for name in names if name not in differing)
     for flag, side in [("--baseline-args", baseline), ("--candidate-args", candidate)]:
         if own := side.flags(differing, always=True):
             words += [flag, own]
-    paths = [as_argument(side.path) for side in (baseline, candidate)]
-    parts = [
-        shell_command(["dbthroughput", "compare", *paths]),
-        baseline.flags(name for name in names if name not in differing),
-        shell_command([*words, *flags]),
-    ]
-    return " ".join(filter(None, parts))
+    return our_command("compare", [baseline.path, candidate.path], [*words, *flags])

@@ -6,25 +6,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dbthroughput.analysis.joint_warnings import merged_warnings, uneven_cache
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, distinct, rank
-from dbthroughput.analysis.warnings import (
-    ABOUT_ONE_RUN,
-    merged_warnings,
-    uneven_cache,
-    with_warnings,
-)
+from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.detection import backend_of
 from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.measure.listings import Listings
-from dbthroughput.measure.options import make_workload, overlay, refuse_options
+from dbthroughput.measure.options import (
+    make_workload,
+    overlay,
+    refuse_those_of_run,
+    usage_errors_in,
+)
 from dbthroughput.measure.plan import Plan, check_readers, make_plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.record import Record
 from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.session import Listener
-from dbthroughput.measure.workload import OPTIONS, RUN_ALONE, RUN_LENGTH, Workload
+from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
 from dbthroughput.notice import Notice
 from dbthroughput.system.team import Team
 
@@ -41,7 +42,7 @@ _WARMUP_SECONDS = 0.1
 class Request:
     workload: Workload
     varied: Sequence[str] = ()  # options to name even where they are at their defaults
-    origin: str = ""  # starts a message about it
+    origin: str = ""  # the line of a file that asks for it
 
 
 @dataclass
@@ -54,7 +55,7 @@ class _Entry:
 
 
 def case_workload(path: str, options: Mapping[str, Any]) -> Workload:
-    refuse_options(options, RUN_ALONE, "belongs to run alone")
+    refuse_those_of_run(options)
     defaults: dict[str, Any] = {"runs": _DEFAULT_RUNS}
     if not any(options.get(name) for name in RUN_LENGTH if name != "runs"):
         defaults |= _SHORT_RUN | {"warmup": _WARMUP_SECONDS * (options.get("cache") != "cold")}
@@ -107,8 +108,9 @@ def _plan(requests: Sequence[Request]) -> tuple[list[_Entry], list[Skipped]]:
             entries.append(_Entry(name, workload, make_plan(workload, Team())))
         except Inapplicable as error:
             skipped.append(Skipped(name=name, command=workload.command(), reason=str(error)))
-        except UsageError as error:
-            raise UsageError(f"{request.origin}{error}") from None
+        except UsageError:
+            with usage_errors_in(request.origin):
+                raise
         except Error as error:
             entries.append(_Entry(name, workload, error=str(error)))
     return entries, skipped

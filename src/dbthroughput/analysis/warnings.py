@@ -3,12 +3,12 @@
 Each check gives its message, with a remedy that suits the flags given, or None.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import accumulate
 
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import came_from_memory, steps
+from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, steps
 from dbthroughput.notice import Notice
 from dbthroughput.units import format_bytes, format_rate, format_seconds
 
@@ -22,7 +22,6 @@ _DROPPED_TO = 0.6
 _UNSTEADY_SPREAD = 0.2
 _AMPLIFICATION = 4
 _NOTABLE_FETCH_BYTES = 4e6
-_LISTING_FETCH_BYTES = 1e6  # less may be our own code being paged in
 _OPENING_FETCH_BYTES = 32e6  # less may be readahead for the first record
 _NOTABLY_CACHED = 0.1
 _SHORT_INTERVAL_SECONDS = 1e-3
@@ -83,7 +82,7 @@ def _cold_failed(result: Result) -> str | None:
 def _warmed_by_listing(result: Result) -> str | None:
     workload, total = result.workload, result.summary
     listed = total.selected_records is not None
-    least = _LISTING_FETCH_BYTES if listed else _OPENING_FETCH_BYTES
+    least = OWN_FETCH_BYTES if listed else _OPENING_FETCH_BYTES
     notable = max(least, _NOTABLY_CACHED * min(result.database.size_bytes, total.bytes))
     if workload.cache != "as-is" or workload.warmup or total.untimed_disk_bytes < notable:
         return None
@@ -208,39 +207,3 @@ def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
             some = f"In {len(messages)} of {len(runs)} runs: " * (len(messages) < len(runs))
             found.append(Notice(code, some + messages[0]))
     return replace(result, warnings=(*result.warnings, *found))
-
-
-def uneven_cache(results: Iterable[Result]) -> list[Notice]:
-    """For runs that are compared: one that fetches from storage warms the cache for the next."""
-    for result in results:
-        for total in (run.summary for run in result.runs if result.workload.cache != "cold"):
-            fetched = total.disk_bytes + total.untimed_disk_bytes * (
-                result.workload.cache != "warm"
-            )
-            if fetched > _LISTING_FETCH_BYTES and not came_from_memory(total.bytes, fetched, 0):
-                remedy = (
-                    "Memory is short: use --cache cold."
-                    if result.workload.cache == "warm"
-                    else "Choose --cache warm or --cache cold."
-                )
-                message = (
-                    "The runs did not all start from the same cache state: what one fetched, the "
-                    f"next found cached, which can hide any difference. {remedy}"
-                )
-                return [Notice("uneven-cache", message)]
-    return []
-
-
-def merged_warnings(results: Mapping[str, Result]) -> list[Notice]:
-    """Each code once. Where not all of `results` have it, the message names those that do."""
-    by_code: dict[str, dict[str, str]] = {}
-    for name, result in results.items():
-        for notice in result.warnings:
-            by_code.setdefault(notice.code, {})[name] = notice.message
-    merged = []
-    for code, messages in by_code.items():
-        (name, message), others = next(iter(messages.items())), len(messages) - 1
-        if len(messages) < len(results):
-            message = f"{name}{f' and {others} more' * bool(others)}: {message}"
-        merged.append(Notice(code, message))
-    return merged

@@ -214,9 +214,12 @@ class Backend(ABC):
         return cls._implements(method) or cls._implements("_open_table")
 
     @classmethod
+    def _has_native(cls) -> bool:
+        return cls._implements("_open_native_cursor")
+
+    @classmethod
     def _why_not_native(cls) -> str | None:
-        if not cls._implements("_open_native_cursor"):
-            return "the backend has no native cursor"
+        """What keeps a native cursor from working here, if the backend has one."""
         try:
             cls._require_native()
         except Fault as missing:

@@ -82,5 +82,8 @@ def _why_unknown(path: Path, doubts: list[str]) -> str:
                 doubts.append(f"did you mean {child}, which looks like {inner.name}?")
                 break
     names = ", ".join(candidate.name for candidate in candidates)
-    advice = doubts or ["if it is one, name its type with --type"]
-    return "; ".join([f"not a database of a known type ({names})", *advice])
+    if not doubts:
+        doubts.append("if it is one, name its type with --type")
+        if path.is_dir():
+            doubts.append("a folder of plain files needs --type files")
+    return "; ".join([f"not a database of a known type ({names})", *doubts])

@@ -11,8 +11,6 @@ from dbthroughput.cli.program import show
 from dbthroughput.cli.widgets import show_table
 from dbthroughput.report.terminal import printable
 
-_CAPABILITIES = {"detect": "detect", "tables": "tables", "write": "write"}
-
 
 @click.command("backends")
 def command() -> None:
@@ -42,7 +40,7 @@ def _describe(registration: Registration, notes: list[str]) -> list[str]:
         notes.append(
             f"{name} option {option_name}={values} (default: {option.default}) {option.help}"
         )
-    supports = [word for method, word in _CAPABILITIES.items() if backend._implements(method)]
+    supports = [method for method in ("detect", "tables", "write") if backend._implements(method)]
     supports += ["shuffle"] * backend._can("getter") + ["ranges"] * backend._can("records_from")
-    engines = "python" if obstacle else "native, python"
+    engines = "native, python" if backend._has_native() and not obstacle else "python"
     return [name, engines, ", ".join(supports), "; ".join(libraries)]

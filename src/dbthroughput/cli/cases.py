@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -12,14 +12,19 @@ from dbthroughput.analysis.sweep import MAX_CASES, Request, case_workload
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.cli.options import parse_workload_words
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.options import convert_options, overlay
+from dbthroughput.measure.options import convert_options, overlay, usage_errors_in
 from dbthroughput.measure.workload import OPTIONS, flag_of
 from dbthroughput.system.shell import split_command
 
-Variation = tuple[str, list[Any]]
 Start = tuple[str, Mapping[str, Any], str]  # a path, its own options, and where they come from
 
 _MAX_FILE_CHARACTERS = 10_000_000
+
+
+class Variation(NamedTuple):
+    text: str
+    name: str
+    values: list[Any]
 
 
 def parse_variation(text: str) -> Variation:
@@ -30,10 +35,10 @@ def parse_variation(text: str) -> Variation:
         raise UsageError(f"{text!r} is not NAME=VALUE,VALUE..., such as workers=1,2,4")
     if name in OPTIONS and OPTIONS[name].kind.metavar is None:
         try:
-            return name, [click.BOOL.convert(value, None, None) for value in values]
+            return Variation(text, name, [click.BOOL.convert(each, None, None) for each in values])
         except click.BadParameter:
             raise UsageError(f"{flag_of(name)} can only be on or off") from None
-    return name, [convert_options({name: value})[name] for value in values]
+    return Variation(text, name, [convert_options({name: each})[name] for each in values])
 
 
 def make_requests(
@@ -42,7 +47,7 @@ def make_requests(
     options: Mapping[str, Any],
     variations: Sequence[Variation],
 ) -> list[Request]:
-    names = [name for name, _ in variations]
+    names, choices = [each.name for each in variations], [each.values for each in variations]
     for index, name in enumerate(names):
         if name != "option" and (name in names[:index] or name in options):
             raise UsageError(f"{flag_of(name)} is given twice; put all its values in one --vary")
@@ -52,17 +57,15 @@ def make_requests(
         starts += _read_cases(cases_file)
     if not starts:
         raise UsageError(f"{cases_file} has no cases" if cases_file else "give a PATH, or --cases")
-    if (count := len(starts) * math.prod(len(values) for _, values in variations)) > MAX_CASES:
+    if (count := len(starts) * math.prod(map(len, choices))) > MAX_CASES:
         raise UsageError(f"that makes {count:,} cases; the limit is {MAX_CASES:,}")
     requests = []
-    for (path, own, origin), *values in product(starts, *(values for _, values in variations)):
-        try:
+    for (path, own, origin), *values in product(starts, *choices):
+        with usage_errors_in(origin):
             merged = overlay(options, own)
             for name, value in zip(names, values, strict=True):
                 merged = overlay(merged, {name: value})
             requests.append(Request(case_workload(path, merged), names, origin))
-        except UsageError as error:
-            raise UsageError(f"{origin}{error}") from None
     return requests
 
 
@@ -73,12 +76,10 @@ def _read_cases(name: str) -> Iterator[Start]:
     if len(text) > _MAX_FILE_CHARACTERS:
         raise UsageError(f"{name} is too large for a file of cases; the limit is 10 MB")
     for number, line in enumerate(text.split("\n"), 1):
-        origin = f"{name}, line {number}: "
-        try:
+        origin = f"{name}, line {number}"
+        with usage_errors_in(origin):
             if words := split_command(line):
                 yield *_parse_case(words), origin
-        except UsageError as error:
-            raise UsageError(f"{origin}{error}") from None
 
 
 def _parse_case(words: Sequence[str]) -> tuple[str, Mapping[str, Any]]:

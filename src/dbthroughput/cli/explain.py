@@ -9,7 +9,7 @@ from dbthroughput.cli.measuring import ProgressDisplay
 from dbthroughput.cli.options import GroupedCommand, given, parsed_by, workload_flags
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.measure import kinds
-from dbthroughput.measure.options import make_workload, refuse_options
+from dbthroughput.measure.options import make_workload, refuse_those_of_run
 from dbthroughput.measure.workload import RUN_ALONE, RUN_LENGTH
 from dbthroughput.units import parse_rate, spell_duration
 
@@ -40,7 +40,7 @@ def command(path: str, budget: float, min_rate: float | None, **options: Any) ->
     long each experiment is. The cache is evicted only under --cache cold.
     """
     outputs, options = take_outputs(options), given(options)
-    refuse_options(options, RUN_ALONE, "belongs to run alone")
+    refuse_those_of_run(options)
     with ProgressDisplay("Experimenting") as display:
         workload = make_workload(path, options)
         explanation = explain(workload, budget, min_rate, display, outputs.paths)

@@ -12,7 +12,7 @@ from dbthroughput.cli.sources import SOURCE_OPTIONS, find_source, source_flags
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.inspect import inspect
 from dbthroughput.report.outputs import FORMATS_OF_ANY_DOCUMENT
-from dbthroughput.system.shell import as_argument, shell_command
+from dbthroughput.system.shell import our_command
 
 
 @click.command(
@@ -30,8 +30,7 @@ def command(path: str, verify: bool, **options: Any) -> None:
     outputs = take_outputs(options, FORMATS_OF_ANY_DOCUMENT)
     source, workload = find_source(path, options, verify)
     check_destinations(outputs.paths, {Path(path): source.backend})
-    words = ["dbthroughput", "inspect", as_argument(path), *["--verify"] * verify]
+    repeat = our_command("inspect", [path], ["--verify"] * verify + workload.words(SOURCE_OPTIONS))
     with StepBars() as bars:
-        repeat = f"{shell_command(words)} {workload.flags(SOURCE_OPTIONS)}".rstrip()
         found = inspect(source, verify, repeat, bars.show)
     deliver([found], outputs)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from dbthroughput.errors import UsageError
+from dbthroughput.measure.options import usage_errors_in
 from dbthroughput.measure.workload import OPTIONS, flag_of
 
 
@@ -24,6 +25,8 @@ class GroupedCommand(click.Command):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 title = getattr(parameter, "group", str(self.name).title())
                 groups.setdefault(title, []).append(record)
+        if (helping := self.get_help_option(ctx)) and (record := helping.get_help_record(ctx)):
+            groups["Help"] = [record]
         for title, records in groups.items():
             with formatter.section(title):
                 formatter.write_dl(records)
@@ -70,11 +73,9 @@ def parsed_by(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Par
     """A click callback, for a flag that is no workload option."""
 
     def callback(context: click.Context, parameter: click.Parameter, text: Any) -> Any:
-        try:
+        with usage_errors_in(parameter.opts[0]):
             if isinstance(text, tuple):
                 return tuple(map(parse, text))
             return None if text is None else parse(text)
-        except UsageError as error:
-            raise UsageError(f"{parameter.opts[0]}: {error}") from None
 
     return callback

@@ -10,14 +10,13 @@ from dbthroughput.analysis.sweep import sweep
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.cli.cases import Variation, make_requests, parse_variation
 from dbthroughput.cli.measuring import ProgressDisplay
-from dbthroughput.cli.options import GroupedCommand, given, workload_flags
+from dbthroughput.cli.options import GroupedCommand, given, parsed_by, workload_flags
 from dbthroughput.cli.program import FAILED, tell
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
-from dbthroughput.errors import UsageError
 from dbthroughput.measure.options import convert_options
-from dbthroughput.measure.workload import RUN_ALONE, Workload
+from dbthroughput.measure.workload import RUN_ALONE, spell_options
 from dbthroughput.report.terminal import printable
-from dbthroughput.system.shell import as_argument, shell_command
+from dbthroughput.system.shell import our_command
 
 
 @click.command(
@@ -28,24 +27,26 @@ from dbthroughput.system.shell import as_argument, shell_command
     "--vary",
     multiple=True,
     metavar="NAME=A,B",
+    callback=parsed_by(parse_variation),
     help="Try each value of a workload option, such as workers=1,2,4. Repeatable.",
 )
 @click.option("--cases", metavar="FILE", help="A case on each line, written as for run.")
-def command(paths: Sequence[str], vary: Sequence[str], cases: str | None, **options: Any) -> None:
+def command(
+    paths: Sequence[str], vary: Sequence[Variation], cases: str | None, **options: Any
+) -> None:
     """Rank every combination of options on every PATH.
 
     Workload options hold for all cases. Unless they set a length, each run is short.
     """
     outputs, options = take_outputs(options), given(options)
-    requests = make_requests(paths, cases, options, _variations(vary))
+    requests = make_requests(paths, cases, options, vary)
     if cases is not None:
         check_destinations(outputs.paths, {Path(cases): None})
-    words = ["dbthroughput", "sweep", *map(as_argument, paths)]
-    words += [word for text in vary for word in ("--vary", text)]
+    words = [word for variation in vary for word in ("--vary", variation.text)]
     words += [] if cases is None else ["--cases", cases]
-    flags = Workload(path="", **convert_options(options)).flags(options, always=True)
+    words += spell_options(convert_options(options))
     with ProgressDisplay("Sweeping") as display:
-        swept = sweep(requests, f"{shell_command(words)} {flags}".rstrip(), display, outputs.paths)
+        swept = sweep(requests, our_command("sweep", paths, words), display, outputs.paths)
     deliver([swept], outputs)
     if outputs.shown != "text":
         for skipped in swept.skipped:
@@ -55,10 +56,3 @@ def command(paths: Sequence[str], vary: Sequence[str], cases: str | None, **opti
     if failed := [case for case in swept.cases if case.error]:
         tell("".join(printable(f"error in {case.name}: {case.error}") + "\n" for case in failed))
         raise click.exceptions.Exit(FAILED)
-
-
-def _variations(texts: Sequence[str]) -> list[Variation]:
-    try:
-        return list(map(parse_variation, texts))
-    except UsageError as error:
-        raise UsageError(f"--vary: {error}") from None

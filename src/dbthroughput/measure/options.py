@@ -1,13 +1,14 @@
 """Makes a workload of a user's options, and refuses those that cannot go together."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
-from dbthroughput.measure.workload import OPTIONS, Workload, flag_of
+from dbthroughput.measure.workload import OPTIONS, RUN_ALONE, Workload, flag_of
 
 DEFAULT_INTERVAL = 0.25
 DEFAULT_REPEAT = 10
@@ -75,3 +76,16 @@ def refuse_options(options: Mapping[str, Any], names: Iterable[str], reason: str
     for name in names:
         if options.get(name) is not None and options[name] is not False:
             raise UsageError(f"{flag_of(name)} {reason}")
+
+
+def refuse_those_of_run(options: Mapping[str, Any]) -> None:
+    refuse_options(options, RUN_ALONE, "belongs to run alone")
+
+
+@contextmanager
+def usage_errors_in(place: str) -> Iterator[None]:
+    """Starts their messages with `place`, such as a flag or a line of a file, if there is one."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}" if place else str(error)) from None

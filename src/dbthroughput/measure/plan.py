@@ -62,7 +62,7 @@ def make_plan(workload: Workload, team: Team, outputs: Sequence[Path] = ()) -> P
     backend = registration.load()
     if workload.table:
         registration.require_tables()
-    if workload.engine == "native" and not backend._implements("_open_native_cursor"):
+    if workload.engine == "native" and not backend._has_native():
         raise Inapplicable(f"{registration.name} has no native cursor; use --engine python")
 
     options = registration.resolve_options(_given_options(workload, registration))

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from dbthroughput.measure.pooling import describe_run
 from dbthroughput.measure.record import Record
 from dbthroughput.measure.result import DatabaseFacts, Interval, Run
 from dbthroughput.measure.statistics import came_from_memory
-from dbthroughput.measure.workload import SELECTING, Workload
+from dbthroughput.measure.workload import OPTIONS, SELECTING, Workload
 from dbthroughput.system.atomic import write_file
 from dbthroughput.system.channel import Message
 from dbthroughput.system.crew import Crew
@@ -93,7 +92,7 @@ class Session:
         self.finish()
 
     def open(self) -> None:
-        if len(set(self._team.exchange(replace(self._workload, path="").command()))) > 1:
+        if len(set(self._team.exchange(self._workload.flags(OPTIONS)))) > 1:
             raise UsageError("--mpi: every rank must be given the same options")
         self.command("open")
         self._listener.opened(*describe_run(self._plan, self.record))

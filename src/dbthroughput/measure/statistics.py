@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dbthroughput.measure.result import Interval, Latency
 
 FULLY_CACHED = 0.99
+OWN_FETCH_BYTES = 1e6  # this much may be our own code being paged in
 
 _QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
 

@@ -1,11 +1,11 @@
 """What to read and how. Each option is declared here once, for the library and every command."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from dbthroughput.measure import kinds
 from dbthroughput.measure.kinds import Kind
-from dbthroughput.system.shell import as_argument, shell_command
+from dbthroughput.system.shell import our_command, shell_command
 
 MAX_INTERVALS = 1_000_000
 MAX_WORKERS = MAX_THREADS = 256
@@ -22,7 +22,7 @@ RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
 INCIDENTAL = ("python", "seed", "warmup", *RUN_LENGTH)
 
-_BACKEND_DEFAULTS = [("lock", "auto"), ("readahead", "on")]
+_BACKEND_DEFAULTS = {"lock": "auto", "readahead": "on"}
 _WHAT, _WHICH, _READERS, _CACHE = "Database", "Records and order", "Readers", "Page cache"
 _DECODING, _LENGTH, _CHECKS, _PROFILE = "Decoding", "How long", "Checks", "Profiling"
 
@@ -259,26 +259,29 @@ class Workload:
         """Into how many parts a worker's share of the records is divided."""
         return 1 if self.shared_cursor else self.threads
 
+    def without(self, names: Iterable[str]) -> "Workload":
+        """With the named options at their defaults."""
+        return replace(self, **{name: _DEFAULTS[name] for name in names})
+
+    def words(self, names: Iterable[str], always: bool = False) -> list[str]:
+        """The named options as arguments; unless `always`, not those at their defaults."""
+        values = {name: getattr(self, name) for name in names}
+        return spell_options(
+            {
+                name: value
+                for name, value in values.items()
+                if always or value not in (_DEFAULTS[name], _BACKEND_DEFAULTS.get(name))
+            }
+        )
+
     def flags(self, names: Iterable[str], always: bool = False) -> str:
-        """The named options as a shell takes them; unless `always`, not those at their defaults."""
-        defaults, words = Workload(path=self.path), []
-        for name in names:
-            value, kind = getattr(self, name), OPTIONS[name].kind
-            is_default = value == getattr(defaults, name) or (name, value) in _BACKEND_DEFAULTS
-            if value is None or value is False or (is_default and not always):
-                continue
-            if kind.metavar is None:
-                words.append(flag_of(name))
-                continue
-            for text in kind.spell(value):
-                words += [flag_of(name), text]
-        return shell_command(words)
+        """`words`, as a shell takes them."""
+        return shell_command(self.words(names, always))
 
     def command(self, ranks: int = 1) -> str:
         """The shell command that runs this workload."""
-        launcher = ["mpiexec", "-n", str(ranks)] if self.mpi else []
-        start = shell_command([*launcher, "dbthroughput", "run", as_argument(self.path)])
-        return f"{start} {self.flags(OPTIONS)}"
+        launcher = f"mpiexec -n {ranks} " if self.mpi else ""
+        return launcher + our_command("run", [self.path], self.words(OPTIONS))
 
     def name(self) -> str:
         """What is measured, in words that stay the same from one run to the next."""
@@ -289,3 +292,16 @@ class Workload:
 OPTIONS: dict[str, Option] = {
     each.name: each.metadata["option"] for each in fields(Workload) if each.metadata
 }
+_DEFAULTS = vars(Workload(path=""))
+
+
+def spell_options(values: Mapping[str, object]) -> list[str]:
+    """The arguments that give these options these values."""
+    words = []
+    for name, value in values.items():
+        kind = OPTIONS[name].kind
+        if kind.metavar is None:
+            words += [flag_of(name)] * bool(value)
+        elif value is not None:
+            words += [word for text in kind.spell(value) for word in (flag_of(name), text)]
+    return words

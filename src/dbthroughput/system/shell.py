@@ -15,9 +15,10 @@ def shell_command(words: Iterable[str]) -> str:
     return " ".join(map(_quote, words))
 
 
-def as_argument(path: str) -> str:
-    """A path that cannot be taken for a flag."""
-    return f"./{path}" if path.startswith("-") else path
+def our_command(name: str, paths: Iterable[str], words: Iterable[str] = ()) -> str:
+    """A dbthroughput command, in which no path can be taken for a flag."""
+    arguments = (f"./{path}" if path.startswith("-") else path for path in paths)
+    return shell_command(["dbthroughput", name, *arguments, *words])
 
 
 def split_command(line: str) -> list[str]:

@@ -2,11 +2,11 @@ import os
 import sys
 
 import pytest
-from rocksdict import Options, Rdict, SliceTransform
+from rocksdict import Options, PlainTableFactoryOptions, Rdict, SliceTransform
 
 from dbthroughput import DatabaseError, open_db, run
 from support.commands import assert_refused, cli, drop_privileges, other_process, warning_codes
-from support.databases import crc_of, flip_bit, snapshot, some_records, write_rocksdb
+from support.databases import crc_of, flip_bit, snapshot, some_records, write_leveldb, write_rocksdb
 
 
 def test_column_families_are_tables_with_the_default_first(tmp_path):
@@ -35,6 +35,24 @@ def test_a_prefix_extractor_does_not_end_a_range_early(tmp_path):
     options.set_prefix_extractor(SliceTransform.create_fixed_prefix(10))
     path = write_rocksdb(tmp_path / "db", some_records(), options=options)
     assert run(path, threads=3, passes=1).summary.items == 500
+
+
+def test_plain_tables_are_refused_by_name(tmp_path):
+    options = Options(raw_mode=True)
+    options.set_prefix_extractor(SliceTransform.create_fixed_prefix(10))
+    options.set_plain_table_factory(PlainTableFactoryOptions())
+    path = write_rocksdb(tmp_path / "db", some_records(), options=options)
+    with pytest.raises(DatabaseError, match="plain tables cannot be read in order"):
+        run(path, passes=1)
+
+
+def test_a_custom_comparator_is_refused_by_name(tmp_path):
+    # rocksdict cannot make one, but RocksDB reads LevelDB's files.
+    order = {"comparator": lambda a, b: (a < b) - (a > b), "comparator_name": b"Backwards"}
+    path = write_leveldb(tmp_path / "db", some_records(), compact=False, **order)
+    (path / "IDENTITY").write_text("a mark of RocksDB")
+    with pytest.raises(DatabaseError, match=r"code of its own.*Backwards"):
+        run(path, type="rocksdb", passes=1)
 
 
 @pytest.mark.parametrize("options", [{}, {"read": "keys"}, {"order": "shuffle"}], ids=str)

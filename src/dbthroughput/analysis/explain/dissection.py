@@ -14,8 +14,7 @@ _MOST_PAIRS = 3
 
 def time_cached_reads(lab: Laboratory) -> None:
     evidence, workload = lab.evidence, lab.evidence.result.workload
-    left_out = (*PIPELINE, "warmup", "latency", "cache")
-    sides = [replace(workload, **{name: getattr(Workload(path=""), name) for name in left_out})]
+    sides = [workload.without([*PIPELINE, "warmup", "latency", "cache"])]
     if workload.engine == "python" and lab.has_native:
         sides.append(replace(sides[0], engine="native"))
 

@@ -18,7 +18,7 @@ from dbthroughput.measure.listings import Listings
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.session import Listener
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
-from dbthroughput.system.shell import as_argument, shell_command
+from dbthroughput.system.shell import our_command
 from dbthroughput.system.team import Team
 from dbthroughput.units import spell_duration
 
@@ -44,11 +44,8 @@ def explain(
             measure_supply(lab)
             try_changes(lab)
             complete = True
-    parts = [
-        shell_command(["dbthroughput", "explain", as_argument(workload.path)]),
-        workload.flags(name for name in OPTIONS if name not in RUN_LENGTH),
-        f"--min-rate {min_rate:.15g}" if min_rate else "",
-        f"--budget {spell_duration(seconds)}" * (seconds != DEFAULT_BUDGET),
-    ]
-    command = " ".join(filter(None, parts))
+    words = workload.words(name for name in OPTIONS if name not in RUN_LENGTH)
+    words += ["--min-rate", f"{min_rate:.15g}"] if min_rate else []
+    words += ["--budget", spell_duration(seconds)] * (seconds != DEFAULT_BUDGET)
+    command = our_command("explain", [workload.path], words)
     return conclude(lab.evidence, command, seconds, budget.spent, complete)

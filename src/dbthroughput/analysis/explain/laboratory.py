@@ -37,7 +37,7 @@ class Laboratory:
     ) -> None:
         self.plan, self.budget, self._listings = plan, budget, listings
         self.run_seconds = round(max(_SHORTEST_RUN, budget.seconds / _RUNS_IN_A_BUDGET), 2)
-        self.has_native = plan.backend.load()._implements("_open_native_cursor")
+        self.has_native = plan.backend.load()._has_native()
         self._seeds = count(1)
         self._records: list[list[Record]] = []
         budget.allow(max(budget.seconds * (1 + _OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))

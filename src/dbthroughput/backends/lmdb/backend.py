@@ -11,7 +11,8 @@ from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.lmdb import survey
 from dbthroughput.backends.lmdb.catalogue import named_tables
-from dbthroughput.backends.lmdb.layout import DATA_NAME, Layout, choose_layout, possible_layouts
+from dbthroughput.backends.lmdb.layout import DATA_NAME, choose_layout, possible_layouts
+from dbthroughput.backends.lmdb.locking import decide_locking
 from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, Tree, page_header_size
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
 from dbthroughput.backends.source import RecordSource
@@ -58,11 +59,14 @@ class LmdbBackend(Backend):
         with PageFile(layout.data_file) as file:
             meta = file.newest_meta()
             self._check_length(file.size(), meta, in_use)
+            lock, caution = decide_locking(self.options["lock"], layout, in_use)
+            if caution:
+                self.warn("in-use", caution)
             self._open_store(
                 Settings(
                     layout,
                     file.is_1_0,
-                    lock=self._decide_locking(layout, in_use),
+                    lock=lock,
                     readahead=self.options["readahead"] == "on",
                     map_size=meta.size + (_ROOM_FOR_A_WRITER if in_use else 0),
                     mode=layout.data_file.stat().st_mode & 0o666 | 0o600,
@@ -145,28 +149,6 @@ class LmdbBackend(Backend):
             f"The file has {size:,} bytes, but its header counts {meta.size:,}. That can be "
             "harmless, or a broken copy: --passes 1 reads everything and will tell.",
         )
-
-    def _decide_locking(self, layout: Layout, in_use: bool) -> bool:
-        choice = self.options["lock"]
-        needed = layout.lock_file if layout.lock_file.exists() else layout.lock_file.parent
-        may_lock = os.access(needed, os.R_OK | os.W_OK)
-        if choice == "on" and not may_lock:
-            raise Fault(f"locking needs write access to {needed}; use --lock auto")
-        lock = choice == "on" or (choice == "auto" and in_use and may_lock)
-        if in_use and lock:
-            self.warn(
-                "in-use",
-                "Another process has this database open, so it is read under a reader's lock. "
-                "While that lasts a writer cannot reuse pages and the file grows: keep runs short.",
-            )
-        elif in_use:
-            remedy = "use --lock auto" if may_lock else f"get write access to {layout.lock_file}"
-            self.warn(
-                "in-use",
-                "Another process has this database open, and it is read without a lock. "
-                f"If that process writes, the run can fail or misread: {remedy}.",
-            )
-        return lock
 
     def _explain(self, error: Exception) -> str:
         if any(code in str(error) for code in _DAMAGE_CODES):

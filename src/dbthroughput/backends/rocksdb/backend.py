@@ -99,6 +99,10 @@ class RocksDbBackend(Backend):
         status = str(error).replace(str(self._shadow), str(self.path))
         if "comparator" in status.lower() or "merge" in status.lower():
             return f"it needs code of its own ({status}); export it with the program that made it"
+        if "PlainTable" in status:
+            return f"plain tables cannot be read in order ({status}); export it to ordinary ones"
+        if "prepared transactions" in status:
+            return "its log holds two-phase transactions; have its own program flush it first"
         if "Corruption" in status or "No such file" in status:
             return f"a file is damaged or missing ({status}); {shadowing.ADVICE}"
         return status

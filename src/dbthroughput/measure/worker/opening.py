@@ -9,7 +9,7 @@ from dbthroughput.notice import Notice
 
 
 def choose_engine(backend: type[Backend], wanted: str) -> tuple[str, list[Notice]]:
-    if wanted == "python" or not backend._implements("_open_native_cursor"):
+    if wanted == "python" or not backend._has_native():
         return "python", []
     obstacle = backend._why_not_native()
     if obstacle is None:
