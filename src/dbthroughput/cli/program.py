@@ -1,5 +1,6 @@
 """What both programs do around a command: signals, errors and exit statuses."""
 
+import gc
 import io
 import os
 import signal
@@ -30,6 +31,8 @@ def run_program(command: click.Command, name: str) -> NoReturn:
         # Nobody is reading, so there must be nothing left to flush at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.exit(128 + signal.SIGPIPE)
+    finally:
+        gc.freeze()  # searching for garbage at exit would take a twentieth of a short command
 
 
 def _exit_status(command: click.Command, name: str) -> int:

@@ -1,5 +1,6 @@
 """The entry point of a worker process: `python -m ... DESCRIPTOR PARENT_PID`."""
 
+import gc
 import pkgutil
 import resource
 import socket
@@ -22,8 +23,10 @@ def main(descriptor: int, parent_pid: int) -> None:
         order = channel.receive()
         if order is None:
             return
+        job = pkgutil.resolve_name(order["job"])
+        gc.freeze()  # or the collector would search our modules during the job, and again at exit
         try:
-            pkgutil.resolve_name(order["job"])(order["request"], channel)
+            job(order["request"], channel)
         except Error as error:
             end = {"usage": isinstance(error, UsageError), "cause": str(error)}
             if isinstance(error, DatabaseError):
