@@ -3,6 +3,7 @@
 import shutil
 import sys
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from harness import (
@@ -34,6 +35,7 @@ from dbthroughput.datasets.jobs import Source
 COPY = WORK / "copy"
 DIRECTIONS = [("lmdb", "leveldb"), ("leveldb", "lmdb"), ("lmdb", "rocksdb")]
 COPIED_SHAPES = [Shape(500_000, 100), Shape(50_000, 3_082)]
+UNSORTED = Shape(300_000, 100)
 
 
 @on_one_cpu()
@@ -65,13 +67,21 @@ def convert() -> None:
         arguments = [source.suffix[1:], source, to_type, COPY]
         return float(output_of(sys.executable, HERE / "bare_copy.py", *arguments))
 
-    def row(from_type: str, to_type: str, shape: Shape) -> list[object]:
-        sides = [partial(side, database(from_type, shape), to_type) for side in (ours, bare)]
-        return [f"{from_type} to {to_type}", shape, *compare(*sides, pairs=7).cells(",.0f")]
+    def row(source: Path, to_type: str, records: object) -> list[object]:
+        result = compare(partial(ours, source, to_type), partial(bare, source, to_type), pairs=7)
+        return [f"{source.suffix[1:]} to {to_type}", records, *result.cells(",.0f")]
 
+    cases: list[tuple[Path, str, object]] = [
+        (database(from_type, shape), to_type, shape)
+        for from_type, to_type in DIRECTIONS
+        for shape in COPIED_SHAPES
+    ]
+    flags = f"--records {UNSORTED.records} --value-size {UNSORTED.value_size} --key-order random"
+    unsorted = generated("unsorted.minidb", flags)
+    cases += [(unsorted, to_type, f"{UNSORTED}, unsorted") for _, to_type in DIRECTIONS]
     print_table(
         ["copy", "records", "ours, items/s", "bare loop, items/s", *RATIO_TITLES],
-        (row(*direction, shape) for direction in DIRECTIONS for shape in COPIED_SHAPES),
+        starmap(row, cases),
     )
 
 

@@ -5,29 +5,27 @@ from collections.abc import Callable, Iterable, Iterator
 from dbthroughput.backends.batches import ascends, in_batches
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.key_filter import KeyFilter
 
 
 def unique_batches(
     records: Iterable[Record], stored: Callable[[bytes], object], engine: str
 ) -> Iterator[list[Record]]:
-    """`stored` looks a key up among the batches so far. Ascending keys never need it."""
-    largest: bytes | None = None
+    """`stored` looks a key up among the batches so far. That is slow, so few keys get there."""
+    ascended_to: bytes | None = None
+    later_keys: KeyFilter | None = None  # those since the keys stopped ascending
     for batch in in_batches(records):
-        if ascends(batch, largest):
-            largest = batch[-1][0]
+        if later_keys is None and ascends(batch, ascended_to):
+            ascended_to = batch[-1][0]
         else:
-            keys: set[bytes] = set()
+            later_keys = later_keys or KeyFilter()
+            in_batch: set[bytes] = set()
             for key, _ in batch:
-                if key in keys or (
-                    largest is not None and key <= largest and stored(key) is not None
-                ):
-                    raise repeated_key(key, engine)
-                keys.add(key)
-            largest = max(largest or b"", max(keys))
+                doubtful = later_keys.add(key) or (ascended_to is not None and key <= ascended_to)
+                if doubtful and (key in in_batch or stored(key) is not None):
+                    raise Fault(
+                        f"{engine} cannot hold a second record with the key {name_of_key(key)}; "
+                        "minidb can"
+                    )
+                in_batch.add(key)
         yield batch
-
-
-def repeated_key(key: bytes, engine: str) -> Fault:
-    return Fault(
-        f"{engine} cannot hold a second record with the key {name_of_key(key)}; minidb can"
-    )

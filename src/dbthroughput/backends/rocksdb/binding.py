@@ -25,7 +25,7 @@ except ImportError as error:
 
 VERSIONS = {"rocksdict": version("rocksdict")}
 
-_FEWEST_OPEN_FILES = 20
+_FEWEST_OPEN_FILES = 20  # RocksDB keeps the index of each open table
 _WRITE_BUFFER_BYTES = 16 << 20  # a writer holds two
 
 
@@ -94,7 +94,9 @@ class FamilyTable(Table):
 
 
 def write_database(path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
-    database = rocksdict.Rdict(str(path), _raw_options())
+    options = _raw_options()
+    options.set_max_open_files(_FEWEST_OPEN_FILES)
+    database = rocksdict.Rdict(str(path), options)
     try:
         for name, records in tables:
             _write_family(database, name, records)
