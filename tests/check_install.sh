@@ -27,6 +27,9 @@ for python in "$@"; do
     venv/bin/python -m dbthroughput --version
     venv/bin/db_throughput --version
     test "$(venv/bin/dbthroughput demo | grep -c ' native ')" = 3
+    venv/bin/dbthroughput generate venv/db --type lmdb --records 9 --tensor u8:chw:1x2x2 >/dev/null
+    venv/bin/dbthroughput run venv/db --decode auto --passes 1 --output venv/page.html &>/dev/null
+    grep -q '<svg' venv/page.html
     echo "ok: $source on $(venv/bin/python --version)"
   done
 done

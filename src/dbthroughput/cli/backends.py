@@ -38,7 +38,7 @@ def _describe(registration: Registration, notes: list[str]) -> list[str]:
     for option_name, option in backend.known_options.items():
         values = "|".join(option.choices) or "TEXT"
         notes.append(
-            f"{name} option {option_name}={values} (default: {option.default}) {option.help}"
+            f"{name} option {option_name}={values} (default: {option.default}). {option.help}"
         )
     supports = [method for method in ("detect", "tables", "write") if backend._implements(method)]
     supports += ["shuffle"] * backend._can("getter") + ["ranges"] * backend._can("records_from")

@@ -25,9 +25,11 @@ class _Iterations(Display):
         show("".join(iteration_line(interval, self._by_thread) for interval in whole))
 
 
-def _flag(name: str, help: str, **settings: Any) -> Callable[[Any], Any]:
+def _flag(name: str, help: str, metavar: str = "N", **settings: Any) -> Callable[[Any], Any]:
     """With one dash or two, as gflags takes them."""
-    return click.option(f"--{name}", f"-{name}", help=help, show_default=True, **settings)
+    return click.option(
+        f"--{name}", f"-{name}", help=help, metavar=metavar, show_default=True, **settings
+    )
 
 
 @click.command(context_settings={"help_option_names": ["--help", "-help"]})

@@ -22,8 +22,8 @@ from dbthroughput.units import format_seconds
 def command(source_path: str, destination: str, to_type: str, **options: Any) -> None:
     """Copy the records of SOURCE into a new database, DEST.
 
-    The copy is read back and checked before it appears. All options but --to-type
-    are about SOURCE.
+    The copy is read back and checked before it appears. --type, --lock, --option,
+    --table and --limit are about SOURCE.
     """
     backend = lookup(to_type)
     source, workload = find_source(source_path, options, verifying=True)

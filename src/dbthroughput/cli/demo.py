@@ -12,7 +12,7 @@ from dbthroughput.cli.program import show, tell
 from dbthroughput.cli.widgets import progress_bar, show_table
 from dbthroughput.datasets.generate import generate
 from dbthroughput.datasets.synthetic import Recipe
-from dbthroughput.errors import Error
+from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_rate
 
@@ -36,7 +36,8 @@ def command() -> None:
             except Error as error:
                 if backend.built_in and backend.is_usable():
                     raise
-                tell(printable(f"skipped {backend.name}: {error}") + "\n")
+                cause = error.cause if isinstance(error, DatabaseError) else error
+                tell(printable(f"skipped {backend.name}: {cause}") + "\n")
     show(f"{_RECIPE.records:,} records of {_VALUE_SIZE} bytes, read in order from memory\n\n")
     show_table(["type", "engine", "items/s", "MB/s"], rows, numeric=2)
 
