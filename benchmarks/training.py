@@ -26,6 +26,9 @@ from memory_probe import peak_mb
 import dbthroughput
 from dbthroughput.system import page_cache
 
+# A ratio of two gains rests on four unpinned runs, and is that much noisier.
+SCALING_PAIRS = 61
+
 
 @on_one_cpu()
 def shuffle() -> None:
@@ -48,13 +51,12 @@ def scaling() -> None:
         with ThreadPoolExecutor(2) as pool:
             return sum(pool.map(baseline_rate, ["lmdb"] * 2, [SMALL] * 2)) / alone
 
-    print_table(
-        ["readers", "our gain", "gain of two baselines", *RATIO_TITLES],
-        (
-            [f"2 {readers}", *compare(partial(our_gain, readers), baseline_gain).cells(".2f")]
-            for readers in ("workers", "threads")
-        ),
-    )
+    def row(readers: str) -> list[str]:
+        gains = compare(partial(our_gain, readers), baseline_gain, SCALING_PAIRS)
+        return [f"2 {readers}", *gains.cells(".2f")]
+
+    titles = ["readers", "our gain", "gain of two baselines", *RATIO_TITLES]
+    print_table(titles, map(row, ("workers", "threads")))
 
 
 def cold() -> None:
