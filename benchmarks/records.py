@@ -35,7 +35,7 @@ from dbthroughput.datasets.jobs import Source
 COPY = WORK / "copy"
 DIRECTIONS = [("lmdb", "leveldb"), ("leveldb", "lmdb"), ("lmdb", "rocksdb")]
 COPIED_SHAPES = [Shape(500_000, 100), Shape(50_000, 3_082)]
-UNSORTED = Shape(300_000, 100)
+UNSORTED = COPIED_SHAPES[0]
 
 
 @on_one_cpu()

@@ -6,6 +6,7 @@ from functools import partial
 
 from harness import (
     BACKENDS,
+    PAIRS,
     RATIO_TITLES,
     SHAPES,
     Shape,
@@ -17,22 +18,25 @@ from harness import (
     print_table,
 )
 
+# Some ratios are near 1, while a virtual CPU can change its speed by half between two runs.
+NATIVE_PAIRS = 41
+
 
 def native() -> None:
-    _against("native", "C++ baseline", baseline_rate)
+    _against("native", "C++ baseline", baseline_rate, NATIVE_PAIRS)
 
 
 def python() -> None:
-    _against("python", "bare loop", bare_rate)
+    _against("python", "bare loop", bare_rate, PAIRS)
 
 
 @on_one_cpu()
-def _against(engine: str, peer: str, peer_rate: Callable[[str, Shape], float]) -> None:
+def _against(engine: str, peer: str, peer_rate: Callable[[str, Shape], float], pairs: int) -> None:
     ratios = []
 
     def row(backend: str, shape: Shape) -> list[object]:
         result = compare(
-            partial(our_rate, backend, shape, engine), partial(peer_rate, backend, shape)
+            partial(our_rate, backend, shape, engine), partial(peer_rate, backend, shape), pairs
         )
         ratios.append(result.ratio)
         return [backend, shape, *result.cells(",.0f")]

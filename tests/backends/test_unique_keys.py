@@ -46,5 +46,6 @@ def test_new_keys_are_hardly_ever_looked_up(order):
 
 def test_the_filter_knows_every_key_and_doubts_few_others():
     keys, known = [b"%d" % number for number in range(1_000_000)], KeyFilter()
-    assert sum(map(known.add, keys)) < 100
-    assert all(map(known.add, keys))
+    records = [(key, b"") for key in keys]
+    assert len(known.add(records)) < 100
+    assert known.add(records) == keys

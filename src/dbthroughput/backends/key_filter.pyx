@@ -2,7 +2,9 @@
 
 cimport cython
 from libc.stdint cimport uint64_t
-from libc.stdlib cimport calloc, free
+
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void *address)
 
 cdef enum:
     WORD_BITS = 22  # 32 MiB, which errs on under 1% of keys up to 20 million
@@ -11,23 +13,28 @@ cdef enum:
 
 @cython.final
 cdef class KeyFilter:
-    cdef uint64_t *words
+    cdef bytearray memory
 
     def __cinit__(self):
-        self.words = <uint64_t *>calloc(1 << WORD_BITS, sizeof(uint64_t))
-        if not self.words:
-            raise MemoryError
+        self.memory = bytearray(sizeof(uint64_t) << WORD_BITS)
 
-    def __dealloc__(self):
-        free(self.words)
-
-    def add(self, bytes key):
-        """False if the key is certainly new."""
-        cdef uint64_t digest = <uint64_t><Py_hash_t>hash(key), mask = 0
-        cdef uint64_t *word = self.words + (digest >> (64 - WORD_BITS))
+    def add(self, list batch):
+        """Returns the records' keys that may have come before; the others are certainly new."""
+        cdef uint64_t *word
+        cdef uint64_t digest, mask
         cdef int index
-        for index in range(BITS_FOR_A_KEY):
-            mask |= <uint64_t>1 << (digest >> 6 * index & 63)
-        known = (word[0] & mask) == mask
-        word[0] |= mask
-        return known
+        for key, _ in batch:  # so that the cache misses overlap
+            prefetch(self.word_for(<uint64_t><Py_hash_t>hash(key)))
+        doubtful = []
+        for key, _ in batch:
+            digest, mask = <uint64_t><Py_hash_t>hash(key), 0
+            for index in range(BITS_FOR_A_KEY):
+                mask |= <uint64_t>1 << (digest >> 6 * index & 63)
+            word = self.word_for(digest)
+            if (word[0] & mask) == mask:
+                doubtful.append(key)
+            word[0] |= mask
+        return doubtful
+
+    cdef inline uint64_t *word_for(self, uint64_t digest):
+        return <uint64_t *><char *>self.memory + (digest >> (64 - WORD_BITS))

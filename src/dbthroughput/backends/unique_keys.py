@@ -1,5 +1,6 @@
 """Keeps an engine from silently replacing one record by another with the same key."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from dbthroughput.backends.batches import ascends, in_batches
@@ -19,13 +20,14 @@ def unique_batches(
             ascended_to = batch[-1][0]
         else:
             later_keys = later_keys or KeyFilter()
-            in_batch: set[bytes] = set()
-            for key, _ in batch:
-                doubtful = later_keys.add(key) or (ascended_to is not None and key <= ascended_to)
-                if doubtful and (key in in_batch or stored(key) is not None):
+            doubtful = later_keys.add(batch)
+            if ascended_to is not None:
+                doubtful += [key for key, _ in batch if key <= ascended_to]
+            in_batch = Counter(key for key, _ in batch) if doubtful else {}
+            for key in doubtful:
+                if in_batch[key] > 1 or stored(key) is not None:
                     raise Fault(
                         f"{engine} cannot hold a second record with the key {name_of_key(key)}; "
                         "minidb can"
                     )
-                in_batch.add(key)
         yield batch
