@@ -1,19 +1,22 @@
 """How often `compare`, with its defaults, reaches each verdict when the truth is known."""
 
+import shutil
 import statistics
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import starmap
 
-from harness import HERE, SMALL, Shape, database, print_table
+from harness import HERE, SMALL, WORK, Shape, database, output_of, print_table
 
 import dbthroughput
 
 TRIALS = 40
 LARGE = Shape(3_000, 100_000)
+HISTORY_SHAPE, HISTORY_TRIALS = Shape(100_000, 3_082), 7
 VERDICTS = ["pass", "inconclusive", "regression"]
 TITLES = ["case", *VERDICTS, "median ratio", "by totals", "seconds: median, most"]
 
@@ -33,6 +36,35 @@ def slower() -> None:
         return _trials(f"{percent}% slower", LARGE, larger)
 
     print_table(TITLES, map(row, [15, 10]))
+
+
+def history() -> None:
+    """Identical copies, of which the candidate came into the cache in another way."""
+    original, copy = database("lmdb", HISTORY_SHAPE), WORK / "copy"
+
+    def fresh_from_cp() -> None:
+        shutil.rmtree(copy, ignore_errors=True)
+        output_of("cp", "-r", original, copy)
+
+    def read_at_random() -> None:
+        dbthroughput.run(copy, cache="cold", order="shuffle", readahead="off", passes=1)
+
+    def row(case: str, prepare: Callable[[], None]) -> list[object]:
+        def trial(cache: str) -> dbthroughput.Comparison:
+            dbthroughput.run(original, cache="cold", passes=1)
+            prepare()
+            return dbthroughput.compare(original, copy, cache=cache)
+
+        as_is, warm = trial("as-is"), [trial("warm") for _ in range(HISTORY_TRIALS)]
+        ratios = [each.ratio for each in warm]
+        passes = f"{sum(each.verdict == 'pass' for each in warm)} of {len(warm)}"
+        spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
+        return [case, f"{as_is.ratio:.3f}", f"{statistics.median(ratios):.3f}", spread, passes]
+
+    cases = {"fresh from `cp`": fresh_from_cp, "read at random, no readahead": read_at_random}
+    titles = ["the candidate was", "as-is", "warm, median", "range", "passes"]
+    print_table(titles, starmap(row, cases.items()))
+    shutil.rmtree(copy)
 
 
 def _trials(case: str, *shapes: Shape) -> list[object]:

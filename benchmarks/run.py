@@ -2,6 +2,7 @@
 
 import sys
 
+import damage
 import diagnosis
 import gate
 import overheads
@@ -26,6 +27,8 @@ FIGURES = {
     "gate-same": gate.same,
     "gate-noisy": gate.noisy,
     "gate-slower": gate.slower,
+    "gate-history": gate.history,
+    "damage": damage.damage,
     "explain": diagnosis.explain,
 }
 

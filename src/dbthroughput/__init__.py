@@ -3,12 +3,10 @@
 The names here are the whole public API. Every submodule but `errors` is internal.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
 from dbthroughput import errors
 from dbthroughput.errors import DatabaseError, Error, UsageError
 
+TYPE_CHECKING = False  # importing typing here would delay the handling of Ctrl-C
 if TYPE_CHECKING:
     from dbthroughput.analysis.comparison import Comparison
     from dbthroughput.api import compare, open_db, run
@@ -49,4 +47,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY_HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
+
         return getattr(import_module(f"{__name__}.{_LAZY_HOMES[name]}"), name)

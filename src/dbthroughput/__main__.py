@@ -1,4 +1,4 @@
-from dbthroughput.cli.main import main
+from dbthroughput.cli.entry import main
 
 if __name__ == "__main__":
     main()

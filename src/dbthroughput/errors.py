@@ -2,11 +2,18 @@
 
 import os
 
+TYPE_CHECKING = False  # importing typing here would delay the handling of Ctrl-C
+if TYPE_CHECKING:
+    from dbthroughput.notice import Notice
+
 __all__ = ["DatabaseError", "Error", "UsageError"]
 
 
 class Error(Exception):
     """Base of all our errors. The command line exits with status 3."""
+
+    warnings: "tuple[Notice, ...]" = ()
+    """Those that were gathered before the failure, and may be its cause."""
 
 
 class UsageError(Error):

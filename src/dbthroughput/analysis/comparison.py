@@ -2,13 +2,14 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.differences import Difference, differences
 from dbthroughput.analysis.estimates import Estimate
-from dbthroughput.analysis.joint_warnings import merged_warnings, uneven_cache
+from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
 from dbthroughput.analysis.warnings import READ_FOR_LONGER
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
@@ -83,8 +84,12 @@ def judge(
     terms: Terms,
     command: str,
     why_not_turns: str | None = None,
+    cached: Sequence[float] = (),
 ) -> Comparison:
-    """Under a paired method, the two results' runs go together by their places."""
+    """Under a paired method, the two results' runs go together by their places.
+
+    `cached` has each side's cached share before anything was read, where that was measured.
+    """
     if method == "unpaired":
         samples = [Sample(baseline=rate) for rate in baseline.rates]
         samples += [Sample(candidate=rate) for rate in candidate.rates]
@@ -98,11 +103,16 @@ def judge(
     # Stopping once the numbers look good would void the interval.
     if not complete or runs < FEWEST_RUNS:
         estimate = Estimate(estimate.ratio, None, None)
+    as_is = [side for side in (baseline, candidate) if side.workload.cache == "as-is"]
+    if method == "unpaired":
+        cached = [x for side in as_is if (x := side.summary.cached_fraction) is not None]
+    # Then the ratio tells of the cache, not of the candidate.
+    unfair = uneven_cache([] if method == "unpaired" else as_is, cached)
     comparison = Comparison(
         command=command,
         method=method,
         why_not_turns=why_not_turns,
-        verdict=verdict_on(estimate, terms.tolerance),
+        verdict="inconclusive" if unfair else verdict_on(estimate, terms.tolerance),
         **estimate._asdict(),
         total_ratio=candidate.summary.items_per_second / baseline.summary.items_per_second,
         **vars(terms),
@@ -111,7 +121,7 @@ def judge(
         samples=tuple(samples),
         baseline=baseline,
         candidate=candidate,
-        warnings=(),
+        warnings=tuple(unfair),
         complete=complete,
     )
     to_settle = _to_settle(comparison, runs) if comparison.verdict == "inconclusive" else None
@@ -145,10 +155,12 @@ def _to_settle(comparison: Comparison, runs: int) -> str:
             f"A verdict needs {FEWEST_RUNS} runs on each side. Record both with "
             "'dbthroughput run PATH --runs 10 --output FILE.json'."
         )
+    if comparison.warnings:  # so far, only that of an uneven cache
+        return "Start every run from the same cache state, with --cache warm or --cache cold."
     if comparison.method != "unpaired" and uneven_cache(
         [comparison.baseline, comparison.candidate]
     ):
-        return "Start every run from the same cache state, with --cache warm or --cache cold."
+        return "Start every run from the same cache state, with --cache cold."
     limit = 1 - comparison.tolerance
     crossing = comparison.low if comparison.ratio > limit else comparison.high
     margin = max(abs(comparison.ratio - limit), 1e-9)
@@ -169,7 +181,7 @@ def _warnings(comparison: Comparison) -> list[Notice]:
             "These runs were recorded apart, so a drift of the machine looks just like a change. "
             "To rule that out, compare the two databases or environments directly."
         )
-        return [Notice("unpaired", message), *merged_warnings(sides)]
+        return [*comparison.warnings, Notice("unpaired", message), *merged_warnings(sides)]
     in_order = any(side.workload.order == "sequential" for side in sides.values())
     sampling = "--order shuffle reads from all over it."
     inherited = [
@@ -177,7 +189,21 @@ def _warnings(comparison: Comparison) -> list[Notice]:
         for notice in merged_warnings(sides)
         if notice.code != "partial-coverage" or in_order
     ]
-    return [*uneven_cache(sides.values()), *_stalls(comparison), *inherited]
+    results = list(sides.values())
+    cache = comparison.warnings or uneven_cache(results) or cache_history(results)
+    return [*cache, *_same_code(comparison), *_stalls(comparison), *inherited]
+
+
+def _same_code(comparison: Comparison) -> list[Notice]:
+    old, new = comparison.baseline, comparison.candidate
+    shared = sorted(file for option, file in old.code.items() if new.code.get(option) == file)
+    if old.workload.python == new.workload.python or not shared:
+        return []
+    message = (
+        f"Both sides ran {shared[0]}, so a change in it cannot show. To compare two versions of "
+        "it, install each in its side's environment, not as editable, and name it as a module."
+    )
+    return [Notice("same-code", message)]
 
 
 def _stalls(comparison: Comparison) -> list[Notice]:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from dbthroughput.analysis.comparison import DEFAULT_PAIRS, Comparison, Terms, judge
+from dbthroughput.analysis.comparison import DEFAULT_PAIRS, Comparison, Method, Terms, judge
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
 from dbthroughput.measure.listings import Listings
 from dbthroughput.measure.plan import Plan
@@ -12,7 +12,13 @@ from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.record import Record
 from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.session import Listener
-from dbthroughput.measure.turns import ROUNDS, SLICE_SECONDS, obstacle_to_turns, take_turns
+from dbthroughput.measure.turns import (
+    ROUNDS,
+    SLICE_SECONDS,
+    cached_at_the_start,
+    obstacle_to_turns,
+    take_turns,
+)
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
 from dbthroughput.system.shell import our_command
 
@@ -35,6 +41,7 @@ class Pairing:
         self._fresh_seeds = fresh_seeds
         self._listener, self._listings = listener, listings
         self._given = [side.workload for side in sides]
+        self._cached = cached_at_the_start(sides, listener, listings)
         self._obstacle = obstacle_to_turns(sides, listener, listings)
         length = (whole_run_seconds, 1) if self._obstacle else (SLICE_SECONDS, ROUNDS)
         self._sides = [side.lasting(*length, _WARMUP_SECONDS) for side in sides]
@@ -64,9 +71,8 @@ class Pairing:
         )
         flags = ["--pairs", str(pairs)] * (pairs != DEFAULT_PAIRS) + terms.flags()
         command = _command(self._given[0], self._given[1], flags)
-        if self._obstacle:
-            return judge(baseline, candidate, "alternating", terms, command, self._obstacle)
-        return judge(baseline, candidate, "turns", terms, command)
+        method: Method = "alternating" if self._obstacle else "turns"
+        return judge(baseline, candidate, method, terms, command, self._obstacle, self._cached)
 
     def _whole_run(self, side: Plan) -> Record:
         if self._fresh_seeds:
@@ -76,7 +82,7 @@ class Pairing:
 
 def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: Listener) -> Comparison:
     """After Ctrl-C the comparison is incomplete; if no pair had finished, KeyboardInterrupt."""
-    with Listings() as listings:
+    with Listings(sides) as listings:
         pairing = Pairing(sides, listener, listings)
         with suppress(KeyboardInterrupt):
             listener.advanced(0, pairs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.analysis.joint_warnings import merged_warnings, uneven_cache
+from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, distinct, rank
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
 from dbthroughput.backends.destinations import check_destinations
@@ -52,6 +52,7 @@ class _Entry:
     plan: Plan | None = None  # None once it has failed
     error: str = NOT_REACHED
     records: list[Record] = field(default_factory=list)
+    warnings: Sequence[Notice] = ()  # of its failure
 
 
 def case_workload(path: str, options: Mapping[str, Any]) -> Workload:
@@ -77,14 +78,23 @@ def sweep(
     if not entries:
         raise UsageError(f"every case was skipped: {skipped[0].reason}")
     complete = False
-    with Listings() as listings, suppress(KeyboardInterrupt):
+    with (
+        Listings(entry.plan for entry in entries if entry.plan) as listings,
+        suppress(KeyboardInterrupt),
+    ):
         _measure(entries, listener, listings)
         complete = True
     if not (complete or any(entry.records for entry in entries)):
         raise KeyboardInterrupt
     cases = tuple(map(_case, entries))
     results = {case.name: case.result for case in cases if case.result}
-    warnings = [*uneven_cache(results.values()), *merged_warnings(results)]
+    measured = list(results.values())
+    warnings = [*(uneven_cache(measured) or cache_history(measured)), *merged_warnings(results)]
+    warnings += [
+        Notice(each.code, f"{entry.name}: {each.message}")
+        for entry in entries
+        for each in entry.warnings
+    ]
     if len(results) > 1 and min(len(each.runs) for each in results.values()) < _FEWEST_RUNS_TO_RANK:
         message = "With so few runs, no difference can be told from noise. Use --runs 5 or more."
         warnings.append(Notice("few-runs", message))
@@ -145,7 +155,7 @@ def _measure(entries: Sequence[_Entry], listener: Listener, listings: Listings) 
             if entry.plan:
                 entry.records.append(run_once(entry.plan, listener, listings))
         except Error as error:
-            entry.plan, entry.error = None, str(error)
+            entry.plan, entry.error, entry.warnings = None, str(error), error.warnings
 
 
 def _case(entry: _Entry) -> Case:

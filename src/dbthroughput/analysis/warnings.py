@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, steps
+from dbthroughput.measure.statistics import NOTABLY_CACHED, OWN_FETCH_BYTES, came_from_memory, steps
 from dbthroughput.notice import Notice
 from dbthroughput.units import format_bytes, format_rate, format_seconds
 
@@ -23,14 +23,8 @@ _UNSTEADY_SPREAD = 0.2
 _AMPLIFICATION = 4
 _NOTABLE_FETCH_BYTES = 4e6
 _OPENING_FETCH_BYTES = 32e6  # less may be readahead for the first record
-_NOTABLY_CACHED = 0.1
 _SHORT_INTERVAL_SECONDS = 1e-3
 _LATENCY_NEAR_THE_CLOCK = 1e-6
-
-
-def _from_memory(result: Result) -> bool:
-    total = result.summary
-    return came_from_memory(total.bytes, total.disk_bytes, total.major_faults)
 
 
 def _profiled(result: Result) -> str | None:
@@ -61,19 +55,40 @@ def _latency_overhead(result: Result) -> str | None:
 
 
 def _fits_in_cache(result: Result) -> str | None:
-    if result.workload.cache == "cold" or not _from_memory(result):
+    if result.workload.cache == "cold" or not came_from_memory(result.summary):
         return None
-    amount = "Under 1%" if result.summary.disk_bytes else "Nothing"
-    return f"{amount} came from storage: this measured memory. To time storage, use --cache cold."
+    sign = f"{'Under 1%' if result.summary.disk_bytes else 'Nothing'} came from storage"
+    if result.summary.disk_bytes is None:
+        sign = "The data was cached"
+    return f"{sign}: this measured memory. To time storage, use --cache cold."
+
+
+def _cold_unconfirmed(result: Result) -> str | None:
+    if result.workload.cache != "cold" or came_from_memory(result.summary) is not None:
+        return None
+    return (
+        "Neither the cached share nor the bytes fetched can be observed here, so this run may "
+        "not have been cold. Only local files are evicted: empty any other cache yourself."
+    )
+
+
+def _warm_failed(result: Result) -> str | None:
+    cached = result.summary.cached_fraction
+    if result.workload.cache != "warm" or cached is None or cached > 1 - NOTABLY_CACHED:
+        return None
+    return (
+        f"Only {cached:.0%} stayed cached, so this run was not warm. Memory is short, or the file "
+        "system forgets a file when it is opened again. Use --cache cold."
+    )
 
 
 def _cold_failed(result: Result) -> str | None:
     cached = result.summary.cached_fraction or 0
-    if result.workload.cache != "cold" or not (cached > _NOTABLY_CACHED or _from_memory(result)):
+    if result.workload.cache != "cold" or not (
+        cached > NOTABLY_CACHED or came_from_memory(result.summary)
+    ):
         return None
-    sign = (
-        f"{cached:.0%} stayed cached" if cached > _NOTABLY_CACHED else "Nothing came from storage"
-    )
+    sign = f"{cached:.0%} stayed cached" if cached > NOTABLY_CACHED else "Nothing came from storage"
     if result.machine["file_system"] in ("tmpfs", "ramfs"):
         return f"{sign}: this file system is memory. Copy the database to the storage in question."
     return f"{sign}, so this run was not cold. Stop other processes that have the database open."
@@ -81,14 +96,15 @@ def _cold_failed(result: Result) -> str | None:
 
 def _warmed_by_listing(result: Result) -> str | None:
     workload, total = result.workload, result.summary
+    fetched = total.untimed_disk_bytes or 0
     listed = total.selected_records is not None
     least = OWN_FETCH_BYTES if listed else _OPENING_FETCH_BYTES
-    notable = max(least, _NOTABLY_CACHED * min(result.database.size_bytes, total.bytes))
-    if workload.cache != "as-is" or workload.warmup or total.untimed_disk_bytes < notable:
+    notable = max(least, NOTABLY_CACHED * min(result.database.size_bytes, total.bytes))
+    if workload.cache != "as-is" or workload.warmup or fetched < notable:
         return None
     step = "Listing keys" if listed else "Opening"
     return (
-        f"{step} fetched {format_bytes(total.untimed_disk_bytes)}, "
+        f"{step} fetched {format_bytes(fetched)}, "
         "so the run found the cache warmer than it was. Choose --cache cold or --cache warm."
     )
 
@@ -149,7 +165,9 @@ def _unsteady(result: Result) -> str | None:
 
 def _read_amplification(result: Result) -> str | None:
     total, workload = result.summary, result.workload
-    if total.disk_bytes < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
+    if total.disk_bytes is None or total.disk_bytes < max(
+        _NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes
+    ):
         return None
     if workload.readahead == "on":
         remedy = "Try --readahead off."
@@ -163,7 +181,14 @@ def _read_amplification(result: Result) -> str | None:
 
 
 def _oversubscribed(result: Result) -> str | None:
+    limit = result.machine.get("cpu_limit")
     for host in result.runs[0].hosts:
+        if limit and limit < min(host.readers, host.cpu_count + 1):
+            fewer = ", or use fewer --workers or --threads" if host.readers > 1 else ""
+            return (
+                f"The container allows {limit:g} CPUs, so readers that do not wait for storage "
+                f"are throttled. Raise its limit{fewer}."
+            )
         if host.readers > host.cpu_count:
             return (
                 f"{host.readers} readers shared {host.cpu_count} CPUs. Unless they wait for "
@@ -186,6 +211,8 @@ _CHECKS: dict[str, Callable[[Result], str | None]] = {
     "checksum": _checksummed,
     "latency-overhead": _latency_overhead,
     "cold-failed": _cold_failed,
+    "cold-unconfirmed": _cold_unconfirmed,
+    "warm-failed": _warm_failed,
     "warmed-by-listing": _warmed_by_listing,
     "fits-in-cache": _fits_in_cache,
     "read-amplification": _read_amplification,

@@ -53,12 +53,19 @@ class Backend(ABC):
     warnings: list[Notice]
 
     def __init__(
-        self, path: Path, options: Mapping[str, str], *, _native: bool = False, _lean: bool = False
+        self,
+        path: Path,
+        options: Mapping[str, str],
+        *,
+        _native: bool = False,
+        _lean: bool = False,
+        _on_warning: Callable[[Notice], None] | None = None,
     ) -> None:
         self.path = path
         self.options = options
         self.resources = ExitStack()
         self.warnings = []
+        self._on_warning = _on_warning
         self._native = _native
         self._lean = _lean  # nothing is timed or read twice, so an engine should cache little
         self._cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
@@ -119,7 +126,9 @@ class Backend(ABC):
         raise NotImplementedError
 
     def warn(self, code: str, message: str) -> None:
-        self.warnings.append(Notice(code, message))
+        self.warnings.append(notice := Notice(code, message))
+        if self._on_warning:
+            self._on_warning(notice)
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -168,8 +177,23 @@ class Backend(ABC):
         """For sampling a sorted table."""
         return None
 
-    def _verify(self) -> None:
-        """Raise for damage that reading every record would not show."""
+    def _open_key_source(self, table: str) -> "RecordSource | None":
+        """For untimed listing, if there is a cheaper way than the run's own cursor."""
+        return None
+
+    def _why_keys_fetch_values(self, table: str) -> str | None:
+        return "this backend gives only whole records"
+
+    def _verify(self, tables: Sequence[str], limit: int | None) -> None:
+        """Raise for what reading the first `limit` records of `tables` would get wrong unseen."""
+
+    def _is_verified(self) -> bool:
+        """Whether the format's own checks cover what is read."""
+        return self.options.get("verify_checksums") == "on"
+
+    def _is_locked(self) -> bool | None:
+        """None for a format that has no lock for readers."""
+        return None
 
     @classmethod
     def _write_tables(cls, path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
@@ -195,8 +219,8 @@ class Backend(ABC):
         return []
 
     @classmethod
-    def _explain_crash(cls, path: Path) -> str:
-        """The likely reason why reading `path` killed the process."""
+    def _explain_crash(cls, path: Path, options: Mapping[str, str], started: float) -> str:
+        """The likely reason why reading `path`, from the time `started` on, killed the process."""
         return "the database is probably damaged; check it against a good copy"
 
     def _explain(self, error: Exception) -> str:

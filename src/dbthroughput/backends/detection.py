@@ -8,7 +8,12 @@ from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
 
-from dbthroughput.backends.faults import describe_exception, errors_about
+from dbthroughput.backends.faults import (
+    describe_exception,
+    errors_about,
+    is_lfs_pointer,
+    require_real_file,
+)
 from dbthroughput.backends.registry import Registration, lookup, registrations
 from dbthroughput.errors import DatabaseError, Error
 
@@ -52,6 +57,8 @@ def _require_readable(path: Path) -> None:
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         raise DatabaseError(path, "not a database: it is neither a regular file nor a folder")
     os.close(os.open(path, os.O_RDONLY))
+    if stat.S_ISREG(mode):
+        require_real_file(path)
 
 
 def _claimants(
@@ -78,6 +85,11 @@ def _why_unknown(path: Path, doubts: list[str]) -> str:
         for child in sorted(islice(path.iterdir(), _CHILDREN_TO_SUGGEST_FROM)):
             if "lock" in child.name.lower():
                 continue  # just opening and closing it would drop any lock that this process holds
+            if is_lfs_pointer(child):
+                doubts.append(
+                    f"{child.name} is a Git LFS pointer; fetch the data with: git lfs pull"
+                )
+                break
             if inner := next(_claimants(child, candidates, []), None):
                 doubts.append(f"did you mean {child}, which looks like {inner.name}?")
                 break

@@ -1,15 +1,27 @@
 """Turns whatever an engine or a plug-in raises into an error that names the path and cause."""
 
 import os
+import re
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from dbthroughput.errors import DatabaseError, Error
+from dbthroughput.system import limits
+from dbthroughput.units import format_bytes
+
+_LFS_POINTER_BYTES = range(100, 1024)
+# As the C library, the loader and Python put it.
+_OUT_OF_MEMORY = re.compile("Cannot allocate memory|failed to map segment|MemoryError|new thread")
 
 
 class Fault(Exception):
     """A cause that is already in the user's terms; whoever catches it adds the path."""
+
+
+class Misread(Fault):
+    """The data contradicts itself: it is damaged, or was changed while it was read."""
 
 
 def name_of_key(key: bytes) -> str:
@@ -22,7 +34,21 @@ def describe_exception(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         name = os.fsdecode(error.filename) if isinstance(error.filename, bytes) else error.filename
         return f"{error.strerror}: {name}" if name else error.strerror
-    return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def require_real_file(file: Path) -> None:
+    """Refuses what stands in for a file. An engine would hang on it, or call it damaged."""
+    status = file.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise Fault(f"{file.name} is not a regular file, but a pipe, device or folder")
+    if is_lfs_pointer(file):
+        raise Fault(f"{file.name} is a Git LFS pointer, not the data; fetch it with: git lfs pull")
+
+
+def is_lfs_pointer(file: Path) -> bool:
+    is_small = file.is_file() and file.stat().st_size in _LFS_POINTER_BYTES
+    return is_small and file.read_bytes().startswith(b"version https://git-lfs.github.com/spec/")
 
 
 @contextmanager
@@ -34,11 +60,14 @@ def errors_about(
     except Error:
         raise
     except Exception as error:
-        raise DatabaseError(path, explain(error)) from error
+        cause = explain(error)
+        if _OUT_OF_MEMORY.search(cause) and (limit := _allocation_limit()):
+            cause = f"{cause}: {limit}"
+        raise DatabaseError(path, cause) from error
 
 
 @contextmanager
-def explaining_deaths(path: Path, explain_crash: Callable[[Path], str]) -> Iterator[None]:
+def explaining_deaths(path: Path, explain_crash: Callable[[], str]) -> Iterator[None]:
     """Around waiting for a worker that reads `path`."""
     from dbthroughput.system.worker import WorkerDied  # workers themselves need not import it
 
@@ -46,7 +75,22 @@ def explaining_deaths(path: Path, explain_crash: Callable[[Path], str]) -> Itera
         yield
     except WorkerDied as death:
         cause = str(death)
-        if death.crashed:
+        if death.killed:
+            if limit := limits.memory_limit():
+                cause += f", as happens at the container's limit of {format_bytes(limit)} of memory"
+        elif shortage := _allocation_limit():
+            # An engine that cannot allocate aborts, just as it does on damage.
+            cause = f"{cause}: {shortage}"
+        elif death.crashed:
             with errors_about(path):
-                cause = f"{cause}: {explain_crash(path)}"
+                cause = f"{cause}: {explain_crash()}"
         raise DatabaseError(path, cause) from None
+
+
+def _allocation_limit() -> str | None:
+    if found := limits.address_space_limit():
+        command, size = found
+        return (
+            f"'{command}' allows {format_bytes(size)} of memory, which may be too little; raise it"
+        )
+    return None

@@ -2,7 +2,8 @@
 
 import pkgutil
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,8 +52,10 @@ class Registration:
             return False
         return True
 
-    def explain_crash(self, path: Path) -> str:
-        return self.load()._explain_crash(path)
+    def crash_explainer(self, path: Path, options: Mapping[str, str]) -> Callable[[], str]:
+        """For a worker that is about to open `path`."""
+        started = time.time()
+        return lambda: self.load()._explain_crash(path, options, started)
 
     def require_tables(self) -> None:
         if not self.load()._implements("tables"):

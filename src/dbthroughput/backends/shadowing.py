@@ -1,15 +1,20 @@
 """What LevelDB and RocksDB share: a MANIFEST, and the need for a stand-in folder to be opened."""
 
+import errno
+import mmap
 import os
 import re
 import resource
+import shutil
 import tempfile
+from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, require_real_file
+from dbthroughput.errors import Error
 
 Built = TypeVar("Built")
 
@@ -18,9 +23,20 @@ IN_USE = (
     "Another process has this database open. This reads it as it was at the start, "
     "and shares the storage with that process: stop it for an undisturbed number."
 )
+MISSING_LOG = "and with it any records that were not yet in a table. Copy all *.log files too."
+VALUES_IN_BLOCKS = "they stand in the same blocks as the keys"
 
 _MAX_MANIFEST_BYTES = 1 << 30
 _ATTEMPTS = 50
+# Only writing fails like this, and only the shadow is written.
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)]
+
+
+class CopiedLog(NamedTuple):
+    name: str
+    size: int
+    last_record: bytes
+    is_torn: bool
 
 
 def has_manifest(folder: Path) -> bool:
@@ -34,15 +50,17 @@ def has_marks_of_rocksdb(folder: Path) -> bool:
 def read_manifest(folder: Path) -> tuple[str, bytes]:
     """The name and content of the MANIFEST that CURRENT points to."""
     current = folder / "CURRENT"
-    if not current.is_file():
+    if not current.exists():
         raise Fault("not a database of this type, or a damaged one: there is no file CURRENT in it")
+    require_real_file(current)
     with current.open("rb") as file:
         pointer = re.fullmatch(rb"(MANIFEST-\d+)\r?\n", file.read(100))
     if not pointer:
         raise Fault(f"the file CURRENT is damaged: it names no MANIFEST; {ADVICE}")
     manifest = folder / pointer[1].decode()
-    if not manifest.is_file():
+    if not manifest.exists():
         raise Fault(f"{manifest.name}, which CURRENT names, is missing; {ADVICE}")
+    require_real_file(manifest)
     if manifest.stat().st_size > _MAX_MANIFEST_BYTES:
         raise Fault(f"{manifest.name} is above the limit of 1 GiB")
     return manifest.name, manifest.read_bytes()
@@ -58,24 +76,60 @@ def make_shadow(
     for _ in range(_ATTEMPTS):
         name, content = manifest = read_manifest(folder)
         with ExitStack() as attempt:
-            shadow = Path(attempt.enter_context(tempfile.TemporaryDirectory(prefix="shadow-")))
-            (shadow / "CURRENT").write_text(f"{name}\n")
             try:
+                shadow = Path(attempt.enter_context(tempfile.TemporaryDirectory(prefix="shadow-")))
+                (shadow / "CURRENT").write_text(f"{name}\n")
                 built = fill(shadow, name, content, attempt)
             except (Fault, FileNotFoundError):
                 if read_manifest(folder) == manifest:
                     raise
                 continue
+            except OSError as error:
+                require_room(error.strerror or "")
+                raise
             if read_manifest(folder) == manifest:
                 resources.push(attempt.pop_all())
                 return shadow, built
     raise Fault("its owner writes too fast for a consistent view; pause the writer")
 
 
+def require_room(status: str) -> None:
+    """Raises if `status` tells of a failed write, for which the database is not to blame."""
+    for reason in _NO_ROOM:
+        if reason in status:
+            raise Error(
+                f"cannot write a temporary copy of the database's logs: {reason}; "
+                "make room in the temporary folder, or name another with TMPDIR"
+            ) from None
+
+
+def copy_log(log: Path, shadow: Path) -> CopiedLog:
+    """Checks it, and leaves out whatever follows its last whole record."""
+    from dbthroughput.backends.log_format import Log  # detection need not import its checksum
+
+    require_real_file(log)
+    copy = Path(shutil.copyfile(log, shadow / log.name))
+    if not copy.stat().st_size:  # an empty file cannot be mapped
+        return CopiedLog(log.name, 0, b"", is_torn=False)
+    with copy.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        records = Log(content, f"the log {log.name}", int(log.stem))
+        last = deque(records, maxlen=1)
+    os.truncate(copy, records.end)
+    return CopiedLog(log.name, records.end, b"".join(last), records.is_torn)
+
+
+def torn_warning(name: str) -> str:
+    return (
+        f"{name} ends inside a record, which is left out. After a writer's crash that is "
+        "harmless; after a broken copy, the newest records are missing."
+    )
+
+
 def link_tables(shadow: Path, tables: Collection[Path], in_use: bool, resources: ExitStack) -> None:
     """If `in_use`, the links outlast the tables' deletion by the owner's next compaction."""
     pin = in_use and len(tables) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
     for table in tables:
+        require_real_file(table)
         target = table.absolute()
         if pin:
             descriptor = os.open(table, os.O_RDONLY)

@@ -2,7 +2,7 @@
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_Check, PyBytes_CheckExact, PyBytes_GET_SIZE
 
-from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.faults import Fault, Misread, name_of_key
 
 
 cdef class RecordSource:
@@ -37,7 +37,7 @@ cdef int not_implemented() except -1 with gil:
 
 cdef int not_found(Field *locator) except -1 nogil:
     with gil:
-        raise Fault(
+        raise Misread(
             f"the listed record {name_of_key(locator.data[:locator.size])} cannot be found: the database "
             "has changed since, is damaged, or orders its keys with a comparator of its own"
         )

@@ -1,17 +1,24 @@
 """`db_throughput`: a stand-in for Caffe2's binary, with its flags and its output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
 
 from dbthroughput import __version__
 from dbthroughput.cli.measuring import Display, measure_and_report
-from dbthroughput.cli.program import run_program, show, tell
+from dbthroughput.cli.program import show, tell
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.result import Interval
 from dbthroughput.measure.workload import MAX_INTERVALS, MAX_THREADS
 from dbthroughput.report.caffe2 import iteration_line
+
+_LOGGING_VALUES = """caffe2_log_level minloglevel stderrthreshold v vmodule log_dir log_link
+logbuflevel logbufsecs max_log_size logfile_mode log_backtrace_at alsologtoemail logemaillevel
+logmailer"""
+_LOGGING_SWITCHES = """logtostderr alsologtostderr colorlogtostderr logtostdout colorlogtostdout
+log_prefix log_utc_time log_year_in_prefix stop_logging_if_full_disk drop_log_memory
+timestamp_in_logfile_name symbolize_stacktrace caffe2_use_fatal_for_enforce"""
 
 
 class _Iterations(Display):
@@ -32,7 +39,19 @@ def _flag(name: str, help: str, metavar: str = "N", **settings: Any) -> Callable
     )
 
 
-@click.command(context_settings={"help_option_names": ["--help", "-help"]})
+def _logging_flags() -> Iterator[click.Option]:
+    """Those of Caffe2 and glog, which scripts pass and we have no use for."""
+    ignored: dict[str, Any] = {"hidden": True, "expose_value": False}
+    for name in _LOGGING_VALUES.split():
+        yield click.Option([f"--{name}", f"-{name}"], **ignored)
+    for name in _LOGGING_SWITCHES.split():
+        yield click.Option([f"--{name}", f"-{name}"], is_flag=False, flag_value="1", **ignored)
+        yield click.Option([f"--no{name}", f"-no{name}"], is_flag=True, **ignored)
+
+
+@click.command(
+    params=list(_logging_flags()), context_settings={"help_option_names": ["--help", "-help"]}
+)
 @_flag("input_db", "The database.", required=True, metavar="PATH")
 @_flag("input_db_type", "Such as leveldb, lmdb or minidb. Default: detected.", metavar="TYPE")
 @_flag("report_interval", "Items in an iteration.", type=click.IntRange(1), default=1000)
@@ -46,6 +65,7 @@ def _flag(name: str, help: str, metavar: str = "N", **settings: Any) -> Callable
     flag_value=True,
     metavar="[BOOL]",
 )
+@click.option("--nouse_reader", "-nouse_reader", is_flag=True, help="Overrules --use_reader.")
 @_flag(
     "num_read_threads",
     "Threads, with --use_reader.",
@@ -65,10 +85,12 @@ def program(
     report_interval: int,
     repeat: int,
     use_reader: bool,
+    nouse_reader: bool,
     num_read_threads: int,
     profile_file: str | None,
 ) -> None:
     """Time reading a database, with the flags and output of Caffe2's db_throughput."""
+    use_reader = use_reader and not nouse_reader
     # Scripts pass an empty value for a flag that they do not use.
     options = {
         "type": input_db_type or None,
@@ -82,7 +104,3 @@ def program(
     if num_read_threads > 1 and not use_reader:  # as in the original, which scripts may rely on
         tell("warning: --num_read_threads has no effect without --use_reader\n")
     measure_and_report(make_workload(input_db, options), _Iterations(report_interval, use_reader))
-
-
-def main() -> None:
-    run_program(program, "db_throughput")

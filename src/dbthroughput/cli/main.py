@@ -5,7 +5,6 @@ from importlib import import_module
 import click
 
 from dbthroughput import __version__
-from dbthroughput.cli.program import run_program
 
 _COMMANDS = [
     *("run", "explain", "compare", "sweep", "report"),
@@ -30,7 +29,3 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, message="dbthroughput %(version)s")
 def program() -> None:
     """Measure how fast key/value databases can be read, without changing them."""
-
-
-def main() -> None:
-    run_program(program, "dbthroughput")

@@ -5,57 +5,82 @@ import io
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 import click
 
 from dbthroughput.errors import Error, UsageError
-from dbthroughput.report.terminal import printable
+from dbthroughput.report.terminal import printable, warning_lines
 
 GATE_FAILED, WRONG_USAGE, FAILED, INCONCLUSIVE = 1, 2, 3, 4
 
+_STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _signals_received: list[int] = []
 
 
 def run_program(command: click.Command, name: str) -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
         signal.signal(signal.SIGHUP, _interrupt)
+    sys.unraisablehook = _interrupt_again
     try:
-        sys.exit(_exit_status(command, name))
-    except BrokenPipeError:
-        # Nobody is reading, so there must be nothing left to flush at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        sys.exit(128 + signal.SIGPIPE)
+        try:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+            with command.make_context(name, sys.argv[1:]) as context:
+                command.invoke(context)
+        finally:
+            signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # the outcome is settled
+    except (Exception, KeyboardInterrupt) as error:
+        sys.exit(_report(error))
     finally:
         gc.freeze()  # searching for garbage at exit would take a twentieth of a short command
+    sys.exit(0)
 
 
-def _exit_status(command: click.Command, name: str) -> int:
-    try:
-        with command.make_context(name, sys.argv[1:]) as context:
-            command.invoke(context)
-    except click.exceptions.Exit as done:
-        return done.exit_code
-    except click.ClickException as error:
+def _report(error: BaseException) -> int:
+    """Returns the exit status. Python's own for an exception is 1, which means a failed gate."""
+    if isinstance(error, click.exceptions.Exit):
+        return error.exit_code
+    if isinstance(error, click.ClickException):
         if not isinstance(error, click.exceptions.NoArgsIsHelpError):
             # click's messages quote the arguments, and `message` is declared final.
             vars(error)["message"] = printable(error.message)
-        error.show()
+        error.show(text := io.StringIO())
+        tell(text.getvalue())
         return WRONG_USAGE
-    except Error as error:
-        for traceback in getattr(error, "__notes__", ()):  # of a user's function
-            tell("".join(f"{printable(line)}\n" for line in traceback.split("\n")))
-        tell(f"error: {printable(str(error))}\n")
-        return exit_status_of(error)
-    except KeyboardInterrupt:
+    # An import can turn KeyboardInterrupt into another exception.
+    if isinstance(error, KeyboardInterrupt) or (_signals_received and not isinstance(error, Error)):
         tell("interrupted\n")
         return 128 + (_signals_received or [signal.SIGINT])[0]
-    return 0
+    if isinstance(error, Error):
+        for traceback in getattr(error, "__notes__", ()):  # of a user's function
+            tell("".join(f"{printable(line)}\n" for line in traceback.split("\n")))
+        tell(f"{warning_lines(error.warnings)}error: {printable(str(error))}\n")
+        return exit_status_of(error)
+    _discard(sys.stdout)
+    if isinstance(error, BrokenPipeError):
+        return 128 + signal.SIGPIPE
+    from traceback import format_exception
+
+    tell("".join(format_exception(error)))
+    return FAILED
+
+
+def _prepare_streams() -> None:
+    for name, descriptor in [("stdout", 1), ("stderr", 2)]:
+        if getattr(sys, name) is None:  # it is closed, and the next file would take its number
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w"))
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _discard(stream: TextIO) -> None:
+    """So that nothing is left to fail when it is flushed at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def exit_status_of(error: Error) -> int:
@@ -68,6 +93,15 @@ def _interrupt(number: int, frame: object) -> None:
         raise KeyboardInterrupt
 
 
+def _interrupt_again(ignored: Any) -> None:
+    """Python drops an exception that is raised in a finaliser, and imports run many of those."""
+    if not isinstance(ignored.exc_value, KeyboardInterrupt):
+        sys.__unraisablehook__(ignored)
+        return
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+
+
 def show(text: str) -> None:
     """Write results."""
     try:
@@ -75,10 +109,13 @@ def show(text: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        _discard(sys.stdout)
         raise Error(f"cannot write to standard output: {error.strerror}") from None
 
 
 def tell(text: str) -> None:
-    """Write anything that is not a result."""
-    click.echo(text, nl=False, err=True)
+    """Write anything that is not a result. If that fails, the status must still be the true one."""
+    try:
+        click.echo(text, nl=False, err=True)
+    except OSError:
+        _discard(sys.stderr)

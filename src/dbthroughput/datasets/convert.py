@@ -52,9 +52,10 @@ def convert(
             "backend": asdict(backend),
             "limit": limit,
         }
-        replies = run_job(copy_and_check, request, Path(source.path), source.backend, on_progress)
-    warnings = [Notice(**each) for each in replies["warnings"]]
-    return Conversion(replies["copied"], replies["copying"], replies["checking"], warnings)
+        replies = run_job(copy_and_check, request, source, on_progress)
+    return Conversion(
+        replies["copied"], replies["copying"], replies["checking"], replies["warnings"]
+    )
 
 
 def copy_and_check(request: Message, channel: Channel) -> None:
@@ -62,10 +63,12 @@ def copy_and_check(request: Message, channel: Channel) -> None:
     source, path = Source.from_message(request["source"]), Path(request["path"])
     registration, limit = Registration(**request["backend"]), request["limit"]
     backend = registration.load()
-    with source.open() as database, errors_about(path):
+    with source.open(channel) as database, errors_about(path):
         backend.versions()  # imports the engine, or says how to install it
         names = _destination_tables(database, source, registration, limit)
+        verifying = time.perf_counter()
         with database._explaining_errors():
+            database._verify(database._select(source.tables), limit)
             total = None if source.tables else database.count()
         progress = Progress(channel, "Copying", total and min(total, limit or total))
         tables = _tables(database, names, limit, progress)
@@ -84,8 +87,7 @@ def copy_and_check(request: Message, channel: Channel) -> None:
         {
             "copied": checked.records,
             "copying": copied - started,
-            "checking": time.perf_counter() - copied,
-            "warnings": list(map(vars, database.warnings)),
+            "checking": time.perf_counter() - copied + started - verifying,
         }
     )
 

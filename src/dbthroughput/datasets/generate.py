@@ -7,7 +7,14 @@ from pathlib import Path
 from dbthroughput.backends.batches import in_batches
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.registry import Registration
-from dbthroughput.datasets.jobs import OnProgress, Progress, ignore_progress, new_database, run_job
+from dbthroughput.datasets.jobs import (
+    OnProgress,
+    Progress,
+    Source,
+    ignore_progress,
+    new_database,
+    run_job,
+)
 from dbthroughput.datasets.synthetic import Recipe, synthetic_records
 from dbthroughput.errors import DatabaseError
 from dbthroughput.system.channel import Channel, Message
@@ -26,7 +33,12 @@ def generate(
             needed = format_bytes(recipe.incompressible_bytes)
             raise DatabaseError(path, f"it needs {needed}, and only {format_bytes(free)} is free")
         request = {"path": str(staged), "backend": asdict(backend), "recipe": asdict(recipe)}
-        run_job(write_database, request, staged, backend, on_progress)
+        run_job(
+            write_database,
+            request,
+            Source(str(staged), backend, backend.resolve_options({}), ()),
+            on_progress,
+        )
 
 
 def write_database(request: Message, channel: Channel) -> None:

@@ -21,8 +21,9 @@ def inspect(source: Source, verify: bool, command: str, on_progress: OnProgress)
     import msgspec
 
     request = {"source": asdict(source), "verify": verify}
-    replies = run_job(examine, request, Path(source.path), source.backend, on_progress)
-    return msgspec.convert(replies["found"] | {"command": command}, Inspection)
+    replies = run_job(examine, request, source, on_progress)
+    more = {"command": command, "warnings": as_plain_data(replies["warnings"])}
+    return msgspec.convert(replies["found"] | more, Inspection)
 
 
 def examine(request: Message, channel: Channel) -> None:
@@ -31,10 +32,11 @@ def examine(request: Message, channel: Channel) -> None:
         files = source.backend.load().data_files(Path(source.path))
         cached = page_cache.cached_fraction(files)  # before we change it
         size, allocated = sizes_on_disk(files)
-    with source.open() as database, database._explaining_errors():
+    with source.open(channel) as database, database._explaining_errors():
+        tables = database._select(source.tables)
         if verify:
-            database._verify()
-        tables, description = database._select(source.tables), database._describe()
+            database._verify(tables, None)
+        description = database._describe()
         found = {
             "path": source.path,
             "type": source.backend.name,
@@ -46,7 +48,6 @@ def examine(request: Message, channel: Channel) -> None:
             "levels": _levels(description.table_files),
             "scatter": description.scatter,
             **_examine_records(database, tables, min(size, allocated or size), verify, channel),
-            "warnings": database.warnings,
         }
     channel.send({"found": as_plain_data(found)})
 

@@ -55,8 +55,9 @@ class Source:
         backend = Registration(**message["backend"])
         return cls(message["path"], backend, message["options"], message["tables"])
 
-    def open(self) -> Backend:
-        return self.backend.load()(Path(self.path), self.options, _lean=True)
+    def open(self, channel: Channel) -> Backend:
+        backend = self.backend.load()
+        return backend(Path(self.path), self.options, _lean=True, _on_warning=channel.warn)
 
 
 class Progress:
@@ -84,19 +85,20 @@ class Progress:
 def run_job(
     job: Callable[[Message, Channel], None],
     request: Message,
-    path: Path,
-    backend: Registration,
+    source: Source,
     on_progress: OnProgress = ignore_progress,
     waiting: Callable[[], None] = lambda: None,
 ) -> Message:
-    """All that the job sent, merged. A crash is put down to the database at `path`.
+    """All that the job sent, merged, and its warnings. A crash is put down to `source`.
 
     `waiting` is called often, and ends the job by raising.
     """
     replies: Message = {}
+    path = Path(source.path)
+    explain_crash = source.backend.crash_explainer(path, source.options)
     with (
-        explaining_deaths(path, backend.explain_crash),
         Crew(f"{job.__module__}:{job.__name__}", [request]) as crew,
+        explaining_deaths(path, explain_crash),
     ):
         while not crew.finished:
             waiting()
@@ -104,7 +106,7 @@ def run_job(
                 replies |= message
                 if "records" in message:
                     on_progress(replies["step"], replies["records"], replies["total"])
-    return replies
+    return replies | {"warnings": list(crew.warnings.values())}
 
 
 @contextmanager
@@ -118,4 +120,6 @@ def new_database(path: Path, backend: Registration) -> Iterator[Path]:
         except DatabaseError as error:
             if error.path != str(staged):
                 raise
-            raise DatabaseError(path, error.cause.replace(str(staged), str(path))) from None
+            renamed = DatabaseError(path, error.cause.replace(str(staged), str(path)))
+            renamed.warnings = error.warnings
+            raise renamed from None

@@ -40,13 +40,13 @@ def measure_surroundings(
         "evict": plan.workload.cache == "cold",
         "from_memory": from_memory,
     }
-    replies = run_job(probe, request, Path(source.path), plan.backend, waiting=waiting)
+    replies = run_job(probe, request, source, waiting=waiting)
     return Surroundings(**replies["found"])
 
 
 def probe(request: Message, channel: Channel) -> None:
     source, seconds = Source.from_message(request["source"]), request["seconds"]
-    with source.open() as database, database._explaining_errors():
+    with source.open(channel) as database, database._explaining_errors():
         scatter, files = database._describe().scatter, database.data_files(database.path)
     with errors_about(Path(source.path)):
         pieces = [

@@ -104,7 +104,13 @@ def _path(value: Any) -> str:
     return path
 
 
-def _names(value: Any) -> tuple[str, ...]:
+def _one_or_several(value: Any) -> str | tuple[str, ...] | None:
+    """A single one stays text, as it stands in result files."""
+    names = names_in(value)
+    return names[0] if len(names) == 1 else names or None
+
+
+def names_in(value: Any) -> tuple[str, ...]:
     return tuple(map(os.fsdecode, [value] if isinstance(value, str | bytes) else value))
 
 
@@ -112,7 +118,7 @@ def _assignments(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
         return {str(name): str(setting) for name, setting in value.items()}
     assignments = {}
-    for text in _names(value):
+    for text in names_in(value):
         name, equals, assignments[name] = text.partition("=")
         if not (name and equals):
             raise UsageError(f"{text!r} is not NAME=VALUE")
@@ -133,12 +139,12 @@ SHARD = Kind("I/N", _shard, lambda shard: [f"{shard[0]}/{shard[1]}"])
 SIZE = Kind("HxW", _size, lambda size: [f"{size[0]}x{size[1]}"])
 TARGET = Kind("TYPE[:LAYOUT]", _target)
 FACTORS = Kind("X[,X...]", _factors, lambda factors: [",".join(map(repr, factors))])
-KEY_TEXT = Kind("TEXT", os.fsdecode)
+KEY_TEXTS = Kind("TEXT", _one_or_several, lambda value: list(names_in(value)), repeatable=True)
 FLAG = Kind(None, _flag)
 TEXT = Kind("NAME", str)
 PATH = Kind("FILE", _path)
 PROGRAM = Kind("EXE", _path)
-NAMES = Kind("NAME", _names, list, repeatable=True)
+NAMES = Kind("NAME", names_in, list, repeatable=True)
 ASSIGNMENTS = Kind(
     "NAME=VALUE",
     _assignments,

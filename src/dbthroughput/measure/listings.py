@@ -1,11 +1,12 @@
-"""Keeps what listing a database found, so that a command with many runs lists it once."""
+"""What the runs of one command share: each listing of keys, and how the cache was filled."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from dbthroughput.measure.plan import Plan
-from dbthroughput.measure.workload import SELECTING
+from dbthroughput.measure.workload import SELECTING, Workload, are_different_files
 from dbthroughput.system.channel import Message
 
 
@@ -22,8 +23,21 @@ class Listing:
 
 
 class Listings:
-    def __init__(self) -> None:
+    def __init__(self, compared: Iterable[Plan] = ()) -> None:
         self._listings: dict[object, Listing] = {}
+        self._has_rivals = are_different_files(plan.workload for plan in compared)
+        self._loaded: set[str] = set()
+
+    def must_reload(self, workload: Workload) -> bool:
+        """Asked before each run. How a file came to be cached changes its warm rate by up to a
+        sixth, so databases that are compared warm are all evicted and loaded in one way."""
+        path = os.path.realpath(workload.path)
+        was_loaded = path in self._loaded
+        if workload.cache == "warm":
+            self._loaded.add(path)
+        elif workload.cache == "cold":
+            self._loaded.discard(path)
+        return self._has_rivals and not was_loaded
 
     def of(self, plan: Plan) -> Listing:
         workload = plan.workload

@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from dbthroughput import __version__
+from dbthroughput.backends.contract import BackendOption
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.detection import identify
 from dbthroughput.backends.registry import Inapplicable, Registration
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.profilers import choose_profiler
-from dbthroughput.measure.workload import MAX_INTERVALS, PARALLEL, RUN_LENGTH, Workload, flag_of
+from dbthroughput.measure.workload import (
+    BACKEND_FLAGS,
+    MAX_INTERVALS,
+    OPTIONS,
+    PARALLEL,
+    RUN_LENGTH,
+    Workload,
+    flag_of,
+)
 from dbthroughput.system.interpreter import require_release
 from dbthroughput.system.team import Team
 
@@ -77,10 +86,7 @@ def make_plan(workload: Workload, team: Team, outputs: Sequence[Path] = ()) -> P
         type=registration.name,
         engine="python" if needs_python else workload.engine,
         profiler=profiler,
-        lock=options.get("lock"),
-        readahead=options.get("readahead"),
-        verify_checksums=options.get("verify_checksums") == "on",
-        option={name: value for name, value in options.items() if name not in _flagged(workload)},
+        **_as_flags(options, backend.known_options),
     )
     plan = Plan(resolved, registration, options, team)
     if workload.order != "sequential" and not backend._can("getter"):
@@ -116,6 +122,20 @@ def _flagged(workload: Workload) -> dict[str, str | None]:
     }
 
 
+def _as_flags(options: Mapping[str, str], known: Mapping[str, BackendOption]) -> dict[str, Any]:
+    """The workload's fields for a backend's options, such that its command repeats them."""
+    flags: dict[str, Any] = dict.fromkeys(BACKEND_FLAGS)
+    spelt_out = dict(options)
+    for name in BACKEND_FLAGS.keys() & options.keys():
+        value, usual = options[name], BACKEND_FLAGS[name]
+        if value in (OPTIONS[name].kind.metavar or "on|off").split("|"):
+            flags[name] = value
+            # A command leaves out a flag's usual value, which a plug-in's default may not be.
+            if value != usual or known[name].default == usual:
+                del spelt_out[name]
+    return flags | {"verify_checksums": flags["verify_checksums"] == "on", "option": spelt_out}
+
+
 def _given_options(workload: Workload, registration: Registration) -> dict[str, str]:
     given = dict(workload.option)
     for name, value in _flagged(workload).items():
@@ -125,4 +145,6 @@ def _given_options(workload: Workload, registration: Registration) -> dict[str, 
             raise Inapplicable(f"{flag_of(name)} does not apply to {registration.name}")
         if given.setdefault(name, value) != value:
             raise UsageError(f"{flag_of(name)} and --option {name} contradict each other")
+    if workload.checksum and "verify_checksums" in registration.load().known_options:
+        given.setdefault("verify_checksums", "on")
     return given

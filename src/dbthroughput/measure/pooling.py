@@ -1,8 +1,9 @@
 """Makes one result of the records of all runs and ranks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.record import Record
@@ -21,10 +22,11 @@ from dbthroughput.measure.statistics import by_reader, percentiles, spread, step
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
 from dbthroughput.system.channel import Message
+from dbthroughput.system.limits import cpu_count
 
 _ADDITIVE = (
     *("items", "bytes", "wraps", "seconds", "cpu_seconds", "wait_seconds"),
-    *("disk_bytes", "untimed_disk_bytes", "major_faults"),
+    *("other_cpu_seconds", "disk_bytes", "untimed_disk_bytes", "major_faults"),
 )
 
 
@@ -35,6 +37,8 @@ def describe_run(plan: Plan, record: Record) -> tuple[DatabaseFacts, Workload]:
         type=plan.backend.name,
         size_bytes=opened["size_bytes"],
         records=opened["records"],
+        locked=opened["locked"],
+        verified=opened["verified"],
     )
     return database, replace(plan.workload, engine=opened["engine"])
 
@@ -45,7 +49,7 @@ def pool(plan: Plan, by_run: Sequence[Sequence[Record]]) -> Result:
     database, workload = describe_run(plan, records[0])
     workers = _workers(records)
     runs = tuple(_run(plan, ranks) for ranks in by_run)
-    warnings = {each["code"]: Notice(**each) for worker in workers for each in worker["warnings"]}
+    warnings = {code: each for record in records for code, each in record.warnings.items()}
     if workers[0].get("sampled") is False:
         message = "The run ended before the profiler took a sample. Let it run a second or more."
         warnings["empty-profile"] = Notice("empty-profile", message)
@@ -57,6 +61,7 @@ def pool(plan: Plan, by_run: Sequence[Sequence[Record]]) -> Result:
         runs=runs,
         summary=runs[0].summary if len(runs) == 1 else _pooled_summary(runs, records),
         warnings=tuple(warnings.values()),
+        code=workers[0].get("code", {}),
         complete=len(runs) == workload.runs and all(record.complete for record in records),
     )
 
@@ -122,15 +127,15 @@ def _hosts(records: Sequence[Record], readers: Sequence[Reader]) -> tuple[Host, 
             Host(
                 name=name,
                 readers=len(own),
-                cpu_count=len(
-                    {cpu for rank in ranks for worker in rank.workers for cpu in worker["cpus"]}
+                cpu_count=cpu_count(
+                    len({cpu for worker in _workers(ranks) for cpu in worker["cpus"]}),
+                    ranks[0].workers[0]["machine"]["cpu_limit"],
                 ),
                 items=items,
                 bytes=sum(reader.bytes for reader in own),
                 share=items / sum(reader.items for reader in readers),
-                # A cold run checks before each pass, and the worst one counts.
-                cached_fraction=max(ranks[0].cached_fractions, default=None),
-                disk_bytes=sum(rank.total("disk_bytes") for rank in ranks),
+                cached_fraction=ranks[0].cached_fraction,
+                disk_bytes=_sum_if_known(rank.fetched("disk_bytes") for rank in ranks),
             )
         )
     return tuple(hosts)
@@ -157,15 +162,18 @@ def _summary(
         seconds=seconds,
         items_per_second=items / seconds,
         bytes_per_second=size / seconds,
-        cpu_seconds=cpu_seconds,
+        cpu_seconds=cpu_seconds + total("other_cpu"),
+        other_cpu_seconds=float(total("other_cpu")),
         spread=spread(steps(intervals)),
         wraps=min(wraps for record in records for wraps in record.wraps.values()),
         crc32=workers[0]["crc32"] if plan.workload.checksum and records[0].complete else None,
         selected_records=records[0].selected_records,
         wait_seconds=max(0.0, busy_seconds - cpu_seconds),
         cached_fraction=sum(cached) / len(cached) if len(cached) == len(hosts) else None,
-        disk_bytes=total("disk_bytes"),
-        untimed_disk_bytes=total("untimed_disk_bytes"),
+        disk_bytes=_sum_if_known(host.disk_bytes for host in hosts),
+        untimed_disk_bytes=_sum_if_known(
+            record.fetched("untimed_disk_bytes") for record in records
+        ),
         major_faults=total("major_faults"),
         peak_memory_bytes=total("peak_memory") + sum(record.key_list_bytes for record in records),
         latency=_latency(workers),
@@ -183,7 +191,7 @@ def _stages(records: Sequence[Record]) -> Stages:
 
 def _pooled_summary(runs: Sequence[Run], records: Sequence[Record]) -> Summary:
     parts = [run.summary for run in runs]
-    totals = {name: sum(getattr(part, name) for part in parts) for name in _ADDITIVE}
+    totals = {name: _sum_if_known(getattr(part, name) for part in parts) for name in _ADDITIVE}
     cached = [part.cached_fraction for part in parts if part.cached_fraction is not None]
     return replace(
         parts[0],
@@ -197,6 +205,11 @@ def _pooled_summary(runs: Sequence[Run], records: Sequence[Record]) -> Summary:
         latency=_latency(_workers(records)),
         stages=_stages(records),
     )
+
+
+def _sum_if_known(counts: Iterable[Any]) -> Any:
+    known = list(counts)
+    return None if None in known else sum(known)
 
 
 def _latency(workers: Sequence[Message]) -> Latency | None:

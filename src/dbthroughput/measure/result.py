@@ -1,7 +1,7 @@
 """What happened in a run. The field names are those of result schema 1."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from dbthroughput.document import Document
@@ -41,7 +41,7 @@ class Host:
     bytes: int
     share: float
     cached_fraction: float | None
-    disk_bytes: int
+    disk_bytes: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +79,13 @@ class Summary:
     selected_records: int | None
     wait_seconds: float
     cached_fraction: float | None
-    disk_bytes: int
-    untimed_disk_bytes: int
+    disk_bytes: int | None
+    untimed_disk_bytes: int | None
     major_faults: int
     peak_memory_bytes: int
     latency: Latency | None
     stages: Stages | None = None
+    other_cpu_seconds: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +103,8 @@ class DatabaseFacts:
     type: str
     size_bytes: int
     records: int | None
+    locked: bool | None = None
+    verified: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +126,7 @@ class Result(Document):
     summary: Summary
     complete: bool
     gate: Gate | None = None
+    code: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def rates(self) -> list[float]:

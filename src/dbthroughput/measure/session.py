@@ -1,5 +1,6 @@
 """The command's side of a run: it starts workers and takes them through the run's steps."""
 
+import mmap
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import describe_run
 from dbthroughput.measure.record import Record
 from dbthroughput.measure.result import DatabaseFacts, Interval, Run
-from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.measure.statistics import FULLY_CACHED, is_notable_fetch
 from dbthroughput.measure.workload import OPTIONS, SELECTING, Workload
 from dbthroughput.system.atomic import write_file
 from dbthroughput.system.channel import Message
@@ -60,7 +61,7 @@ class Session:
         self._plan, self._workload, self._team = plan, plan.workload, plan.team
         self._listener = listener
         self._on_listed: Callable[[int], None] = lambda count: None
-        self._listing = listings.of(plan)
+        self._listings, self._listing = listings, listings.of(plan)
         self._awaited: list[Message] = []
         first = plan.team.rank * plan.workload.workers
         own = range(first, first + plan.workload.workers)
@@ -73,12 +74,16 @@ class Session:
             "workers": plan.workers,
         }
         requests = [{**request, "worker": worker} for worker in own]
+        self._explain_crash = plan.backend.crash_explainer(
+            Path(plan.workload.path), plan.backend_options
+        )
         self._lifeline, our_end = os.pipe()
         resources.callback(os.close, self._lifeline)
         try:
             descriptors = [*self._listing.key_list, self._lifeline]
             crew = Crew(_JOB, requests, descriptors, plan.workload.python)
             self._crew = resources.enter_context(crew)
+            self.record.warnings = crew.warnings
         finally:
             resources.callback(os.close, our_end)  # before the crew is waited for
 
@@ -108,8 +113,13 @@ class Session:
         self.command("assign", found=listing.found)
 
     def load_cache(self) -> None:
+        afresh = self._listings.must_reload(self._workload)
         if self._workload.cache == "warm":
-            self._command_once_per_host("load_cache")
+            self._command_once_per_host("load_cache", afresh=afresh)
+
+    def check_cache_unopened(self) -> float | None:
+        self.command("check_cache_unopened", workers=1)
+        return self.record.workers[0].get("cached_unopened")
 
     def check_cache(self) -> float | None:
         self._command_once_per_host("check_cache")
@@ -183,16 +193,21 @@ class Session:
             notice = _NOTICE_NS + _NOTICE_NS_PER_READER * workload.workers * workload.threads
             start_at = time.monotonic_ns() + notice if self._plan.readers > 1 else None
             self._read(start_at=start_at, elapsed=elapsed, pause_at=number if evicting else None)
-            own = [
-                record.until_ns,
-                *map(record.total, ("more", "bytes", "disk_bytes", "major_faults")),
-            ]
-            untils, more, *counters = zip(*team.exchange(own), strict=True)
+            own = record.until_ns, record.total("more"), evicting and self._stayed_in_memory()
+            untils, more, stayed = zip(*team.exchange(own), strict=True)
             if not any(more):
                 return
             elapsed = max(untils)
             # Where eviction does nothing, as on tmpfs, pausing for each pass could take hours.
-            evicting = evicting and not came_from_memory(*map(sum, counters))
+            evicting = evicting and not all(stayed)
+
+    def _stayed_in_memory(self) -> bool:
+        """Only on evidence: a count of bytes that is unknown is not zero."""
+        record = self.record
+        if (fetched := record.fetched("disk_bytes")) is None:
+            return (record.cached_fraction or 0) >= FULLY_CACHED or not self._team.leads_host
+        faulted = record.total("major_faults") * mmap.PAGESIZE
+        return not is_notable_fetch(max(fetched, faulted), record.total("bytes"))
 
     def _read(self, **arguments: int | None) -> None:
         self.command("read", None, **arguments)
@@ -200,10 +215,10 @@ class Session:
             cause = "a worker was stopped by SIGTERM from elsewhere"
             raise DatabaseError(self._workload.path, cause)
 
-    def _command_once_per_host(self, name: str) -> None:
+    def _command_once_per_host(self, name: str, **arguments: object) -> None:
         self._team.exchange(None)
         if self._team.leads_host:
-            self.command(name, workers=1)
+            self.command(name, 1, **arguments)
         self._team.exchange(None)
 
     def _listen(self) -> None:
@@ -218,5 +233,5 @@ class Session:
                 self._listener.measured(intervals)
 
     def _messages(self) -> Iterator[tuple[int, Message]]:
-        with explaining_deaths(Path(self._workload.path), self._plan.backend.explain_crash):
+        with explaining_deaths(Path(self._workload.path), self._explain_crash):
             yield from self._crew.receive()

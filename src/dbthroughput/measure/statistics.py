@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from dbthroughput.measure.result import Interval, Latency
+from dbthroughput.measure.result import Interval, Latency, Summary
 
-FULLY_CACHED = 0.99
+FULLY_CACHED, NOTABLY_CACHED = 0.99, 0.1
 OWN_FETCH_BYTES = 1e6  # this much may be our own code being paged in
 
 _QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
@@ -68,6 +68,16 @@ def percentiles(buckets: Iterable[Sequence[int]], largest_ns: int) -> Latency | 
     return Latency(**found, max=largest_ns / 1e9)
 
 
-def came_from_memory(bytes_read: int, disk_bytes: int, major_faults: int) -> bool:
-    """Faults count too, since some network file systems report no bytes."""
-    return max(disk_bytes, major_faults * mmap.PAGESIZE) <= bytes_read / 100
+def is_notable_fetch(fetched: int, bytes_read: int) -> bool:
+    return fetched > bytes_read / 100
+
+
+def came_from_memory(total: Summary) -> bool | None:
+    """None if that cannot be observed."""
+    if is_notable_fetch(
+        max(total.disk_bytes or 0, total.major_faults * mmap.PAGESIZE), total.bytes
+    ):
+        return False
+    if total.disk_bytes is not None:
+        return True
+    return None if total.cached_fraction is None else total.cached_fraction >= FULLY_CACHED

@@ -10,10 +10,26 @@ from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.record import Record
 from dbthroughput.measure.session import Listener, Session
 from dbthroughput.measure.statistics import FULLY_CACHED
+from dbthroughput.measure.workload import are_different_files
 from dbthroughput.units import format_seconds
 
 SLICE_SECONDS = 0.01
 ROUNDS = 20
+
+
+def cached_at_the_start(
+    plans: Sequence[Plan], listener: Listener, listings: Listings
+) -> list[float]:
+    """Each known share, where different files are compared as they are. Opening would change it."""
+    as_is = [plan for plan in plans if plan.workload.cache == "as-is"]
+    if not are_different_files(plan.workload for plan in as_is):
+        return []
+    with ExitStack() as resources:
+        sessions = [
+            Session(plan.with_options(workers=1), listener, listings, resources) for plan in as_is
+        ]
+        shares = [session.check_cache_unopened() for session in sessions]
+    return [share for share in shares if share is not None]
 
 
 def obstacle_to_turns(plans: Sequence[Plan], listener: Listener, listings: Listings) -> str | None:

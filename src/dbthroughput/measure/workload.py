@@ -1,5 +1,6 @@
 """What to read and how. Each option is declared here once, for the library and every command."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 
@@ -21,8 +22,9 @@ RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "ru
 RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
 INCIDENTAL = ("python", "seed", "warmup", *RUN_LENGTH)
+# The options of backends that have flags of their own, and what a command takes for granted.
+BACKEND_FLAGS = {"lock": "auto", "readahead": "on", "verify_checksums": "off"}
 
-_BACKEND_DEFAULTS = {"lock": "auto", "readahead": "on"}
 _WHAT, _WHICH, _READERS, _CACHE = "Database", "Records and order", "Readers", "Page cache"
 _DECODING, _LENGTH, _CHECKS, _PROFILE = "Decoding", "How long", "Checks", "Profiling"
 
@@ -80,9 +82,11 @@ class Workload:
         default=(),
         metadata=_about(kinds.NAMES, _WHICH, "Read only this table; repeatable. Default: all."),
     )
-    prefix: str | None = field(
+    prefix: str | tuple[str, ...] | None = field(
         default=None,
-        metadata=_about(kinds.KEY_TEXT, _WHICH, "Of those, only keys that start with TEXT."),
+        metadata=_about(
+            kinds.KEY_TEXTS, _WHICH, "Of those, only keys that start with TEXT; repeatable."
+        ),
     )
     limit: int | None = field(
         default=None,
@@ -225,7 +229,7 @@ class Workload:
     )
     checksum: bool = field(
         default=False,
-        metadata=_about(kinds.FLAG, _CHECKS, "Report the CRC-32 of all bytes read. Slower."),
+        metadata=_about(kinds.FLAG, _CHECKS, "Turn all checks on, and report a CRC-32. Slower."),
     )
     latency: bool = field(
         default=False,
@@ -263,6 +267,16 @@ class Workload:
         """With the named options at their defaults."""
         return replace(self, **{name: _DEFAULTS[name] for name in names})
 
+    def with_backend_option(self, name: str, value: str) -> "Workload":
+        """It goes into its flag, if it has one. `make_plan` settles what a command must say."""
+        if name not in BACKEND_FLAGS:
+            return replace(self, option={**self.option, name: value})
+        option = {each: setting for each, setting in self.option.items() if each != name}
+        if name == "verify_checksums":
+            off = {} if value == "on" else {name: value}
+            return replace(self, verify_checksums=not off, option=option | off)
+        return replace(self, option=option, **{name: value})  # type: ignore[arg-type]
+
     def words(self, names: Iterable[str], always: bool = False) -> list[str]:
         """The named options as arguments; unless `always`, not those at their defaults."""
         values = {name: getattr(self, name) for name in names}
@@ -270,7 +284,7 @@ class Workload:
             {
                 name: value
                 for name, value in values.items()
-                if always or value not in (_DEFAULTS[name], _BACKEND_DEFAULTS.get(name))
+                if always or value not in (_DEFAULTS[name], BACKEND_FLAGS.get(name))
             }
         )
 
@@ -293,6 +307,10 @@ OPTIONS: dict[str, Option] = {
     each.name: each.metadata["option"] for each in fields(Workload) if each.metadata
 }
 _DEFAULTS = vars(Workload(path=""))
+
+
+def are_different_files(workloads: Iterable[Workload]) -> bool:
+    return len({os.path.realpath(workload.path) for workload in workloads}) > 1
 
 
 def spell_options(values: Mapping[str, object]) -> list[str]:

@@ -1,6 +1,7 @@
 """Caffe's Datum: data in CHW order, and a label."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -50,6 +51,14 @@ def shape_of(value: bytes) -> str:
         return " ".join(images.format_and_shape(datum.data))
     data = _raw_data(datum)
     return describe(data.dtype.name, data.shape, "chw")
+
+
+def is_encoded_in_colour(value: bytes) -> bool:
+    """Such a Datum decodes to RGB here, and to BGR in Caffe."""
+    with suppress(Undecodable):
+        datum = _parse(value)
+        return bool(datum.encoded) and ":hwc:" in images.format_and_shape(datum.data)[1]
+    return False
 
 
 def encode(data: Array, label: int) -> bytes:

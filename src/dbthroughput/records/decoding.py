@@ -63,8 +63,9 @@ class Decoder:
             if form != forms[0]:
                 raise BadRecord(index, self._misfit(samples[index], samples[0]))
         columns = zip(*(arrays for _, arrays in samples), strict=True)
+        # Lists, since numpy takes a tuple for one record of a structured type.
         return samples[0][0], [
-            np.array(each, each[0].dtype.newbyteorder("="), order="C") for each in columns
+            np.array(list(each), each[0].dtype.newbyteorder("="), order="C") for each in columns
         ]
 
     def _misfit(self, sample: Sample, first: Sample) -> str:

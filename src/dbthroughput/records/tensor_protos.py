@@ -87,6 +87,12 @@ def _contents(tensor: Any) -> tuple[str, Any, tuple[int, ...]]:
         raise Undecodable(f"a tensor has the unknown data_type {tensor.data_type}")
     type_name, field = _TYPE_AND_FIELD[tensor.data_type]
     values, shape = getattr(tensor, field), tuple(tensor.dims)
+    if field == "byte_data" or (field == "int32_data" and tensor.byte_data and not values):
+        # Newer versions of Caffe2 store the small types as they are in memory.
+        stored = np.dtype(type_name).newbyteorder("<")
+        if len(content := tensor.byte_data) % stored.itemsize:
+            raise Undecodable(f"a tensor of {type_name} has {len(content):,} bytes")
+        values = np.frombuffer(content, stored)
     if not shape and len(values) > 1:  # a label may have no dims, however many values it has
         shape = (len(values),)
     is_sane = len(shape) <= _MOST_DIMS and all(0 <= size <= _LARGEST_DIM for size in shape)
@@ -107,8 +113,8 @@ def _decode_tensor(tensor: Any, size: Size | None) -> Sample:
     array: Array
     if _is_image(tensor):
         return images.decode(values[0], size)
-    if isinstance(values, bytes):
-        array = np.frombuffer(values, np.uint8)
+    if isinstance(values, np.ndarray):
+        array = values
     elif type_name == "object":
         array = np.array(list(values), object)
     elif type_name == "float16":

@@ -20,6 +20,8 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
     facts = [database.type, format_bytes(database.size_bytes), f"{workload.engine} engine"]
     if database.records is not None:
         facts.insert(1, f"{database.records:,} records")
+    if database.locked:
+        facts.append("under a reader's lock")
     if workload.order != "sequential":
         facts.append(f"{workload.order} order")
     if workload.cache != "as-is":
@@ -69,12 +71,17 @@ def summary_facts(result: Result) -> dict[str, str]:
     if stages := stage_shares(result):
         lines["Stages"] = ", ".join(f"{name} {share:.0%}" for name, share in stages.items())
     lines["Wraps"] = f"{total.wraps:,}"
-    waiting = total.wait_seconds and total.wait_seconds / (total.cpu_seconds + total.wait_seconds)
-    lines["CPU"] = f"{format_seconds(total.cpu_seconds)}; waiting {waiting:.0%} of the time"
+    other = total.other_cpu_seconds or 0
+    busy = total.cpu_seconds - other + total.wait_seconds
+    elsewhere = f", of which {format_seconds(other)} in other threads" if other else ""
+    lines["CPU"] = (
+        f"{format_seconds(total.cpu_seconds)}{elsewhere}; "
+        f"waiting {total.wait_seconds and total.wait_seconds / busy:.0%} of the time"
+    )
     cached = "unknown share" if total.cached_fraction is None else f"{total.cached_fraction:.0%}"
+    fetched = "unknown bytes" if total.disk_bytes is None else format_bytes(total.disk_bytes)
     lines["Storage"] = (
-        f"{cached} cached at the start; {format_bytes(total.disk_bytes)} fetched, "
-        f"{total.major_faults:,} major faults"
+        f"{cached} cached at the start; {fetched} fetched, {total.major_faults:,} major faults"
     )
     if total.peak_memory_bytes:
         lines["Memory"] = f"{format_bytes(total.peak_memory_bytes)} at the peak"
@@ -82,6 +89,11 @@ def summary_facts(result: Result) -> dict[str, str]:
         f"{_PHASE_NAMES.get(name, name.replace('_', ' '))} {format_seconds(seconds)}"
         for name, seconds in result.runs[0].phases.items()
     ) + " (first run)" * (len(result.runs) > 1)
+    if result.database.verified is not None:
+        unverified = "no, so damage can go unseen; inspect --verify looks for it"
+        lines["Verified"] = (
+            "yes, by the format's checks" if result.database.verified else unverified
+        )
     if total.crc32 is not None:
         lines["CRC-32"] = f"{total.crc32} (0x{total.crc32:08x})"
     if outcome := gate_outcome(result):

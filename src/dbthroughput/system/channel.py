@@ -6,6 +6,8 @@ import threading
 import time
 from typing import Any
 
+from dbthroughput.notice import Notice
+
 Message = dict[str, Any]
 
 _PROGRESS_SECONDS = 0.1
@@ -24,6 +26,10 @@ class Channel:
         line = json.dumps(message).encode() + b"\n"
         with self._sending:
             self._connection.sendall(line, socket.MSG_NOSIGNAL)
+
+    def warn(self, notice: Notice) -> None:
+        """Sent at once, so that it outlives a crash."""
+        self.send({"warning": vars(notice)})
 
     def send_progress(self, name: str, count: int) -> None:
         """Send `{name: count}`, unless progress was sent a moment ago."""

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Self
 
 from dbthroughput.errors import Error
+from dbthroughput.notice import Notice
 from dbthroughput.system.channel import Message
 from dbthroughput.system.worker import Worker
 
@@ -20,6 +21,7 @@ class Crew:
     """A worker for each request, which calls `job` ("module:function") with it and its channel.
 
     Leaving the context ends the processes and removes their temporary files, however they ended.
+    An error that leaves it takes the workers' warnings along.
     """
 
     def __init__(
@@ -30,6 +32,7 @@ class Crew:
         python: str | None = None,
     ) -> None:
         self.workers: list[Worker] = []
+        self.warnings: dict[str, Notice] = {}  # by code
         self._job = job
         self._requests = requests
         self._descriptors = descriptors
@@ -52,7 +55,9 @@ class Crew:
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Error):
+            error.warnings = tuple(dict.fromkeys([*error.warnings, *self.warnings.values()]))
         self._cleanup.close()
 
     @property
@@ -69,7 +74,9 @@ class Crew:
             waiting.register(worker.channel, select.POLLIN)
             message = worker.poll()
             quiet = quiet and message is None and not worker.finished
-            if message is not None:
+            if message is not None and "warning" in message:
+                self.warnings[message["warning"]["code"]] = Notice(**message["warning"])
+            elif message is not None:
                 yield index, message
         if quiet:
             waiting.poll(_POLL_MILLISECONDS)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -10,10 +11,10 @@ _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
 def is_held(lock_file: Path) -> bool:
-    """Whether a process has locked the file's first byte. False if we may not look."""
+    """Whether a process has locked the file, or its first byte. False if we may not look."""
     try:
         # Closing any descriptor of a file drops all this process's locks on it.
-        if _is_open_here(lock_file.stat()):
+        if _is_open_here(status := lock_file.stat()) or _has_flock(status):
             return True
         descriptor = os.open(lock_file, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -24,6 +25,17 @@ def is_held(lock_file: Path) -> bool:
     except OSError:
         return False
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+
+
+def _has_flock(file: os.stat_result) -> bool:
+    """fcntl does not see these locks, and asking with flock would take one."""
+    major, minor = os.major(file.st_dev), os.minor(file.st_dev)
+    # On btrfs and overlayfs, the list has another device number than stat gives.
+    device = f"{major:02x}:{minor:02x}" if major else r"\w+:\w+"
+    with suppress(OSError):
+        listed = Path("/proc/locks").read_text()
+        return bool(re.search(rf"FLOCK .* {device}:{file.st_ino} ", listed))
+    return False
 
 
 def _is_open_here(file: os.stat_result) -> bool:

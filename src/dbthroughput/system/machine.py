@@ -6,16 +6,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from dbthroughput.system import limits
+
 
 def describe_machine(database: Path) -> dict[str, Any]:
     system = os.uname()
     return {
         "cpu": _cpu_model() or system.machine,
-        "cpu_count": len(os.sched_getaffinity(0)),
+        "cpu_count": limits.cpu_count(len(os.sched_getaffinity(0)), limits.cpu_limit()),
+        "cpu_limit": limits.cpu_limit(),
         "architecture": system.machine,
-        "memory_bytes": memory_bytes(),
+        "memory_bytes": limits.memory_bytes(),
+        "memory_limit": limits.memory_limit(),
         "kernel": system.release,
-        "file_system": _file_system(database),
+        "file_system": file_system_of(database),
         "python": sys.version.split()[0],
     }
 
@@ -26,7 +30,7 @@ def _cpu_model() -> str | None:
         return next(models, "").partition(":")[2].strip() or None
 
 
-def _file_system(path: Path) -> str | None:
+def file_system_of(path: Path) -> str | None:
     descriptor = os.open(path, os.O_PATH)
     try:
         details = Path(f"/proc/self/fdinfo/{descriptor}").read_bytes()
@@ -36,7 +40,3 @@ def _file_system(path: Path) -> str | None:
     mounts = Path("/proc/self/mountinfo").read_bytes()
     mount = mount_id and re.search(rb"^%b .*? - (\S+)" % mount_id[1], mounts, re.MULTILINE)
     return os.fsdecode(mount[1]) if mount else None
-
-
-def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

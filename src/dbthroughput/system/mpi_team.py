@@ -17,6 +17,18 @@ from dbthroughput.system.team import Team, Value
 _EXCHANGE, _COLLECT, _FAILURE, _INTERRUPT = range(4)
 _POLL_SECONDS = 0.0002
 _SHARE_BYTES = 16 << 20
+# The innermost launcher comes first: mpiexec may itself run under Slurm.
+_SIZE_VARIABLES = (
+    "OMPI_COMM_WORLD_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+)
+
+
+def _launched_with_others() -> bool:
+    sizes = (os.environ[name] for name in _SIZE_VARIABLES if name in os.environ)
+    return next(sizes, "1") != "1" or os.environ.get("PMIX_RANK", "0") != "0"
 
 
 class MpiTeam(Team):
@@ -31,6 +43,12 @@ class MpiTeam(Team):
             ) from None
         self._ranks: Any = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self._ranks.rank, self._ranks.size
+        if self.size == 1 and _launched_with_others():
+            library = " ".join(MPI.Get_library_version().split()[:4]).strip("\0,")
+            raise UsageError(
+                f"--mpi: the launcher started several ranks, but mpi4py's library ({library}) sees "
+                "only one; use the mpiexec of that MPI, or install mpi4py for the launcher's"
+            )
         self.leads_host = self._ranks.allgather(self.host).index(self.host) == self.rank
         self._others = [rank for rank in range(self.size) if rank != self.rank]
         self._interrupted = False
@@ -44,7 +62,9 @@ class MpiTeam(Team):
         handled = self._failure or (self._interrupted and isinstance(error, KeyboardInterrupt))
         if error is not None and not handled:
             cause = str(error) or type(error).__name__
-            report = isinstance(error, UsageError), f"rank {self.rank} on {self.host}: {cause}"
+            category = UsageError if isinstance(error, UsageError) else Error
+            report = category(f"rank {self.rank} on {self.host}: {cause}")
+            report.warnings = error.warnings if isinstance(error, Error) else ()
             self._announce(report, _FAILURE)
 
     def exchange(self, value: Value) -> list[Value]:
@@ -69,8 +89,8 @@ class MpiTeam(Team):
         # MPI may need one probe to make progress and another to see its result.
         self._ranks.iprobe(tag=_FAILURE)
         if self._ranks.iprobe(tag=_FAILURE):
-            is_usage, cause = self._ranks.recv(tag=_FAILURE)
-            self._failure = self._failure or (UsageError if is_usage else Error)(cause)
+            reported = self._ranks.recv(tag=_FAILURE)
+            self._failure = self._failure or reported
         if self._failure:
             raise self._failure
         if not self._interrupted and self._ranks.iprobe(tag=_INTERRUPT):

@@ -2,9 +2,19 @@
 
 import re
 import resource
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from dbthroughput.system.machine import file_system_of
+
+# What these fetch goes through the kernel's block layer, which counts it; or they fetch nothing.
+_COUNTING_FILE_SYSTEMS = {
+    *("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "bcachefs", "vfat", "exfat", "ntfs3"),
+    *("squashfs", "erofs", "iso9660", "overlay", "tmpfs", "ramfs"),
+}
+_FILES_TO_ASK = 64
 
 
 def storage_use() -> tuple[int, int]:
@@ -12,6 +22,37 @@ def storage_use() -> tuple[int, int]:
     usage = resource.getrusage(resource.RUSAGE_SELF)
     # The same counter as read_bytes in /proc/self/io, which not every kernel has.
     return usage.ru_inblock * 512, usage.ru_majflt
+
+
+def fetches_are_counted(files: Sequence[Path]) -> bool:
+    """Whether `storage_use` sees all that is fetched for these files. On FUSE it sees nothing."""
+    by_device = {}
+    for file in files[:: len(files) // _FILES_TO_ASK + 1]:
+        with suppress(OSError):
+            if (device := file.stat().st_dev) not in by_device:
+                by_device[device] = file_system_of(file)
+    return bool(by_device) and _COUNTING_FILE_SYSTEMS.issuperset(by_device.values())
+
+
+def times_blocked() -> int:
+    """How often this thread has waited for something other than a free CPU."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
+def has_network_socket() -> bool:
+    tables = [Path("/proc/self/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
+    ours = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            ours.add(str(descriptor.readlink()))
+    lines = (line for table in tables if table.exists() for line in table.read_text().splitlines())
+    return any(f"socket:[{line.split()[9]}]" in ours for line in lines)
+
+
+def cpu_of_other_threads() -> float:
+    """The CPU seconds of all threads but this one, and of the child processes that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() - time.thread_time() + children.ru_utime + children.ru_stime
 
 
 def sizes_on_disk(files: Iterable[Path]) -> tuple[int, int]:

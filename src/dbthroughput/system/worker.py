@@ -19,6 +19,7 @@ class WorkerDied(Error):
     def __init__(self, status: int) -> None:
         # These are what an engine dies of when it trusts a damaged file.
         self.crashed = -status in (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
+        self.killed = -status == signal.SIGKILL
         if status >= 0:
             how = f"exited with status {status} before it had finished"
         else:

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.leveldb.log_format import BLOCK_SIZE, frame_record, read_records
 from dbthroughput.backends.leveldb.manifest import parse_manifest
+from dbthroughput.backends.log_format import BLOCK_SIZE, Log, frame_record
 from dbthroughput.backends.shadowing import read_manifest
 from dbthroughput.backends.varints import encode_varint
 from support.databases import plyvel
@@ -28,7 +28,7 @@ def log_of(records):
 
 
 def records_in(content):
-    return [record for record, _ in read_records(content, "the log")]
+    return list(Log(content, "the log"))
 
 
 def sizes_in(manifest):

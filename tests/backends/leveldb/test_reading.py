@@ -6,8 +6,8 @@ import time
 import pytest
 
 from dbthroughput import DatabaseError, open_db, run
-from dbthroughput.backends.leveldb.log_format import frame_record, read_records
 from dbthroughput.backends.leveldb.manifest import encode_varint, parse_manifest
+from dbthroughput.backends.log_format import Log, frame_record
 from dbthroughput.backends.shadowing import read_manifest
 from support.commands import assert_refused, cli, other_process, warning_codes
 from support.databases import (
@@ -237,6 +237,7 @@ def test_a_missing_log_is_a_warning(path):
 def test_a_manifest_cut_between_edits_does_not_show_old_data(tmp_path):
     path = write_leveldb(tmp_path / "db", RECORDS, compact=False, write_buffer_size=1 << 20)
     name, content = read_manifest(path)
-    ends = [end for _, end in read_records(content, name)]
+    log = Log(content, name)
+    ends = [log.end for _ in log]
     os.truncate(path / name, ends[len(ends) // 2])
     assert_unreadable(path, "auto", name, "truncated")

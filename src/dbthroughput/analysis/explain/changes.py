@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dbthroughput.analysis.explain.evidence import Evidence
 from dbthroughput.backends.contract import BackendOption
 from dbthroughput.measure.plan import MAX_READERS
-from dbthroughput.measure.workload import MAX_WORKERS, Workload
+from dbthroughput.measure.workload import BACKEND_FLAGS, MAX_WORKERS, Workload
 from dbthroughput.system.shell import shell_command
 
 _MOST_WORKERS = 32
@@ -31,19 +31,24 @@ def changes_to(
         return Change(changed.flags([name], always=True), name, changed)
 
     if workload.readahead and evidence.storage_matters:
-        yield setting("readahead", "off" if workload.readahead == "on" else "on")
+        changed = workload.with_backend_option(
+            "readahead", "off" if workload.readahead == "on" else "on"
+        )
+        yield Change(changed.flags(["readahead"], always=True), "readahead", changed)
     if workload.order != "sequential" and evidence.reading_share > _WORTH_CHANGING:
         yield setting("order", "sequential")
     if workload.engine == "python" and has_native and not workload.has_pipeline:
         yield setting("engine", "native")
-    for flag in ("verify_checksums", "shared_cursor"):
-        if getattr(workload, flag):
-            label = f"without {workload.flags([flag])}"
-            yield setting(flag, False)._replace(label=label)
+    if workload.verify_checksums:
+        is_default = "verify_checksums" in options and options["verify_checksums"].default == "on"
+        label = "--option verify_checksums=off" if is_default else "without --verify-checksums"
+        yield Change(label, "checksums", workload.with_backend_option("verify_checksums", "off"))
+    if workload.shared_cursor:
+        yield setting("shared_cursor", False)._replace(label="without --shared-cursor")
     for name, current in workload.option.items():
         for value in options[name].choices:
-            if value != current:
-                changed = replace(workload, option={**workload.option, name: value})
+            if value != current and name not in BACKEND_FLAGS:
+                changed = workload.with_backend_option(name, value)
                 yield Change(shell_command(["--option", f"{name}={value}"]), name, changed)
     if workload.threads > 1 and (readers := workload.workers * workload.threads) <= MAX_WORKERS:
         changed = replace(workload, workers=readers, threads=1)

@@ -25,8 +25,8 @@ class Evidence:
 
     @property
     def from_memory(self) -> bool:
-        total = self.result.summary
-        return came_from_memory(total.bytes, total.disk_bytes, total.major_faults)
+        """Where that is unknown, a reader's waiting counts as storage."""
+        return bool(came_from_memory(self.result.summary))
 
     @property
     def stages(self) -> Stages:
@@ -48,7 +48,10 @@ class Evidence:
     @property
     def warms_itself(self) -> bool:
         """Whether each run leaves cached what the next would have had to fetch."""
-        return self.result.workload.cache != "cold" and self.storage_matters
+        fetches = came_from_memory(self.result.summary) is False
+        is_direct = any(each.code == "direct-reads" for each in self.result.warnings)
+        keeps_it = self.result.workload.cache != "cold" and not is_direct
+        return fetches and keeps_it and self.storage_matters
 
     @property
     def needed_rate(self) -> float | None:

@@ -83,7 +83,7 @@ def _warnings(evidence: Evidence) -> Iterator[Notice]:
     if size > memory > 0:
         yield Notice(
             "larger-than-memory",
-            f"The database has {format_bytes(size)} and the machine {format_bytes(memory)}, so a "
+            f"The database has {format_bytes(size)} and the memory {format_bytes(memory)}, so a "
             "real job fetches part of it from storage in every pass. --cache cold shows that.",
         )
     scatter = evidence.surroundings.scatter if evidence.surroundings else None

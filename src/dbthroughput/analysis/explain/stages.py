@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from dbthroughput.analysis.explain.evidence import Evidence
 from dbthroughput.analysis.explain.explanation import STAGES
+from dbthroughput.measure.statistics import came_from_memory
 
 # A stage stands out if it has this share of the time, and this many times the next one's.
 _DOMINANT_SHARE, _DOMINANT_LEAD = 0.4, 1.25
@@ -60,6 +61,11 @@ def verdict_on(
         return (
             "Reading is the bottleneck: the engine and its binding together take "
             f"{shares['engine']:.0%} of the time."
+        )
+    if bottleneck == "storage" and came_from_memory(evidence.result.summary) is None:
+        return (
+            "Storage is the bottleneck, as far as can be seen: waiting for a source that we cannot "
+            f"observe, such as a server, takes {shares['storage']:.0%} of the time."
         )
     if bottleneck:
         return _CULPRITS[bottleneck].format(f"{shares[bottleneck]:.0%} of the time")

@@ -3,17 +3,19 @@
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
 from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.faults import name_of_key
+from dbthroughput.backends.faults import is_lfs_pointer, name_of_key
 from dbthroughput.backends.files.tree import list_tree, write_tree
 from dbthroughput.backends.survey import Strata
 from dbthroughput.backends.table import Getter, Table
 
 _FILES_IN_A_STRATUM = 8
+_FILES_TO_CHECK = 100
 
 
 class FilesTable(Table):
@@ -51,6 +53,12 @@ class FilesBackend(Backend):
                 f"Pipes, sockets and devices are left out: {len(others):,}, such as "
                 f"{name_of_key(others[0])}.",
             )
+        for key in self._keys[:: len(self._keys) // _FILES_TO_CHECK + 1]:
+            with suppress(OSError):  # reading it will tell
+                if is_lfs_pointer(self.path / os.fsdecode(key)):
+                    message = "is a Git LFS pointer, not the data. Fetch that with: git lfs pull"
+                    self.warn("lfs-pointer", f"{name_of_key(key)} {message}")
+                    break
 
     def count(self) -> int:
         return len(self._keys)
@@ -60,6 +68,9 @@ class FilesBackend(Backend):
 
     def _open_table(self, table: str) -> Table:
         return FilesTable(self.path, self._keys)
+
+    def _why_keys_fetch_values(self, table: str) -> None:
+        return None
 
     def _strata(self, table: str) -> Strata:
         return Strata.between(self._keys[::_FILES_IN_A_STRATUM])

@@ -38,16 +38,15 @@ class LevelDbBackend(Backend):
         self._shadow: Path | None = None
         self._in_use = is_held(self.path / "LOCK")
         fill = partial(fill_shadow, self.path, self._in_use)
-        self._shadow, contents = shadowing.make_shadow(self.path, fill, self.resources)
+        self._shadow, (contents, logs) = shadowing.make_shadow(self.path, fill, self.resources)
         self._table_files = contents.manifest.tables.values()
+        last_record = next((log.last_record for log in reversed(logs) if log.size), b"")
         if self._in_use:
             self.warn("in-use", shadowing.IN_USE)
-        if contents.lacks_log:
-            self.warn(
-                "missing-log",
-                f"The log {contents.manifest.log_number:06}.log is missing, and with it any "
-                "records that were not yet in a table. Copy the *.log files too.",
-            )
+        elif torn := [log.name for log in logs if log.is_torn]:
+            self.warn("torn-log", shadowing.torn_warning(torn[0]))
+        elif sign := contents.missing_log(last_record):
+            self.warn("missing-log", f"{sign}, {shadowing.MISSING_LOG}")
         verify_checksums = self.options["verify_checksums"] == "on"
         if self._native:
             self._native_store = NativeStore(self._shadow, verify_checksums, self.resources)
@@ -63,6 +62,9 @@ class LevelDbBackend(Backend):
     def _open_native_cursor(self, table: str) -> RecordSource:
         return self._native_store.cursor()
 
+    def _why_keys_fetch_values(self, table: str) -> str:
+        return shadowing.VALUES_IN_BLOCKS
+
     def _describe(self) -> Description:
         return Description(table_files=[(file.level, file.size) for file in self._table_files])
 
@@ -73,6 +75,7 @@ class LevelDbBackend(Backend):
         if not (error.args and isinstance(error.args[0], bytes)):
             return super()._explain(error)
         status = os.fsdecode(error.args[0]).replace(str(self._shadow), str(self.path))
+        shadowing.require_room(status)
         if "bad block type" in status:
             return (
                 "a table uses an unknown compression, or is damaged (bad block type); "

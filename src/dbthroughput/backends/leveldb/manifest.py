@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.leveldb.log_format import frame_record, read_records
+from dbthroughput.backends.log_format import Log, frame_record
 from dbthroughput.backends.varints import encode_varint, read_varint
 
 DEFAULT_COMPARATOR = b"leveldb.BytewiseComparator"
@@ -27,6 +27,7 @@ class Manifest:
     log_number: int  # this log and later ones are live
     previous_log_number: int  # and so is this one, in very old databases
     next_file_number: int
+    last_sequence: int  # of the newest write when the last edit was made
     tables: dict[int, TableFile]  # the live ones, by file number
 
     def with_next_file_number(self, number: int) -> bytes:
@@ -39,7 +40,7 @@ def parse_manifest(content: bytes) -> Manifest:
     numbers = {_PREVIOUS_LOG: 0}
     tables: dict[tuple[int, int], TableFile] = {}  # by level and number
     start = 0
-    for record, end in read_records(content, "the MANIFEST"):
+    for record in (log := Log(content, "the MANIFEST")):
         edit = _Fields(record, start)
         added = {}
         while not edit.done():
@@ -59,15 +60,19 @@ def parse_manifest(content: bytes) -> Manifest:
             else:
                 raise edit.fault(f"has the unknown tag {tag}, so a fork of LevelDB wrote it")
         tables |= added  # within one edit, deletions come first
-        start = end
+        start = log.end
     if not numbers.keys() >= {_LOG, _NEXT_FILE, _LAST_SEQUENCE}:
-        raise Fault(f"the MANIFEST is truncated at offset {start}; restore it from a good copy")
+        raise Fault(
+            f"the MANIFEST is truncated: its {len(content):,} bytes have no whole edit after "
+            f"offset {start}; restore it from a good copy"
+        )
     return Manifest(
         content[:start],
         comparator,
         numbers[_LOG],
         numbers[_PREVIOUS_LOG],
         numbers[_NEXT_FILE],
+        numbers[_LAST_SEQUENCE],
         {number: table for (_, number), table in tables.items()},
     )
 

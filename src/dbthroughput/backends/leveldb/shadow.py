@@ -5,13 +5,11 @@ failed open writes. So the engine gets copies of those, and links to the tables,
 it still reads the user's storage.
 """
 
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
 from dbthroughput.backends.leveldb.folder import Contents, list_contents
-from dbthroughput.backends.leveldb.log_format import BLOCK_SIZE, read_records
-from dbthroughput.backends.shadowing import link_tables
+from dbthroughput.backends.shadowing import CopiedLog, copy_log, link_tables
 
 # LevelDB's maximum. Replaying a log then makes one table, not one for every 4 MB.
 WRITE_BUFFER_BYTES = 1 << 30
@@ -22,19 +20,13 @@ _BLOCKED_NAMES = 8
 
 def fill_shadow(
     folder: Path, in_use: bool, shadow: Path, name: str, manifest: bytes, resources: ExitStack
-) -> Contents:
+) -> tuple[Contents, list[CopiedLog]]:
     contents = list_contents(folder, name, manifest)
     # Only live tables: the engine could reuse an orphan's number and write through the link.
     link_tables(shadow, contents.tables.values(), in_use, resources)
 
-    replay_tables = 0
-    for log in contents.logs.values():
-        copy = shutil.copyfile(log, shadow / log.name)
-        size = copy.stat().st_size
-        # LevelDB skips a zeroed stretch, and notices only if a record ran into or out of it.
-        if size <= 2 * BLOCK_SIZE:
-            list(read_records(copy.read_bytes(), f"the log {log.name}"))
-        replay_tables += -(-size // _LOG_BYTES_THAT_FIT_THE_BUFFER)
+    logs = [copy_log(log, shadow) for log in contents.logs.values()]
+    replay_tables = sum(-(-log.size // _LOG_BYTES_THAT_FIT_THE_BUFFER) for log in logs)
 
     next_number = 1 + max(contents.manifest.next_file_number, 0, *contents.tables, *contents.logs)
     (shadow / name).write_bytes(contents.manifest.with_next_file_number(next_number))
@@ -45,4 +37,4 @@ def fill_shadow(
     first_blocked = next_number + replay_tables + 1
     for number in range(first_blocked, first_blocked + _BLOCKED_NAMES):
         (shadow / f"{number:06}.ldb").mkdir()
-    return contents
+    return contents, logs

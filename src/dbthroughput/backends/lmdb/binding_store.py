@@ -25,13 +25,16 @@ class BindingStore:
             mode=settings.mode,
         )
         self._transaction = self._environment.begin()
+        self.snapshot = self._transaction.id()
 
-    def table(self, name: bytes, flags: int, table_keys: Collection[bytes]) -> LmdbTable:
+    def table(
+        self, name: bytes, flags: int, is_sorted: bool, table_keys: Collection[bytes]
+    ) -> LmdbTable:
         """The table `name`, or the main database less the records in `table_keys`."""
         handle = self._environment.open_db(name or None, txn=self._transaction, create=False)
         if name:
-            return LmdbTable(self._transaction, handle, flags, (), None)
-        return LmdbTable(self._transaction, handle, flags, table_keys, self._is_table)
+            return LmdbTable(self._transaction, handle, flags, is_sorted, (), None)
+        return LmdbTable(self._transaction, handle, flags, is_sorted, table_keys, self._is_table)
 
     def close(self) -> None:
         self._environment.close()

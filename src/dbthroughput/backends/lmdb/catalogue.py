@@ -8,11 +8,12 @@ import struct
 from contextlib import suppress
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.lmdb.pages import DUPSORT, Meta, PageFile, Tree, parse_tree
+from dbthroughput.backends.lmdb.pages import DUPSORT, Meta, PageFile, Tree, damage_at, parse_tree
 
-_TABLE_NODE = 0x02
+_BIG_VALUE, _TABLE_NODE = 0x01, 0x02
 _TABLE_RECORD_SIZE = 48
-_TABLE_NODE_START = struct.pack("=IH", _TABLE_RECORD_SIZE, _TABLE_NODE)
+_TABLE_SIZE_FIELD = struct.pack("=I", _TABLE_RECORD_SIZE)
+_TABLE_NODE_START = _TABLE_SIZE_FIELD + struct.pack("=H", _TABLE_NODE)
 _META_PAGES = 2
 _LEAVES_ALWAYS_SCANNED = 256
 
@@ -25,19 +26,40 @@ def named_tables(file: PageFile, meta: Meta) -> dict[bytes, Tree]:
     """
     if meta.main.flags & DUPSORT:
         return {}
-    if meta.main.leaf_pages > _LEAVES_ALWAYS_SCANNED and _no_page_is_left_for_tables(file, meta):
+    is_small, spare_pages = meta.main.leaf_pages <= _LEAVES_ALWAYS_SCANNED, _spare_pages(file, meta)
+    if not (is_small or spare_pages):
         return {}
-    return {
-        node.key: parse_tree(node.value)
-        for offset, leaf in file.leaves(meta, meta.main)
-        if _TABLE_NODE_START in leaf
-        for node in file.nodes(offset, leaf)
-        if node.flags == _TABLE_NODE and len(node.value) == _TABLE_RECORD_SIZE
-    }
+    tables, lookalikes = {}, []
+    # Parsing a leaf is slow. Look more widely only where a damaged table could be hiding.
+    sign = _TABLE_NODE_START if not spare_pages else b"" if is_small else _TABLE_SIZE_FIELD
+    for offset, leaf in file.leaves(meta, meta.main):
+        if sign not in leaf:
+            continue
+        for node in file.nodes(offset, leaf):
+            has_the_size = len(node.value) == _TABLE_RECORD_SIZE
+            if node.flags == _TABLE_NODE and has_the_size:
+                tables[node.key] = parse_tree(node.value)
+            elif node.flags > _BIG_VALUE:
+                raise damage_at(offset)
+            elif has_the_size and _could_be_a_table(tree := parse_tree(node.value), meta):
+                lookalikes.append((offset, tree))
+    # With its flag lost, a table is a plain record, and only its pages are left to tell of it.
+    unowned = spare_pages - sum(tree.pages for tree in tables.values())
+    roots = {tree.root for tree in tables.values()}
+    for offset, tree in lookalikes:
+        if tree.pages <= unowned and tree.root not in roots:
+            raise damage_at(offset)
+    return tables
 
 
-def _no_page_is_left_for_tables(file: PageFile, meta: Meta) -> bool:
+def _could_be_a_table(tree: Tree, meta: Meta) -> bool:
+    has_its_levels = 0 < tree.depth <= tree.branch_pages + 1 and 0 < tree.leaf_pages <= tree.entries
+    return has_its_levels and _META_PAGES <= tree.root < meta.page_count
+
+
+def _spare_pages(file: PageFile, meta: Meta) -> int:
+    """Those that are left for tables."""
+    owned = _META_PAGES + meta.free.pages + meta.main.pages
     with suppress(Fault):  # records can be read without the free tree
-        free_pages = file.count_free_pages(meta)
-        return _META_PAGES + meta.free.pages + free_pages + meta.main.pages == meta.page_count
-    return False
+        owned += file.count_free_pages(meta)
+    return meta.page_count - owned

@@ -10,6 +10,7 @@ class LmdbCursor(RecordSource):
         table: int,
         handle: int,
         flags: int,
+        is_sorted: bool,
         entries: int,
         is_main: bool,
         raise_for: Callable[[int], None],

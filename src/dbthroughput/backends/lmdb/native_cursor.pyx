@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from dbthroughput.backends.source cimport Field, RecordSource, Sink, not_found, put
 
 from dbthroughput.backends.lmdb.locators import join_duplicate
-from dbthroughput.backends.lmdb.pages import DUPSORT, NOT_IN_BYTE_ORDER, miscount
+from dbthroughput.backends.lmdb.pages import DUPSORT, miscount
 
 cdef enum:
     MDB_FIRST = 0
@@ -51,14 +51,14 @@ cdef class LmdbCursor(RecordSource):
 
     def __init__(
         self, addresses, size_t transaction, unsigned table, size_t handle,
-        flags, int64_t entries, bint is_main, raise_for,
+        flags, bint is_sorted, int64_t entries, bint is_main, raise_for,
     ):
         self.move = <CursorGet><void *><size_t>addresses["cursor_get"]
         self.get = <Get><void *><size_t>addresses["get"]
         self.transaction = <void *>transaction
         self.table = table
         self.handle = <void *>handle
-        self.is_sorted = not flags & NOT_IN_BYTE_ORDER
+        self.is_sorted = is_sorted
         self.has_duplicates = bool(flags & DUPSORT)
         self.may_hold_tables = is_main and not self.has_duplicates
         self.entries = entries

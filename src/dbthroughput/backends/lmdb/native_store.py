@@ -23,6 +23,7 @@ _SIGNATURES: dict[str, Signature] = {
     "env_open": (c_int, [c_void_p, c_char_p, c_uint, c_uint]),
     "env_close": (None, [c_void_p]),
     "txn_begin": (c_int, [c_void_p, c_void_p, c_uint, c_void_p]),
+    "txn_id": (c_size_t, [c_void_p]),
     "txn_abort": (None, [c_void_p]),
     "dbi_open": (c_int, [c_void_p, c_char_p, c_uint, c_void_p]),
     "stat": (c_int, [c_void_p, c_uint, c_void_p]),
@@ -57,8 +58,9 @@ class NativeStore:
         self._check(mdb.env_open(environment, path, flags, settings.mode))
         self._check(mdb.txn_begin(environment, None, _READ_ONLY, byref(self._transaction)))
         resources.callback(mdb.txn_abort, self._transaction)
+        self.snapshot: int = mdb.txn_id(self._transaction)
 
-    def cursor(self, name: bytes, flags: int) -> RecordSource:
+    def cursor(self, name: bytes, flags: int, is_sorted: bool) -> RecordSource:
         mdb, table, handle, stat = self._mdb, c_uint(), c_void_p(), (c_size_t * 5)()
         self._check(mdb.dbi_open(self._transaction, name or None, 0, byref(table)))
         self._check(mdb.stat(self._transaction, table, stat))
@@ -70,6 +72,7 @@ class NativeStore:
             table=table.value,
             handle=handle.value or 0,
             flags=flags,
+            is_sorted=is_sorted,
             entries=stat[_ENTRIES_IN_STAT],
             is_main=not name,
             raise_for=self._check,

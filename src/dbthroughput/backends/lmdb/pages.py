@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, Misread, require_real_file
 
 ADVICE = "restore it from a good copy"
 
@@ -80,6 +80,7 @@ def page_header_size(file: Path) -> int | None:
 
 class PageFile:
     def __init__(self, file: Path) -> None:
+        require_real_file(file)
         header_size = page_header_size(file)
         if header_size is None:
             raise Fault(f"not an LMDB, or a damaged one: {file.name} lacks LMDB's magic number")
@@ -89,6 +90,7 @@ class PageFile:
                 "export it with a 32-bit mdb_dump and import that with mdb_load"
             )
         self._header_size = header_size
+        self._expected_size = 0
         self.is_1_0 = header_size == _HEADER_1_0
         self._descriptor = os.open(file, os.O_RDONLY)
         # Readahead here would warm the cache for the run.
@@ -104,9 +106,15 @@ class PageFile:
         return os.fstat(self._descriptor).st_size
 
     def newest_meta(self) -> Meta:
+        return self.metas()[0]
+
+    def metas(self) -> tuple[Meta, Meta]:
+        """The two headers, which commits write in turn. The newer comes first."""
         first = self._meta_at(0)
+        self._expected_size = first.size
         second = self._meta_at(first.page_size)
-        return second if second.transaction > first.transaction else first
+        self._expected_size = max(first.size, second.size)
+        return (second, first) if second.transaction > first.transaction else (first, second)
 
     def leaves(self, meta: Meta, tree: Tree) -> Iterator[tuple[int, bytes]]:
         """The offset and content of each leaf page of `tree`, in key order."""
@@ -122,14 +130,23 @@ class PageFile:
                 seen_branches.add(number)
                 pending += reversed(self.children(offset, page))
             else:
-                raise _damage_at(offset)
+                raise damage_at(offset)
 
     def page(self, meta: Meta, number: int) -> tuple[int, bytes]:
         """Its offset and content."""
         offset = number * meta.page_size
         if number >= meta.page_count:
-            raise _damage_at(offset)
+            raise damage_at(offset)
         return offset, self._read(offset, meta.page_size)
+
+    def has_byte_order(self, meta: Meta, tree: Tree) -> bool:
+        """LMDB does not record a writer's own comparator, so look at the keys in the root."""
+        if tree.flags & NOT_IN_BYTE_ORDER or not tree.entries:
+            return not tree.flags & NOT_IN_BYTE_ORDER
+        offset, page = self.page(meta, tree.root)
+        starts = [(at + _NODE.size, size) for at, *_, size in self._node_headers(offset, page)]
+        keys = [page[start : start + size] for start, size in starts[tree.depth > 1 :]]
+        return keys == sorted(keys)
 
     def children(self, offset: int, branch: bytes) -> list[int]:
         return [low | high << 32 for _, low, high, _ in self._node_headers(offset, branch)]
@@ -140,7 +157,7 @@ class PageFile:
             value_start = key_start + key_size + (key_size & 1 if self.is_1_0 else 0)
             value_end = value_start + (_WORD.size if flags & _BIG_VALUE else value_size)
             if value_end > len(leaf):
-                raise _damage_at(offset)
+                raise damage_at(offset)
             yield Node(flags, leaf[key_start : key_start + key_size], leaf[value_start:value_end])
 
     def count_free_pages(self, meta: Meta) -> int:
@@ -149,7 +166,7 @@ class PageFile:
         for offset, leaf in self.leaves(meta, meta.free):
             for node in self.nodes(offset, leaf):
                 if len(node.value) < _WORD.size:
-                    raise _damage_at(offset)
+                    raise damage_at(offset)
                 (word,) = _WORD.unpack_from(node.value)
                 if node.flags & _BIG_VALUE:
                     start = word * meta.page_size + self._header_size
@@ -166,14 +183,14 @@ class PageFile:
             starts = struct.unpack_from(f"={count}H", page, self._header_size)
             return [(base + start, *_NODE.unpack_from(page, base + start)) for start in starts]
         except struct.error:
-            raise _damage_at(offset) from None
+            raise damage_at(offset) from None
 
     def _meta_at(self, offset: int) -> Meta:
         content = self._read(offset + self._header_size, _META.size)
         magic, version, free, main, last_page, transaction = _META.unpack(content)
         meta = Meta(parse_tree(free), parse_tree(main), last_page + 1, transaction)
         if magic != _MAGIC or meta.page_size not in [1 << power for power in range(8, 17)]:
-            raise _damage_at(offset)
+            raise damage_at(offset)
         if version != _DATA_VERSIONS[self._header_size]:
             raise Fault(f"LMDB data version {version} is neither the 0.9 nor the 1.0 format")
         return meta
@@ -181,10 +198,7 @@ class PageFile:
     def _read(self, offset: int, size: int) -> bytes:
         content = os.pread(self._descriptor, size, offset) if offset < 1 << 62 else b""
         if len(content) < size:
-            raise Fault(
-                f"the LMDB file is truncated: it ends at offset {self.size()}, "
-                f"but has data at offset {offset}; {ADVICE}"
-            )
+            raise Fault(truncation(self.size(), max(self._expected_size, offset + size)))
         return content
 
 
@@ -192,13 +206,20 @@ def parse_tree(content: bytes) -> Tree:
     return Tree(*_TREE.unpack(content))
 
 
-def _damage_at(offset: int) -> Fault:
-    return Fault(f"the LMDB file is damaged: no valid page at offset {offset}; {ADVICE}")
+def truncation(size: int, expected: int) -> str:
+    return (
+        f"the LMDB file is truncated: it ends at offset {size}, "
+        f"but should have {expected} bytes; {ADVICE}"
+    )
+
+
+def damage_at(offset: int) -> Fault:
+    return Misread(f"the LMDB file is damaged: no valid page at offset {offset}; {ADVICE}")
 
 
 def miscount(seen: int, entries: int) -> Fault:
     """Damage can end a scan early with no error, so the cursors count."""
-    return Fault(
+    return Misread(
         f"the LMDB file is damaged: a table declares {entries:,} entries, "
         f"but a scan found {seen:,}; {ADVICE}"
     )

@@ -7,7 +7,7 @@ from typing import Any
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.lmdb.checked_records import CheckedRecords
 from dbthroughput.backends.lmdb.locators import join_duplicate, split_duplicate
-from dbthroughput.backends.lmdb.pages import DUPSORT, NOT_IN_BYTE_ORDER
+from dbthroughput.backends.lmdb.pages import DUPSORT
 from dbthroughput.backends.table import Getter, Table
 
 
@@ -17,11 +17,12 @@ class LmdbTable(Table):
         transaction: Any,
         handle: Any,
         flags: int,
+        is_sorted: bool,
         table_keys: Collection[bytes],
         is_table: Callable[[bytes], bool] | None,
     ) -> None:
         """`is_table` is None for all but the main database."""
-        self.is_sorted = not flags & NOT_IN_BYTE_ORDER
+        self.is_sorted = is_sorted
         self._transaction = transaction
         self._handle = handle
         self._has_duplicates = bool(flags & DUPSORT)
@@ -46,19 +47,24 @@ class LmdbTable(Table):
         cursor = self._transaction.cursor(self._handle)
         get: Getter = self._transaction.get
         if self._has_duplicates:
-            return lambda locator: cursor.set_key_dup(*split_duplicate(locator)) and cursor.item()
+            return lambda locator: self._seek_duplicate(cursor, locator) and cursor.item()
         if keys_only:
             get = cursor.set_key
         elif self._is_table is None:
             get = partial(self._transaction.get, db=self._handle)
         return get
 
+    def _seek_duplicate(self, cursor: Any, locator: bytes) -> bool:
+        # The binding's cursor goes on pointing into these arguments, so they must stay alive.
+        self._sought = split_duplicate(locator)
+        return bool(cursor.set_key_dup(*self._sought))
+
     def _iterate(self, start: bytes | None, is_key: bool, values: bool) -> Iterable[Any]:
         self._cursor = cursor = self._transaction.cursor(self._handle)
         if start is None:
             found = True
         elif self._has_duplicates and not is_key:
-            found = cursor.set_key_dup(*split_duplicate(start))
+            found = self._seek_duplicate(cursor, start)
         else:
             found = cursor.set_range(start)
         # After a failed seek, the binding's iterator would start over.

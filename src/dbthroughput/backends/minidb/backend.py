@@ -5,7 +5,7 @@ from itertools import starmap
 from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.mapped import MappedFileBackend, write_new_file
+from dbthroughput.backends.mapped import Content, MappedFileBackend, write_new_file
 from dbthroughput.backends.minidb.format import HEADER, encode_record
 from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
 from dbthroughput.backends.minidb.table import MiniDbTable
@@ -33,7 +33,13 @@ class MiniDbBackend(MappedFileBackend):
         return MiniDbTable(self._content)
 
     def _open_native_cursor(self, table: str) -> RecordSource:
-        cursor = MiniDbCursor(self._content)
+        return self._cursor_over(self._content)
+
+    def _open_key_source(self, table: str) -> RecordSource:
+        return self._cursor_over(self._map_for_listing())
+
+    def _cursor_over(self, content: Content) -> RecordSource:
+        cursor = MiniDbCursor(content)
         self.resources.callback(cursor.close)
         return cursor
 

@@ -46,14 +46,21 @@ def fault_at(content: Content, offset: int) -> Fault:
     """Say what is wrong with the record at `offset`, which a parser has found bad."""
     left = len(content) - offset - HEADER.size
     if left < 0:
-        problem = "is truncated: the file ends inside its lengths"
+        problem = (
+            f"is truncated: the file has {len(content):,} bytes, and should have over "
+            f"{offset + HEADER.size:,}"
+        )
     else:
         key_size, value_size = HEADER.unpack_from(content, offset)
         lengths = f"it declares a key of {key_size} and a value of {value_size} bytes"
         if min(key_size, value_size) <= 0:
             problem = f"is damaged: {lengths}, and both must be above 0"
         else:
-            problem = f"is truncated or damaged: {lengths}, but only {left} remain in the file"
+            needed = offset + HEADER.size + key_size + value_size
+            problem = (
+                f"is truncated or damaged: {lengths}, so the file should have at least "
+                f"{needed:,} bytes, but it has {len(content):,}"
+            )
     advice = "restore the file from a good copy" if offset else "it may not be a minidb at all"
     return Fault(f"the minidb record at offset {offset} {problem}; {advice}")
 

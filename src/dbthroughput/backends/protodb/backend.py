@@ -17,6 +17,7 @@ from dbthroughput.backends.protodb.format import (
     tensor_at,
     tensor_of_bytes,
 )
+from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import Getter, Table
 
 _BYTES_TO_DETECT_BY = 1 << 16
@@ -62,6 +63,9 @@ class ProtoDbBackend(MappedFileBackend):
 
     def _open_table(self, table: str) -> Table:
         return ProtoDbTable(self._content)
+
+    def _open_key_source(self, table: str) -> RecordSource:
+        return PythonSource(ProtoDbTable(self._map_for_listing()))
 
     def _estimate_count(self, table: str, mean_record_bytes: float) -> float:
         return len(self._content) / mean_record_bytes

@@ -30,7 +30,9 @@ def tensor_at(content: Content, offset: int) -> tuple[bytes, int, int]:
             raise ValueError("it is no tensor")
         size, start = read_varint(content, offset + 1)
         if start + size > len(content):
-            raise ValueError(f"it declares {size} bytes, but only {len(content) - start} remain")
+            raise ValueError(
+                f"the file should have at least {start + size:,} bytes, but it has {len(content):,}"
+            )
         return _name_in(content, start, start + size), start, start + size
     except ValueError as problem:
         advice = "restore the file from a good copy" if offset else "it may not be a protodb at all"

@@ -25,26 +25,33 @@ class RocksDbBackend(Backend):
 
     def open(self) -> None:
         self._shadow: Path | None = None
-        from dbthroughput.backends.rocksdb.binding import open_families, saved_options
+        from dbthroughput.backends.rocksdb.binding import open_families, saved_options, utf8_name_of
 
         in_use = is_held(self.path / "LOCK")
         fill = partial(fill_shadow, self.path, in_use)
         self._shadow, self._contents = shadowing.make_shadow(self.path, fill, self.resources)
         if in_use:
             self.warn("in-use", shadowing.IN_USE)
-        if not self._contents.has_log:
-            self.warn(
-                "missing-log",
-                "There is no *.log file. If the copy left it out, the records that were not yet "
-                "in a table are missing.",
-            )
+        elif self._contents.torn:
+            self.warn("torn-log", shadowing.torn_warning(self._contents.torn[0]))
+        if self._contents.missing_log:
+            self.warn("missing-log", f"{self._contents.missing_log}, {shadowing.MISSING_LOG}")
+        self._shadow = self.resources.enter_context(utf8_name_of(self._shadow))
         if (options := saved_options(self._shadow)) is None:
             self.warn(
                 "default-options",
                 "Its OPTIONS file is missing or cannot be used, so it is read with RocksDB's "
                 "defaults. Its own program may read faster or slower.",
             )
-        self._families: dict[str, Any] = open_families(self._shadow, options, self._lean)
+        elif self._contents.reads_directly:
+            self.warn(
+                "direct-reads",
+                "Its saved options have use_direct_reads, so its reads bypass the page cache, "
+                "whatever --cache says.",
+            )
+        self._families: dict[str, Any] = open_families(
+            self._shadow, options, self._contents.open_files, self._lean
+        )
         self._families[DEFAULT_TABLE] = self._families.pop(DEFAULT_FAMILY)
         self.resources.callback(self._families.clear)  # it closes with its last reference
         if not in_use:
@@ -54,7 +61,7 @@ class RocksDbBackend(Backend):
         """RocksDB takes a MANIFEST that was cut short for an older state, without a word."""
         newest = max((int(Path(file["name"]).stem) for file in self._live_files()), default=0)
         tables = numbered_files(shadow, "sst")
-        if unlisted := [file for file in tables if file.stem.isdigit() and int(file.stem) > newest]:
+        if unlisted := [file for file in tables if int(file.stem) > newest]:
             self.warn(
                 "unlisted-tables",
                 f"The MANIFEST does not list the newest table, {unlisted[-1].name}. After a crash "
@@ -71,6 +78,18 @@ class RocksDbBackend(Backend):
         from dbthroughput.backends.rocksdb.binding import FamilyTable
 
         return FamilyTable(self._families[table], self._contents.is_sorted)
+
+    def _why_keys_fetch_values(self, table: str) -> str:
+        return shadowing.VALUES_IN_BLOCKS
+
+    def _verify(self, tables: Sequence[str], limit: int | None) -> None:
+        from dbthroughput.backends.rocksdb.binding import refuse_wide_columns
+
+        for name in tables:
+            refuse_wide_columns(self._families[name], limit)
+
+    def _is_verified(self) -> bool:
+        return True  # RocksDB always checks its blocks
 
     def _select(self, wanted: Sequence[str]) -> list[str]:
         return super()._select(
@@ -97,6 +116,9 @@ class RocksDbBackend(Backend):
         if type(error) is not Exception:  # which is all that rocksdict raises
             return super()._explain(error)
         status = str(error).replace(str(self._shadow), str(self.path))
+        shadowing.require_room(status)
+        if "Direct I/O" in status:
+            return f"its options ask for direct reads, which this file system lacks ({status})"
         if "comparator" in status.lower() or "merge" in status.lower():
             return f"it needs code of its own ({status}); export it with the program that made it"
         if "PlainTable" in status:

@@ -1,17 +1,21 @@
 """Reads and writes RocksDB through rocksdict. Never hand it a user's folder: it writes on open."""
 
+import os
 import resource
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dbthroughput.backends.contract import DEFAULT_TABLE
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.rocksdb.remembering import Remembering
-from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY
+from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, ROCKSDICT_SETTINGS
 from dbthroughput.backends.table import Getter, Table
 from dbthroughput.backends.unique_keys import unique_batches
 
@@ -26,29 +30,56 @@ except ImportError as error:
 VERSIONS = {"rocksdict": version("rocksdict")}
 
 _FEWEST_OPEN_FILES = 20  # RocksDB keeps the index of each open table
+_EMPTY_VALUES_TO_CHECK = 256  # each costs a lookup while the clock runs
 _WRITE_BUFFER_BYTES = 16 << 20  # a writer holds two
 
 
-def saved_options(shadow: Path) -> dict[str, Any] | None:
-    """For each column family."""
+class SavedOptions(NamedTuple):
+    database: Any
+    families: dict[str, Any]
+
+
+@contextmanager
+def utf8_name_of(path: Path) -> Iterator[Path]:
+    """rocksdict takes only UTF-8, so any other path goes through a descriptor of its folder."""
+    if str(path).isprintable():
+        yield path
+        return
+    descriptor = os.open(path.parent, os.O_PATH)
     try:
-        return rocksdict.Options.load_latest(str(shadow), ignore_unknown_options=True)[1]
+        yield Path(f"/proc/self/fd/{descriptor}", path.name)
+    finally:
+        os.close(descriptor)
+
+
+def saved_options(shadow: Path) -> SavedOptions | None:
+    load = partial(rocksdict.Options.load_latest, str(shadow), ignore_unknown_options=True)
+    try:
+        families = load()[1]
+        # That file gives the families rocksdict's comparator, but also has values unpickled.
+        (shadow / ROCKSDICT_SETTINGS).unlink(missing_ok=True)
+        return SavedOptions(load()[0], families)
     except Exception:  # rocksdict raises nothing narrower
         return None
 
 
-def open_families(shadow: Path, saved: dict[str, Any] | None, lean: bool) -> dict[str, Any]:
+def open_families(
+    shadow: Path, saved: SavedOptions | None, saved_open_files: int, lean: bool
+) -> dict[str, Any]:
     """Each column family, by its name."""
     path = str(shadow)
+    options, known = saved or (_raw_options(), {})
     # The MANIFEST decides which there are: a read-only open would leave out any that is not named.
-    names = rocksdict.Rdict.list_cf(path)
-    families = {name: (saved or {}).get(name) or _raw_options() for name in names}
-    options = _raw_options()
+    families = {name: known.get(name) or _raw_options() for name in rocksdict.Rdict.list_cf(path)}
+    options.set_paranoid_checks(True)
     # By default, replay stops at a damaged log without a word.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
     # By default every table is opened at once, which a large database has too many for.
-    half_the_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
-    options.set_max_open_files(_FEWEST_OPEN_FILES if lean else half_the_limit)
+    most_files = _FEWEST_OPEN_FILES if lean else resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+    if not (saved and 0 < saved_open_files < most_files):
+        options.set_max_open_files(most_files)
+    # Its 16 threads by default each reserve so much address space that a ulimit can abort it.
+    options.set_max_file_opening_threads(1)
     database = rocksdict.Rdict(path, options, families, rocksdict.AccessType.read_only())
     return {name: database.get_column_family(name) for name in families}
 
@@ -59,23 +90,39 @@ class FamilyTable(Table):
     def __init__(self, family: Any, is_sorted: bool) -> None:
         self.is_sorted = is_sorted
         self._family = family
-        self._read_options = rocksdict.ReadOptions()
-        # Otherwise, with a prefix extractor, a scan can end where the prefix does.
-        self._read_options.set_total_order_seek(True)
+        self._read_options = _in_total_order()
+        self._empty_values_to_check = _EMPTY_VALUES_TO_CHECK
+        refuse_wide_columns(family, 1)
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
         items = self._family.items(from_key=start, read_opt=self._read_options)
-        return Remembering(items, lambda last: self._confirm_end(start, last and last[0]))
+        return Remembering(
+            items, lambda last: self._confirm_end(start, last and last[0]), self._check_empty_value
+        )
 
     def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterable[bytes | Record]:
         if not keys_only:
             return self.records(start)
         keys = self._family.keys(from_key=start, read_opt=self._read_options)
-        return Remembering(keys, lambda last: self._confirm_end(start, last))
+        return Remembering(keys, lambda last: self._confirm_end(start, last), None)
 
     def getter(self, keys_only: bool) -> Getter:
-        get: Getter = self._family.get
+        get_value = self._family.get
+
+        def get(key: bytes) -> bytes | None:
+            value: bytes | None = get_value(key)
+            if value == b"":
+                self._check_empty_value(key)
+            return value
+
         return get
+
+    def _check_empty_value(self, key: bytes) -> bool:
+        """Wide columns read as empty values. Returns whether to check the next one too."""
+        if self._empty_values_to_check:
+            self._empty_values_to_check -= 1
+            _require_plain(key, self._family.get_entity(key))
+        return bool(self._empty_values_to_check)
 
     def _confirm_end(self, start: bytes | None, last: bytes | None) -> None:
         """The quick iterators end silently at an error. The slow one tells, at the same place."""
@@ -93,19 +140,45 @@ class FamilyTable(Table):
             raise Fault("a scan ended early, at an error that did not recur; check the storage")
 
 
+def refuse_wide_columns(family: Any, limit: int | None) -> None:
+    """Among the first `limit` records. A value is only a record's default column."""
+    options = _in_total_order()
+    options.fill_cache(False)
+    for key, columns in islice(family.entities(read_opt=options), limit):
+        _require_plain(key, columns)
+
+
+def _require_plain(key: bytes, columns: list[tuple[bytes, bytes]]) -> None:
+    if names := [name_of_key(name) for name, _ in columns if name]:
+        raise Fault(
+            f"the record {name_of_key(key)} has wide columns ({', '.join(names[:5])}), which a key "
+            "and one value cannot stand for; store the column that you read as a plain value"
+        )
+
+
+def _in_total_order() -> Any:
+    options = rocksdict.ReadOptions()
+    # Otherwise, with a prefix extractor, a scan can end where the prefix does.
+    options.set_total_order_seek(True)
+    return options
+
+
 def write_database(path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
-    options = _raw_options()
-    options.set_max_open_files(_FEWEST_OPEN_FILES)
-    database = rocksdict.Rdict(str(path), options)
-    try:
+    with _open_for_writing(path) as database:
         for name, records in tables:
             _write_family(database, name, records)
-    finally:
-        database.close()
+
+
+@contextmanager
+def _open_for_writing(path: Path) -> Iterator[Any]:
+    options = _raw_options()
+    options.set_max_open_files(_FEWEST_OPEN_FILES)
+    with utf8_name_of(path) as name, closing(rocksdict.Rdict(str(name), options)) as database:
+        yield database
 
 
 def _write_family(database: Any, name: str, records: Iterable[Record]) -> None:
-    if name == DEFAULT_FAMILY:
+    if name == DEFAULT_FAMILY or name != name.encode(errors="replace").decode():
         raise Fault(f"RocksDB cannot hold a table named {name!r}; copy it alone, with --table")
     family = (
         database if name == DEFAULT_TABLE else database.create_column_family(name, _raw_options())
@@ -123,9 +196,8 @@ def _write_family(database: Any, name: str, records: Iterable[Record]) -> None:
 
 
 def compact_database(path: Path) -> None:
-    database = rocksdict.Rdict(str(path), _raw_options())
-    database.compact_range(None, None)
-    database.close()
+    with _open_for_writing(path) as database:
+        database.compact_range(None, None)
 
 
 def _raw_options() -> Any:

@@ -10,46 +10,64 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbthroughput.backends.shadowing import link_tables
+from dbthroughput.backends.faults import require_real_file
+from dbthroughput.backends.shadowing import copy_log, link_tables
 
 DEFAULT_FAMILY = "default"
+ROCKSDICT_SETTINGS = "rocksdict-config.json"
 
-_COPIED = ("IDENTITY", "rocksdict-config.json")
-# rocksdict's own comparator orders bytes too.
-_IN_BYTE_ORDER = {"leveldb.BytewiseComparator", "rocksdict"}
+_COPIED = ("IDENTITY", ROCKSDICT_SETTINGS)
+_IN_BYTE_ORDER = b"leveldb.BytewiseComparator"  # rocksdict's own orders integers by number
 
 
 @dataclass(frozen=True)
 class Contents:
     version: str | None  # of the RocksDB that last wrote it
-    has_log: bool
+    missing_log: str | None  # what shows that one is lost
+    torn: list[str]  # the files that end inside a record
     is_sorted: bool
+    reads_directly: bool
+    open_files: int  # the most that its options allow; 0 for any number
 
 
 def numbered_files(folder: Path, *endings: str) -> list[Path]:
-    return sorted(file for ending in endings for file in folder.glob(f"[0-9]*.{ending}"))
+    files = (file for ending in endings for file in folder.glob(f"[0-9]*.{ending}"))
+    return sorted(file for file in files if file.stem.isdecimal())
 
 
 def fill_shadow(
-    folder: Path, in_use: bool, shadow: Path, name: str, manifest: bytes, resources: ExitStack
+    folder: Path, in_use: bool, shadow: Path, name: str, content: bytes, resources: ExitStack
 ) -> Contents:
-    (shadow / name).write_bytes(manifest)
+    from dbthroughput.backends.rocksdb.manifest import parse_manifest  # detection needs none
+
+    manifest = parse_manifest(content)
+    (shadow / name).write_bytes(content)
     link_tables(shadow, numbered_files(folder, "sst", "ldb", "blob"), in_use, resources)
     options = _newest_options(folder)
-    text = options.read_text(errors="surrogateescape") if options else ""
-    logs = numbered_files(folder, "log")
-    for log_folder in _settings(text, "wal_dir"):
-        logs = logs or numbered_files(Path(log_folder), "log")
-    for file in [*logs, *filter(Path.is_file, map(folder.joinpath, _COPIED))]:
+    small_files = list(filter(Path.exists, map(folder.joinpath, _COPIED)))
+    for file in filter(None, [options, *small_files]):
+        require_real_file(file)
+    for file in small_files:
         shutil.copyfile(file, shadow / file.name)
+    text = options.read_text(errors="surrogateescape") if options else ""
     if options:
         # These would lead the engine out of the shadow.
         confined = re.sub(r"^\s*(wal_dir|db_log_dir)=.*", "", text, flags=re.MULTILINE)
         (shadow / options.name).write_text(confined, errors="surrogateescape")
+    logs = numbered_files(folder, "log")
+    for log_folder in _settings(text, "wal_dir"):
+        logs = logs or numbered_files(Path(log_folder), "log")
+    copies = [copy_log(log, shadow) for log in logs if int(log.stem) >= manifest.oldest_log]
+    missing_log = None
+    if not any(int(log.stem) >= manifest.newest_log for log in logs):
+        missing_log = "The newest log is missing"
     return Contents(
         version=next(iter(_settings(text, "rocksdb_version")), None),
-        has_log=bool(logs),
-        is_sorted=set(_settings(text, "comparator")) <= _IN_BYTE_ORDER,
+        missing_log=missing_log,
+        torn=[name] if manifest.is_torn else [log.name for log in copies if log.is_torn],
+        is_sorted=manifest.comparators <= {_IN_BYTE_ORDER},
+        reads_directly="true" in _settings(text, "use_direct_reads"),
+        open_files=sum(int(each) for each in _settings(text, "max_open_files") if each.isdecimal()),
     )
 
 

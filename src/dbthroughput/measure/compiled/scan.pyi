@@ -8,7 +8,7 @@ class Scan(Route):
     def __init__(
         self,
         sources: Iterable[RecordSource],
-        prefix: bytes = ...,
+        prefixes: Iterable[bytes] = ...,
         skip: int = ...,
         stride: int = ...,
         count: int = ...,

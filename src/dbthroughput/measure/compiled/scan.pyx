@@ -3,25 +3,29 @@
 cimport cython
 from cpython cimport array
 from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memset
 
 from dbthroughput.backends.source cimport Field, RecordSource, Sink
 from dbthroughput.measure.compiled.route cimport Route
 
 import array
+from bisect import bisect_right
 
 from dbthroughput.backends.faults import Fault
 
 
 @cython.final
 cdef class Scan(Route):
-    """Of the records with `prefix`, skips `skip` and then takes every `stride`th, up to `count`.
+    """Of the records with any of `prefixes`, skips `skip` and takes every `stride`th, up to `count`.
 
     `start` is a table's index and a locator. With it, finding fewer than `count` is a fault.
     """
 
-    cdef bytes prefix_bytes, start_locator
-    cdef Field prefix
+    cdef list prefixes  # in order, and none starts with another
+    cdef Field *prefix_fields
+    cdef Py_ssize_t prefix_count, prefix_index
+    cdef bytes start_locator
     cdef int64_t skip, stride, count
     cdef Py_ssize_t start_table
     cdef bint is_plain
@@ -31,14 +35,25 @@ cdef class Scan(Route):
     cdef int64_t to_skip, remaining
     cdef Field key
 
-    def __init__(self, sources, bytes prefix=b"", int64_t skip=0, int64_t stride=1, int64_t count=2**62, start=None):
+    def __init__(self, sources, prefixes=(), int64_t skip=0, int64_t stride=1, int64_t count=2**62, start=None):
         super().__init__(sources)
-        self.prefix_bytes = prefix
-        self.prefix.data, self.prefix.size = prefix, len(prefix)
+        self.prefixes = []
+        for prefix in sorted(prefixes):
+            if not (self.prefixes and prefix.startswith(self.prefixes[-1])):
+                self.prefixes.append(prefix)
+        self.prefix_fields = <Field *>calloc(len(self.prefixes) + 1, sizeof(Field))
+        if self.prefix_fields == NULL:
+            raise MemoryError
+        for prefix in filter(None, self.prefixes):
+            self.prefix_fields[self.prefix_count] = Field(len(prefix), <bytes>prefix)
+            self.prefix_count += 1
         self.skip, self.stride, self.count = skip, stride, count
-        self.is_plain = not prefix and skip == 0 and stride == 1
+        self.is_plain = not self.prefix_count and skip == 0 and stride == 1
         self.start_table, self.start_locator = start or (0, None)
         self.begin_pass(0)
+
+    def __dealloc__(self):
+        free(self.prefix_fields)
 
     def pass_over(self, int64_t count):
         """Move `count` records on without reading values. Returns how many there were."""
@@ -95,7 +110,7 @@ cdef class Scan(Route):
                 self.leave_table()
             elif not self.has_prefix():
                 if (<RecordSource>self.tables[self.table]).is_sorted:
-                    self.leave_table()
+                    self.seek_next_prefix()
             elif self.to_skip:
                 self.to_skip -= 1
             else:
@@ -105,8 +120,21 @@ cdef class Scan(Route):
         return 0
 
     cdef inline bint has_prefix(self) noexcept nogil:
-        cdef size_t size = self.prefix.size
-        return size == 0 or (self.key.size >= size and memcmp(self.key.data, self.prefix.data, size) == 0)
+        cdef Py_ssize_t index
+        cdef Field *prefix
+        for index in range(self.prefix_count):
+            prefix = &self.prefix_fields[index]
+            if self.key.size >= prefix.size and memcmp(self.key.data, prefix.data, prefix.size) == 0:
+                return True
+        return not self.prefix_count
+
+    cdef int seek_next_prefix(self) except -1 with gil:
+        # Never back to an earlier one, which keys out of order could make us do for ever.
+        self.prefix_index = bisect_right(self.prefixes, self.key.data[:self.key.size], self.prefix_index + 1)
+        if self.prefix_index >= self.prefix_count:
+            return self.leave_table()
+        self.check()
+        return (<RecordSource>self.tables[self.table]).start_at_key(self.prefixes[self.prefix_index])
 
     cdef int enter_table(self) except -1 with gil:
         if self.table >= self.table_count:
@@ -116,11 +144,11 @@ cdef class Scan(Route):
         cdef RecordSource source = self.sources[self.table]
         if self.table == self.start_table and self.start_locator is not None:
             source.start_at(self.start_locator)
-        elif self.prefix.size and source.is_sorted:
-            source.start_at_key(self.prefix_bytes)
+        elif self.prefix_count and source.is_sorted:
+            source.start_at_key(self.prefixes[0])
         else:
             source.start_at(None)
-        self.in_table = True
+        self.in_table, self.prefix_index = True, 0
         return 1
 
     cdef int leave_table(self) except -1 nogil:

@@ -13,9 +13,10 @@ from dbthroughput.measure.compiled.loop import UNLIMITED
 from dbthroughput.measure.compiled.orders import ORDERS
 from dbthroughput.measure.compiled.route import Route
 from dbthroughput.measure.compiled.scan import Scan
+from dbthroughput.measure.kinds import names_in
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Message
-from dbthroughput.system.machine import memory_bytes
+from dbthroughput.system.limits import memory_bytes
 from dbthroughput.units import format_bytes
 
 Sources = Sequence[RecordSource]
@@ -32,13 +33,13 @@ def selection(
     count: int = UNLIMITED,
 ) -> Scan:
     """All selected records, or `count` of them from the selected record `start` on."""
-    prefix = os.fsencode(workload.prefix or "")
+    prefixes = map(os.fsencode, names_in(workload.prefix or ()))
     first, stride = workload.shard or (0, 1)
     if start is not None:
-        return Scan(sources, prefix, 0, stride, count, start)
+        return Scan(sources, prefixes, 0, stride, count, start)
     if workload.limit is not None:
         count = len(range(first, workload.limit, stride))
-    return Scan(sources, prefix, first, stride, count)
+    return Scan(sources, prefixes, first, stride, count)
 
 
 def share_of(lane: int, lanes: int, records: int) -> range:

@@ -23,6 +23,12 @@ def choose_engine(backend: type[Backend], wanted: str) -> tuple[str, list[Notice
     return "python", [Notice("native-unavailable", message)]
 
 
+def open_key_sources(database: Backend, tables: Sequence[str]) -> list[RecordSource]:
+    """For listing keys, which is untimed and so need not use the run's engine."""
+    cheapest = [database._open_key_source(name) for name in database._select(tables)]
+    return open_sources(database, tables) if None in cheapest else list(filter(None, cheapest))
+
+
 def open_sources(database: Backend, tables: Sequence[str]) -> list[RecordSource]:
     names = database._select(tables)
     if database._native:

@@ -1,32 +1,43 @@
 """What happens to records once they are read: decoding, reordering and the consumer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter_ns
+from typing import Any
 
 from dbthroughput.backends.faults import name_of_key
 from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.measure.worker.user_code import load_function, with_traceback
-from dbthroughput.measure.workload import DECODERS, Workload
+from dbthroughput.measure.workload import DECODERS, Workload, flag_of
+from dbthroughput.notice import Notice
+from dbthroughput.records.datum import is_encoded_in_colour
 from dbthroughput.records.decoding import BadRecord, Decoder
 from dbthroughput.records.reordering import Reordering
 from dbthroughput.records.sample import Undecodable
-from dbthroughput.system.machine import memory_bytes
+from dbthroughput.system.limits import memory_bytes
 
 _SHARE_OF_MEMORY_FOR_A_BATCH = 8
+_RGB_ORDER = Notice(
+    "rgb-order",
+    "Encoded Datums reach the consumer as RGB, where Caffe gives BGR. For a model that Caffe "
+    "trained, reverse the channels there.",
+)
 
 
 class Pipeline:
     """For one reader. The timing loop calls it with each batch's keys and values, alternating."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, warn: Callable[[Notice], None]) -> None:
         self.batch_size = workload.batch_size or 0
         self.most_bytes = memory_bytes() // _SHARE_OF_MEMORY_FOR_A_BATCH
         self.nanoseconds = [0, 0, 0]  # in decoding, reordering and the consumer
         self._failure = partial(DatabaseError, workload.path)
+        self.code: dict[str, str] = {}  # the file of each of the user's functions
+        self._workload = workload
+        self._warn = warn if workload.consumer and workload.decode in ("auto", "datum") else None
         self._decoder = self._reordering = self._consumer = None
         if name := workload.decode:
-            how = name if name in DECODERS else load_function("--decode", name)
+            how = name if name in DECODERS else self._load("decode", name)
             size = workload.resize and (workload.resize[0], workload.resize[1])
             self._decoder = Decoder(how, size, self.most_bytes)
         if workload.to:
@@ -34,7 +45,13 @@ class Pipeline:
                 workload.to, workload.scale, workload.round, self.most_bytes
             )
         if workload.consumer:
-            self._consumer = load_function("--consumer", workload.consumer)
+            self._consumer = self._load("consumer", workload.consumer)
+
+    def _load(self, option: str, reference: str) -> Callable[..., Any]:
+        function, self.code[option] = load_function(
+            flag_of(option), reference, installed_first=bool(self._workload.python)
+        )
+        return function
 
     def __call__(self, records: list[bytes]) -> None:
         values = records[1::2]
@@ -45,6 +62,10 @@ class Pipeline:
             if bad.__cause__:
                 raise with_traceback(self._failure, problem, bad.__cause__) from None
             raise self._failure(problem) from None
+        if self._warn:  # the first record stands for all
+            if is_encoded_in_colour(values[0]):
+                self._warn(_RGB_ORDER)
+            self._warn = None
         if self._consumer:
             start = perf_counter_ns()
             try:

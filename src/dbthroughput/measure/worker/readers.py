@@ -12,7 +12,7 @@ from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, Track, request_s
 from dbthroughput.measure.worker.schedule import Schedule, Timing, nanoseconds
 from dbthroughput.measure.workload import MAX_INTERVALS, Workload
 from dbthroughput.system.channel import Channel
-from dbthroughput.system.usage import private_memory
+from dbthroughput.system.usage import private_memory, times_blocked
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -39,6 +39,9 @@ class Reader:
         self.thread = thread
         self.crc32 = 0
         self.peak_memory = 0
+        self.cpu_seconds = 0.0  # of its thread, in the last timed loop
+        self.has_blocked = False
+        self.code: dict[str, str] = {}
         self._workload = workload
         self._channel = channel
         self._pipeline: Pipeline | None = None
@@ -61,7 +64,8 @@ class Reader:
         if workload.has_pipeline:
             from dbthroughput.measure.worker.pipeline import Pipeline
 
-            self._pipeline = Pipeline(workload)
+            self._pipeline = Pipeline(workload, self._channel.warn)
+            self.code = self._pipeline.code
         latencies = Histogram() if workload.latency else None
         loop = Loop(track, workload.read == "keys", observe, latencies, self._pipeline)
         self.schedule = Schedule(loop, workload, MAX_INTERVALS // (readers * workload.runs))
@@ -83,15 +87,19 @@ class Reader:
     def timed_loop(
         self, start_at: int | None, elapsed: int, pause_at: int | None, intervals: int | None
     ) -> None:
+        cpu_before = time.thread_time()
         if start_at is not None:
             time.sleep(max(0, start_at - time.monotonic_ns()) / 1e9)
         unsent: list[Timing] = []
+        blocked = times_blocked()
         for timing in islice(self.schedule.run_round(start_at, elapsed, pause_at), intervals):
             unsent.append(timing)
             if self.schedule.end - unsent[0][0] >= _SEND_EVERY_NS:
                 self.send(unsent)
                 unsent = []
+        self.has_blocked |= times_blocked() > blocked
         self.send(unsent)
+        self.cpu_seconds = time.thread_time() - cpu_before
 
     def send(self, timings: Iterable[Timing]) -> None:
         self.peak_memory = max(self.peak_memory, private_memory())

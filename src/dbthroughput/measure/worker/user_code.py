@@ -1,6 +1,7 @@
 """Loads a user's functions, and reports their failures with the user's own traceback."""
 
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -14,13 +15,19 @@ from dbthroughput.errors import Error, UsageError
 _OUR_FOLDER = str(Path(__file__).parents[2])
 
 
-def load_function(flag: str, reference: str) -> Callable[..., Any]:
-    """From `MODULE:FUNCTION`, as `python -m` would find it, or from `FILE.py:FUNCTION`."""
+def load_function(
+    flag: str, reference: str, installed_first: bool
+) -> tuple[Callable[..., Any], str]:
+    """From `MODULE:FUNCTION` or `FILE.py:FUNCTION`; with the file of that module.
+
+    Modules are found as `python -m` finds them. With `installed_first`, the environment's own
+    come before the current folder and PYTHONPATH, which all environments share.
+    """
     source, _, name = reference.rpartition(":")
     if source.endswith(".py") and not Path(source).is_file():
         raise UsageError(f"{flag}: there is no file {source}")
     try:
-        module = _load_module(source)
+        module = _load_module(source, installed_first)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
             raise UsageError(f"{flag}: there is no module {source}") from None
@@ -30,7 +37,7 @@ def load_function(flag: str, reference: str) -> Callable[..., Any]:
         function = getattr(function, part, None)
     if not callable(function):
         raise UsageError(f"{flag}: {source} has no function {name}")
-    return function
+    return function, getattr(module, "__file__", None) or source
 
 
 def with_traceback(make: Callable[[str], Error], context: str, failure: BaseException) -> Error:
@@ -47,13 +54,19 @@ def with_traceback(make: Callable[[str], Error], context: str, failure: BaseExce
 
 
 @cache
-def _load_module(source: str) -> ModuleType:
+def _load_module(source: str, installed_first: bool) -> ModuleType:
     sys.dont_write_bytecode = True  # it may lie inside a database of plain files
-    if not source.endswith(".py"):
-        sys.path.insert(0, str(Path.cwd()))
+    is_file, file = source.endswith(".py"), Path(source).absolute()
+    folder = str(file.parent if is_file else Path.cwd())
+    if installed_first:
+        variable = os.environ.get("PYTHONPATH")
+        shared = {Path(each).resolve() for each in variable.split(":")} if variable else set()
+        sys.path.sort(key=lambda each: Path(each).resolve() in shared)
+        sys.path.append(folder)
+    else:
+        sys.path.insert(0, folder)
+    if not is_file:
         return importlib.import_module(source)
-    file = Path(source).absolute()
-    sys.path.insert(0, str(file.parent))
     name = f"user_{file.stem}" if file.stem in sys.modules else file.stem
     specification = importlib.util.spec_from_file_location(name, file)
     assert specification

@@ -1,5 +1,6 @@
 """The outline of a comparison."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from dbthroughput.analysis.comparison import Comparison
@@ -22,7 +23,7 @@ def outline(comparison: Comparison) -> Outline:
     interval = (low, high) if low and high else None
     ratios = [sample.ratio for sample in comparison.samples if sample.ratio]
     blocks: list[Block] = [
-        Facts(_facts(comparison) | {side.title(): _described(result) for side, result in sides}),
+        Facts(_facts(comparison) | dict(fact for side in sides for fact in _described(*side))),
         RatioChart(
             "Candidate / baseline", comparison.ratio, interval, 1 - comparison.tolerance, ratios
         ),
@@ -74,6 +75,10 @@ def headline(comparison: Comparison) -> str:
         "regression": f"that is clearly beyond the tolerance of {tolerance}",
         "inconclusive": f"a loss of over {tolerance} is neither shown nor ruled out",
     }[comparison.verdict]
+    if comparison.verdict == "inconclusive" and "uneven-cache" in {
+        x.code for x in comparison.warnings
+    }:
+        judgement = "that may be due to the cache, which was not the same for both sides"
     return f"{comparison.verdict}: the candidate measured {change}, and {judgement}"
 
 
@@ -98,5 +103,8 @@ def _facts(comparison: Comparison) -> dict[str, str]:
     return facts
 
 
-def _described(result: Result) -> Verbatim:
-    return Verbatim(f"{result.workload.name()} {result.workload.flags(['python'])}".rstrip())
+def _described(side: str, result: Result) -> Iterator[tuple[str, str]]:
+    workload = result.workload
+    yield side.title(), Verbatim(f"{workload.name()} {workload.flags(['python'])}".rstrip())
+    for option, file in result.code.items():
+        yield f"{side.title()} {option}", Verbatim(file)

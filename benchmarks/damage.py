@@ -1,0 +1,35 @@
+"""What the checking commands make of thousands of damaged copies."""
+
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from harness import HERE, print_table
+
+sys.path.append(str(HERE.parent / "tests"))
+from support.damage import SUBJECTS, UNSEEN, WARNED, trials
+
+COPIES = 3000
+
+
+def damage() -> None:
+    with ProcessPoolExecutor() as pool:
+        counts = dict(zip(SUBJECTS, pool.map(_outcomes, SUBJECTS), strict=True))
+    total = sum(counts.values(), Counter())
+    rows = []
+    for subject, own in (counts | {"all": total}).items():
+        named = [own["right"], own["refused"], own[WARNED]]
+        named.append(sum(own[kind] for kind in UNSEEN if kind != WARNED))
+        rows.append([subject, *(f"{count:,}" for count in [*named, own.total() - sum(named)])])
+    print_table(["database", "right", "refused", "warned", "a stated limit", "wrong"], rows)
+    for outcome, count in total.items():
+        if outcome not in ("right", "refused"):
+            print(f"{count:,}: {outcome}")
+
+
+def _outcomes(subject: str) -> Counter[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        seeds = range(COPIES // len(SUBJECTS))
+        return Counter(outcome for _, outcome in trials(subject, seeds, Path(folder)))

@@ -1,0 +1,16 @@
+import pytest
+
+from support.commands import PROJECT
+from support.damage import SUBJECTS, UNSEEN, trials
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+def test_damage_is_harmless_refused_or_a_stated_limit(subject, tmp_path):
+    outcomes = {outcome for _, outcome in trials(subject, range(5), tmp_path)}
+    assert outcomes <= {"right", "refused", *UNSEEN}
+    assert outcomes != {"right"}
+
+
+def test_the_manual_states_each_limit():
+    text = " ".join((PROJECT / "docs/limits.md").read_text().split())
+    assert [kind for kind in UNSEEN if kind not in text] == []

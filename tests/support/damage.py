@@ -1,0 +1,197 @@
+"""Damages copies of sound databases at random, and judges what the commands make of them."""
+
+import contextlib
+import io
+import json
+import os
+import random
+import shutil
+import struct
+
+import lmdb
+import rocksdict
+
+from dbthroughput import DatabaseError
+from dbthroughput.cli.main import program
+from support import databases
+from support.wire import as_named_tensors
+
+COMMANDS = ("run", "inspect", "convert")
+WARNINGS_OF_LOSS = ("torn-log", "missing-log", "unlisted-tables")
+# The words of docs/limits.md.
+CHANGED = "Changed bytes inside a record"
+CUT = "A minidb or protodb cut exactly between two records"
+MISSING_FILE = "A missing file in a folder of files"
+LOG_END = "A log that lost its end from the start of a record on"
+WARNED = "Damage that looks like a writer's crash"
+UNSEEN = (CHANGED, CUT, MISSING_FILE, LOG_END, WARNED)
+
+
+def _records(count, first=0):
+    source = random.Random(count)
+    sizes = (source.choice([9000, *range(1, 60)]) for _ in range(count))
+    return [(b"key%06d" % n, source.randbytes(size)) for n, size in enumerate(sizes, first)]
+
+
+def _lmdb(path, **settings):
+    tables = {b"a": _records(200), b"b": _records(30)}
+    databases.write_lmdb(path, _records(300), tables, **settings)
+    databases.write_lmdb(path, _records(300)[::40], **settings)  # leaves free pages
+    return _records(300) + tables[b"a"] + tables[b"b"]
+
+
+def _duplicates(path):
+    rows = [(b"key%03d" % n, b"%07d" % m) for n in range(40) for m in range(n * n // 3 + 1)]
+    databases.write_lmdb(path, [], {b"a": (rows, {"dupsort": True})})
+    return rows
+
+
+def _leveldb(path):
+    databases.write_leveldb(path, _records(600))
+    databases.write_leveldb(path, _records(500, 600), compact=False)
+    return _records(600) + _records(500, 600)
+
+
+def _rocksdb(path):
+    live = path.with_suffix(".live")
+    with contextlib.closing(rocksdict.Rdict(str(live), rocksdict.Options(raw_mode=True))) as owner:
+        for index, (key, value) in enumerate(_records(1100)):
+            owner[key] = value
+            if index in (300, 600):
+                owner.flush()
+        owner.flush_wal(True)
+        shutil.copytree(live, path)
+    return _records(1100)
+
+
+def _plain(write, records):
+    return lambda path: write(path, records) and records
+
+
+# By name: the type, the type of a copy, and a function that writes it and gives its records.
+SUBJECTS = {
+    "lmdb": ("lmdb", "lmdb", _lmdb),
+    "lmdb 1.0": ("lmdb", "lmdb", lambda path: _lmdb(path, lib_version=1)),
+    "lmdb with duplicates": ("lmdb", "minidb", _duplicates),
+    "leveldb": ("leveldb", "minidb", _leveldb),
+    "rocksdb": ("rocksdb", "minidb", _rocksdb),
+    "minidb": ("minidb", "minidb", _plain(databases.write_minidb, _records(500))),
+    "protodb": (
+        "protodb",
+        "minidb",
+        _plain(databases.write_protodb, as_named_tensors(_records(500))),
+    ),
+    "files": ("files", "minidb", _plain(databases.write_files, _records(20))),
+}
+
+
+def _harm(path, chance):
+    """Returns the file and the kind of damage."""
+    files = [each for each in sorted(path.glob("*")) or [path] if each.stat().st_size]
+    file = chance.choice(
+        [each for each in files if each.name not in ("LOG", "LOG.old", "lock.mdb")]
+    )
+    kind = chance.choice(
+        ["bit"] * 4 + ["zeros", "noise", "moved", "cut"] + ["gone"] * (len(files) > 2)
+    )
+    content = bytearray(file.read_bytes())
+    size = chance.choice([8, 512, 4096])
+    start, other = (chance.randrange(len(content)) // size * size for _ in range(2))
+    span = len(content[start : start + size])
+    if kind == "bit":  # often near a page's start, where the headers are
+        content[start + chance.randrange(min(span, chance.choice([160, 4096])))] ^= (
+            1 << chance.randrange(8)
+        )
+    elif kind == "cut":
+        del content[start + chance.choice([0, chance.randrange(span)]) :]
+    else:
+        new = {"noise": chance.randbytes(span), "moved": content[other : other + span]}
+        content[start : start + span] = new.get(kind, b"").ljust(span, b"\0")
+    file.write_bytes(content)
+    if kind == "gone":
+        file.unlink()
+    return file, kind
+
+
+def _command(*words):
+    """Its standard output and error; None if it refused. The reading is in a real worker."""
+    output, errors = io.StringIO(), io.StringIO()
+    try:
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
+            program.main(list(map(str, words)), standalone_mode=False)
+    except DatabaseError:
+        return None
+    return output.getvalue(), errors.getvalue()
+
+
+def _copied_records(path):
+    if path.is_file():
+        content, records = io.BytesIO(path.read_bytes()), []
+        while header := content.read(8):
+            records.append(tuple(map(content.read, struct.unpack("<ii", header))))
+        return records
+    with lmdb.open(os.fsencode(path), max_dbs=9, lock=False) as copy, copy.begin() as transaction:
+        records, tables = [], []
+        for key, value in transaction.cursor():
+            try:
+                tables += transaction.cursor(copy.open_db(key, txn=transaction, create=False))
+            except (lmdb.IncompatibleError, lmdb.NotFoundError):
+                records.append((key, value))
+        return records + tables
+
+
+def _unseen(type_name, file, kind, count, sound_count, errors):
+    """The kind of limit that a wrong answer falls under, if any."""
+    if any(f"[{code}]" in errors for code in WARNINGS_OF_LOSS):
+        return WARNED
+    if type_name in ("leveldb", "rocksdb"):
+        lost_its_end = file.suffix == ".log" and (kind == "cut" or file.read_bytes()[-1:] == b"\0")
+        return LOG_END if lost_its_end and count < sound_count else None
+    if count == sound_count and (kind != "cut" or type_name == "files"):
+        return CHANGED
+    if type_name == "files":
+        return MISSING_FILE if kind == "gone" else None
+    return CUT if kind == "cut" and type_name != "lmdb" else None
+
+
+def trials(subject, seeds, folder):
+    """For each seed and command: "right", "refused", one of UNSEEN, or "wrong: ..."."""
+    type_name, copy_type, write = SUBJECTS[subject]
+    records = write(folder / "sound")
+    for seed in seeds:
+        (work := folder / str(seed)).mkdir()
+        path, copy = work / "db", work / "copy"
+        (shutil.copytree if (folder / "sound").is_dir() else shutil.copy)(folder / "sound", path)
+        file, kind = _harm(path, random.Random(f"{subject} {seed}"))
+        before = databases.snapshot(path)
+        for command in COMMANDS:
+            flags = {
+                "run": ["--passes", 1, "--checksum", "--format", "json"],
+                "inspect": ["--verify", "--format", "json"],
+                "convert": [copy, "--to-type", copy_type],
+            }[command]
+            if not (done := _command(command, path, *flags, "--type", type_name)):
+                yield command, "refused"
+                continue
+            count, is_right = _judge(command, done[0], copy, records)
+            unseen = is_right or _unseen(type_name, file, kind, count, len(records), done[1])
+            wrong = f"wrong: {command} of {subject}, seed {seed}, {kind} in {file.name}, {count} records"
+            yield command, "right" if is_right else unseen or wrong
+        assert databases.snapshot(path) == before
+        shutil.rmtree(work)
+
+
+def _judge(command, output, copy, records):
+    """The number of records that the command found, and whether all that it found is right."""
+    if command == "convert":
+        copied = _copied_records(copy)
+        return len(copied), copied == records
+    found = json.loads(output)
+    if command == "run":
+        count = found["summary"]["items"]
+        return count, (count, found["summary"]["crc32"]) == (
+            len(records),
+            databases.crc_of(records),
+        )
+    size = sum(len(key + value) for key, value in records)
+    return found["records"], (found["records"], found["payload_bytes"]) == (len(records), size)
