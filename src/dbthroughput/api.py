@@ -30,7 +30,7 @@ class CompareOptions(OpenOptions, total=False):
     python: str | os.PathLike[str] | None
     engine: Literal["auto", "native", "python"]
     table: str | Sequence[str]
-    prefix: str | bytes | None
+    prefix: str | bytes | Sequence[str | bytes] | None
     limit: int | str | None
     shard: tuple[int, int] | str | None
     order: Literal["sequential", "shuffle", "random", "zipf"]

@@ -86,3 +86,26 @@ def test_ranking_says_where_a_difference_is_within_the_noise():
         (5, 1),  # one run shows nothing
     ]
     assert places[2].ratio == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("candidate", [50, 100])
+def test_sides_that_start_unevenly_cached_get_no_verdict(candidate):
+    def sides(**first):
+        return result_of([100] * 6), result_of([run_at(candidate, **first)] + [candidate] * 5)
+
+    half_cached = result_of([run_at(candidate, cached_fraction=0.5)] * 6)
+    for comparison in [
+        judge(*sides(disk_bytes=10**7), "alternating", Terms(), ""),
+        judge(*sides(disk_bytes=None, cached_fraction=0.2), "alternating", Terms(), ""),
+        judge(*sides(), "alternating", Terms(), "", cached=[1, 0.5]),
+        judge(sides()[0], half_cached, "unpaired", Terms(), ""),
+    ]:
+        assert (comparison.verdict, comparison.warnings[0].code) == ("inconclusive", "uneven-cache")
+        assert "--cache warm" in comparison.to_settle
+    assert judge(*sides(), "alternating", Terms(), "", cached=[1, 1]).verdict != "inconclusive"
+
+
+@pytest.mark.parametrize(("cache", "codes"), [("as-is", ["cache-history"]), ("warm", [])])
+def test_different_files_that_were_not_loaded_alike_are_told(cache, codes):
+    sides = [result_of([100] * 6, path=path, cache=cache) for path in ("a", "b")]
+    assert all_warning_codes(judge(*sides, "alternating", Terms(), "")) == codes

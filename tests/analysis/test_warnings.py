@@ -13,7 +13,14 @@ GB = 10**9
 
 
 def warnings(
-    rates=(1000,) * 10, seconds=1.0, readers=1, records=None, size=GB, options=(), **summary
+    rates=(1000,) * 10,
+    seconds=1.0,
+    readers=1,
+    records=None,
+    size=GB,
+    options=(),
+    cpu_limit=None,
+    **summary,
 ):
     """By default, of a steady run that read a whole database from storage."""
     intervals = tuple(
@@ -31,7 +38,7 @@ def warnings(
         command="",
         database=DatabaseFacts(path="db", type="lmdb", size_bytes=size, records=records),
         workload=make_workload("db", dict(options)),
-        machine={"file_system": "ext4"},
+        machine={"file_system": "ext4", "cpu_limit": cpu_limit},
         runs=(Run(phases={}, intervals=intervals, readers=(), hosts=(host,), summary=total),),
         summary=total,
         warnings=(),
@@ -42,6 +49,7 @@ def warnings(
 
 COLD = {"cache": "cold"}
 LISTED = {"selected_records": 5, "untimed_disk_bytes": GB}
+UNCOUNTED = {"disk_bytes": None, "untimed_disk_bytes": None}
 QUICK = Latency(p50=5e-8, p90=1, p99=1, p999=1, max=1)
 
 
@@ -50,6 +58,10 @@ QUICK = Latency(p50=5e-8, p90=1, p99=1, p999=1, max=1)
     [
         ("fits-in-cache", "--cache cold", {"disk_bytes": 0}),
         ("fits-in-cache", "Under 1%", {"disk_bytes": GB // 200}),
+        ("fits-in-cache", "was cached", {**UNCOUNTED, "cached_fraction": 1}),
+        ("cold-unconfirmed", "may not", {"options": COLD, **UNCOUNTED, "cached_fraction": None}),
+        ("warm-failed", "Only 40%", {"options": {"cache": "warm"}, "cached_fraction": 0.4}),
+        ("oversubscribed", "allows 0.5 CPUs", {"cpu_limit": 0.5}),
         ("cold-failed", "40% stayed", {"options": COLD, "cached_fraction": 0.4}),
         (
             "cold-failed",
@@ -94,7 +106,10 @@ def test_one_cause_gives_one_warning(code, words, facts):
         {},
         {"options": COLD},
         {"options": COLD, **LISTED},
-        {"options": {"cache": "warm"}, **LISTED},
+        {"options": {"cache": "warm"}, "cached_fraction": 1, **LISTED},
+        UNCOUNTED,
+        {"options": COLD, **UNCOUNTED},
+        {**UNCOUNTED, "cached_fraction": None},
         {"selected_records": 5, "untimed_disk_bytes": 100_000},
         {"disk_bytes": 0, "major_faults": 100_000},
         {"disk_bytes": 2 * GB},
@@ -105,6 +120,7 @@ def test_one_cause_gives_one_warning(code, words, facts):
         {"rates": [1000] * 9 + [500]},
         {"rates": [1000] * 5 + [500] + [1000] * 4},
         {"readers": 2},
+        {"readers": 2, "cpu_limit": 2.5},
         {"latency": replace(QUICK, p50=1e-4)},
     ],
     ids=str,

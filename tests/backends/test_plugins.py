@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -151,3 +152,34 @@ def test_without_the_c_symbols_auto_warns_and_native_fails(add_site, tmp_path):
     )
     assert_refused(cli("run", path, "--engine", "native"), 3, "does not export", "--engine python")
     assert "lmdb lacks the native engine" in cli("backends").stdout
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["", "--lock auto --readahead on --option verify_checksums=off", "--option lock=shared"],
+)
+def test_a_printed_command_repeats_what_overrides_a_plugins_defaults(flags, plugin, minidb):
+    source = """
+    class Plugin(Backend):
+        defaults = {"lock": "off", "readahead": "off", "verify_checksums": "on"}
+        known_options = {name: BackendOption(default=value) for name, value in defaults.items()}
+        def open_cursor(self, table):
+            return Cursor.over(lambda: [(b"k", repr(self.options).encode())])
+    """
+    plugin("own", source)
+    first = run_json(minidb, "--type", "own", "--passes", 1, "--checksum", *flags.split())
+    again = run_json(*shlex.split(first["command"])[2:])
+    assert again["summary"]["crc32"] == first["summary"]["crc32"]
+
+
+@pytest.mark.parametrize("ending", ["raise KeyError", "os.abort()"])
+def test_a_failure_shows_the_warnings_so_far(ending, plugin, minidb, tmp_path):
+    plugin("doubtful", STEPPING + f"        def open(self): self.warn('odd', 'A cause.'); {ending}")
+    for words in (
+        ["run"],
+        ["inspect"],
+        ["sweep"],
+        ["convert", tmp_path / "c", "--to-type", "lmdb"],
+    ):
+        done = cli(words[0], minidb, *words[1:], "--type", "doubtful")
+        assert_refused(done, 3, "warning [odd]", "A cause.")

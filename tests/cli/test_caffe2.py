@@ -53,3 +53,9 @@ def test_errors_leave_standard_output_empty(minidb):
         done = cli(*flags, program="db_throughput")
         assert_refused(done, status)
         assert done.stdout == ""
+
+
+def test_nouse_reader_and_logging_flags_are_accepted(minidb):
+    flags = "--use_reader --nouse_reader --logtostderr --caffe2_log_level -1 -v=2 --v 1"
+    flags += " --minloglevel=0 --noalsologtostderr --log_dir=/nowhere --colorlogtostderr=true"
+    assert iterations(*flags.split(), f"--input_db={minidb}") == list(range(10))

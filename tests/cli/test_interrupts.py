@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import children_of, is_running, started, wait_until, without_warnings
+from support.commands import children_of, cli, is_running, started, wait_until, without_warnings
 from support.databases import snapshot, some_records, write_leveldb
 
 ENDLESS = ["--interval", "30ms", "--duration", "10m"]
@@ -100,3 +100,20 @@ def test_a_closed_pipe_ends_the_run_quietly(leveldb):
         process.stdout.readline()
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (141, "")
+
+
+@pytest.mark.parametrize("program", ["dbthroughput", "db_throughput"])
+@pytest.mark.parametrize("module", ["click", "dbthroughput.measure.plan"])
+@pytest.mark.parametrize("place", ["interrupt()", "weakref.finalize(set(), interrupt)"])
+def test_ctrl_c_during_start_up_gives_no_traceback(program, module, place, add_site, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys, weakref\n"
+        "def interrupt(): os.kill(os.getpid(), 2); sum(x for x in range(9))\n"
+        f"sys.addaudithook(lambda e, a: e == 'import' and a[0] == {module!r} and {place})"
+    )
+    add_site(tmp_path)
+    path = write_leveldb(tmp_path / "db", some_records())
+    done = cli(
+        *["run", path] if program == "dbthroughput" else ["-input_db", path], program=program
+    )
+    assert (done.returncode, done.stderr) == (130, "interrupted\n")

@@ -24,7 +24,17 @@ def test_text_has_each_interval_and_a_summary(minidb):
     assert done.stdout.startswith(f"{minidb}: minidb, 59.5 kB, native engine\n")
     assert re.findall(r"^ +(\d+) +\S+ m?s +[\d,]+ +[\d,.]+$", done.stdout, re.M) == ["1", "2", "3"]
     labels = re.findall(r"^([A-Z]\w+) ", done.stdout, re.M)
-    assert labels == ["Rate", "Spread", "Read", "Wraps", "CPU", "Storage", "Memory", "Untimed"]
+    assert labels == [
+        "Rate",
+        "Spread",
+        "Read",
+        "Wraps",
+        "CPU",
+        "Storage",
+        "Memory",
+        "Untimed",
+        "Verified",
+    ]
 
 
 def test_json_follows_schema_1(kind, database):
@@ -195,3 +205,21 @@ def test_a_full_disk_fails_one_output_and_loses_no_other(minidb, tmp_path):
     assert done.returncode == 3
     assert "No space left" in done.stderr
     assert json.loads((tmp_path / "r.json").read_text())["complete"]
+
+
+def test_several_prefixes_select_their_union_and_are_repeated(minidb, tmp_path):
+    flags = ["--prefix", "key0000001", "--prefix", "key000003"]
+    result = run_json(minidb, *flags, "--passes", 1, "--output", tmp_path / "r.json")
+    assert result["summary"]["items"] == 110
+    assert " ".join(flags) in result["command"]
+    assert "key0000001 key000003" in cli("report", tmp_path / "r.json", "--format", "csv").stdout
+    assert run_json(minidb, *flags[:2], "--passes", 1)["workload"]["prefix"] == "key0000001"
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+@pytest.mark.parametrize(
+    ("flags", "status"), [("--passes 1", 0), ("--nosuch", 2), ("--type lmdb", 3)]
+)
+def test_a_broken_standard_error_changes_no_status(redirection, flags, status, minidb):
+    command = f"{BIN}/dbthroughput run {minidb} {flags} {redirection}"
+    assert subprocess.run(["bash", "-c", command], stdout=subprocess.DEVNULL).returncode == status

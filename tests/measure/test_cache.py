@@ -1,13 +1,15 @@
+import json
 import os
+import resource
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from dbthroughput import run
+from dbthroughput import compare, run
 from dbthroughput.system import page_cache
-from support.commands import all_warning_codes, drop_privileges, other_process, run_json
+from support.commands import all_warning_codes, cli, drop_privileges, other_process, run_json
 from support.databases import WRITERS, snapshot, some_records, write_lmdb, write_minidb
 from support.tracing import joined, numbers, sized_records, trace
 
@@ -131,3 +133,51 @@ def test_holes_are_neither_counted_nor_loaded(tmp_path):
     page_cache.load([path])
     assert page_cache.cached_fraction([path]) > 0.98
     assert page_cache.data_size([path]) < 2 * SIZE
+
+
+@pytest.mark.parametrize("options", [{"order": "shuffle"}, {"workers": 2}], ids=str)
+@pytest.mark.parametrize("kind", ["lmdb", "minidb"])
+def test_listing_leaves_large_values_alone(kind, options, engine, tmp_path):
+    path = WRITERS[kind](tmp_path / "db", some_records(200, 200_000))
+    page_cache.evict(files_of(path))
+    result = run(path, engine=engine, report_interval=1, repeat=1, readahead="off", **options)
+    assert result.summary.cached_fraction < 0.1
+
+
+@pytest.mark.parametrize(
+    ("kind", "engine", "size", "reason"),
+    [
+        ("lmdb", "python", 9000, "--engine native"),
+        ("lmdb", "native", 9000, None),
+        ("lmdb", "native", 100, "share their pages"),
+        ("leveldb", "native", 9000, "same blocks"),
+    ],
+)
+def test_reading_keys_says_where_it_fetches_values(kind, engine, size, reason, tmp_path):
+    path = WRITERS[kind](tmp_path / "db", some_records(50, size))
+    result = run(path, engine=engine, read="keys", passes=1)
+    told = [each.message for each in result.warnings if each.code == "values-fetched"]
+    assert [reason in message for message in told] == ([True] if reason else [])
+
+
+def test_different_files_are_reloaded_once_when_compared_warm(tmp_path):
+    paths = [write_lmdb(tmp_path / name, RECORDS) for name in "ab"]
+
+    def fetched(*paths):
+        flags = ["--cache", "warm", "--runs", 2, "--passes", 1, "--format", "json"]
+        cases = json.loads(cli("sweep", *paths, *flags).stdout)["cases"]
+        return [run["summary"]["untimed_disk_bytes"] > SIZE for x in cases for run in x["runs"]]
+
+    assert fetched(*paths) == [True, False] * 2
+    assert fetched(paths[0]) == [False, False]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
+    compare(*paths, cache="warm", pairs=6, warmup="1ms")
+    assert 2 < (resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock - before) * 512 / SIZE < 4
+
+
+def test_a_side_that_starts_uncached_makes_a_comparison_inconclusive(tmp_path):
+    paths = [write_minidb(tmp_path / name, some_records()) for name in "ab"]
+    page_cache.evict(paths[1:])
+    comparison = compare(*paths, pairs=6, warmup="1ms", tolerance="90%")
+    assert comparison.verdict == "inconclusive"
+    assert "The sides started 100% and" in comparison.warnings[0].message

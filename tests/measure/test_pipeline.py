@@ -3,13 +3,13 @@ import textwrap
 
 import pytest
 
-from support.commands import assert_refused, cli, run_json
+from support.commands import assert_refused, cli, run_json, warning_codes
 from support.databases import crc_of, some_records, write_lmdb
-from support.wire import datum, image_file, pixels
+from support.wire import datum, encoded_datum, image_file, pixels
 
 RECORDS = [(b"k%03d" % n, datum([3, 2, 4], bytes([n] * 24), n)) for n in range(150)]
 USER_CODE = """
-    import json, os, time
+    import json, os, threading, time
     import numpy as np
 
     def note(*arguments):
@@ -28,6 +28,13 @@ USER_CODE = """
 
     def sleep(*arrays):
         time.sleep(0.02)
+
+    def delegate(batch):
+        def work():
+            while time.thread_time() < 0.101:
+                pass
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
 
     def fail(*arguments):
         return {}["missing"]
@@ -150,3 +157,17 @@ def test_a_profile_shows_decoding_and_the_consumer(tmp_path):
 )
 def test_wrong_usage(flags, fragment):
     assert_refused(cli("run", "db", *flags.split()), 2, fragment)
+
+
+def test_cpu_time_includes_the_users_threads():
+    total = summary("--consumer mine:delegate --passes 1 --threads 2")
+    # Each reader has two batches.
+    assert 0.4 <= total["other_cpu_seconds"] < 0.5
+    assert total["cpu_seconds"] > total["other_cpu_seconds"]
+
+
+def test_an_encoded_datum_is_said_to_be_rgb(tmp_path):
+    write_lmdb(tmp_path / "coded", [(b"a", encoded_datum(image_file(pixels(3, 3, 3))))])
+    for name, codes in [("coded", ["rgb-order"]), ("db", [])]:
+        flags = ["--decode", "auto", "--consumer", "mine:arrays", "--passes", 1]
+        assert warning_codes(run_json(name, *flags)) == codes

@@ -77,7 +77,7 @@ def test_the_checksum_follows_a_shuffled_order_after_a_warmup(one_path, engine):
     (order,) = trace(one_path, order="shuffle")
     result = run(one_path, engine=engine, order="shuffle", passes=1, checksum=True, warmup="5ms")
     assert result.summary.crc32 == crc_of(sized_records()[number] for number in order)
-    assert list(result.runs[0].phases) == ["open", "first_record", "list_keys", "warmup"]
+    assert list(result.runs[0].phases) == ["open", "first_record", "verify", "list_keys", "warmup"]
 
 
 @pytest.mark.parametrize("order", ["sequential", "shuffle"])

@@ -73,7 +73,7 @@ def read_lanes(opened, lanes, **options):
 
 @settings(max_examples=150, suppress_health_check=list(HealthCheck))
 @given(
-    prefix=st.sampled_from([None, "a", "b", "b-1", "c"]),
+    prefix=st.lists(st.sampled_from(["", "a", "a-1", "b", "b-1", "bb", "c"]), max_size=3),
     limit=st.none() | st.integers(1, 100),
     shard=st.sampled_from([None, (0, 2), (1, 2), (2, 7)]),
     order=st.sampled_from(["sequential", "shuffle", "random", "zipf"]),
@@ -83,7 +83,8 @@ def read_lanes(opened, lanes, **options):
 def test_any_selection_order_and_division(opened, prefix, limit, shard, order, read, lanes):
     records = opened.records()
     first, stride = shard or (0, 1)
-    matching = [record for record in records if record[0].startswith((prefix or "").encode())]
+    starts = tuple(text.encode() for text in prefix or [""])
+    matching = [record for record in records if record[0].startswith(starts)]
     wanted = [(k, v if read == "records" else b"") for k, v in matching[:limit][first::stride]]
     if not wanted:
         return

@@ -1,14 +1,19 @@
 import json
+import os
+import re
 import shutil
 import site
 import sys
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import dbthroughput
-from support.commands import assert_refused, cli, run_json
+from dbthroughput.analysis.comparison import Terms, judge
+from dbthroughput.analysis.saved import load_documents
+from support.commands import all_warning_codes, assert_refused, cli, run_json
 from support.databases import crc_of, some_records
 
 
@@ -69,3 +74,21 @@ def test_another_version_is_refused_naming_both(environment, minidb):
 def test_what_is_no_python_is_refused(minidb):
     assert_refused(cli("run", minidb, "--python", "true"), 2, "does not seem to be a Python")
     assert_refused(cli("run", minidb, "--python", f"{sys.executable}-no"), 2, "cannot start")
+
+
+def test_each_side_runs_its_own_code_and_the_comparison_shows_it(environment, minidb, tmp_path):
+    python, packages = environment
+    install(packages)
+    for folder in (tmp_path, packages):
+        (folder / "mine.py").write_text("def decode(value): return 1")
+    flags = ["--decode", "mine:decode", "--pairs", 6, "--warmup", "1ms", "--output", "c.json"]
+    flags += ["--baseline-args", f"--python {python}"]
+    settings = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": "."}}
+    text = cli("compare", minidb, minidb, *flags, **settings).stdout
+    assert re.search(f"Baseline decode +{packages}/mine.py", text)
+    assert re.search(f"Candidate decode +{tmp_path}/mine.py", text)
+    baseline, candidate = (
+        getattr(*load_documents(tmp_path / "c.json"), x) for x in ("baseline", "candidate")
+    )
+    same = judge(baseline, replace(candidate, code=baseline.code), "turns", Terms(), "")
+    assert "same-code" in all_warning_codes(same)

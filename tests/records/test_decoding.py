@@ -180,3 +180,18 @@ def test_a_descriptor_parses_back_from_how_it_prints(layout):
 def test_a_bad_descriptor(text):
     with pytest.raises(UsageError):
         parse_descriptor(text)
+
+
+def test_structured_arrays_stack():
+    points = np.array([(1, 2), (3, 4)], [("x", "<f4"), ("y", ">i2")])
+    _, (batch,) = stacked("npy", npy_file(points), npy_file(points))
+    assert batch.tolist() == [[(1, 2), (3, 4)]] * 2
+
+
+@pytest.mark.parametrize(
+    ("code", "name"), {5: "?", 6: "u1", 7: "i1", 8: "<u2", 9: "<i2", 12: "<f2"}.items()
+)
+def test_small_types_may_be_stored_as_bytes(code, name):
+    values = np.array([[0, 1, 100]]).astype(name)
+    _, (batch,) = stacked("tensors", tensors(tensor([1, 3], code, 5, values.tobytes())))
+    assert (batch.dtype, batch[0].tolist()) == (values.dtype, values.tolist())

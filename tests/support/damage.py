@@ -175,7 +175,7 @@ def trials(subject, seeds, folder):
                 continue
             count, is_right = _judge(command, done[0], copy, records)
             unseen = is_right or _unseen(type_name, file, kind, count, len(records), done[1])
-            wrong = f"wrong: {command} of {subject}, seed {seed}, {kind} in {file.name}, {count} records"
+            wrong = f"wrong: {command} of {subject}, seed {seed}, {kind} in {file.name}"
             yield command, "right" if is_right else unseen or wrong
         assert databases.snapshot(path) == before
         shutil.rmtree(work)

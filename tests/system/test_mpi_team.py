@@ -121,3 +121,9 @@ def test_without_mpi4py_the_error_says_what_to_install(minidb, add_site, tmp_pat
     (tmp_path / "mpi4py.py").write_text("raise ImportError('No module named mpi4py')")
     add_site(tmp_path)
     assert_refused(cli("run", minidb, "--mpi"), 2, "pip install mpi4py")
+
+
+def test_a_launcher_of_another_mpi_is_refused(minidb):
+    # Open MPI's launcher sets this, and MPICH does not look at it.
+    done = cli("run", minidb, "--mpi", env={**os.environ, "OMPI_COMM_WORLD_SIZE": "2"})
+    assert_refused(done, 2, "launcher started several ranks", "MPICH")

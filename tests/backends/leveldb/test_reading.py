@@ -191,8 +191,10 @@ def test_no_interval_is_reported_for_skipped_records(path, engine):
 def test_a_flipped_bit_is_found_by_verify_checksums(path, engine):
     table = tables_of(path)[1]
     flip_bit(table, 500)
-    assert run(path, engine=engine, passes=1).summary.items == len(RECORDS)
-    assert_unreadable(path, engine, "checksum mismatch", flags=["--verify-checksums"])
+    unverified = run(path, engine=engine, passes=1)
+    assert (unverified.summary.items, unverified.database.verified) == (len(RECORDS), False)
+    for flag in ("--verify-checksums", "--checksum"):
+        assert_unreadable(path, engine, "checksum mismatch", flags=[flag])
 
 
 @pytest.mark.parametrize("count", [20, 2000])

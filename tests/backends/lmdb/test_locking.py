@@ -13,7 +13,7 @@ from support.commands import (
     started,
     warning_codes,
 )
-from support.databases import crc_of, snapshot, some_records, write_lmdb
+from support.databases import crc_of, snapshot, some_records, write_lmdb, write_minidb
 
 RECORDS = some_records(3000)
 
@@ -82,3 +82,29 @@ def test_open_db_beside_the_binding_is_refused_and_keeps_its_lock(path):
         with pytest.raises(DatabaseError, match="already open in this process"):
             open_db(path)
         assert warning_codes(run(path, passes=1)) == ["in-use"]
+
+
+def test_the_result_says_whether_it_took_the_lock(path, tmp_path):
+    assert [run(path, lock=x, passes=1).database.locked for x in ("on", "auto")] == [True, False]
+    assert run(write_minidb(tmp_path / "other", RECORDS), passes=1).database.locked is None
+
+
+def test_full_reader_slots_suggest_what_works(engine, tmp_path):
+    path = write_lmdb(tmp_path / "full", RECORDS, max_readers=2)
+    with lmdb.open(str(path), max_readers=2) as owner, owner.begin(), owner.begin():
+        assert_refused(cli("run", path, "--engine", engine), 3, "--lock off", "warning [in-use]")
+        assert run(path, engine=engine, lock="off", passes=1).summary.items == 3000
+
+
+def test_a_writer_that_we_could_not_lock_out_is_not_called_damage(path, engine):
+    rewrite = f"""
+owner = lmdb.open({str(path)!r}, map_size=1 << 34, sync=False); print()
+while True:
+    with owner.begin(write=True) as transaction:
+        transaction.drop(owner.open_db(), delete=False)
+        transaction.cursor().putmulti(some_records(random.randrange(2000, 3000), 90))
+"""
+    with other_process(rewrite):
+        done = cli("run", path, "--engine", engine, "--lock", "off", "--duration", "1m")
+    assert_refused(done, 3, "without a lock", "--lock on", "warning [in-use]")
+    assert "damaged" not in done.stderr

@@ -8,7 +8,7 @@ import pytest
 from dbthroughput import DatabaseError, UsageError, open_db, run
 from dbthroughput.backends.lmdb.pages import PageFile
 from support.commands import assert_refused, cli, run_json, warning_codes
-from support.databases import crc_of, overwrite, snapshot, some_records, write_lmdb
+from support.databases import ENGINES, crc_of, overwrite, snapshot, some_records, write_lmdb
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 RECORDS = some_records(3000)
@@ -181,3 +181,15 @@ def test_a_wiped_key_is_called_damage_when_fetched(write, engine):
 def test_a_32_bit_file(tmp_path):
     (tmp_path / "data.mdb").write_bytes(struct.pack("=12xII", 0xBEEFC0DE, 1).ljust(2 * PAGE, b"\0"))
     assert_refused(cli("run", tmp_path), 3, tmp_path, "32-bit")
+
+
+@pytest.mark.parametrize("order", ["sequential", "shuffle"])
+def test_duplicates_are_sought_without_touching_freed_memory(order, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", "debug")  # overwrites what is freed
+    rows = sorted((b"class%d" % (n % 10), b"sample%04d" % n) for n in range(1010))
+    path = write_lmdb(tmp_path / "db", [], {b"classes": (rows, {"dupsort": True})})
+    assert run(path, engine="python", order=order, workers=2, passes=1).summary.items == 1010
+    crcs = {
+        run(path, engine=e, order=order, passes=1, checksum=True).summary.crc32 for e in ENGINES
+    }
+    assert len(crcs) == 1

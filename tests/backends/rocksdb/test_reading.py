@@ -1,5 +1,8 @@
 import os
 import sys
+from contextlib import closing
+from functools import partial
+from resource import RLIMIT_AS, setrlimit
 
 import pytest
 from rocksdict import Options, PlainTableFactoryOptions, Rdict, SliceTransform
@@ -119,3 +122,58 @@ def test_a_missing_extra_gives_the_command_that_installs_it(minidb, tmp_path):
     for arguments in (["run", path], ["convert", minidb, tmp_path / "new", "--to-type", "rocksdb"]):
         assert_refused(cli(*arguments, env=environment), 3, advice)
     assert advice in cli("backends", env=environment).stdout
+
+
+@pytest.mark.parametrize(
+    ("position", "columns", "options"),
+    [
+        (0, [b"", b"label"], {}),
+        (300, [b"image", b"label"], {}),
+        (300, [b"image", b"label"], {"order": "shuffle"}),
+        (300, [b"", b"label"], {"checksum": True}),
+    ],
+)
+def test_wide_columns_are_refused_by_name(position, columns, options, tmp_path):
+    path = write_rocksdb(tmp_path / "db", some_records())
+    with closing(Rdict(str(path), Options(raw_mode=True))) as owner:
+        owner.put_entity(some_records()[position][0], columns, [b"x", b"1"])
+    with pytest.raises(DatabaseError, match=r"wide columns .*'label'"):
+        run(path, passes=1, **options)
+    assert_refused(cli("convert", path, tmp_path / "copy", "--to-type", "lmdb"), 3, "wide columns")
+
+
+def test_a_prefix_selects_the_same_under_rocksdicts_comparator(tmp_path):
+    with closing(Rdict(str(tmp_path / "db"))) as owner:
+        for number in range(2000):
+            owner[number] = b"x"
+    # A type tag, then the number's bytes: 1, and 256 to 511.
+    assert run(tmp_path / "db", prefix="\3\1", passes=1).summary.items == 257
+
+
+def test_saved_options_of_the_whole_database_hold(tmp_path):
+    options = Options(raw_mode=True)
+    options.set_use_direct_reads(True)
+    path = write_rocksdb(tmp_path / "db", some_records(5000, 1000), options=options)
+    result = run(path, cache="warm", passes=1)
+    assert result.summary.disk_bytes > 4_000_000
+    assert "direct-reads" in warning_codes(result)
+
+
+def test_a_limit_on_memory_is_not_called_damage(tmp_path):
+    path = write_rocksdb(tmp_path / "db", some_records())
+    runs = [
+        cli("run", path, "--passes", 1, preexec_fn=partial(setrlimit, RLIMIT_AS, (size, size)))
+        for size in (60 << 20, 120 << 20, 300 << 20)
+    ]
+    assert (runs[0].returncode, runs[-1].returncode) == (3, 0)
+    for done in runs:
+        assert "damaged" not in done.stderr
+        assert ("ulimit -v" in done.stderr) == bool(done.returncode)
+
+
+def test_any_path_works_for_reading_writing_and_the_temporary_folder(minidb, tmp_path):
+    (folder := tmp_path / "caf\udce9").mkdir()
+    environment = {**os.environ, "TMPDIR": str(folder)}
+    done = cli("convert", minidb, folder / "db", "--to-type", "rocksdb", env=environment)
+    assert done.returncode == 0, done.stderr
+    assert run(folder / "db", passes=1).summary.items == 500
