@@ -26,8 +26,9 @@ from memory_probe import peak_mb
 
 import dbthroughput
 from dbthroughput.backends.leveldb.binding import plyvel
-from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, Track
+from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
 from dbthroughput.measure.compiled.scan import Scan
+from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
 
 PACKAGE = Path(dbthroughput.__file__).parent
 
@@ -42,7 +43,7 @@ def loop() -> None:
     from idle_cursor import IdleCursor
 
     def idle_nanoseconds() -> float:
-        _, wall, _, items, _ = Loop(Track(Scan([IdleCursor()]))).read(
+        _, wall, _, items, _ = Loop(RecordDriver(Wraparound(Scan([IdleCursor()])))).read(
             UNLIMITED, int(TIMED_SECONDS * 1e9), 1
         )
         return wall / items

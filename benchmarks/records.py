@@ -30,7 +30,8 @@ from memory_probe import peak_mb
 import dbthroughput
 from dbthroughput.backends.registry import lookup
 from dbthroughput.datasets import convert as converting
-from dbthroughput.datasets.jobs import Source
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import find_dataset
 
 COPY = WORK / "copy"
 DIRECTIONS = [("lmdb", "leveldb"), ("leveldb", "lmdb"), ("lmdb", "rocksdb")]
@@ -58,8 +59,8 @@ def decode() -> None:
 def convert() -> None:
     def ours(source: Path, to_type: str) -> float:
         shutil.rmtree(COPY, ignore_errors=True)
-        found = Source.find(str(source), None, {}, (), verifying=True)
-        done = converting.convert(found, COPY, lookup(to_type))
+        found = find_dataset(make_workload(source, {}), verifying=True)
+        done, _ = converting.convert(found, COPY, lookup(to_type))
         return done.records / done.seconds_copying
 
     def bare(source: Path, to_type: str) -> float:

@@ -7,6 +7,7 @@ import diagnosis
 import gate
 import overheads
 import records
+import release
 import sequential
 import training
 
@@ -28,6 +29,7 @@ FIGURES = {
     "gate-noisy": gate.noisy,
     "gate-slower": gate.slower,
     "gate-history": gate.history,
+    "release": release.release,
     "damage": damage.damage,
     "explain": diagnosis.explain,
 }

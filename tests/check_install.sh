@@ -1,35 +1,57 @@
 #!/usr/bin/env bash
-# Installs the last commit as a wheel, as an sdist and from git, and runs it outside the checkout.
-# Usage: BUILD="python -m build" check_install.sh PYTHON...
+# Installs what "make wheels" built, and the last commit from git, and runs each outside the checkout.
+# Usage: check_install.sh PYTHON...
 set -euo pipefail
 project=$(git rev-parse --show-toplevel)
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-
-git clone --quiet "$project" "$work/clone"
-$BUILD --sdist --outdir "$work" "$work/clone" >/dev/null
-sdist=$(echo "$work"/*.tar.gz)
+trap '[ $? = 0 ] || tail "$work/log"; rm -rf "$work"' EXIT
 cd "$work"
+
+# As a training job might pin them. These have wheels for Python 3.10.
+pins="lmdb==1.4.1 protobuf==3.20.3 click==8.1.7 numpy==1.23.5 Pillow==9.5.0"
+
+# Runs a program of the environment where no compiler, and nothing else, can be found.
+bare() { env PATH="$work/venv/bin" CC=/no/compiler "$@"; }
+
+use_every_command() {
+  bare python -m dbthroughput --version
+  test "$(bare dbthroughput demo | grep -c ' native ')" = 3
+  bare dbthroughput generate venv/db --type lmdb --records 99 --tensor u8:chw:1x2x2
+  bare dbthroughput inspect venv/db --verify
+  bare dbthroughput convert venv/db venv/copy --to-type leveldb
+  bare db_throughput --input_db venv/copy
+  for engine in native python; do
+    set -- --engine $engine --decode auto --order shuffle
+    bare dbthroughput run venv/db "$@" --passes 1 --output venv/run.json
+    bare dbthroughput sweep venv/db venv/copy "$@" --passes 1 --runs 1
+    bare dbthroughput compare venv/db venv/db "$@" --pairs 6 --tolerance 90%
+    bare dbthroughput explain venv/db "$@" --budget 1s
+  done
+  bare dbthroughput report venv/run.json --format html | grep '<svg'
+}
 
 for python in "$@"; do
   for source in wheel sdist git; do
-    rm -rf venv wheels
+    rm -rf venv
     "$python" -m venv venv
+    version=$(venv/bin/python --version)
+    # No dependency may need a compiler or a system library.
+    install="pip install --quiet --only-binary :all:"
     case $source in
       wheel)
-        venv/bin/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir wheels "$sdist"
-        target=$(echo wheels/*.whl) ;;
-      sdist) target=$sdist ;;
-      git) target=git+file://$project ;;
+        [[ $version != *" 3.10."* ]] || bare $install $pins
+        before=$(bare pip freeze)
+        bare $install "$project"/dist/*-"$(venv/bin/python -c 'import sys; print("cp3%d" % sys.version_info[1])')"-*manylinux*.whl
+        test -z "$(comm -23 <(sort <<<"$before") <(bare pip freeze | sort))"
+        use_every_command >log 2>&1 ;;
+      sdist) venv/bin/$install --no-binary dbthroughput "$project"/dist/*.tar.gz ;;
+      git) venv/bin/$install --no-binary dbthroughput "git+file://$project" ;;
     esac
-    # No dependency may need a compiler or a system library.
-    venv/bin/pip install --quiet --only-binary :all: --no-binary dbthroughput "$target"
-    venv/bin/python -m dbthroughput --version
-    venv/bin/db_throughput --version
-    test "$(venv/bin/dbthroughput demo | grep -c ' native ')" = 3
-    venv/bin/dbthroughput generate venv/db --type lmdb --records 9 --tensor u8:chw:1x2x2 >/dev/null
-    venv/bin/dbthroughput run venv/db --decode auto --passes 1 --output venv/page.html &>/dev/null
-    grep -q '<svg' venv/page.html
-    echo "ok: $source on $(venv/bin/python --version)"
+    cp -r "$project/examples/zip_backend" venv/plugin
+    venv/bin/pip install --quiet ./venv/plugin
+    bare dbthroughput backends >listing
+    grep -q '^zip ' listing
+    test "$(grep -c 'native, python' listing)" = 3
+    echo "ok: $source on $version"
   done
 done

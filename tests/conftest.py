@@ -1,6 +1,5 @@
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import textwrap
@@ -61,11 +60,23 @@ def add_site(monkeypatch):
 
 @pytest.fixture(scope="session")
 def installed_example(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("example")
-    source = shutil.copytree(PROJECT / "examples/zip_backend", folder / "source")
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation"]
-    subprocess.run([*install, "--target", folder / "site", source], check=True)
-    return folder / "site"
+    """Registered by its own entry points. `make check-install` builds and installs it."""
+    site, example = tmp_path_factory.mktemp("example"), PROJECT / "examples/zip_backend"
+    shutil.copy(example / "zip_backend.py", site)
+    declared = (example / "pyproject.toml").read_text().partition('"dbthroughput.backends"]')[2]
+    register(site, "zip_backend", declared.split("\n[")[0].replace('"', ""))
+    return site
+
+
+@pytest.fixture
+def shelf_plugin(plugin):
+    plugin("shelf", "from support.shelf import Plugin")
+
+
+def register(site, package, entry_points):
+    (metadata := site / f"{package}-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text(f"[dbthroughput.backends]\n{entry_points}\n")
 
 
 @pytest.fixture
@@ -77,12 +88,7 @@ def plugin(tmp_path_factory, add_site):
         site, module = tmp_path_factory.mktemp("site"), f"plugin_{name}"
         imports = "import os, sys, time\nfrom dbthroughput import Backend, BackendOption, Cursor\n"
         (site / f"{module}.py").write_text(imports + textwrap.dedent(source))
-        metadata = site / f"{module}-1.dist-info"
-        metadata.mkdir()
-        (metadata / "METADATA").write_text(f"Name: {module}\nVersion: 1\n")
-        (metadata / "entry_points.txt").write_text(
-            f"[dbthroughput.backends]\n{name} = {module}:Plugin\n"
-        )
+        register(site, module, f"{name} = {module}:Plugin")
         add_site(site)
         modules.append(module)
 

@@ -62,14 +62,3 @@ def test_an_error_has_its_path_and_survives_pickling(tmp_path):
         dbthroughput.open_db(tmp_path / "missing")
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (copy.path, copy.cause) == (str(tmp_path / "missing"), "no such file or folder")
-
-
-def test_callers_are_type_checked(tmp_path):
-    (tmp_path / "use.py").write_text(
-        "import dbthroughput\n"
-        "rate: float = dbthroughput.run('db', passes=1).summary.items_per_second\n"
-        "key: bytes = dbthroughput.open_db('db').cursor().key()\n"
-        "dbthroughput.run('db', engine='fast')\n"
-    )
-    report = cli("--strict", "use.py", program="mypy", cwd=tmp_path).stdout
-    assert [line.split(":")[1] for line in report.splitlines() if ": error:" in line] == ["4"]

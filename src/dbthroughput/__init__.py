@@ -10,8 +10,9 @@ TYPE_CHECKING = False  # importing typing here would delay the handling of Ctrl-
 if TYPE_CHECKING:
     from dbthroughput.analysis.comparison import Comparison
     from dbthroughput.api import compare, open_db, run
-    from dbthroughput.backends.contract import Backend, BackendOption
+    from dbthroughput.backends.contract import Backend
     from dbthroughput.backends.cursor import Cursor
+    from dbthroughput.backends.format import BackendOption
     from dbthroughput.measure.result import Result
 
 __version__ = "0.1.0"
@@ -32,7 +33,7 @@ __all__ = [
 
 _LAZY_HOMES = {
     "Backend": "backends.contract",
-    "BackendOption": "backends.contract",
+    "BackendOption": "backends.format",
     "Comparison": "analysis.comparison",
     "Cursor": "backends.cursor",
     "Result": "measure.result",

@@ -3,19 +3,22 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, TypedDict
 
-from dbthroughput.analysis.compare import compare_paths
 from dbthroughput.analysis.comparison import DEFAULT_TOLERANCE, Comparison, Terms, parse_tolerance
 from dbthroughput.analysis.warnings import with_warnings
+from dbthroughput.backends.built_in import backend_class
 from dbthroughput.backends.contract import Backend
+from dbthroughput.backends.plugin import PluginFormat
+from dbthroughput.compat import Unpack
 from dbthroughput.errors import UsageError
+from dbthroughput.experiments.compare import compare_paths
+from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.plan import find_dataset, make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.runs import measure
-from dbthroughput.measure.session import Listener
-from dbthroughput.system.team import Team, join_team
+from dbthroughput.system.mpi_group import join_group
 
 
 class OpenOptions(TypedDict, total=False):
@@ -70,8 +73,8 @@ def run(path: str | os.PathLike[str], **options: Unpack[RunOptions]) -> Result:
     Options are named like the flags. Durations are seconds, or text such as "250ms".
     """
     workload = make_workload(path, options)
-    with join_team(workload.mpi) as team:
-        result = measure(make_plan(workload, team), Listener())
+    with join_group(workload.mpi) as group:
+        result = measure(make_plan(workload, group=group), Listener())
         if not result.complete:
             raise KeyboardInterrupt
     return with_warnings(result)
@@ -113,5 +116,7 @@ def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Bac
     """
     if unknown := options.keys() - OpenOptions.__optional_keys__:
         raise UsageError(f"open_db has no option {min(unknown)!r}")
-    plan = make_plan(make_workload(path, options), Team())
-    return plan.backend.load()(Path(path), plan.backend_options)
+    dataset = find_dataset(make_workload(path, options), verifying=False)
+    format = dataset.backend.load()
+    backend = format.backend if isinstance(format, PluginFormat) else backend_class(format)
+    return backend(Path(path), dataset.options)

@@ -11,7 +11,7 @@ SCHEMA = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Document:
-    """Its attributes mirror the result file.
+    """A command's result, whose attributes mirror its file.
 
     A field that is added to any part of one needs a default, which older files then get.
     """
@@ -22,13 +22,13 @@ class Document:
     warnings: tuple[Notice, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        """The result file's content, ready for `json.dump`."""
+        """Returns the result file's content, ready for `json.dump`."""
         members = as_plain_data(members_of(self))
         members["warnings"] = members.pop("warnings")  # after what they are about
         return {"schema": SCHEMA, "kind": self.kind, **members}
 
     @classmethod
-    def _fields_from(cls, content: dict[str, Any]) -> dict[str, Any]:
+    def fields_from(cls, content: dict[str, Any]) -> dict[str, Any]:
         """Undoes whatever `to_dict` does beyond naming the fields."""
         return content
 
@@ -38,13 +38,18 @@ def as_plain_data(value: Any) -> Any:
         return value
     if isinstance(value, tuple | list):
         return [as_plain_data(item) for item in value]
+    if isinstance(value, Notice):
+        return {"code": value.code, "message": value.message}
     if isinstance(value, Document):
         return value.to_dict()
     return {name: as_plain_data(member) for name, member in members_of(value).items()}
 
 
 def members_of(value: Any) -> Mapping[str, Any]:
-    """Of a mapping or a dataclass. `vars` misses the defaults in one that was read from a file."""
+    """Returns the items of a mapping, or the fields of a dataclass.
+
+    `vars` misses the defaults in one that was read from a file.
+    """
     if is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in fields(value)}
     return cast(Mapping[str, Any], value)

@@ -1,11 +1,26 @@
 """A warning that travels with a result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+# The codes that our own judgements depend on.
+DIRECT_READS, PARTIAL_COVERAGE, UNEVEN_CACHE = "direct-reads", "partial-coverage", "uneven-cache"
 
 
 @dataclass(frozen=True)
 class Notice:
-    """Why a number may mislead. `code` is stable; `message` says what to do about it."""
+    """Says why a number may mislead, and what to do about it. The `code` is stable.
+
+    `message` joins the finding and the remedy. A result file keeps only the code and the message.
+    """
 
     code: str
-    message: str
+    finding: str = field(default="", compare=False)
+    remedy: str = field(default="", compare=False)
+    message: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "finding", self.finding or self.message)
+        object.__setattr__(self, "message", " ".join(filter(None, [self.finding, self.remedy])))
+
+    def about(self, subject: str) -> "Notice":
+        return Notice(self.code, f"{subject}: {self.finding}", self.remedy)

@@ -36,7 +36,7 @@ def _parse_whole(text: str, units: Mapping[str, int], expected: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. A bare number is seconds."""
+    """Returns seconds. A bare number is seconds."""
     return float(_parse(text, _SECONDS, "a duration such as 250ms, 10s or 2m"))
 
 
@@ -51,12 +51,12 @@ def parse_rate(text: str) -> float:
 
 
 def parse_size(text: str) -> int:
-    """Bytes. kB and MB are decimal; KiB and MiB are binary."""
+    """Returns bytes. kB and MB are decimal; KiB and MiB are binary."""
     return _parse_whole(text, _BYTES, "a size such as 100, 3kB or 4KiB")
 
 
 def parse_size_range(text: str) -> tuple[int, int]:
-    """The smallest and largest size of `SIZE`, `LOW-HIGH` or `LOW..HIGH`."""
+    """Returns the smallest and largest size of `SIZE`, `LOW-HIGH` or `LOW..HIGH`."""
     ends = re.fullmatch(r"(.+?)(?:-|\.\.)(.+)", text)
     low, high = map(parse_size, ends.groups() if ends else (text, text))
     if low > high:
@@ -65,7 +65,7 @@ def parse_size_range(text: str) -> tuple[int, int]:
 
 
 def parse_share(text: str) -> float:
-    """A share from 0 to 1, written as `0.5`, `50%` or `none`."""
+    """Reads a share from 0 to 1, written as `0.5`, `50%` or `none`."""
     expected = "a share from 0 to 1, such as 0.5 or 50%"
     share = 0 if text.lower() == "none" else _parse(text, {"": 1, "%": "0.01"}, expected)
     if share > 1:
@@ -74,7 +74,7 @@ def parse_share(text: str) -> float:
 
 
 def spell_duration(seconds: float) -> str:
-    """The exact spelling that `parse_duration` reads back."""
+    """Returns the exact spelling that `parse_duration` reads back."""
     exact = Decimal(repr(seconds))
     number, unit = (exact * 1000, "ms") if 0 < exact < 1 else (exact, "s")
     return f"{number.normalize():f}{unit}"
@@ -103,5 +103,5 @@ def format_bytes(size: float) -> str:
 
 
 def format_rate(rate: float) -> str:
-    """Whole numbers where they are large enough, so that a slow rate never shows as 0."""
+    """Small rates keep their decimals, so that a slow one never shows as 0."""
     return _three_digits(rate)

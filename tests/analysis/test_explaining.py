@@ -7,9 +7,8 @@ import pytest
 from dbthroughput import BackendOption
 from dbthroughput.analysis.comparison import Terms, judge
 from dbthroughput.analysis.explain.changes import changes_to
-from dbthroughput.analysis.explain.evidence import Evidence
+from dbthroughput.analysis.explain.evidence import Evidence, Surroundings
 from dbthroughput.analysis.explain.reasoning import conclude
-from dbthroughput.measure.ceilings import Surroundings
 from dbthroughput.measure.result import Stages
 from support.commands import all_warning_codes
 from support.results import around, result_of, run_at

@@ -5,13 +5,15 @@ from functools import partial
 
 import pytest
 
-from dbthroughput import DatabaseError, UsageError, open_db, run
+from dbthroughput import Backend, DatabaseError, UsageError, open_db, run
 from dbthroughput.backends.registry import lookup, registrations
+from support.commands import cli
 from support.databases import ALL_WRITERS, WRITERS, crc_of, snapshot, some_records, write_zip
+from support.shelf import write_shelf
 from support.wire import as_named_tensors
 
-BACKENDS = {**ALL_WRITERS, "zip": write_zip}
-ORDERED = {"files", "leveldb", "lmdb", "rocksdb"}
+BACKENDS = {**ALL_WRITERS, "zip": write_zip, "shelf": write_shelf}
+ORDERED = {"files", "leveldb", "lmdb", "rocksdb", "shelf"}
 RECORDS = as_named_tensors(some_records())  # which is all that a protodb holds
 
 every_backend = pytest.mark.parametrize("kind", BACKENDS)
@@ -21,7 +23,7 @@ every_engine = pytest.mark.parametrize(
 
 
 @pytest.fixture
-def write(kind, tmp_path, installed_example, add_site):
+def write(kind, tmp_path, installed_example, add_site, shelf_plugin):
     add_site(installed_example)
     return lambda records=RECORDS: BACKENDS[kind](tmp_path / "db", records)
 
@@ -143,7 +145,7 @@ def test_no_records_is_an_error(kind, engine, write):
         run(write([]), type=kind, engine=engine)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in ALL_WRITERS if kind not in WRITERS])
+@pytest.mark.parametrize("kind", [kind for kind in BACKENDS if kind not in (*WRITERS, "zip")])
 @pytest.mark.parametrize("order", ["sequential", "shuffle"])
 @pytest.mark.parametrize("read", ["records", "keys"])
 def test_parallel_readers_cover_a_selection(order, read, write):
@@ -152,11 +154,40 @@ def test_parallel_readers_cover_a_selection(order, read, write):
     assert (total.items, total.bytes) == (200, 200 * size)
 
 
-@pytest.mark.parametrize("kind", ALL_WRITERS)
-def test_what_a_backend_writes_reads_back(kind, tmp_path):
+@pytest.mark.parametrize("kind", [*ALL_WRITERS, "shelf"])
+def test_what_a_backend_writes_reads_back(kind, shelf_plugin, tmp_path):
     records = fitted(
         kind, some_records(3000, 4000)
     )  # several batches, and more than LMDB's first map
-    lookup(kind).load().write(tmp_path / "db", iter(records))
+    lookup(kind).writer().write(tmp_path / "db", [("", iter(records))])
     with open_db(tmp_path / "db") as database:
         assert list(database.cursor()) == records
+
+
+@pytest.mark.parametrize("kind", [*ALL_WRITERS, "shelf"])
+def test_an_open_database_has_the_documented_members(kind, write, tmp_path):
+    with open_db(path := write()) as database:
+        assert isinstance(database, Backend)
+        assert (database.path, database.tables()[0], database.count() or 500) == (path, "", 500)
+        assert database.options.keys() == database.known_options.keys()
+        assert database.detect(path) == (kind != "files")
+        assert all(file.is_file() for file in database.data_files(path))
+        assert bool(database.versions()) == (kind in ("leveldb", "lmdb", "rocksdb", "shelf"))
+        assert list(database.open_cursor("")) == RECORDS
+        database.write(tmp_path / "new", RECORDS[:3])
+    assert list(open_db(tmp_path / "new").cursor()) == RECORDS[:3]
+
+
+def test_every_hook_of_a_plugin_takes_effect(shelf_plugin, tmp_path):
+    path = write_shelf(tmp_path / "db", RECORDS, more=RECORDS[:7])
+    (path / "README").write_text("no part of the data")
+    result = run(path, table="more", passes=1, readahead="off", option={"mood": "anxious"})
+    assert (result.summary.items, result.database.records) == (7, 507)
+    assert result.database.size_bytes == sum(each.stat().st_size for each in path.glob("*.shelf"))
+    assert result.machine["versions"]["shelf"] == "1.0"
+    assert result.warnings[0].message == "Readahead is off."
+    assert (
+        cli("convert", path, tmp_path / "copy", "--to-type", "shelf", "--table", "more").returncode
+        == 0
+    )
+    assert list(open_db(tmp_path / "copy").cursor()) == RECORDS[:7]

@@ -9,7 +9,7 @@ import pytest
 from rocksdict import Options, Rdict
 
 from dbthroughput import DatabaseError, open_db, run
-from dbthroughput.backends.log_format import Log
+from dbthroughput.backends.support.log_format import Log
 from support.commands import assert_refused, cli, warning_codes
 from support.databases import overwrite, plyvel, some_records, write_leveldb
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 
 import pytest
@@ -151,7 +152,7 @@ def test_without_the_c_symbols_auto_warns_and_native_fails(add_site, tmp_path):
         ["native-unavailable"],
     )
     assert_refused(cli("run", path, "--engine", "native"), 3, "does not export", "--engine python")
-    assert "lmdb lacks the native engine" in cli("backends").stdout
+    assert "lmdb lacks the native engine" in cli("backends", env=os.environ).stdout
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.key_filter import KeyFilter
-from dbthroughput.backends.unique_keys import unique_batches
+from dbthroughput.backends.support.key_filter import KeyFilter
+from dbthroughput.backends.support.unique_keys import unique_batches
 
 KEYS = [b"%06d" % number for number in range(5000)]
 SHUFFLED = random.Random(0).sample(KEYS, len(KEYS))

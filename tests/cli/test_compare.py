@@ -8,13 +8,12 @@ from itertools import pairwise
 import pytest
 
 import dbthroughput
-from dbthroughput.measure.listings import Listings
+from dbthroughput.experiments.turns import obstacle_to_turns
+from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
-from dbthroughput.measure.session import Listener
-from dbthroughput.measure.turns import obstacle_to_turns
+from dbthroughput.measure.series import Series
 from dbthroughput.system import page_cache
-from dbthroughput.system.team import Team
 from support.commands import BIN, all_warning_codes, assert_refused, cli, started, wait_until
 from support.databases import snapshot, some_records, write_lmdb, write_minidb
 from support.results import around, result_of, save
@@ -48,7 +47,12 @@ def test_fresh_workers_take_turns_on_one_cpu_and_a_slow_candidate_fails(plugin, 
     slower = ["--candidate-args", "--option side=new --option pause=0.003"]
     comparison = compare_json(minidb, minidb, *shared, *slower, "--cache", "warm", status=1)
     assert (comparison["method"], comparison["verdict"]) == ("turns", "regression")
-    assert comparison["low"] <= comparison["ratio"] <= comparison["high"]
+    # The candidate sleeps 3 ms for each record. Six pairs give the interval of their extremes.
+    assert comparison["candidate"]["summary"]["items_per_second"] < 1 / 0.003
+    ratios = sorted(sample["ratio"] for sample in comparison["samples"])
+    assert [comparison[end] for end in ("low", "ratio", "high")] == pytest.approx(
+        [ratios[0], (ratios[2] * ratios[3]) ** 0.5, ratios[5]]
+    )
     assert [len(sample["rounds"]) for sample in comparison["samples"]] == [20] * 6
 
     lines = [line.split() for line in minidb.with_suffix(".log").read_text().splitlines()]
@@ -83,9 +87,9 @@ def test_whole_runs_alternate_and_the_command_repeats_them(tmp_path):
 
 
 def obstacle(path, **options):
-    plans = [make_plan(make_workload(path, each), Team()) for each in ({}, options)]
-    with Listings() as listings:
-        return obstacle_to_turns(plans, Listener(), listings)
+    plans = [make_plan(make_workload(path, each)) for each in ({}, options)]
+    with Series(Listener()) as series:
+        return obstacle_to_turns(plans, series)
 
 
 def test_turns_need_a_cached_database_and_a_batch_that_fits(plugin, tmp_path):

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from dbthroughput.analysis.explain import laboratory, trials
-from dbthroughput.analysis.explain.investigation import explain
+from dbthroughput.experiments.explain import runner, trials
+from dbthroughput.experiments.explain.steps import explain
+from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.session import Listener
 from dbthroughput.system import page_cache
 from support.commands import PROJECT, assert_refused, cli, started, wait_until
 from support.databases import ALL_WRITERS, snapshot, some_records
@@ -39,9 +39,10 @@ def test_every_backend_is_explained_untouched_and_unevicted(kind, tmp_path):
     before = snapshot(tmp_path)
     found = explain_json(path, "--type", kind, "--order", "shuffle", "--budget", "3s")
     assert page_cache.cached_fraction([each for each in before if each.is_file()]) > 0.9
-    assert sum(found["stages"].values()) + found["remainder"] == pytest.approx(
-        1 / found["result"]["summary"]["items_per_second"]
-    )
+    # The files are cached, nothing is decoded, and each record has the size that we wrote.
+    assert [name for name in ("storage", "decode", "consumer") if found["stages"][name]] == []
+    total = found["result"]["summary"]
+    assert total["bytes"] == total["items"] * len(b"".join(as_named_tensors(some_records())[0]))
     assert not [each for each in found["untested"] if "failed" in each["reason"]]
     assert snapshot(tmp_path) == before
 
@@ -52,6 +53,7 @@ def test_a_sleeping_consumer_is_named_in_every_format_and_min_rate_is_no_gate(mi
     flags = ["--consumer", "model:step", "--min-rate", "1000G", "--repeat", 3, "--budget", "2s"]
     found = explain_json(minidb, *flags, *outputs, cwd=tmp_path)
     assert (found["bottleneck"], found["supply"]["keeps_up"]) == ("consumer", False)
+    assert found["stages"]["consumer"] >= 0.1 / 64  # what it sleeps for each record of a batch
     for end in ("md", "html", "txt"):
         assert "The database is not your bottleneck" in (tmp_path / f"e.{end}").read_text()
     assert "<svg" in (tmp_path / "e.html").read_text()
@@ -61,8 +63,8 @@ def test_a_backends_own_option_becomes_advice_and_a_hanging_trial_is_cut_off(
     plugin, minidb, monkeypatch
 ):
     # Short runs in a long budget, so that a slow machine leaves nothing out.
-    monkeypatch.setattr(laboratory, "_RUNS_IN_A_BUDGET", 1000)
-    monkeypatch.setattr(laboratory, "_OVERRUN", 0.03)
+    monkeypatch.setattr(runner, "_RUNS_IN_A_BUDGET", 1000)
+    monkeypatch.setattr(runner, "_OVERRUN", 0.03)
     monkeypatch.setattr(trials, "_MOST_PAIRS", 6)
     plugin("tunable", TUNABLE)
     found = explain(make_workload(minidb, {"type": "tunable"}), 100, None, Listener()).to_dict()

@@ -23,7 +23,10 @@ def leveldb(tmp_path):
 def test_a_signal_reports_the_intervals_so_far(number, send, leveldb, engine, tmp_path):
     before, file = snapshot(leveldb), tmp_path / "r.json"
     flags = [*ENDLESS, "--engine", engine, "--output", file]
-    settings = {"process_group": 0, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+    settings = {
+        "start_new_session": True,
+        "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL),
+    }
     with started("run", leveldb, *flags, **settings) as process:
         process.stdout.readline()
         (worker,) = children_of(process.pid)

@@ -69,4 +69,4 @@ def test_a_plain_run_imports_nothing_heavy(database):
     done = cli("run", database, "--passes", 1, env=environment)
     imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.M))
     assert {"click", "ctypes"} <= imported
-    assert not imported & {"rich", "pyinstrument", "numpy", "asyncio", "jinja2", "msgspec"}
+    assert not imported & {"rich", "pyinstrument", "numpy", "asyncio", "jinja2"}

@@ -117,12 +117,15 @@ def test_damage_in_the_source_is_not_copied(tmp_path):
 @pytest.mark.parametrize("change", ["[:-1]", "[:-1] + [(b'k', b'v')]", " * 2"])
 def test_reading_back_catches_a_writer_that_loses_something(change, plugin, minidb, tmp_path):
     source = f"""
-        from dbthroughput.backends.minidb.backend import MiniDbBackend
+        import pickle
 
-        class Plugin(MiniDbBackend):
+        class Plugin(Backend):
+            def open_cursor(self, table):
+                return Cursor.over(lambda: pickle.loads(self.path.read_bytes()))
+
             @classmethod
             def write(cls, path, records):
-                super().write(path, list(records){change})
+                path.write_bytes(pickle.dumps(list(records){change}))
     """
     plugin("lossy", source)
     assert_refused(convert(minidb, tmp_path / "copy", "lossy"), 3, "does not read back")

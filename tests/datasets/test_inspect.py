@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from dbthroughput import open_db
 from dbthroughput.datasets import inspect, sampling
 from support.commands import assert_refused, cli
 from support.databases import (
     ALL_WRITERS,
     flip_bit,
+    opened,
     overwrite,
     snapshot,
     some_records,
@@ -88,7 +88,7 @@ def test_a_large_database_is_sampled_from_all_over_where_it_has_an_order(
     monkeypatch.setattr(inspect, "_LARGEST_TO_COUNT_BYTES", 0)
     records = some_records(40_000, 500)
     records[30_000:] = [(key, value.hex()[:500].encode()) for key, value in records[30_000:]]
-    with open_db(ALL_WRITERS[kind](tmp_path / "db", records)) as database:
+    with opened(ALL_WRITERS[kind](tmp_path / "db", records)) as (database,):
         found = inspect._examine_records(database, [""], 20_000_000, False, Silent())
     assert (found["sampled"], found["sample"]) == (True, "first" if kind == "minidb" else "spread")
     assert found["examined_records"] < 4000

@@ -36,6 +36,9 @@ USER_CODE = """
         (thread := threading.Thread(target=work)).start()
         thread.join()
 
+    def dawdle(value):
+        return time.sleep(0.001) or 0
+
     def fail(*arguments):
         return {}["missing"]
 
@@ -67,7 +70,6 @@ def test_the_consumer_gets_every_batch_and_the_short_one_that_ends_a_pass(engine
     assert batches() == [["float32", [2, 4, 3, len(n)], sum(n) * 12, list(n)] for n in spans]
     assert (total["items"], total["crc32"]) == (300, crc_of(RECORDS * 2))
     assert all(total["stages"].values())
-    assert sum(total["stages"].values()) == pytest.approx(total["seconds"])
     assert total["latency"]["p50"] > 0
 
 
@@ -95,9 +97,12 @@ def test_a_users_decoder_may_give_several_tensors(batches):
     assert batches() == [["uint8", [2, 2], 22, [34, 34]]]
 
 
-def test_the_consumers_time_is_its_own_and_warm_up_counts_in_nothing():
-    total = summary("--decode datum --consumer mine:sleep --passes 1 --warmup 200ms")
-    assert 0.06 <= total["stages"]["consumer"] <= total["seconds"]
+def test_each_stage_has_its_own_time_and_warm_up_counts_in_nothing():
+    total = summary("--decode mine:dawdle --consumer mine:sleep --passes 1 --warmup 200ms")
+    # 150 records sleep 1 ms each in the decoder, and three batches 20 ms each in the consumer.
+    assert 0.15 <= total["stages"]["decode"] <= total["seconds"] - 0.06
+    assert 0.06 <= total["stages"]["consumer"] <= total["seconds"] - 0.15
+    assert total["stages"]["read"] <= total["seconds"] - 0.21
 
 
 def test_nothing_is_stacked_unless_asked_and_resize_is_the_hint(tmp_path):

@@ -12,11 +12,11 @@ MS = 1_000_000
 class FakeLoop:
     """100 records that take 1 ms each, on a clock that also runs between intervals."""
 
-    now = position = 0
+    now = position = passes = 0
     cost = MS
 
     def __init__(self):
-        self.track = SimpleNamespace(passes=0)
+        self.driver = SimpleNamespace(passes=lambda: self.passes)
 
     def read(self, max_items, max_ns, max_passes):
         wanted = min(max_items, -(-max_ns // MS))
@@ -25,14 +25,14 @@ class FakeLoop:
         self.now += items * self.cost + 7 * MS
         self.position += items
         # Like the real one, it learns of a pass's end only by trying to read on.
-        self.track.passes = (self.position - (items == wanted)) // 100
+        self.passes = (self.position - (items == wanted)) // 100
         return start, items * self.cost, 0, items, items * 10
 
 
 def timings(loop, most=1000, pausing=False, **options):
     schedule, found = Schedule(loop, make_workload("db", options), most), []
     while not schedule.finished:
-        found += schedule.run_round(None, schedule.end, loop.track.passes + 1 if pausing else None)
+        found += schedule.run_round(None, schedule.end, loop.passes + 1 if pausing else None)
         loop.now += 5000 * MS
     return found
 

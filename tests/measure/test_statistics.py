@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbthroughput import run
-from dbthroughput.measure.compiled.histogram import Histogram
+from dbthroughput.measure.drivers.histogram import Histogram
 from dbthroughput.measure.result import Interval
 from dbthroughput.measure.statistics import percentiles, spread, steps
 

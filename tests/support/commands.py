@@ -1,13 +1,21 @@
-"""Runs the installed programs as a user would."""
+"""Runs the programs as a user would."""
 
 import ctypes
+import io
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
+
+import click
+
+from dbthroughput import Error
+from dbthroughput.cli.main import program
+from dbthroughput.cli.program import report_outcome
 
 BIN = Path(sys.executable).parent
 PROJECT = Path(__file__).parents[2]
@@ -25,9 +33,31 @@ def started(*arguments, program="dbthroughput", **settings):
 
 
 def cli(*arguments, **settings):
+    """Starts a process only for what needs one. The workers are real processes either way."""
+    if settings.keys() <= {"cwd"} and "--mpi" not in arguments:
+        return _in_this_process(list(map(str, arguments)), **settings)
     with started(*arguments, **settings) as process:
         output, errors = process.communicate(timeout=100)
     return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+
+
+def _in_this_process(words, cwd="."):
+    output, status = io.StringIO(), 0
+    with ExitStack() as stack:
+        errors = stack.enter_context(tempfile.TemporaryFile("a+", 1, errors="backslashreplace"))
+        stack.callback(os.chdir, Path.cwd())
+        stack.callback(os.close, ours := os.dup(2))
+        stack.callback(os.dup2, ours, 2)
+        os.chdir(cwd)
+        os.dup2(errors.fileno(), 2)  # which the workers inherit
+        with redirect_stdout(output), redirect_stderr(errors):
+            try:
+                with program.make_context("dbthroughput", words) as context:
+                    program.invoke(context)
+            except (Error, click.ClickException, click.exceptions.Exit) as outcome:
+                status = report_outcome(outcome)
+        errors.seek(0)
+        return subprocess.CompletedProcess(words, status, output.getvalue(), errors.read())
 
 
 def run_json(*arguments, **settings):

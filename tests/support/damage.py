@@ -11,9 +11,8 @@ import struct
 import lmdb
 import rocksdict
 
-from dbthroughput import DatabaseError
-from dbthroughput.cli.main import program
 from support import databases
+from support.commands import cli
 from support.wire import as_named_tensors
 
 COMMANDS = ("run", "inspect", "convert")
@@ -113,17 +112,6 @@ def _harm(path, chance):
     return file, kind
 
 
-def _command(*words):
-    """Its standard output and error; None if it refused. The reading is in a real worker."""
-    output, errors = io.StringIO(), io.StringIO()
-    try:
-        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
-            program.main(list(map(str, words)), standalone_mode=False)
-    except DatabaseError:
-        return None
-    return output.getvalue(), errors.getvalue()
-
-
 def _copied_records(path):
     if path.is_file():
         content, records = io.BytesIO(path.read_bytes()), []
@@ -170,11 +158,13 @@ def trials(subject, seeds, folder):
                 "inspect": ["--verify", "--format", "json"],
                 "convert": [copy, "--to-type", copy_type],
             }[command]
-            if not (done := _command(command, path, *flags, "--type", type_name)):
+            done = cli(command, path, *flags, "--type", type_name)
+            assert done.returncode in (0, 3), done.stderr
+            if done.returncode:
                 yield command, "refused"
                 continue
-            count, is_right = _judge(command, done[0], copy, records)
-            unseen = is_right or _unseen(type_name, file, kind, count, len(records), done[1])
+            count, is_right = _judge(command, done.stdout, copy, records)
+            unseen = is_right or _unseen(type_name, file, kind, count, len(records), done.stderr)
             wrong = f"wrong: {command} of {subject}, seed {seed}, {kind} in {file.name}"
             yield command, "right" if is_right else unseen or wrong
         assert databases.snapshot(path) == before

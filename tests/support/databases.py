@@ -8,8 +8,10 @@ import zipfile
 import zlib
 
 import lmdb
+import pytest
 import rocksdict
 
+from dbthroughput.backends.dataset import Dataset
 from support.wire import tensors
 
 if sys.version_info >= (3, 13):
@@ -27,6 +29,13 @@ def some_records(count=500, value_size=100):
 
 def crc_of(records):
     return zlib.crc32(b"".join(key + value for key, value in records))
+
+
+def lmdb_format(version):
+    """The settings that write the format 0.9 or 1.0. Skips the test if the binding cannot."""
+    if int(lmdb.__version__.partition(".")[0]) >= 3:
+        return {"lib_version": version}
+    return pytest.skip("the 1.0 format needs lmdb 3.0") if version else {}
 
 
 def write_lmdb(path, records, tables=None, **settings):
@@ -97,6 +106,11 @@ def write_rocksdb(path, records, tables=None, options=None):
 # Those with both engines, and all.
 WRITERS = {"leveldb": write_leveldb, "lmdb": write_lmdb, "minidb": write_minidb}
 ALL_WRITERS = {"files": write_files, **WRITERS, "protodb": write_protodb, "rocksdb": write_rocksdb}
+
+
+def opened(path, engine="python"):
+    """A context with the list of its parts, as a worker opens them."""
+    return Dataset.find(str(path)).open(lambda notice: None, native=engine == "native")
 
 
 def overwrite(file, offset, content):

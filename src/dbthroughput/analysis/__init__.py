@@ -1,1 +1,1 @@
-"""Results in, judgements out."""
+"""Judges results. Nothing here starts a process or reads a database."""

@@ -10,24 +10,29 @@ from dbthroughput.analysis import estimates
 from dbthroughput.analysis.differences import Difference, differences
 from dbthroughput.analysis.estimates import Estimate
 from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
-from dbthroughput.analysis.warnings import READ_FOR_LONGER
+from dbthroughput.analysis.warnings import with_coverage_remedy
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.result import Result, Run
 from dbthroughput.measure.workload import MAX_RUNS
-from dbthroughput.notice import Notice
+from dbthroughput.notice import PARTIAL_COVERAGE, Notice
 from dbthroughput.units import parse_share, spell_share
 
 DEFAULT_PAIRS, FEWEST_PAIRS, FEWEST_RUNS = 20, 6, 5
 DEFAULT_TOLERANCE = 0.05
+_UNPAIRED = Notice(
+    "unpaired",
+    "These runs were recorded apart, so a drift of the machine looks just like a change.",
+    "To rule that out, compare the two databases or environments directly.",
+)
 
 Method = Literal["turns", "alternating", "unpaired"]
 Verdict = Literal["pass", "regression", "inconclusive"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
-    """A pair of runs, with each side's rate; or, unpaired, one run of one side."""
+class PairOfRates:
+    """Each side's rate in one pair of runs. Unpaired runs have only their own side's."""
 
     baseline: float | None = None
     candidate: float | None = None
@@ -52,7 +57,7 @@ class Comparison(Document):
     strict: bool
     to_settle: str | None
     differences: tuple[Difference, ...]
-    samples: tuple[Sample, ...]
+    samples: tuple[PairOfRates, ...]
     baseline: Result
     candidate: Result
     complete: bool
@@ -64,8 +69,9 @@ class Terms:
     strict: bool = False
 
     def flags(self) -> list[str]:
-        tolerance = ["--tolerance", spell_share(self.tolerance)]
-        return tolerance * (self.tolerance != DEFAULT_TOLERANCE) + ["--strict"] * self.strict
+        is_usual = self.tolerance == DEFAULT_TOLERANCE
+        words = [] if is_usual else ["--tolerance", spell_share(self.tolerance)]
+        return [*words, "--strict"] if self.strict else words
 
 
 def parse_tolerance(value: object) -> float:
@@ -91,8 +97,8 @@ def judge(
     `cached` has each side's cached share before anything was read, where that was measured.
     """
     if method == "unpaired":
-        samples = [Sample(baseline=rate) for rate in baseline.rates]
-        samples += [Sample(candidate=rate) for rate in candidate.rates]
+        samples = [PairOfRates(baseline=rate) for rate in baseline.rates]
+        samples += [PairOfRates(candidate=rate) for rate in candidate.rates]
         estimate = estimates.unpaired(baseline.rates, candidate.rates)
     else:
         pairs = zip(baseline.runs, candidate.runs, strict=True)
@@ -103,7 +109,9 @@ def judge(
     # Stopping once the numbers look good would void the interval.
     if not complete or runs < FEWEST_RUNS:
         estimate = Estimate(estimate.ratio, None, None)
-    as_is = [side for side in (baseline, candidate) if side.workload.cache == "as-is"]
+    as_is = [
+        side for side in (baseline, candidate) if not side.workload.cache_policy.controls_the_start
+    ]
     if method == "unpaired":
         cached = [x for side in as_is if (x := side.summary.cached_fraction) is not None]
     # Then the ratio tells of the cache, not of the candidate.
@@ -136,15 +144,15 @@ def verdict_on(estimate: Estimate, tolerance: float) -> Verdict:
     return "inconclusive"
 
 
-def _sample(baseline: Run, candidate: Run, by_rounds: bool) -> Sample:
+def _sample(baseline: Run, candidate: Run, by_rounds: bool) -> PairOfRates:
     old, new = baseline.summary.items_per_second, candidate.summary.items_per_second
     if not by_rounds:
-        return Sample(baseline=old, candidate=new, ratio=new / old)
+        return PairOfRates(baseline=old, candidate=new, ratio=new / old)
     rounds = tuple(
         (theirs.items / theirs.seconds) / (ours.items / ours.seconds)
         for ours, theirs in zip(baseline.intervals, candidate.intervals, strict=True)
     )
-    return Sample(baseline=old, candidate=new, ratio=statistics.median(rounds), rounds=rounds)
+    return PairOfRates(baseline=old, candidate=new, ratio=statistics.median(rounds), rounds=rounds)
 
 
 def _to_settle(comparison: Comparison, runs: int) -> str:
@@ -177,18 +185,12 @@ def _to_settle(comparison: Comparison, runs: int) -> str:
 def _warnings(comparison: Comparison) -> list[Notice]:
     sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
     if comparison.method == "unpaired":
-        message = (
-            "These runs were recorded apart, so a drift of the machine looks just like a change. "
-            "To rule that out, compare the two databases or environments directly."
-        )
-        return [*comparison.warnings, Notice("unpaired", message), *merged_warnings(sides)]
+        return [*comparison.warnings, _UNPAIRED, *merged_warnings(sides)]
     in_order = any(side.workload.order == "sequential" for side in sides.values())
-    sampling = "--order shuffle reads from all over it."
-    inherited = [
-        replace(notice, message=notice.message.replace(READ_FOR_LONGER, sampling))
-        for notice in merged_warnings(sides)
-        if notice.code != "partial-coverage" or in_order
-    ]
+    inherited = with_coverage_remedy(
+        (each for each in merged_warnings(sides) if in_order or each.code != PARTIAL_COVERAGE),
+        "--order shuffle reads from all over it.",
+    )
     results = list(sides.values())
     cache = comparison.warnings or uneven_cache(results) or cache_history(results)
     return [*cache, *_same_code(comparison), *_stalls(comparison), *inherited]
@@ -199,11 +201,14 @@ def _same_code(comparison: Comparison) -> list[Notice]:
     shared = sorted(file for option, file in old.code.items() if new.code.get(option) == file)
     if old.workload.python == new.workload.python or not shared:
         return []
-    message = (
-        f"Both sides ran {shared[0]}, so a change in it cannot show. To compare two versions of "
-        "it, install each in its side's environment, not as editable, and name it as a module."
-    )
-    return [Notice("same-code", message)]
+    return [
+        Notice(
+            "same-code",
+            f"Both sides ran {shared[0]}, so a change in it cannot show.",
+            "To compare two versions of it, install each in its side's environment, not as "
+            "editable, and name it as a module.",
+        )
+    ]
 
 
 def _stalls(comparison: Comparison) -> list[Notice]:
@@ -216,8 +221,8 @@ def _stalls(comparison: Comparison) -> list[Notice]:
     )
     if comparison.verdict != "pass" or verdict_on(totals, comparison.tolerance) != "regression":
         return []
-    message = (
+    finding = (
         f"By each pair's totals the ratio is {totals.ratio:.3f}: the candidate has stalls that "
-        "the median of the rounds hides. Look for them with run --latency."
+        "the median of the rounds hides."
     )
-    return [Notice("stalls", message)]
+    return [Notice("stalls", finding, "Look for them with run --latency.")]

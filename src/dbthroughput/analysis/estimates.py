@@ -20,14 +20,14 @@ class Estimate(NamedTuple):
 
 
 def paired(ratios: Sequence[float]) -> Estimate:
-    """The median, with the sign test's interval."""
+    """Returns the median, with the sign test's interval."""
     size = len(ratios)
     ways = (math.comb(size, below) for below in range(size))
     return _between_ranks(sorted(map(math.log, ratios)), _outcomes_in_tail(ways, 2**size))
 
 
 def unpaired(baseline: Sequence[float], candidate: Sequence[float]) -> Estimate:
-    """Hodges and Lehmann's shift of the log rates, with the rank-sum test's interval."""
+    """Returns Hodges and Lehmann's shift of the log rates, with the rank-sum test's interval."""
     shifts = sorted(math.log(new / old) for old in baseline for new in candidate)
     return _between_ranks(shifts, _rank_sum_tail(*sorted((len(baseline), len(candidate)))))
 

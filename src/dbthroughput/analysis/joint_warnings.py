@@ -1,52 +1,50 @@
 """Warnings about several results that are set against each other."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import FULLY_CACHED, OWN_FETCH_BYTES, is_notable_fetch
-from dbthroughput.measure.workload import are_different_files
-from dbthroughput.notice import Notice
+from dbthroughput.notice import DIRECT_READS, UNEVEN_CACHE, Notice
 
 _UNEVEN_SHARES = 0.05
 
 
 def uneven_cache(results: Iterable[Result], cached: Sequence[float] = ()) -> list[Notice]:
-    """For runs that are compared. `cached` has each side's share at the start, where known."""
+    """Checks runs that are compared. `cached` has each side's starting share, if known."""
+    remedy = "Choose --cache warm or --cache cold."
     if cached and max(cached) - min(cached) > _UNEVEN_SHARES:
         shares = " and ".join(f"{share:.0%}" for share in cached)
-        message = f"The sides started {shares} cached. Choose --cache warm or --cache cold."
-        return [Notice("uneven-cache", message)]
+        return [Notice(UNEVEN_CACHE, f"The sides started {shares} cached.", remedy)]
     for result in _fetching(results):
-        remedy = "Choose --cache warm or --cache cold."
-        if result.workload.cache == "warm":
+        if result.workload.cache_policy.loads:
             remedy = "The data does not stay in memory: use --cache cold."
-        message = (
-            "The runs did not all start from the same cache state: what one fetched, the "
-            f"next found cached, which can hide any difference. {remedy}"
+        finding = (
+            "The runs did not all start from the same cache state: what one fetched, the next "
+            "found cached, which can hide any difference."
         )
-        return [Notice("uneven-cache", message)]
+        return [Notice(UNEVEN_CACHE, finding, remedy)]
     return []
 
 
 def cache_history(results: Sequence[Result]) -> list[Notice]:
-    workloads = [result.workload for result in results]
-    if not (are_different_files(workloads) and any(each.cache == "as-is" for each in workloads)):
+    are_different = len({os.path.realpath(each.database.path) for each in results}) > 1
+    if not are_different or all(each.workload.cache_policy.controls_the_start for each in results):
         return []
-    message = (
-        "How each file came to be cached can alone move a ratio by a sixth. "
-        "--cache warm loads them all in one way."
-    )
-    return [Notice("cache-history", message)]
+    finding = "How each file came to be cached can alone move a ratio by a sixth."
+    return [Notice("cache-history", finding, "--cache warm loads them all in one way.")]
 
 
 def _fetching(results: Iterable[Result]) -> Iterator[Result]:
-    """Those with a run that warmed the cache for the next."""
+    """Gives the results with a run that warmed the cache for the next."""
     for result in results:
-        cache = result.workload.cache
-        if cache == "cold" or any(each.code == "direct-reads" for each in result.warnings):
+        policy = result.workload.cache_policy
+        if policy.evicts or any(each.code == DIRECT_READS for each in result.warnings):
             continue
         for total in (run.summary for run in result.runs):
-            fetched = (total.disk_bytes or 0) + (total.untimed_disk_bytes or 0) * (cache != "warm")
+            fetched = (total.disk_bytes or 0) + (
+                0 if policy.loads else total.untimed_disk_bytes or 0
+            )
             if total.disk_bytes is None and total.cached_fraction is not None:
                 if total.cached_fraction < FULLY_CACHED:
                     yield result
@@ -56,14 +54,13 @@ def _fetching(results: Iterable[Result]) -> Iterator[Result]:
 
 def merged_warnings(results: Mapping[str, Result]) -> list[Notice]:
     """Each code once. Where not all of `results` have it, the message names those that do."""
-    by_code: dict[str, dict[str, str]] = {}
+    by_code: dict[str, dict[str, Notice]] = {}
     for name, result in results.items():
         for notice in result.warnings:
-            by_code.setdefault(notice.code, {})[name] = notice.message
+            by_code.setdefault(notice.code, {})[name] = notice
     merged = []
-    for code, messages in by_code.items():
-        (name, message), others = next(iter(messages.items())), len(messages) - 1
-        if len(messages) < len(results):
-            message = f"{name}{f' and {others} more' * bool(others)}: {message}"
-        merged.append(Notice(code, message))
+    for notices in by_code.values():
+        (name, notice), *others = notices.items()
+        subject = f"{name} and {len(others)} more" if others else name
+        merged.append(notice.about(subject) if len(notices) < len(results) else notice)
     return merged

@@ -65,7 +65,7 @@ class Sweep(Document):
         return content
 
     @classmethod
-    def _fields_from(cls, content: dict[str, Any]) -> dict[str, Any]:
+    def fields_from(cls, content: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(cases := content.get("cases"), list):
             return content
         nested = [

@@ -31,7 +31,7 @@ _NEVER_EMPTY = ("runs", "intervals", "readers", "hosts", "samples", "cases")
 
 
 def looks_saved(path: Path) -> bool:
-    """As opposed to a database, which is never a pipe. No binary format starts like JSON."""
+    """A database is never a pipe, and no binary format starts like JSON."""
     with suppress(OSError):
         if path.is_dir():
             return False
@@ -44,7 +44,7 @@ def looks_saved(path: Path) -> bool:
 
 
 def load_documents(path: Path) -> list[Document]:
-    """One, unless `report` has put several in a list."""
+    """A file has one, unless `report` has put several in a list."""
     with errors_about(path):
         content = _parse(_read(path))
         return [
@@ -98,7 +98,7 @@ def _document(content: Any) -> Document:
     if kind not in _KINDS:
         raise Fault(f"it is the output of {kind!r}, not of {', '.join(_KINDS)}")
     try:
-        document = msgspec.convert(_KINDS[kind]._fields_from(content), _KINDS[kind])
+        document = msgspec.convert(_KINDS[kind].fields_from(content), _KINDS[kind])
         if problem := next(_impossibilities(document, "$"), None):
             raise ValueError(problem)
         return document
@@ -107,7 +107,7 @@ def _document(content: Any) -> Document:
 
 
 def _impossibilities(value: Any, place: str) -> Iterator[str]:
-    """What has the right type, but no command can have written."""
+    """Finds values that have the right type, but that no command can have written."""
     if isinstance(value, int | float):
         if not 0 <= value < _LARGEST_NUMBER or (not value and _ABOVE_ZERO.search(place)):
             yield f"`{place}` is out of range"

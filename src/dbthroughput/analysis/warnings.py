@@ -1,18 +1,18 @@
 """Warnings about a number that may mislead, judged from the result alone.
 
-Each check gives its message, with a remedy that suits the flags given, or None.
+Each check returns its warning, with a remedy that suits the options given, or None.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from itertools import accumulate
 
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import NOTABLY_CACHED, OWN_FETCH_BYTES, came_from_memory, steps
-from dbthroughput.notice import Notice
+from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, steps
+from dbthroughput.notice import PARTIAL_COVERAGE, Notice
+from dbthroughput.system.page_cache import NOTABLY_CACHED
 from dbthroughput.units import format_bytes, format_rate, format_seconds
 
-READ_FOR_LONGER = "Use a longer --duration, or --passes 1."
 # Where many short runs are compared, the statistics deal with these.
 ABOUT_ONE_RUN = ("unsteady", "rate-dropped")
 
@@ -27,89 +27,105 @@ _SHORT_INTERVAL_SECONDS = 1e-3
 _LATENCY_NEAR_THE_CLOCK = 1e-6
 
 
-def _profiled(result: Result) -> str | None:
+def _profiled(result: Result) -> Notice | None:
     workload = result.workload
     if workload.profile is None:
         return None
-    message = f"{workload.profiler} slowed this run. For a true rate, leave the profile out."
+    finding = f"{workload.profiler} slowed this run."
     if workload.threads > 1 and workload.profiler == "pyinstrument":
-        message += " It covers only thread 0 of worker 0."
+        finding += " It covers only thread 0 of worker 0."
     elif len(result.runs[0].readers) > workload.threads:
-        message += " It covers only worker 0."
-    if workload.cache == "cold" and workload.profiler == "py-spy":
-        message += " It includes the pauses between passes."
-    return message
+        finding += " It covers only worker 0."
+    if workload.cache_policy.evicts and workload.profiler == "py-spy":
+        finding += " It includes the pauses between passes."
+    return Notice("profiled", finding, "For a true rate, leave the profile out.")
 
 
-def _checksummed(result: Result) -> str | None:
+def _checksummed(result: Result) -> Notice | None:
     if not result.workload.checksum:
         return None
-    return "Computing the CRC-32 slowed this run. For a true rate, leave --checksum out."
+    finding = "Computing the CRC-32 slowed this run."
+    return Notice("checksum", finding, "For a true rate, leave --checksum out.")
 
 
-def _latency_overhead(result: Result) -> str | None:
+def _latency_overhead(result: Result) -> Notice | None:
     latency = result.summary.latency
     if latency is None or latency.p50 >= _LATENCY_NEAR_THE_CLOCK:
         return None
-    return "Timing each of such quick reads slowed them. For a true rate, leave --latency out."
+    finding = "Timing each of such quick reads slowed them."
+    return Notice("latency-overhead", finding, "For a true rate, leave --latency out.")
 
 
-def _fits_in_cache(result: Result) -> str | None:
-    if result.workload.cache == "cold" or not came_from_memory(result.summary):
+def _not_cold(result: Result) -> Notice | None:
+    if not result.workload.cache_policy.evicts:
         return None
-    sign = f"{'Under 1%' if result.summary.disk_bytes else 'Nothing'} came from storage"
-    if result.summary.disk_bytes is None:
-        sign = "The data was cached"
-    return f"{sign}: this measured memory. To time storage, use --cache cold."
-
-
-def _cold_unconfirmed(result: Result) -> str | None:
-    if result.workload.cache != "cold" or came_from_memory(result.summary) is not None:
-        return None
-    return (
-        "Neither the cached share nor the bytes fetched can be observed here, so this run may "
-        "not have been cold. Only local files are evicted: empty any other cache yourself."
-    )
-
-
-def _warm_failed(result: Result) -> str | None:
-    cached = result.summary.cached_fraction
-    if result.workload.cache != "warm" or cached is None or cached > 1 - NOTABLY_CACHED:
-        return None
-    return (
-        f"Only {cached:.0%} stayed cached, so this run was not warm. Memory is short, or the file "
-        "system forgets a file when it is opened again. Use --cache cold."
-    )
-
-
-def _cold_failed(result: Result) -> str | None:
-    cached = result.summary.cached_fraction or 0
-    if result.workload.cache != "cold" or not (
-        cached > NOTABLY_CACHED or came_from_memory(result.summary)
-    ):
+    cached, from_memory = result.summary.cached_fraction or 0, came_from_memory(result.summary)
+    if from_memory is None:
+        return Notice(
+            "cold-unconfirmed",
+            "Neither the cached share nor the bytes fetched can be observed here, so this run may "
+            "not have been cold.",
+            "Only local files are evicted: empty any other cache yourself.",
+        )
+    if cached <= NOTABLY_CACHED and not from_memory:
         return None
     sign = f"{cached:.0%} stayed cached" if cached > NOTABLY_CACHED else "Nothing came from storage"
     if result.machine["file_system"] in ("tmpfs", "ramfs"):
-        return f"{sign}: this file system is memory. Copy the database to the storage in question."
-    return f"{sign}, so this run was not cold. Stop other processes that have the database open."
+        remedy = "Copy the database to the storage in question."
+        return Notice("cold-failed", f"{sign}: this file system is memory.", remedy)
+    remedy = "Stop other processes that have the database open."
+    return Notice("cold-failed", f"{sign}, so this run was not cold.", remedy)
 
 
-def _warmed_by_listing(result: Result) -> str | None:
+def _not_warm(result: Result) -> Notice | None:
+    cached = result.summary.cached_fraction
+    if not result.workload.cache_policy.loads or cached is None or cached > 1 - NOTABLY_CACHED:
+        return None
+    finding = (
+        f"Only {cached:.0%} stayed cached, so this run was not warm. Memory is short, or the file "
+        "system forgets a file when it is opened again."
+    )
+    return Notice("warm-failed", finding, "Use --cache cold.")
+
+
+def _warmed_by_listing(result: Result) -> Notice | None:
     workload, total = result.workload, result.summary
-    fetched = total.untimed_disk_bytes or 0
-    listed = total.selected_records is not None
+    fetched, listed = total.untimed_disk_bytes or 0, total.selected_records is not None
     least = OWN_FETCH_BYTES if listed else _OPENING_FETCH_BYTES
     notable = max(least, NOTABLY_CACHED * min(result.database.size_bytes, total.bytes))
-    if workload.cache != "as-is" or workload.warmup or fetched < notable:
+    if workload.cache_policy.controls_the_start or workload.warmup or fetched < notable:
         return None
     step = "Listing keys" if listed else "Opening"
-    return (
-        f"{step} fetched {format_bytes(fetched)}, "
-        "so the run found the cache warmer than it was. Choose --cache cold or --cache warm."
+    finding = (
+        f"{step} fetched {format_bytes(fetched)}, so the run found the cache warmer than it was."
     )
+    return Notice("warmed-by-listing", finding, "Choose --cache cold or --cache warm.")
 
 
-def _partial_coverage(result: Result) -> str | None:
+def _fits_in_cache(result: Result) -> Notice | None:
+    if result.workload.cache_policy.evicts or not came_from_memory(result.summary):
+        return None
+    signs = {None: "The data was cached", 0: "Nothing came from storage"}
+    sign = signs.get(result.summary.disk_bytes, "Under 1% came from storage")
+    remedy = "To time storage, use --cache cold."
+    return Notice("fits-in-cache", f"{sign}: this measured memory.", remedy)
+
+
+def _read_amplification(result: Result) -> Notice | None:
+    total, workload, fetched = result.summary, result.workload, result.summary.disk_bytes or 0
+    if fetched < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
+        return None
+    if workload.readahead == "on":
+        remedy = "Try --readahead off."
+    elif workload.order != "sequential":
+        remedy = "Whole pages are fetched for each record: try --order sequential."
+    else:
+        remedy = "Skipped or deleted data is fetched too: store what you read by itself."
+    finding = f"Storage gave {fetched / max(total.bytes, 1):,.0f} times the bytes read."
+    return Notice("read-amplification", finding, remedy)
+
+
+def _partial_coverage(result: Result) -> Notice | None:
     total, database = result.summary, result.database
     if database.size_bytes < _LARGE_DATABASE_BYTES or total.wraps or not result.complete:
         return None
@@ -121,15 +137,35 @@ def _partial_coverage(result: Result) -> str | None:
         return None
     if share >= _SMALL_COVERAGE:
         return None
-    return (
-        f"This read about {format_rate(share * 100)}% of the database; the rest may differ. "
-        f"{READ_FOR_LONGER}"
-    )
+    finding = f"This read about {format_rate(share * 100)}% of the database; the rest may differ."
+    return Notice(PARTIAL_COVERAGE, finding, "Use a longer --duration, or --passes 1.")
 
 
-def _rate_dropped(result: Result) -> str | None:
-    if _short_intervals(result):
+def _oversubscribed(result: Result) -> Notice | None:
+    limit = result.machine.get("cpu_limit")
+    for host in result.runs[0].hosts:
+        if limit and limit < min(host.readers, host.cpu_count + 1):
+            finding = f"The container allows {limit:g} CPUs, which throttles busy readers."
+            fewer = ", or use fewer --workers or --threads" if host.readers > 1 else ""
+            return Notice("oversubscribed", finding, f"Raise its limit{fewer}.")
+        if host.readers > host.cpu_count:
+            finding = f"{host.readers} readers shared {host.cpu_count} CPUs."
+            remedy = "Unless they wait for storage, use fewer --workers or --threads."
+            return Notice("oversubscribed", finding, remedy)
+    return None
+
+
+def _short_intervals(result: Result) -> Notice | None:
+    intervals = result.runs[0].intervals
+    mean = sum(interval.seconds for interval in intervals) / len(intervals)
+    if mean >= _SHORT_INTERVAL_SECONDS:
         return None
+    finding = f"Intervals of {format_seconds(mean)} are too short to time well."
+    remedy = "Run for longer." if intervals[-1].index == 0 else "Make them longer."
+    return Notice("short-intervals", finding, remedy)
+
+
+def _rate_dropped(result: Result) -> Notice | None:
     series = steps(result.runs[0].intervals)
     if len(series) > 1 and series[-1].seconds < series[-2].seconds / 2 and result.workload.interval:
         series.pop()  # a sliver
@@ -142,95 +178,48 @@ def _rate_dropped(result: Result) -> str | None:
         if best_after[split] < _DROPPED_TO * min(before, max(rates[split - 2 : split])):
             after = (sums[-1] - sums[split - 1]) / (len(rates) - split)
             items = sum(step.items for step in series[:split])
-            return (
+            return Notice(
+                "rate-dropped",
                 f"After {format_seconds(series[split].start)} and {items:,} items, the rate fell "
-                f"from {format_rate(before)} to {format_rate(after)} items/s and stayed down. The "
-                "cached part may have ended, or records grown: compare --cache warm and cold."
+                f"from {format_rate(before)} to {format_rate(after)} items/s and stayed down.",
+                "The cached part may have ended, or records grown: compare --cache warm and cold.",
             )
     return None
 
 
-def _unsteady(result: Result) -> str | None:
-    spread = result.summary.spread or 0
-    if spread <= _UNSTEADY_SPREAD or _short_intervals(result) or _rate_dropped(result):
+def _unsteady(result: Result) -> Notice | None:
+    if (spread := result.summary.spread or 0) <= _UNSTEADY_SPREAD:
         return None
-    workload = result.workload
-    if workload.cache == "cold":
+    if result.workload.cache_policy.evicts:
         remedy = "A cold cache fills as a pass goes on, so compare whole --passes."
     else:
-        other = "use longer intervals" if workload.warmup else "add --warmup 1s"
+        other = "use longer intervals" if result.workload.warmup else "add --warmup 1s"
         remedy = f"Stop other work on the machine, or {other}."
-    return f"Intervals differ by {spread:.0%}. {remedy}"
+    return Notice("unsteady", f"Intervals differ by {spread:.0%}.", remedy)
 
 
-def _read_amplification(result: Result) -> str | None:
-    total, workload = result.summary, result.workload
-    if total.disk_bytes is None or total.disk_bytes < max(
-        _NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes
-    ):
-        return None
-    if workload.readahead == "on":
-        remedy = "Try --readahead off."
-    elif workload.order != "sequential":
-        remedy = "Whole pages are fetched for each record: try --order sequential."
-    else:
-        remedy = "Skipped or deleted data is fetched too: store what you read by itself."
-    return (
-        f"Storage gave {total.disk_bytes / max(total.bytes, 1):,.0f} times the bytes read. {remedy}"
-    )
-
-
-def _oversubscribed(result: Result) -> str | None:
-    limit = result.machine.get("cpu_limit")
-    for host in result.runs[0].hosts:
-        if limit and limit < min(host.readers, host.cpu_count + 1):
-            fewer = ", or use fewer --workers or --threads" if host.readers > 1 else ""
-            return (
-                f"The container allows {limit:g} CPUs, so readers that do not wait for storage "
-                f"are throttled. Raise its limit{fewer}."
-            )
-        if host.readers > host.cpu_count:
-            return (
-                f"{host.readers} readers shared {host.cpu_count} CPUs. Unless they wait for "
-                "storage, use fewer --workers or --threads."
-            )
-    return None
-
-
-def _short_intervals(result: Result) -> str | None:
-    intervals = result.runs[0].intervals
-    mean = sum(interval.seconds for interval in intervals) / len(intervals)
-    if mean >= _SHORT_INTERVAL_SECONDS:
-        return None
-    remedy = "Run for longer" if intervals[-1].index == 0 else "Make them longer"
-    return f"Intervals of {format_seconds(mean)} are too short to time well. {remedy}."
-
-
-_CHECKS: dict[str, Callable[[Result], str | None]] = {
-    "profiled": _profiled,
-    "checksum": _checksummed,
-    "latency-overhead": _latency_overhead,
-    "cold-failed": _cold_failed,
-    "cold-unconfirmed": _cold_unconfirmed,
-    "warm-failed": _warm_failed,
-    "warmed-by-listing": _warmed_by_listing,
-    "fits-in-cache": _fits_in_cache,
-    "read-amplification": _read_amplification,
-    "partial-coverage": _partial_coverage,
-    "oversubscribed": _oversubscribed,
-    "short-intervals": _short_intervals,
-    "rate-dropped": _rate_dropped,
-    "unsteady": _unsteady,
-}
+_CHECKS: list[Callable[[Result], Notice | None]] = [
+    *(_profiled, _checksummed, _latency_overhead, _not_cold, _not_warm, _warmed_by_listing),
+    *(_fits_in_cache, _read_amplification, _partial_coverage, _oversubscribed),
+    # Each of these would explain the next.
+    lambda result: _short_intervals(result) or _rate_dropped(result) or _unsteady(result),
+]
 
 
 def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
     """Each run is judged by itself."""
     runs = [replace(result, runs=(run,), summary=run.summary) for run in result.runs]
-    found = []
-    for code, check in _CHECKS.items():
-        messages = [] if code in ignoring else list(filter(None, map(check, runs)))
-        if messages:
-            some = f"In {len(messages)} of {len(runs)} runs: " * (len(messages) < len(runs))
-            found.append(Notice(code, some + messages[0]))
+    by_code: dict[str, list[Notice]] = {}
+    for notice in filter(None, (check(run) for check in _CHECKS for run in runs)):
+        by_code.setdefault(notice.code, []).append(notice)
+    found = [
+        same[0].about(f"In {len(same)} of {len(runs)} runs") if len(same) < len(runs) else same[0]
+        for code, same in by_code.items()
+        if code not in ignoring
+    ]
     return replace(result, warnings=(*result.warnings, *found))
+
+
+def with_coverage_remedy(notices: Iterable[Notice], remedy: str) -> list[Notice]:
+    """A command that sets its own run length has another remedy for reading too little."""
+    return [replace(x, remedy=remedy) if x.code == PARTIAL_COVERAGE else x for x in notices]

@@ -1,1 +1,1 @@
-"""The backend contract, the registry, and one folder per kind of database."""
+"""The interfaces of a format, the registry, the dataset, and a folder for each format."""

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Self
 
+from dbthroughput.compat import Self
 from dbthroughput.errors import UsageError
 
 Record = tuple[bytes, bytes]
@@ -24,7 +24,7 @@ class Cursor(ABC):
         scan: Callable[[], Iterable[Record]],
         seek: Callable[[bytes], Iterable[Record]] | None = None,
     ) -> "Cursor":
-        """A cursor over `scan()`, which gives all records anew on each call.
+        """Returns a cursor over `scan()`, which gives all records anew on each call.
 
         `seek(key)`, where the format has an order, gives the records from that key on.
         """
@@ -58,7 +58,7 @@ class Cursor(ABC):
         """Release what the cursor holds. It cannot be used afterwards."""
 
     def __iter__(self) -> Iterator[Record]:
-        """The records from here on, moving the cursor past each. The python engine times this."""
+        """Gives the records from here on, moving past each. The python engine times this."""
         while self.valid():
             record = self.key(), self.value()
             self.next()

@@ -1,30 +1,24 @@
 """Refuses, before anything runs, a file that could not or must not be written afterwards."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from dbthroughput.backends.faults import errors_about
-from dbthroughput.backends.registry import Registration
+from dbthroughput.backends.dataset import Dataset
 from dbthroughput.errors import UsageError
 from dbthroughput.system.atomic import require_writable
 
 
-def check_destinations(
-    destinations: Sequence[Path], inputs: Mapping[Path, Registration | None]
-) -> None:
-    """`inputs` are what the command reads, each with its backend if it is a known database."""
+def check_destinations(destinations: Sequence[Path], inputs: Iterable[Dataset | Path]) -> None:
+    """`inputs` are the datasets and the other files that the command reads."""
     if not destinations:
         return
     owners: dict[object, str] = {}
-    for path, registration in inputs.items():
-        parts = [path]
-        if registration:
-            backend = registration.load()
-            with errors_about(path):
-                parts += [*backend._footprint(path), *backend.data_files(path)]
-        owner = f"the database {path}" if registration else f"the input {path}"
-        owners |= dict.fromkeys(map(_identity, parts), owner)
+    for each in inputs:
+        if isinstance(each, Dataset):
+            owners |= dict.fromkeys(map(_identity, each.footprint()), f"the database {each.name}")
+        else:
+            owners[_identity(each)] = f"the input {each}"
     taken = set()
     for destination in destinations:
         real = Path(os.path.realpath(destination))
@@ -40,7 +34,7 @@ def check_destinations(
 
 
 def _identity(path: Path) -> object:
-    """The same for all names of a file, bind mounts and hard links included."""
+    """It is the same for all names of a file, bind mounts and hard links included."""
     try:
         status = path.stat()
     except OSError:

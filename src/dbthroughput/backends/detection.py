@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from itertools import islice
 from pathlib import Path
@@ -14,14 +14,15 @@ from dbthroughput.backends.faults import (
     is_lfs_pointer,
     require_real_file,
 )
+from dbthroughput.backends.format import Capability
 from dbthroughput.backends.registry import Registration, lookup, registrations
-from dbthroughput.errors import DatabaseError, Error
+from dbthroughput.errors import DatabaseError
 
 _CHILDREN_TO_SUGGEST_FROM = 20
 
 
 def identify(path: Path, type_name: str | None) -> Registration:
-    """The backend that `type_name` names, unless `path` is plainly another's; else by detection."""
+    """Detects the backend, or checks that `path` is not plainly of another than the one named."""
     named = lookup(type_name) if type_name is not None else None
     with errors_about(path):
         _require_readable(path)
@@ -31,7 +32,9 @@ def identify(path: Path, type_name: str | None) -> Registration:
             if found is None:
                 raise DatabaseError(path, _why_unknown(path, doubts))
             return found
-        if not named.load()._implements("detect") or any(_claimants(path, [named], doubts)):
+        if Capability.DETECT not in named.load().capabilities or any(
+            _claimants(path, [named], doubts)
+        ):
             return named
         if other := next(_claimants(path, registrations(), []), None):
             raise DatabaseError(
@@ -39,14 +42,6 @@ def identify(path: Path, type_name: str | None) -> Registration:
                 f"this looks like {other.name}, not {named.name}; give that type, or none",
             )
         return named  # opening it will say what is wrong
-
-
-def backend_of(path: Path, type_name: str | None = None) -> Registration | None:
-    """Like `identify`, but None for anything that it refuses."""
-    try:
-        return identify(path, type_name)
-    except Error:
-        return None
 
 
 def _require_readable(path: Path) -> None:
@@ -62,7 +57,7 @@ def _require_readable(path: Path) -> None:
 
 
 def _claimants(
-    path: Path, candidates: list[Registration], doubts: list[str]
+    path: Path, candidates: Iterable[Registration], doubts: list[str]
 ) -> Iterator[Registration]:
     for candidate in candidates:
         try:
@@ -78,7 +73,7 @@ def _claimants(
 
 
 def _why_unknown(path: Path, doubts: list[str]) -> str:
-    candidates = registrations()
+    candidates = list(registrations())
     if path.is_file() and path.stat().st_size == 0:
         doubts.append("the file is empty, so it has no records")
     if path.is_dir():

@@ -13,7 +13,7 @@ from dbthroughput.units import format_bytes
 
 _LFS_POINTER_BYTES = range(100, 1024)
 # As the C library, the loader and Python put it.
-_OUT_OF_MEMORY = re.compile("Cannot allocate memory|failed to map segment|MemoryError|new thread")
+_OUT_OF_MEMORY = re.compile("Cannot allocate memory|failed to map segment|new thread")
 
 
 class Fault(Exception):
@@ -25,7 +25,7 @@ class Misread(Fault):
 
 
 def name_of_key(key: bytes) -> str:
-    return repr(key[:80])[1:] + "..." * (len(key) > 80)
+    return repr(key[:80])[1:] + ("..." if len(key) > 80 else "")
 
 
 def describe_exception(error: BaseException) -> str:
@@ -53,7 +53,7 @@ def is_lfs_pointer(file: Path) -> bool:
 
 @contextmanager
 def errors_about(
-    path: Path, explain: Callable[[Exception], str] = describe_exception
+    path: Path | str, explain: Callable[[Exception], str] = describe_exception
 ) -> Iterator[None]:
     try:
         yield
@@ -61,33 +61,13 @@ def errors_about(
         raise
     except Exception as error:
         cause = explain(error)
-        if _OUT_OF_MEMORY.search(cause) and (limit := _allocation_limit()):
+        is_shortage = isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))
+        if is_shortage and (limit := allocation_limit()):
             cause = f"{cause}: {limit}"
         raise DatabaseError(path, cause) from error
 
 
-@contextmanager
-def explaining_deaths(path: Path, explain_crash: Callable[[], str]) -> Iterator[None]:
-    """Around waiting for a worker that reads `path`."""
-    from dbthroughput.system.worker import WorkerDied  # workers themselves need not import it
-
-    try:
-        yield
-    except WorkerDied as death:
-        cause = str(death)
-        if death.killed:
-            if limit := limits.memory_limit():
-                cause += f", as happens at the container's limit of {format_bytes(limit)} of memory"
-        elif shortage := _allocation_limit():
-            # An engine that cannot allocate aborts, just as it does on damage.
-            cause = f"{cause}: {shortage}"
-        elif death.crashed:
-            with errors_about(path):
-                cause = f"{cause}: {explain_crash()}"
-        raise DatabaseError(path, cause) from None
-
-
-def _allocation_limit() -> str | None:
+def allocation_limit() -> str | None:
     if found := limits.address_space_limit():
         command, size = found
         return (

@@ -2,14 +2,13 @@
 
 import pkgutil
 import sys
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.faults import describe_exception
+from dbthroughput.backends.format import Capability, Format, Writing
 from dbthroughput.errors import Error, UsageError
 
 ENTRY_POINT_GROUP = "dbthroughput.backends"
@@ -32,38 +31,42 @@ class Registration:
     def built_in(self) -> bool:
         return self.target.startswith(f"{__package__}.")
 
-    def load(self) -> type[Backend]:
+    def load(self) -> Format:
         try:
             with redirect_stdout(sys.stderr):
-                backend = pkgutil.resolve_name(self.target)
+                found = pkgutil.resolve_name(self.target)
+            if isinstance(found, Format):
+                return found
+            from dbthroughput.backends.contract import Backend
+            from dbthroughput.backends.plugin import adapt
+
+            if isinstance(found, type) and issubclass(found, Backend):
+                return adapt(found)
+            problem = "it is not a subclass of dbthroughput.Backend"
         except (Exception, SystemExit) as error:
             problem = describe_exception(error)
-        else:
-            if isinstance(backend, type) and issubclass(backend, Backend):
-                return backend
-            problem = "it is not a subclass of dbthroughput.Backend"
         raise BrokenBackend(f"the backend {self.name} ({self.target}) cannot be loaded: {problem}")
 
     def is_usable(self) -> bool:
-        """False where an extra is missing."""
+        """It is not if an extra is missing."""
         try:
             self.load().versions()
         except Exception:
             return False
         return True
 
-    def crash_explainer(self, path: Path, options: Mapping[str, str]) -> Callable[[], str]:
-        """For a worker that is about to open `path`."""
-        started = time.time()
-        return lambda: self.load()._explain_crash(path, options, started)
+    def writer(self) -> Writing:
+        if not isinstance(format := self.load(), Writing):
+            raise UsageError(f"the backend {self.name} cannot write databases")
+        return format
 
     def require_tables(self) -> None:
-        if not self.load()._implements("tables"):
+        if Capability.TABLES not in self.load().capabilities:
             raise Inapplicable(f"--table does not apply to {self.name}, which has no tables")
 
     def resolve_options(self, given: Mapping[str, str]) -> dict[str, str]:
-        """A checked value for each of the backend's options."""
-        known = self.load().known_options
+        """Returns a checked value for each of the backend's options."""
+        known = self.load().options
         for name, value in given.items():
             if name not in known:
                 raise Inapplicable(
@@ -74,20 +77,24 @@ class Registration:
         return {name: given.get(name, option.default) for name, option in known.items()}
 
 
-def registrations() -> list[Registration]:
-    """Built-in backends first, so that a plug-in can neither take their names nor their files."""
-    from importlib.metadata import entry_points  # slow to import, and workers do not need it
+def registrations() -> Iterator[Registration]:
+    """Built-in backends come first, so that a plug-in cannot take their names or their files.
 
-    points = entry_points(group=ENTRY_POINT_GROUP)
-    found = [Registration(point.name.lower(), point.value) for point in points]
-    by_name: dict[str, Registration] = {}
-    for registration in sorted(found, key=lambda each: (not each.built_in, each.name)):
-        by_name.setdefault(registration.name, registration)
-    return list(by_name.values())
+    Each is a folder here, whose module `backend` has a `FORMAT`. Looking for plug-ins takes a
+    tenth of a short command, so it waits until a caller reads that far.
+    """
+    names = sorted(file.parent.name for file in Path(__file__).parent.glob("*/backend.py"))
+    yield from (Registration(name, f"{__package__}.{name}.backend:FORMAT") for name in names)
+    from importlib.metadata import entry_points
+
+    for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name.lower()):
+        if (name := point.name.lower()) not in names:
+            names.append(name)
+            yield Registration(name, point.value)
 
 
 def lookup(name: str) -> Registration:
-    known = {registration.name: registration for registration in registrations()}
-    if name.lower() not in known:
-        raise UsageError(f"unknown database type {name!r}; the types are {', '.join(known)}")
-    return known[name.lower()]
+    if found := next((each for each in registrations() if each.name == name.lower()), None):
+        return found
+    known = ", ".join(each.name for each in registrations())
+    raise UsageError(f"unknown database type {name!r}; the types are {known}")

@@ -25,7 +25,7 @@ ctypedef struct Field:
 # One table, for one thread at a time. A new source stands before the first record. Any fault
 # raises. After the end of the data, only the `start` methods and `fetch` may be called.
 #
-# A locator is bytes that name one record, the same on both engines: its key where that is enough.
+# Its locators are those of the format's `Table`, so both engines can use one list of them.
 cdef class RecordSource:
     cdef readonly bint is_sorted  # by the bytes of the keys
     cdef readonly bint needs_gil  # so callers should take it once, around many calls

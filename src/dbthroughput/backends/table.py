@@ -1,61 +1,50 @@
-"""One table through a Python binding: all that the python engine asks of a backend."""
+"""A table is one sequence of records. Every format implements this for the Python engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from dbthroughput.backends.cursor import Cursor, Record
 
-if TYPE_CHECKING:
-    from dbthroughput.backends.contract import Backend
+DEFAULT_TABLE = ""
 
-# Takes a locator. Gives the value if that is the key, else the record; None or False if it is
-# missing. Where only keys are wanted, True will do.
+# A getter takes a locator. It returns the value if the locator is the key, and else the record.
+# For a missing record it returns None or False. Where only keys are wanted, True will do.
 Getter = Callable[[bytes], bytes | Record | bool | None]
 
 
 class Table(ABC):
-    """For one reader. Locators are explained in source.pxd."""
+    """One thread uses a table, with one iteration at a time, while its database is open.
+
+    A locator is bytes that name one record: its key where that is enough, or else an offset.
+    Keys and values belong to the caller. An iteration ends only at the true end of the data, and
+    raises for any fault.
+    """
 
     is_sorted = False
-    """By the bytes of the keys, so that a prefix can be sought."""
+    """Whether the keys are in byte order, so that a prefix can be sought."""
 
     @abstractmethod
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterable[Record]:
-        """From the locator `start` on, or from the first key that is at least `start`."""
+        """Gives the records from the locator `start` on, which needs `Capability.RANGES`.
+
+        With `is_key` they begin at the first key that is at least `start`, in the table's order.
+        """
 
     @abstractmethod
-    def getter(self, keys_only: bool) -> Getter: ...
+    def getter(self, keys_only: bool) -> Getter:
+        """Needs `Capability.FETCH`."""
 
     def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterable[bytes | Record]:
-        """Like `records`, but may give bare keys, so that skipped values are not copied."""
+        """Is like `records`, but may give bare keys, so that skipped values are not copied."""
         return self.records(start, is_key)
 
     def value(self) -> bytes:
-        """Of the last bare key from `steps`."""
+        """Returns the value of the last bare key that `steps` gave."""
         raise NotImplementedError
 
     def locator(self, key: bytes) -> bytes:
-        """Of the last record from `steps`."""
+        """Returns the locator of the last record that `steps` gave."""
         return key
 
-    def ordered_cursor(self) -> Cursor:
+    def cursor(self) -> Cursor:
         return Cursor.over(self.records, lambda key: self.records(key, is_key=True))
-
-
-class PluginTable(Table):
-    """Made of a backend's public methods."""
-
-    def __init__(self, database: "Backend", name: str) -> None:
-        self._database = database
-        self._name = name
-        self._cursor = database.resources.enter_context(database.open_cursor(name))
-
-    def records(self, start: bytes | None = None, is_key: bool = False) -> Iterable[Record]:
-        if start is not None:
-            return self._database.records_from(self._name, start)
-        self._cursor.seek_to_first()
-        return self._cursor
-
-    def getter(self, keys_only: bool) -> Getter:
-        return self._database.getter(self._name)

@@ -1,32 +1,33 @@
 """The cursor that callers get: several tables in turn, with the engine's errors made ours."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 
 from dbthroughput.backends.cursor import Cursor, IteratorCursor, Record
 from dbthroughput.errors import UsageError
 
-if TYPE_CHECKING:
-    from dbthroughput.backends.contract import Backend
-
 
 class TableChain(IteratorCursor):
-    def __init__(self, database: "Backend", cursors: list[Cursor]) -> None:
+    def __init__(
+        self, cursors: list[Cursor], explaining: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        """`explaining` must refer to the cursors' `Backend`, which then stays open."""
+
         # Closures, not methods: without a cycle, a dropped cursor frees its database at once.
         def scan() -> Iterator[Record]:
-            with database._explaining_errors():
+            with explaining():
                 for cursor in cursors:
                     cursor.seek_to_first()
                     yield from cursor
 
         def rest_of(cursor: Cursor) -> Iterator[Record]:
-            with database._explaining_errors():
+            with explaining():
                 yield from cursor
 
         def seek(key: bytes) -> Iterator[Record]:
             if len(cursors) > 1:
                 raise UsageError("each table has its own order: seek on cursor(TABLE)")
-            with database._explaining_errors():
+            with explaining():
                 cursors[0].seek(key)
             return rest_of(cursors[0])
 

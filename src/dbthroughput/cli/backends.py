@@ -6,10 +6,18 @@ from contextlib import redirect_stdout
 import click
 
 from dbthroughput.backends.faults import describe_exception
+from dbthroughput.backends.format import Capability, NativeReading, Writing
 from dbthroughput.backends.registry import BrokenBackend, Registration, registrations
 from dbthroughput.cli.program import show
 from dbthroughput.cli.widgets import show_table
 from dbthroughput.report.terminal import printable
+
+_WORDS = {
+    "detect": Capability.DETECT,
+    "tables": Capability.TABLES,
+    "shuffle": Capability.FETCH,
+    "ranges": Capability.RANGES,
+}
 
 
 @click.command("backends")
@@ -28,19 +36,20 @@ def _describe(registration: Registration, notes: list[str]) -> list[str]:
     try:
         backend = registration.load()
         libraries = [f"{library} {version}" for library, version in backend.versions().items()]
-        obstacle = backend._why_not_native()
+        obstacle = backend.native_obstacle() if isinstance(backend, NativeReading) else None
     except Exception as error:
         problem = str(error) if isinstance(error, BrokenBackend) else describe_exception(error)
         notes.append(f"{name} is unavailable: {problem}")
         return [name, "unavailable", "", ""]
     if obstacle:
         notes.append(f"{name} lacks the native engine: {obstacle}")
-    for option_name, option in backend.known_options.items():
+    for option_name, option in backend.options.items():
         values = "|".join(option.choices) or "TEXT"
         notes.append(
             f"{name} option {option_name}={values} (default: {option.default}). {option.help}"
         )
-    supports = [method for method in ("detect", "tables", "write") if backend._implements(method)]
-    supports += ["shuffle"] * backend._can("getter") + ["ranges"] * backend._can("records_from")
-    engines = "native, python" if backend._has_native() and not obstacle else "python"
+    supports = [word for word, needed in _WORDS.items() if needed in backend.capabilities]
+    if isinstance(backend, Writing):
+        supports.append("write")
+    engines = "native, python" if isinstance(backend, NativeReading) and not obstacle else "python"
     return [name, engines, ", ".join(supports), "; ".join(libraries)]

@@ -33,14 +33,14 @@ class _Iterations(Display):
 
 
 def _flag(name: str, help: str, metavar: str = "N", **settings: Any) -> Callable[[Any], Any]:
-    """With one dash or two, as gflags takes them."""
+    """A flag takes one dash or two, as in gflags."""
     return click.option(
         f"--{name}", f"-{name}", help=help, metavar=metavar, show_default=True, **settings
     )
 
 
 def _logging_flags() -> Iterator[click.Option]:
-    """Those of Caffe2 and glog, which scripts pass and we have no use for."""
+    """Scripts pass these flags of Caffe2 and glog, and we have no use for them."""
     ignored: dict[str, Any] = {"hidden": True, "expose_value": False}
     for name in _LOGGING_VALUES.split():
         yield click.Option([f"--{name}", f"-{name}"], **ignored)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import click
 
-from dbthroughput.analysis.sweep import MAX_CASES, Request, case_workload
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.cli.options import parse_workload_words
 from dbthroughput.errors import UsageError
+from dbthroughput.experiments.sweep import MAX_CASES, Request, case_workload
 from dbthroughput.measure.options import convert_options, overlay, usage_errors_in
 from dbthroughput.measure.workload import OPTIONS, flag_of
 from dbthroughput.system.shell import split_command
@@ -28,7 +28,7 @@ class Variation(NamedTuple):
 
 
 def parse_variation(text: str) -> Variation:
-    """From `NAME=VALUE,VALUE…`."""
+    """Reads `NAME=VALUE,VALUE…`."""
     name, equals, listed = text.partition("=")
     name, values = name.strip().lstrip("-").replace("-", "_"), listed.split(",")
     if not (equals and listed):

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from dbthroughput.analysis.compare import compare_paths
 from dbthroughput.analysis.comparison import (
     DEFAULT_PAIRS,
     DEFAULT_TOLERANCE,
@@ -15,18 +14,21 @@ from dbthroughput.analysis.comparison import (
 from dbthroughput.cli.measuring import ProgressDisplay
 from dbthroughput.cli.options import (
     GroupedCommand,
+    flag,
     given,
     parse_workload_words,
-    parsed_by,
     workload_flags,
 )
 from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.errors import UsageError
+from dbthroughput.experiments.compare import compare_paths
 from dbthroughput.measure.options import convert_options
 from dbthroughput.measure.workload import RUN_ALONE, RUN_LENGTH
 from dbthroughput.system.shell import split_command
 from dbthroughput.units import spell_share
+
+_TOLERANCE = spell_share(DEFAULT_TOLERANCE)
 
 
 def _side_options(text: str) -> dict[str, Any]:
@@ -36,64 +38,33 @@ def _side_options(text: str) -> dict[str, Any]:
     return convert_options(options)
 
 
-def _side_flag(side: str) -> click.Option:
-    return click.Option(
-        [f"--{side}-args"],
-        metavar='"OPTIONS"',
-        default="",
-        callback=parsed_by(_side_options),
-        help=f"Workload options for the {side} alone.",
-    )
-
-
 @click.command(
-    "compare",
-    cls=GroupedCommand,
-    params=[
-        *map(_side_flag, ["baseline", "candidate"]),
-        *workload_flags(hidden=RUN_ALONE + RUN_LENGTH),
-        *output_flags(),
-    ],
+    "compare", cls=GroupedCommand, params=[*workload_flags(RUN_ALONE + RUN_LENGTH), *output_flags()]
 )
 @click.argument("baseline")
 @click.argument("candidate")
-@click.option(
-    "--tolerance",
-    metavar="SHARE",
-    default=spell_share(DEFAULT_TOLERANCE),
-    help=f"The loss that is no regression. Default: {spell_share(DEFAULT_TOLERANCE)}.",
-)
-@click.option(
-    "--pairs",
-    metavar="N",
-    help=f"Pairs of runs; at least {FEWEST_PAIRS}. Default: {DEFAULT_PAIRS}.",
-)
+@flag("--baseline-args", '"OPTIONS"', _side_options, "Workload options for the baseline alone.")
+@flag("--candidate-args", '"OPTIONS"', _side_options, "Workload options for the candidate alone.")
+@flag("--tolerance", "SHARE", str, f"The loss that is no regression. Default: {_TOLERANCE}.")
+@flag("--pairs", "N", str, f"Pairs of runs; at least {FEWEST_PAIRS}. Default: {DEFAULT_PAIRS}.")
 @click.option("--strict", is_flag=True, help="Exit with status 4 if inconclusive.")
 @click.option("--force", is_flag=True, help="Compare saved results of different workloads.")
-def command(
-    baseline: str,
-    candidate: str,
-    baseline_args: dict[str, Any],
-    candidate_args: dict[str, Any],
-    tolerance: str,
-    pairs: str | None,
-    strict: bool,
-    force: bool,
-    **options: Any,
-) -> None:
+def command(baseline: str, candidate: str, strict: bool, force: bool, **options: Any) -> None:
     """Tell whether CANDIDATE reads more slowly than BASELINE.
 
     Give two databases, the same one twice, or two result files of run --runs.
     Workload options hold for both sides. A regression exits with status 1.
     """
     outputs = take_outputs(options)
+    own = [options.pop(f"{side}_args") or {} for side in ("baseline", "candidate")]
+    pairs, tolerance = options.pop("pairs"), options.pop("tolerance")
     with ProgressDisplay("Comparing") as display:
         comparison = compare_paths(
             [baseline, candidate],
             given(options),
-            [baseline_args, candidate_args],
+            own,
             pairs=pairs,
-            terms=Terms(parse_tolerance(tolerance), strict),
+            terms=Terms(parse_tolerance(_TOLERANCE if tolerance is None else tolerance), strict),
             force=force,
             listener=display,
             outputs=outputs.paths,

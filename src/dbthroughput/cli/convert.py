@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from dbthroughput.backends.registry import lookup
-from dbthroughput.cli.options import GroupedCommand
+from dbthroughput.cli.options import GroupedCommand, given, source_flags
 from dbthroughput.cli.program import show, tell
-from dbthroughput.cli.sources import find_source, source_flags
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.convert import convert
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import find_dataset
 from dbthroughput.report.terminal import printable, warning_lines
 from dbthroughput.units import format_seconds
 
@@ -26,12 +27,15 @@ def command(source_path: str, destination: str, to_type: str, **options: Any) ->
     --table and --limit are about SOURCE.
     """
     backend = lookup(to_type)
-    source, workload = find_source(source_path, options, verifying=True)
+    workload = make_workload(source_path, given(options))
+    source = find_dataset(workload, verifying=True)
     with StepBars() as bars:
-        done = convert(source, Path(destination), backend, workload.limit, bars.show)
+        done, warnings = convert(
+            source, Path(destination), backend, workload.table, workload.limit, bars.show
+        )
     show(
         f"{printable(destination)}: {backend.name}, {done.records:,} records, copied in "
         f"{format_seconds(done.seconds_copying)} and checked in "
         f"{format_seconds(done.seconds_checking)}\n"
     )
-    tell(warning_lines(done.warnings))
+    tell(warning_lines(warnings))

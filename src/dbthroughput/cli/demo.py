@@ -23,7 +23,7 @@ _RECIPE = Recipe(records=10_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
 @click.command("demo")
 def command() -> None:
     """Benchmark a small generated database of each type."""
-    backends = registrations()
+    backends = list(registrations())
     rows: list[list[str]] = []
     with (
         tempfile.TemporaryDirectory(prefix="dbthroughput-demo-") as folder,

@@ -1,19 +1,19 @@
-"""Where the two programs start. Ctrl-C waits here until their handler is in place."""
+"""Where the two programs start."""
 
+import gc
 import signal
+from importlib import import_module
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # by default, imports alone set off dozens
 
 
-def main() -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    from dbthroughput.cli.main import program
+def main(name: str = "dbthroughput", module: str = "main") -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # until its handler is in place
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from dbthroughput.cli.program import run_program
 
-    run_program(program, "dbthroughput")
+    run_program(import_module(f"{__package__}.{module}").program, name)
 
 
 def caffe2_main() -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    from dbthroughput.cli.caffe2 import program
-    from dbthroughput.cli.program import run_program
-
-    run_program(program, "db_throughput")
+    main("db_throughput", "caffe2")

@@ -1,16 +1,16 @@
 """`dbthroughput inspect`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from dbthroughput.backends.destinations import check_destinations
-from dbthroughput.cli.options import GroupedCommand
+from dbthroughput.cli.options import SOURCE_OPTIONS, GroupedCommand, given, source_flags
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
-from dbthroughput.cli.sources import SOURCE_OPTIONS, find_source, source_flags
 from dbthroughput.cli.widgets import StepBars
-from dbthroughput.datasets.inspect import inspect
+from dbthroughput.datasets.inspect import Inspect, inspect
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import find_dataset
 from dbthroughput.report.outputs import FORMATS_OF_ANY_DOCUMENT
 from dbthroughput.system.shell import our_command
 
@@ -28,9 +28,10 @@ def command(path: str, verify: bool, **options: Any) -> None:
     A large database is sampled. Nothing is ever unpickled.
     """
     outputs = take_outputs(options, FORMATS_OF_ANY_DOCUMENT)
-    source, workload = find_source(path, options, verify)
-    check_destinations(outputs.paths, {Path(path): source.backend})
-    repeat = our_command("inspect", [path], ["--verify"] * verify + workload.words(SOURCE_OPTIONS))
+    workload = make_workload(path, given(options))
+    dataset, words = find_dataset(workload, verify), workload.words(SOURCE_OPTIONS)
+    check_destinations(outputs.paths, [dataset])
+    repeat = our_command("inspect", [path], ["--verify", *words] if verify else words)
     with StepBars() as bars:
-        found = inspect(source, verify, repeat, bars.show)
+        found = inspect(Inspect(dataset, workload.table, verify), repeat, bars.show)
     deliver([found], outputs)

@@ -5,6 +5,7 @@ from importlib import import_module
 import click
 
 from dbthroughput import __version__
+from dbthroughput.cli.program import WRONG_USAGE, tell
 
 _COMMANDS = [
     *("run", "explain", "compare", "sweep", "report"),
@@ -25,7 +26,17 @@ class _LazyGroup(click.Group):
         return command
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_LazyGroup,
+    invoke_without_command=True,
+    no_args_is_help=False,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, message="dbthroughput %(version)s")
-def program() -> None:
+@click.pass_context
+def program(context: click.Context) -> None:
     """Measure how fast key/value databases can be read, without changing them."""
+    if context.invoked_subcommand is None:  # click's releases differ on the status for this
+        tell(context.get_help() + "\n")
+        context.exit(WRONG_USAGE)

@@ -5,20 +5,21 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 import click
 
 from dbthroughput.analysis.warnings import with_warnings
 from dbthroughput.cli.program import GATE_FAILED, exit_status_of, tell
+from dbthroughput.compat import Self
 from dbthroughput.errors import Error
+from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.result import Gate, Result
 from dbthroughput.measure.runs import measure
-from dbthroughput.measure.session import Listener
 from dbthroughput.measure.workload import Workload
 from dbthroughput.report.terminal import warning_lines
-from dbthroughput.system.team import Team, join_team
+from dbthroughput.system.mpi_group import join_group
+from dbthroughput.system.ranks import RankGroup
 from dbthroughput.units import format_rate
 
 
@@ -72,23 +73,23 @@ def measure_and_report(
     outputs: Sequence[Path] = (),
     min_rate: float | None = None,
 ) -> None:
-    team = Team()
+    group = RankGroup()
     try:
-        with join_team(workload.mpi) as team:
-            result = measure(make_plan(workload, team, outputs), display)
+        with join_group(workload.mpi) as group:
+            result = measure(make_plan(workload, outputs, group), display)
     except Error as error:
-        if team.rank == 0:
+        if group.rank == 0:
             raise
         raise click.exceptions.Exit(exit_status_of(error)) from None  # rank 0 tells the cause
     rate = result.summary.items_per_second
     if min_rate is not None:
         passed = result.complete and rate >= min_rate
         result = replace(result, gate=Gate(min_rate=min_rate, passed=passed))
-    if team.rank == 0:
+    if group.rank == 0:
         display.finished(with_warnings(result))
     if not result.complete:
         raise KeyboardInterrupt
     # From rank 0 alone: a launcher may kill it, before it has reported, once another rank fails.
-    if result.gate and not result.gate.passed and team.rank == 0:
+    if result.gate and not result.gate.passed and group.rank == 0:
         tell(f"failed: {format_rate(rate)} items/s is below --min-rate {min_rate:,.15g}\n")
         raise click.exceptions.Exit(GATE_FAILED)

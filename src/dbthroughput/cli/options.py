@@ -1,13 +1,17 @@
 """Makes flags of the workload's options, and shows them in groups."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.options import usage_errors_in
 from dbthroughput.measure.workload import OPTIONS, flag_of
+
+Declared = TypeVar("Declared", bound=Callable[..., Any])
+
+SOURCE_OPTIONS = ("type", "lock", "option", "table")
 
 
 class GroupedOption(click.Option):
@@ -51,13 +55,18 @@ def workload_flags(hidden: Collection[str] = ()) -> list[click.Parameter]:
     ]
 
 
+def source_flags(*more: str) -> list[click.Parameter]:
+    """Returns the flags that say which database `inspect` and `convert` read."""
+    return [each for each in workload_flags() if each.name in (*SOURCE_OPTIONS, *more)]
+
+
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """Without the flags that were not used."""
+    """Leaves out the flags that were not used."""
     return {name: value for name, value in options.items() if value not in (None, False, ())}
 
 
 def parse_workload_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
-    """The arguments and the workload options in `words`."""
+    """Returns the arguments and the workload options in `words`."""
     parameters = [*workload_flags(), click.Argument(["arguments"], nargs=-1)]
     parser = click.Command(None, params=parameters, add_help_option=False)
     try:
@@ -69,13 +78,16 @@ def parse_workload_words(words: Sequence[str]) -> tuple[list[str], dict[str, Any
     return list(options.pop("arguments")), given(options)
 
 
-def parsed_by(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
-    """A click callback, for a flag that is no workload option."""
+def flag(
+    name: str, metavar: str, parse: Callable[[str], Any], help: str, **settings: Any
+) -> Callable[[Declared], Declared]:
+    """Declares a flag that is no workload option."""
 
     def callback(context: click.Context, parameter: click.Parameter, text: Any) -> Any:
-        with usage_errors_in(parameter.opts[0]):
+        with usage_errors_in(name):
             if isinstance(text, tuple):
                 return tuple(map(parse, text))
             return None if text is None else parse(text)
 
-    return callback
+    settings |= {"cls": GroupedOption} if "group" in settings else {}
+    return click.option(name, metavar=metavar, callback=callback, help=help, **settings)

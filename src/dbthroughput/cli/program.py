@@ -33,20 +33,19 @@ def run_program(command: click.Command, name: str) -> NoReturn:
         finally:
             signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # the outcome is settled
     except (Exception, KeyboardInterrupt) as error:
-        sys.exit(_report(error))
+        sys.exit(report_outcome(error))
     finally:
         gc.freeze()  # searching for garbage at exit would take a twentieth of a short command
     sys.exit(0)
 
 
-def _report(error: BaseException) -> int:
+def report_outcome(error: BaseException) -> int:
     """Returns the exit status. Python's own for an exception is 1, which means a failed gate."""
     if isinstance(error, click.exceptions.Exit):
         return error.exit_code
     if isinstance(error, click.ClickException):
-        if not isinstance(error, click.exceptions.NoArgsIsHelpError):
-            # click's messages quote the arguments, and `message` is declared final.
-            vars(error)["message"] = printable(error.message)
+        # click's messages quote the arguments, and `message` is declared final.
+        vars(error)["message"] = printable(error.message)
         error.show(text := io.StringIO())
         tell(text.getvalue())
         return WRONG_USAGE
@@ -79,7 +78,7 @@ def _prepare_streams() -> None:
 
 
 def _discard(stream: TextIO) -> None:
-    """So that nothing is left to fail when it is flushed at exit."""
+    """Points it at nothing, so that flushing it at exit cannot fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from dbthroughput.analysis.saved import load_documents
+from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.destinations import check_destinations
-from dbthroughput.backends.detection import backend_of
 from dbthroughput.cli.options import GroupedCommand
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.datasets.inspection import Inspection
@@ -29,8 +29,7 @@ def command(files: Sequence[str], **options: Any) -> None:
                 raise UsageError(f"the output of {document.kind} has no rates for {name}")
     if outputs.paths:
         results = [result for each in documents for result, _ in results_in(each) if result]
-        databases = {Path(result.database.path) for result in results}
-        databases |= {Path(each.path) for each in documents if isinstance(each, Inspection)}
-        known = {path: backend for path in databases if (backend := backend_of(path))}
-        check_destinations(outputs.paths, dict.fromkeys(paths) | known)
+        names = {result.database.path for result in results}
+        names |= {each.path for each in documents if isinstance(each, Inspection)}
+        check_destinations(outputs.paths, [*paths, *filter(None, map(Dataset.find_if_any, names))])
     deliver(documents, outputs)

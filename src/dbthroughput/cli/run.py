@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dbthroughput.cli.measuring import Display, measure_and_report
-from dbthroughput.cli.options import GroupedCommand, GroupedOption, parsed_by, workload_flags
+from dbthroughput.cli.options import GroupedCommand, flag, workload_flags
 from dbthroughput.cli.program import show
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.measure.options import make_workload
@@ -16,14 +16,6 @@ from dbthroughput.measure.workload import Workload
 from dbthroughput.report.outputs import Outputs
 from dbthroughput.report.run_text import RunTable
 from dbthroughput.units import parse_rate
-
-_MIN_RATE = GroupedOption(
-    ["--min-rate"],
-    group="Checks",
-    metavar="N",
-    callback=parsed_by(parse_rate),
-    help="Exit with status 1 below N items/s.",
-)
 
 
 class _RunDisplay(Display):
@@ -49,8 +41,9 @@ class _RunDisplay(Display):
         deliver([result], self._outputs, rest)
 
 
-@click.command("run", cls=GroupedCommand, params=[*workload_flags(), _MIN_RATE, *output_flags()])
+@click.command("run", cls=GroupedCommand, params=[*workload_flags(), *output_flags()])
 @click.argument("path")
+@flag("--min-rate", "N", parse_rate, "Exit with status 1 below N items/s.", group="Checks")
 def command(path: str, min_rate: float | None, **options: Any) -> None:
     """Time reading the database at PATH.
 

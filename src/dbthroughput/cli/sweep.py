@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from dbthroughput.analysis.sweep import sweep
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.cli.cases import Variation, make_requests, parse_variation
 from dbthroughput.cli.measuring import ProgressDisplay
-from dbthroughput.cli.options import GroupedCommand, given, parsed_by, workload_flags
+from dbthroughput.cli.options import GroupedCommand, flag, given, workload_flags
 from dbthroughput.cli.program import FAILED, tell
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
+from dbthroughput.experiments.sweep import sweep
 from dbthroughput.measure.options import convert_options
 from dbthroughput.measure.workload import RUN_ALONE, spell_options
 from dbthroughput.report.terminal import printable
@@ -23,12 +23,12 @@ from dbthroughput.system.shell import our_command
     "sweep", cls=GroupedCommand, params=[*workload_flags(hidden=RUN_ALONE), *output_flags()]
 )
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option(
+@flag(
     "--vary",
+    "NAME=A,B",
+    parse_variation,
+    "Try each value of a workload option, such as workers=1,2,4. Repeatable.",
     multiple=True,
-    metavar="NAME=A,B",
-    callback=parsed_by(parse_variation),
-    help="Try each value of a workload option, such as workers=1,2,4. Repeatable.",
 )
 @click.option("--cases", metavar="FILE", help="A case on each line, written as for run.")
 def command(
@@ -41,7 +41,7 @@ def command(
     outputs, options = take_outputs(options), given(options)
     requests = make_requests(paths, cases, options, vary)
     if cases is not None:
-        check_destinations(outputs.paths, {Path(cases): None})
+        check_destinations(outputs.paths, [Path(cases)])
     words = [word for variation in vary for word in ("--vary", variation.text)]
     words += [] if cases is None else ["--cases", cases]
     words += spell_options(convert_options(options))

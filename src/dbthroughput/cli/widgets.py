@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dbthroughput.cli.program import show
+from dbthroughput.datasets.jobs import Advanced
 from dbthroughput.report.terminal import printable
 
 _UNWRAPPED_WIDTH = 1000
@@ -56,8 +57,11 @@ class StepBars(ExitStack):
 
     _step: str | None = None
 
-    def show(self, step: str, done: int, total: int | None) -> None:
-        if step != self._step:
+    def show(self, news: Advanced) -> None:
+        if news.step != self._step:
             self.close()
-            self._step, self._advance = step, self.enter_context(progress_bar(step, total))
-        self._advance(done)
+            self._step, self._advance = (
+                news.step,
+                self.enter_context(progress_bar(news.step, news.total)),
+            )
+        self._advance(news.done)

@@ -1,79 +1,50 @@
 """Runs one piece of work in a worker, so that an engine can neither kill us nor delay Ctrl-C."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Any, TypeVar
 
-from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.detection import identify
-from dbthroughput.backends.faults import errors_about, explaining_deaths
+from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.registry import Registration
-from dbthroughput.errors import DatabaseError, UsageError
+from dbthroughput.errors import DatabaseError
+from dbthroughput.notice import Notice
 from dbthroughput.system.atomic import creating
 from dbthroughput.system.channel import Channel, Message
-from dbthroughput.system.crew import Crew
+from dbthroughput.system.worker_pool import WorkerPool
 
-# Takes what is being done, how many records are done, and of how many if that is known.
-OnProgress = Callable[[str, int, int | None], object]
-
-
-def ignore_progress(step: str, done: int, total: int | None) -> None:
-    pass
+Answer = TypeVar("Answer", bound=Message)
 
 
-@dataclass(frozen=True)
-class Source:
-    """A database to read."""
+class Advanced(Message):
+    step: str
+    done: int
+    total: int | None
 
-    path: str
-    backend: Registration
-    options: Mapping[str, str]
-    tables: Sequence[str]
 
-    @classmethod
-    def find(
-        cls,
-        path: str,
-        type_name: str | None,
-        options: Mapping[str, str],
-        tables: Sequence[str],
-        verifying: bool,
-    ) -> Self:
-        registration = identify(Path(path), type_name)
-        if tables:
-            registration.require_tables()
-        if verifying and "verify_checksums" in registration.load().known_options:
-            options = {"verify_checksums": "on", **options}
-        return cls(path, registration, registration.resolve_options(options), tables)
-
-    @classmethod
-    def from_message(cls, message: Message) -> Self:
-        backend = Registration(**message["backend"])
-        return cls(message["path"], backend, message["options"], message["tables"])
-
-    def open(self, channel: Channel) -> Backend:
-        backend = self.backend.load()
-        return backend(Path(self.path), self.options, _lean=True, _on_warning=channel.warn)
+OnProgress = Callable[[Advanced], object]
 
 
 class Progress:
-    """The worker's count of the records in one step."""
+    """Counts the records of one step in a worker, and tells the command."""
 
     def __init__(self, channel: Channel, step: str, total: int | None) -> None:
-        self.records = 0
-        self._channel = channel
-        channel.send({"step": step, "total": total, "records": 0})
+        self._channel, self._message = channel, Advanced(step, 0, total)
+        channel.send(self._message)
+
+    @property
+    def records(self) -> int:
+        return self._message.done
 
     def add(self, records: int) -> None:
-        self.records += records
-        self._channel.send_progress("records", self.records)
+        self._message.done += records
+        self._channel.send_progress(self._message)
 
     def counting(self, batches: Iterable[list[Record]]) -> Iterator[Record]:
-        """By batches, so that it costs nothing for each record."""
+        """It counts by batches, so that it costs nothing for each record."""
 
         def counted(batch: list[Record]) -> list[Record]:
             self.add(len(batch))
@@ -83,40 +54,36 @@ class Progress:
 
 
 def run_job(
-    job: Callable[[Message, Channel], None],
+    job: Callable[[Any, Channel], None],
     request: Message,
-    source: Source,
-    on_progress: OnProgress = ignore_progress,
+    answer_type: type[Answer],
+    dataset: Dataset,
+    on_progress: OnProgress | None = None,
     waiting: Callable[[], None] = lambda: None,
-) -> Message:
-    """All that the job sent, merged, and its warnings. A crash is put down to `source`.
+) -> tuple[Answer, tuple[Notice, ...]]:
+    """Returns the job's one answer and its warnings. A crash is put down to `dataset`.
 
     `waiting` is called often, and ends the job by raising.
     """
-    replies: Message = {}
-    path = Path(source.path)
-    explain_crash = source.backend.crash_explainer(path, source.options)
-    with (
-        Crew(f"{job.__module__}:{job.__name__}", [request]) as crew,
-        explaining_deaths(path, explain_crash),
-    ):
-        while not crew.finished:
+    pool = WorkerPool(f"{job.__module__}:{job.__name__}", [request], answer_type | Advanced)
+    with pool, dataset.explaining_deaths():
+        while not pool.finished:
             waiting()
-            for _, message in crew.receive():
-                replies |= message
-                if "records" in message:
-                    on_progress(replies["step"], replies["records"], replies["total"])
-    return replies | {"warnings": list(crew.warnings.values())}
+            for _, message in pool.receive():
+                if isinstance(message, answer_type):
+                    answer = message
+                elif on_progress and isinstance(message, Advanced):
+                    on_progress(message)
+    return answer, tuple(pool.warnings.values())
 
 
 @contextmanager
-def new_database(path: Path, backend: Registration) -> Iterator[Path]:
+def new_dataset(path: Path, backend: Registration) -> Iterator[Dataset]:
     """Yields where to build it. Errors about that place come out as errors about `path`."""
-    if not backend.load()._implements("write"):
-        raise UsageError(f"the backend {backend.name} cannot write databases")
+    backend.writer()
     with errors_about(path), creating(path) as staged:
         try:
-            yield staged
+            yield Dataset.at(str(staged), backend)
         except DatabaseError as error:
             if error.path != str(staged):
                 raise

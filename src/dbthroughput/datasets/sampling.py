@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
-from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.survey import KeyRange, Strata
+from dbthroughput.backends.database import Database
+from dbthroughput.backends.inspecting import KeyRange, Strata, inspector_of
 from dbthroughput.backends.table import Table
 from dbthroughput.datasets.jobs import Progress
 from dbthroughput.datasets.tally import Tally
@@ -32,30 +32,30 @@ _KEYS_BETWEEN_CLOCKS = 1024
 
 
 def examine_all(
-    database: Backend, tables: Sequence[str], budget: Budget, progress: Progress
+    database: Database, tables: Sequence[str], budget: Budget, progress: Progress
 ) -> tuple[Tally, dict[str, int]] | None:
-    """With each table's count; None if the budget does not reach."""
+    """Also returns each table's count. Returns None if the budget does not reach."""
     tally, counts = Tally(), {}
 
     def records() -> Iterator[Record]:
         for name in tables:
             before = tally.records
-            yield from database._open_table(name).records()
+            yield from database.table(name).records()
             counts[name] = tally.records - before
 
     return (tally, counts) if _examine(records(), tally, budget, progress) else None
 
 
 def examine_sample(
-    database: Backend, tables: Sequence[str], progress: Progress
+    database: Database, tables: Sequence[str], progress: Progress
 ) -> tuple[Tally, bool]:
-    """And whether the sample is spread out, as opposed to some table's first records."""
+    """Also returns whether the sample is spread out, and not some table's first records."""
     tally, deadline = Tally(), time.monotonic() + _SAMPLE.seconds
-    strata = {name: database._strata(name) for name in tables}
+    strata = {name: inspector_of(database).strata(name) for name in tables}
     share = Budget(*(amount / len(tables) for amount in vars(_SAMPLE).values()))
     spread, turns = True, []
     for name, own in strata.items():
-        table = database._open_table(name)
+        table = database.table(name)
         if own is None or own.total <= 1:
             spread &= _examine(table.records(), tally, share, progress)
         else:
@@ -74,7 +74,7 @@ def examine_sample(
 
 
 def count_keys(table: Table, deadline: float, between: KeyRange | None = None) -> int | None:
-    """None if there is no time for it."""
+    """Returns None if there is no time for it."""
     start, end = between or (None, None)
     keys = iter(table.steps(start, start is not None, keys_only=True))
     if end is not None:
@@ -87,12 +87,12 @@ def count_keys(table: Table, deadline: float, between: KeyRange | None = None) -
     return None
 
 
-def estimate_count(database: Backend, name: str, mean_record_bytes: float) -> float | None:
-    if (estimate := database._estimate_count(name, mean_record_bytes)) is not None:
+def estimate_count(database: Database, name: str, mean_record_bytes: float) -> float | None:
+    if (estimate := inspector_of(database).estimate_count(name, mean_record_bytes)) is not None:
         return estimate
-    if (strata := database._strata(name)) is None:
+    if (strata := inspector_of(database).strata(name)) is None:
         return None
-    table, deadline = database._open_table(name), time.monotonic() + _SECONDS_TO_COUNT
+    table, deadline = database.table(name), time.monotonic() + _SECONDS_TO_COUNT
     ranges = islice(_spread(strata.some), _STRATA_TO_COUNT)
     counts = [n for each in ranges if (n := count_keys(table, deadline, each)) is not None]
     return sum(counts) / len(counts) * strata.total if counts else None
@@ -125,6 +125,6 @@ def _turns(table: Table, strata: Strata) -> Iterator[tuple[float, Iterable[Recor
 
 
 def _spread(ranges: Sequence[KeyRange]) -> list[KeyRange]:
-    """Reordered so that any beginning of the list covers the whole."""
+    """Reorders them so that any beginning of the list covers the whole."""
     golden = (math.sqrt(5) - 1) / 2
     return [ranges[index] for index in sorted(range(len(ranges)), key=lambda n: n * golden % 1)]

@@ -52,14 +52,14 @@ class Recipe:
 
     @property
     def incompressible_bytes(self) -> float:
-        """About the least that any database could store it in."""
+        """No database could store it in much less."""
         if self.value_size:
             return self.records * sum(self.value_size) / 2 * (1 - self.compressibility)
         return self.records * sum(descriptor.bytes for descriptor in self.descriptors) / 4
 
 
 def synthetic_records(recipe: Recipe) -> Iterator[Record]:
-    """With distinct keys. The same recipe always gives the same records."""
+    """The keys are distinct, and the same recipe always gives the same records."""
     source = random.Random(recipe.seed)
     width, key_size = recipe.key_size[0], _sizes(source, *recipe.key_size)
     decimal = len(str(recipe.records - 1)) <= width
@@ -73,7 +73,10 @@ def synthetic_records(recipe: Recipe) -> Iterator[Record]:
     if recipe.key_order == "random":
         numbers = _shuffled(recipe.records, random.Random(recipe.seed))
     for index in numbers:
-        number, content = b"%0*d" % (width, index) if decimal else index.to_bytes(width), value()
+        number, content = (
+            b"%0*d" % (width, index) if decimal else index.to_bytes(width, "big"),
+            value(),
+        )
         yield number.ljust(key_size(), b"_"), content
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dbthroughput.records import datum, images, tensor_protos
+from dbthroughput.records import images
+from dbthroughput.records.codecs import datum, tensors
 from dbthroughput.records.descriptors import TYPES, Descriptor
 from dbthroughput.records.sample import Array
 
@@ -20,7 +21,7 @@ def tensor_values(
         arrays = [_noise(source, descriptor) for descriptor in descriptors]
         label, layout = int(source.integers(_CLASSES)), descriptors[0].layout
         if encoding == "tensors":
-            return tensor_protos.encode(list(zip(descriptors, arrays, strict=True)), label)
+            return tensors.encode(list(zip(descriptors, arrays, strict=True)), label)
         pixels = (
             arrays[0].reshape(1, 1, -1) if layout == "flat" else images.as_hwc(arrays[0], layout)
         )

@@ -61,7 +61,7 @@ class Tally:
         _count(self._prefixes, _prefix_of(key), OTHER)
 
     def findings(self) -> dict[str, Any]:
-        """Those fields of an `Inspection` that are about records."""
+        """Returns those fields of an `Inspection` that are about records."""
         shapes = []
         for kind, _ in self._kinds.most_common():
             own = Counter({shape: n for (owner, shape), n in self._shapes.items() if owner == kind})

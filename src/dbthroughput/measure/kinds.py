@@ -53,7 +53,7 @@ def duration(shortest: float = 1e-6) -> Kind:
 
 
 def function(*names: str) -> Kind:
-    """A user's function, or one of `names`."""
+    """The option takes a user's function, or one of `names`."""
 
     def convert(value: object) -> str:
         if str(value).lower() in names:

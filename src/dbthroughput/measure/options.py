@@ -36,22 +36,24 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
     if workload.duration is None and workload.passes is None:
         workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
     for name, needed in _NEEDS_ONE_OF.items():
-        if workload.flags([name]) and not workload.flags(needed):
-            wanted = " or ".join(map(flag_of, needed)).replace("--decode", "--decode (try auto)")
-            raise UsageError(f"{flag_of(name)} needs {wanted}")
+        if workload.changed([name]) and not workload.changed(needed):
+            hint = " (try --decode auto)" if "decode" in needed else ""
+            raise UsageError(f"{flag_of(name)} needs {' or '.join(map(flag_of, needed))}{hint}")
     if workload.to or workload.consumer:
         workload = replace(workload, batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
     if workload.has_pipeline and workload.read == "keys":
         raise UsageError("--read keys leaves no values for --decode or --consumer")
-    if workload.cache == "cold" and workload.warmup:
-        raise UsageError("--cache cold and --warmup contradict each other; give only one")
+    if workload.cache_policy.evicts and workload.warmup:
+        raise UsageError(
+            f"--cache {workload.cache} and --warmup contradict each other; give only one"
+        )
     if workload.profile and workload.runs > 1:
         raise UsageError("--profile covers one run, so it contradicts --runs")
     return workload
 
 
 def convert_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of those that were given. Converting them again changes nothing."""
+    """Returns the values of those that were given. Converting them again changes nothing."""
     values = {}
     for name, value in options.items():
         if name not in OPTIONS:
@@ -65,7 +67,7 @@ def convert_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def overlay(general: Mapping[str, Any], particular: Mapping[str, Any]) -> dict[str, Any]:
-    """`general`, with whatever `particular` says otherwise."""
+    """Returns `general`, with whatever `particular` says otherwise."""
     general, particular = convert_options(general), convert_options(particular)
     overruled = {name for names in _EXCLUSIVE if particular.keys() & names for name in names}
     merged = {name: value for name, value in general.items() if name not in overruled} | particular

@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from dbthroughput import __version__
-from dbthroughput.backends.contract import BackendOption
+from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.destinations import check_destinations
-from dbthroughput.backends.detection import identify
-from dbthroughput.backends.registry import Inapplicable, Registration
+from dbthroughput.backends.format import BackendOption, Capability, NativeReading
+from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
     MAX_INTERVALS,
+    MAX_READERS,
     OPTIONS,
     PARALLEL,
     RUN_LENGTH,
@@ -22,62 +23,58 @@ from dbthroughput.measure.workload import (
     flag_of,
 )
 from dbthroughput.system.interpreter import require_release
-from dbthroughput.system.team import Team
-
-MAX_READERS = 1024  # of one command or rank
+from dbthroughput.system.ranks import RankGroup
 
 
 @dataclass(frozen=True)
 class Plan:
     workload: Workload  # resolved, but for an engine of "auto": only the worker can tell
-    backend: Registration
-    backend_options: Mapping[str, str]
-    team: Team
+    dataset: Dataset
+    group: RankGroup
 
     @property
     def workers(self) -> int:
-        return self.team.size * self.workload.workers
+        return self.group.size * self.workload.workers
 
     @property
     def readers(self) -> int:
         return self.workers * self.workload.threads
 
     @property
-    def lanes(self) -> int:
-        return self.workers * self.workload.lanes_per_worker
+    def shares(self) -> int:
+        return self.workers * self.workload.shares_per_worker
 
     @property
     def needs_listing(self) -> bool:
-        return self.lanes > 1 or self.workload.order != "sequential"
+        return self.shares > 1 or self.workload.order != "sequential"
 
     def with_options(self, **changes: Any) -> "Plan":
-        """Only for options that the backend has no say in."""
+        """It suits only options that the backend has no say in."""
         return replace(self, workload=replace(self.workload, **changes))
 
     def lasting(self, interval: float, repeat: int, warmup: float) -> "Plan":
-        """With this run length, and this warm-up unless it has its own or starts cold."""
-        own = self.workload.warmup
+        """Sets the run length, and the warm-up unless the plan has its own or starts cold."""
+        own = self.workload.warmup or (0.0 if self.workload.cache_policy.evicts else warmup)
         length = {**dict.fromkeys(RUN_LENGTH), "interval": interval, "repeat": repeat, "runs": 1}
-        return self.with_options(**length, warmup=own or warmup * (self.workload.cache != "cold"))
+        return self.with_options(**length, warmup=own)
 
 
-def make_plan(workload: Workload, team: Team, outputs: Sequence[Path] = ()) -> Plan:
+def make_plan(
+    workload: Workload, outputs: Sequence[Path] = (), group: RankGroup | None = None
+) -> Plan:
     """`outputs` are files that rank 0 means to write afterwards."""
-    check_readers(workload, team.size)
+    group = group or RankGroup()
+    check_readers(workload, group.size)
     profiler = choose_profiler(workload.profile, workload.profiler)
     if workload.python:
         require_release(workload.python, __version__)
-    registration = identify(Path(workload.path), workload.type)
-    backend = registration.load()
-    if workload.table:
-        registration.require_tables()
-    if workload.engine == "native" and not backend._has_native():
+    dataset = find_dataset(workload, verifying=workload.checksum)
+    registration, format = dataset.backend, dataset.backend.load()
+    if workload.engine == "native" and not isinstance(format, NativeReading):
         raise Inapplicable(f"{registration.name} has no native cursor; use --engine python")
-
-    options = registration.resolve_options(_given_options(workload, registration))
-    if team.rank == 0:
+    if group.rank == 0:
         profiles = [Path(workload.profile)] if workload.profile else []
-        check_destinations([*outputs, *profiles], {Path(workload.path): registration})
+        check_destinations([*outputs, *profiles], [dataset])
     needs_python = workload.engine == "auto" and (
         profiler == "pyinstrument" or workload.has_pipeline
     )
@@ -86,14 +83,15 @@ def make_plan(workload: Workload, team: Team, outputs: Sequence[Path] = ()) -> P
         type=registration.name,
         engine="python" if needs_python else workload.engine,
         profiler=profiler,
-        **_as_flags(options, backend.known_options),
+        **_as_flags(dataset.options, format.options),
     )
-    plan = Plan(resolved, registration, options, team)
-    if workload.order != "sequential" and not backend._can("getter"):
+    plan = Plan(resolved, dataset, group)
+    if workload.order != "sequential" and Capability.FETCH not in format.capabilities:
         raise Inapplicable(
             f"{registration.name} cannot fetch by key, which --order {workload.order} needs"
         )
-    if workload.order == "sequential" and plan.needs_listing and not backend._can("records_from"):
+    can_split = Capability.RANGES in format.capabilities
+    if workload.order == "sequential" and plan.needs_listing and not can_split:
         flags = workload.flags(PARALLEL)
         raise Inapplicable(f"{registration.name} cannot be split into ranges for {flags}")
     return plan
@@ -113,17 +111,8 @@ def check_readers(workload: Workload, ranks: int = 1) -> None:
         )
 
 
-def _flagged(workload: Workload) -> dict[str, str | None]:
-    """The backend options that have flags of their own, and what those flags say."""
-    return {
-        "lock": workload.lock,
-        "readahead": workload.readahead,
-        "verify_checksums": "on" if workload.verify_checksums else None,
-    }
-
-
 def _as_flags(options: Mapping[str, str], known: Mapping[str, BackendOption]) -> dict[str, Any]:
-    """The workload's fields for a backend's options, such that its command repeats them."""
+    """Returns the workload's fields for these options, such that its command repeats them."""
     flags: dict[str, Any] = dict.fromkeys(BACKEND_FLAGS)
     spelt_out = dict(options)
     for name in BACKEND_FLAGS.keys() & options.keys():
@@ -136,15 +125,19 @@ def _as_flags(options: Mapping[str, str], known: Mapping[str, BackendOption]) ->
     return flags | {"verify_checksums": flags["verify_checksums"] == "on", "option": spelt_out}
 
 
-def _given_options(workload: Workload, registration: Registration) -> dict[str, str]:
-    given = dict(workload.option)
-    for name, value in _flagged(workload).items():
-        if value is None:
+def find_dataset(workload: Workload, verifying: bool) -> Dataset:
+    """Its backend gets the workload's options. `verifying` turns its checks on by default."""
+    dataset, given = Dataset.find(workload.path, workload.type), dict(workload.option)
+    if workload.table:
+        dataset.backend.require_tables()
+    for name in BACKEND_FLAGS:
+        if not (value := getattr(workload, name)):
             continue
-        if name not in registration.load().known_options:
-            raise Inapplicable(f"{flag_of(name)} does not apply to {registration.name}")
+        if name not in dataset.options:
+            raise Inapplicable(f"{flag_of(name)} does not apply to {dataset.backend.name}")
+        value = "on" if value is True else value
         if given.setdefault(name, value) != value:
             raise UsageError(f"{flag_of(name)} and --option {name} contradict each other")
-    if workload.checksum and "verify_checksums" in registration.load().known_options:
+    if verifying and "verify_checksums" in dataset.options:
         given.setdefault("verify_checksums", "on")
-    return given
+    return dataset.with_options(given)

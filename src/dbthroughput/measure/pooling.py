@@ -1,12 +1,13 @@
-"""Makes one result of the records of all runs and ranks."""
+"""Makes one result of the logs of all runs and ranks."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product, starmap
 from typing import Any
 
+from dbthroughput.measure.messages import Finished
 from dbthroughput.measure.plan import Plan
-from dbthroughput.measure.record import Record
 from dbthroughput.measure.result import (
     DatabaseFacts,
     Host,
@@ -18,178 +19,165 @@ from dbthroughput.measure.result import (
     Stages,
     Summary,
 )
+from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
-from dbthroughput.system.channel import Message
 from dbthroughput.system.limits import cpu_count
 
 _ADDITIVE = (
     *("items", "bytes", "wraps", "seconds", "cpu_seconds", "wait_seconds"),
     *("other_cpu_seconds", "disk_bytes", "untimed_disk_bytes", "major_faults"),
 )
+_EMPTY_PROFILE = Notice(
+    "empty-profile",
+    "The run ended before the profiler took a sample.",
+    "Let it run a second or more.",
+)
 
 
-def describe_run(plan: Plan, record: Record) -> tuple[DatabaseFacts, Workload]:
-    opened = record.workers[0]
+def describe_run(plan: Plan, log: RunLog) -> tuple[DatabaseFacts, Workload]:
+    opened = log.opened[0]
     database = DatabaseFacts(
-        path=plan.workload.path,
-        type=plan.backend.name,
-        size_bytes=opened["size_bytes"],
-        records=opened["records"],
-        locked=opened["locked"],
-        verified=opened["verified"],
+        path=plan.dataset.name,
+        type=plan.dataset.backend.name,
+        size_bytes=opened.size_bytes,
+        records=opened.records,
+        locked=opened.locked,
+        verified=opened.verified,
     )
-    return database, replace(plan.workload, engine=opened["engine"])
+    return database, replace(plan.workload, engine=opened.engine)
 
 
-def pool(plan: Plan, by_run: Sequence[Sequence[Record]]) -> Result:
-    """Each run has a record for each rank, and at least one interval."""
-    records = [record for ranks in by_run for record in ranks]
-    database, workload = describe_run(plan, records[0])
-    workers = _workers(records)
+def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
+    """Each run has a log for each rank, and at least one interval."""
+    logs = [log for ranks in by_run for log in ranks]
+    database, workload = describe_run(plan, logs[0])
     runs = tuple(_run(plan, ranks) for ranks in by_run)
-    warnings = {code: each for record in records for code, each in record.warnings.items()}
-    if workers[0].get("sampled") is False:
-        message = "The run ended before the profiler took a sample. Let it run a second or more."
-        warnings["empty-profile"] = Notice("empty-profile", message)
+    warnings = list({code: each for log in logs for code, each in log.warnings.items()}.values())
+    if logs[0].empty_profile:
+        warnings.append(_EMPTY_PROFILE)
     return Result(
-        command=workload.command(plan.team.size),
+        command=workload.command(plan.group.size),
         database=database,
         workload=workload,
-        machine=workers[0]["machine"],
+        machine=logs[0].opened[0].machine,
         runs=runs,
-        summary=runs[0].summary if len(runs) == 1 else _pooled_summary(runs, records),
-        warnings=tuple(warnings.values()),
-        code=workers[0].get("code", {}),
-        complete=len(runs) == workload.runs and all(record.complete for record in records),
+        summary=runs[0].summary if len(runs) == 1 else _pooled_summary(runs, logs),
+        warnings=tuple(warnings),
+        code={name: file for each in _finished(logs) for name, file in each.code.items()},
+        complete=len(runs) == workload.runs and all(log.complete for log in logs),
     )
 
 
-def _workers(records: Sequence[Record]) -> list[Message]:
-    return [worker for record in records for worker in record.workers]
+def _finished(logs: Sequence[RunLog]) -> list[Finished]:
+    return [each for log in logs for each in log.finished.values()]
 
 
-def _run(plan: Plan, records: Sequence[Record]) -> Run:
+def _run(plan: Plan, logs: Sequence[RunLog]) -> Run:
     intervals = sorted(
-        (interval for record in records for interval in record.intervals),
+        (interval for log in logs for interval in log.intervals),
         key=lambda interval: (interval.index, interval.worker, interval.thread),
     )
-    readers = _readers(plan, records, intervals)
-    hosts = _hosts(records, readers)
-    phases: dict[str, float] = {}
-    for worker in _workers(records):  # they work side by side, so the slowest counts
-        for name, seconds in worker["phases"].items():
-            phases[name] = max(phases.get(name, 0), seconds)
+    readers = _readers(plan, logs, intervals)
+    hosts = _hosts(logs, readers)
     return Run(
-        phases=phases,
+        phases={
+            name: max(x.phases.get(name, 0) for x in logs) for log in logs for name in log.phases
+        },
         intervals=tuple(intervals),
         readers=readers,
         hosts=hosts,
-        summary=_summary(plan, records, intervals, hosts),
+        summary=_summary(plan, logs, intervals, hosts),
     )
 
 
 def _readers(
-    plan: Plan, records: Sequence[Record], intervals: Sequence[Interval]
+    plan: Plan, logs: Sequence[RunLog], intervals: Sequence[Interval]
 ) -> tuple[Reader, ...]:
     own_intervals = by_reader(intervals)
-    readers = []
-    for worker in range(plan.workers):
-        for thread in range(plan.workload.threads):
-            own = own_intervals.get((worker, thread), [])
-            items, seconds = (
-                sum(each.items for each in own),
-                math.fsum(each.seconds for each in own),
-            )
-            readers.append(
-                Reader(
-                    worker=worker,
-                    thread=thread,
-                    host=records[worker // plan.workload.workers].host,
-                    items=items,
-                    bytes=sum(each.bytes for each in own),
-                    seconds=seconds,
-                    cpu_seconds=math.fsum(each.cpu_seconds for each in own),
-                    items_per_second=items / seconds if own else 0.0,
-                )
-            )
-    return tuple(readers)
+
+    def reader(worker: int, thread: int) -> Reader:
+        own = own_intervals.get((worker, thread), [])
+        items, seconds = sum(x.items for x in own), math.fsum(x.seconds for x in own)
+        return Reader(
+            worker=worker,
+            thread=thread,
+            host=logs[worker // plan.workload.workers].host,
+            items=items,
+            bytes=sum(each.bytes for each in own),
+            seconds=seconds,
+            cpu_seconds=math.fsum(each.cpu_seconds for each in own),
+            items_per_second=items / seconds if own else 0.0,
+        )
+
+    return tuple(starmap(reader, product(range(plan.workers), range(plan.workload.threads))))
 
 
-def _hosts(records: Sequence[Record], readers: Sequence[Reader]) -> tuple[Host, ...]:
-    hosts = []
-    for name in dict.fromkeys(record.host for record in records):
-        ranks = [record for record in records if record.host == name]
+def _hosts(logs: Sequence[RunLog], readers: Sequence[Reader]) -> tuple[Host, ...]:
+    def host(name: str) -> Host:
+        ranks = [log for log in logs if log.host == name]
         own = [reader for reader in readers if reader.host == name]
         items = sum(reader.items for reader in own)
-        hosts.append(
-            Host(
-                name=name,
-                readers=len(own),
-                cpu_count=cpu_count(
-                    len({cpu for worker in _workers(ranks) for cpu in worker["cpus"]}),
-                    ranks[0].workers[0]["machine"]["cpu_limit"],
-                ),
-                items=items,
-                bytes=sum(reader.bytes for reader in own),
-                share=items / sum(reader.items for reader in readers),
-                cached_fraction=ranks[0].cached_fraction,
-                disk_bytes=_sum_if_known(rank.fetched("disk_bytes") for rank in ranks),
-            )
+        cpus = {cpu for rank in ranks for opened in rank.opened.values() for cpu in opened.cpus}
+        return Host(
+            name=name,
+            readers=len(own),
+            cpu_count=cpu_count(len(cpus), ranks[0].opened[0].machine["cpu_limit"]),
+            items=items,
+            bytes=sum(reader.bytes for reader in own),
+            share=items / sum(reader.items for reader in readers),
+            cached_fraction=ranks[0].cached_fraction,
+            disk_bytes=_sum_if_known(rank.if_counted(rank.counters.disk_bytes) for rank in ranks),
         )
-    return tuple(hosts)
+
+    return tuple(map(host, dict.fromkeys(log.host for log in logs)))
 
 
 def _summary(
-    plan: Plan, records: Sequence[Record], intervals: Sequence[Interval], hosts: Sequence[Host]
+    plan: Plan, logs: Sequence[RunLog], intervals: Sequence[Interval], hosts: Sequence[Host]
 ) -> Summary:
-    def total(name: str) -> int:
-        return sum(record.total(name) for record in records)
-
-    workers = _workers(records)
     items, size = sum(host.items for host in hosts), sum(host.bytes for host in hosts)
     busy_seconds = math.fsum(interval.seconds for interval in intervals)
     cpu_seconds = math.fsum(interval.cpu_seconds for interval in intervals)
+    other_cpu_seconds = math.fsum(log.counters.other_cpu_seconds for log in logs)
     # A lone reader's pauses between intervals are pauses that all readers take.
-    seconds = (
-        busy_seconds if plan.readers == 1 else max(record.until_ns for record in records) / 1e9
-    )
+    seconds = busy_seconds if plan.readers == 1 else max(log.until_ns for log in logs) / 1e9
     cached = [host.cached_fraction for host in hosts if host.cached_fraction is not None]
+    untimed = (log.if_counted(log.counters.untimed_disk_bytes) for log in logs)
+    key_lists = sum(log.key_list_bytes for log in logs)
     return Summary(
         items=items,
         bytes=size,
         seconds=seconds,
         items_per_second=items / seconds,
         bytes_per_second=size / seconds,
-        cpu_seconds=cpu_seconds + total("other_cpu"),
-        other_cpu_seconds=float(total("other_cpu")),
+        cpu_seconds=cpu_seconds + other_cpu_seconds,
+        other_cpu_seconds=other_cpu_seconds,
         spread=spread(steps(intervals)),
-        wraps=min(wraps for record in records for wraps in record.wraps.values()),
-        crc32=workers[0]["crc32"] if plan.workload.checksum and records[0].complete else None,
-        selected_records=records[0].selected_records,
+        wraps=min(reader.wraps for log in logs for reader in log.totals.values()),
+        crc32=logs[0].finished[0].crc32 if plan.workload.checksum and logs[0].complete else None,
+        selected_records=logs[0].selected_records,
         wait_seconds=max(0.0, busy_seconds - cpu_seconds),
         cached_fraction=sum(cached) / len(cached) if len(cached) == len(hosts) else None,
         disk_bytes=_sum_if_known(host.disk_bytes for host in hosts),
-        untimed_disk_bytes=_sum_if_known(
-            record.fetched("untimed_disk_bytes") for record in records
-        ),
-        major_faults=total("major_faults"),
-        peak_memory_bytes=total("peak_memory") + sum(record.key_list_bytes for record in records),
-        latency=_latency(workers),
-        stages=_stages(records),
+        untimed_disk_bytes=_sum_if_known(untimed),
+        major_faults=sum(log.counters.major_faults for log in logs),
+        peak_memory_bytes=sum(each.peak_memory for each in _finished(logs)) + key_lists,
+        latency=_latency(logs),
+        stages=_stages(logs),
     )
 
 
-def _stages(records: Sequence[Record]) -> Stages:
-    by_reader = (stages for record in records for stages in record.stages.values())
+def _stages(logs: Sequence[RunLog]) -> Stages:
+    by_reader = (reader.stages for log in logs for reader in log.totals.values())
     decode, reorder, consumer = (sum(stage) / 1e9 for stage in zip(*by_reader, strict=True))
-    busy = math.fsum(interval.seconds for record in records for interval in record.intervals)
+    busy = math.fsum(interval.seconds for log in logs for interval in log.intervals)
     read = max(0.0, busy - decode - reorder - consumer)
     return Stages(read=read, decode=decode, reorder=reorder, consumer=consumer)
 
 
-def _pooled_summary(runs: Sequence[Run], records: Sequence[Record]) -> Summary:
+def _pooled_summary(runs: Sequence[Run], logs: Sequence[RunLog]) -> Summary:
     parts = [run.summary for run in runs]
     totals = {name: _sum_if_known(getattr(part, name) for part in parts) for name in _ADDITIVE}
     cached = [part.cached_fraction for part in parts if part.cached_fraction is not None]
@@ -202,8 +190,8 @@ def _pooled_summary(runs: Sequence[Run], records: Sequence[Record]) -> Summary:
         crc32=parts[0].crc32 if len({part.crc32 for part in parts}) == 1 else None,
         cached_fraction=sum(cached) / len(cached) if cached else None,
         peak_memory_bytes=max(part.peak_memory_bytes for part in parts),
-        latency=_latency(_workers(records)),
-        stages=_stages(records),
+        latency=_latency(logs),
+        stages=_stages(logs),
     )
 
 
@@ -212,8 +200,7 @@ def _sum_if_known(counts: Iterable[Any]) -> Any:
     return None if None in known else sum(known)
 
 
-def _latency(workers: Sequence[Message]) -> Latency | None:
-    return percentiles(
-        (bucket for worker in workers for bucket in worker.get("latencies", ())),
-        max(worker.get("largest_latency", 0) for worker in workers),
-    )
+def _latency(logs: Sequence[RunLog]) -> Latency | None:
+    workers = _finished(logs)
+    largest = max((worker.largest_latency for worker in workers), default=0)
+    return percentiles((bucket for worker in workers for bucket in worker.latencies), largest)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dbthroughput.measure.result import Interval, Latency, Summary
 
-FULLY_CACHED, NOTABLY_CACHED = 0.99, 0.1
+FULLY_CACHED = 0.99
 OWN_FETCH_BYTES = 1e6  # this much may be our own code being paged in
 
 _QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
@@ -31,7 +31,7 @@ def by_reader(intervals: Iterable[Interval]) -> dict[tuple[int, int], list[Inter
 
 
 def steps(intervals: Iterable[Interval]) -> list[Step]:
-    """The total rate over time, for as long as every reader was at work."""
+    """Returns the total rate over time, for as long as every reader was at work."""
     return [
         Step(
             start=min(each.start for each in group),
@@ -44,7 +44,7 @@ def steps(intervals: Iterable[Interval]) -> list[Step]:
 
 
 def spread(series: Sequence[Step]) -> float | None:
-    """Weighted by time, so that a sliver of a last interval cannot dominate."""
+    """It is weighted by time, so that a sliver of a last interval cannot dominate."""
     if len(series) < 2:
         return None
     seconds = math.fsum(step.seconds for step in series)
@@ -54,7 +54,7 @@ def spread(series: Sequence[Step]) -> float | None:
 
 
 def percentiles(buckets: Iterable[Sequence[int]], largest_ns: int) -> Latency | None:
-    """By nearest rank, from pairs of nanoseconds and count."""
+    """Finds them by nearest rank, from pairs of nanoseconds and count."""
     ordered = sorted(map(tuple, buckets))
     if not ordered:
         return None
@@ -73,7 +73,7 @@ def is_notable_fetch(fetched: int, bytes_read: int) -> bool:
 
 
 def came_from_memory(total: Summary) -> bool | None:
-    """None if that cannot be observed."""
+    """Returns None if that cannot be observed."""
     if is_notable_fetch(
         max(total.disk_bytes or 0, total.major_faults * mmap.PAGESIZE), total.bytes
     ):

@@ -1,15 +1,17 @@
 """Turns a batch of values into arrays, and stacks them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from dbthroughput.records import datum, images, npy, tensor_protos
+from dbthroughput.notice import Notice
+from dbthroughput.records import codecs, images
+from dbthroughput.records.codec import Codec
 from dbthroughput.records.descriptors import describe, likely_layout
 from dbthroughput.records.recognition import recognize
-from dbthroughput.records.sample import Sample, Size, Undecodable
+from dbthroughput.records.sample import Sample, Size, Undecodable, WrongKind
 from dbthroughput.units import format_bytes
 
 _ADVICE = "choose another --decode, or leave such records out with --prefix or --table"
@@ -24,15 +26,28 @@ class BadRecord(Exception):
 
 
 class Decoder:
-    """`how` is the name of a format, or a user's function."""
+    """`how` is a codec's name, "auto", or a user's function."""
 
     def __init__(
         self, how: str | Callable[[bytes], object], size: Size | None, most_bytes: int
     ) -> None:
-        self._decode = _DECODERS[how] if isinstance(how, str) else partial(_with_function, how)
-        self._may_be_uniform = how in ("auto", "datum") and not size
+        self._codecs: list[Codec] = []
+        self._decode: Callable[[bytes, Size | None], Sample]
+        if not isinstance(how, str):
+            self._decode = partial(_with_function, how)
+        elif how == "auto":
+            self._codecs, self._decode = codecs.load_all(), self._with_any_codec
+        else:
+            self._codecs = [codecs.load(how)]
+            self._decode = self._codecs[0].decode
         self._size = size
         self._most_bytes = most_bytes
+
+    def cautions(self, value: bytes) -> Iterator[Notice]:
+        for codec in self._codecs:
+            with suppress(Undecodable):
+                if codec.could_be(value) and (notice := codec.caution(value)):
+                    yield notice
 
     def each(self, values: Sequence[bytes], keep: bool = False) -> list[Sample]:
         decode, size, samples, held = self._decode, self._size, [], 0
@@ -41,8 +56,8 @@ class Decoder:
                 sample = decode(value, size)
             except Undecodable as error:
                 problem = f"does not decode: {error}"
-                if not error.__cause__ and (kind := recognize(value)[0]) not in problem:
-                    problem += f". It looks like {kind}: {_ADVICE}"
+                if isinstance(error, WrongKind):
+                    problem += f". It looks like {recognize(value)[0]}: {_ADVICE}"
                 raise BadRecord(index, problem) from error.__cause__
             if keep:
                 samples.append(sample)
@@ -52,9 +67,10 @@ class Decoder:
         return samples
 
     def stacked(self, values: Sequence[bytes]) -> Sample:
-        """New, writable arrays."""
-        if self._may_be_uniform and (batch := datum.decode_uniform_batch(values)):
-            return batch
+        """Returns new, writable arrays."""
+        for codec in () if self._size else self._codecs:
+            if batch := codec.decode_batch(values):
+                return batch
         samples = self.each(values, keep=True)
         if self._size and len({arrays[0].shape for _, arrays in samples}) > 1:
             samples = list(map(_in_colour, samples))
@@ -67,6 +83,18 @@ class Decoder:
         return samples[0][0], [
             np.array(list(each), each[0].dtype.newbyteorder("="), order="C") for each in columns
         ]
+
+    def _with_any_codec(self, value: bytes, size: Size | None) -> Sample:
+        fault = None
+        for codec in self._codecs:
+            try:
+                if codec.could_be(value):
+                    return codec.decode(value, size)
+            except WrongKind:
+                continue
+            except Undecodable as error:
+                fault = fault or error
+        raise fault or WrongKind(f"it is no {', '.join(each.title for each in self._codecs)}")
 
     def _misfit(self, sample: Sample, first: Sample) -> str:
         remedy = "select one kind with --prefix or --table, or give --batch-size 1"
@@ -86,24 +114,6 @@ def _shapes(sample: Sample) -> str:
 def _in_colour(sample: Sample) -> Sample:
     layout, pixels = images.as_rgb(sample[1][0], sample[0])
     return layout, [pixels, *sample[1][1:]]
-
-
-def _any_format(value: bytes, size: Size | None) -> Sample:
-    if images.starts_like_an_image(value):
-        return images.decode(value, size)
-    if value.startswith(npy.MAGIC):
-        return npy.decode(value, size)
-    # Both messages start with their field 1, whose wire type tells them apart.
-    decoders = [datum.decode, tensor_protos.decode]
-    likely, other = reversed(decoders) if value[:1] == b"\x0a" else decoders
-    try:
-        return likely(value, size)
-    except Undecodable as error:
-        with suppress(Undecodable):
-            return other(value, size)
-        if not str(error).startswith("it is not"):
-            raise
-        raise Undecodable("it is no Datum, TensorProtos, image or npy") from None
 
 
 def _with_function(function: Callable[[bytes], object], value: bytes, size: Size | None) -> Sample:
@@ -127,12 +137,3 @@ def _with_function(function: Callable[[bytes], object], value: bytes, size: Size
     if size:
         arrays[0] = images.resize(arrays[0], layout, size)
     return layout, arrays
-
-
-_DECODERS: dict[str, Callable[[bytes, Size | None], Sample]] = {
-    "auto": _any_format,
-    "datum": datum.decode,
-    "tensors": tensor_protos.decode,
-    "image": images.decode,
-    "npy": npy.decode,
-}

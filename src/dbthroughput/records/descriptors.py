@@ -56,7 +56,7 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 
 def parse_target(text: str) -> tuple[str, str | None]:
-    """The type and the batch layout in `TYPE[:LAYOUT]`."""
+    """Returns the type and the batch layout in `TYPE[:LAYOUT]`."""
     type_name, colon, layout = text.lower().partition(":")
     _require_one_of(type_name, "type", list(TYPES))
     if colon:
@@ -65,14 +65,14 @@ def parse_target(text: str) -> tuple[str, str | None]:
 
 
 def likely_layout(shape: Sequence[int]) -> str:
-    """For a format that does not say. Channels are last, as in Caffe2, unless plainly first."""
+    """Guesses that channels are last, as in Caffe2, unless they are plainly first."""
     if len(shape) == 3:
         return "chw" if shape[0] <= _MOST_CHANNELS < shape[2] else "hwc"
     return "hw" if len(shape) == 2 else "flat"
 
 
 def describe(numpy_type: str, shape: Sequence[int], layout: str | None = None) -> str:
-    """A descriptor, or the nearest to one that this type and rank allow."""
+    """Returns a descriptor, or the nearest to one that this type and rank allow."""
     name = _SHORT_NAMES.get(numpy_type, numpy_type)
     if len(shape) > 3:
         return f"{name}:{'x'.join(map(str, shape))}"

@@ -1,4 +1,4 @@
-"""Image files, and bringing arrays to one size."""
+"""Reads and writes image files, which several codecs meet, and brings arrays to one size."""
 
 import io
 import re
@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from dbthroughput.records.descriptors import describe
-from dbthroughput.records.sample import Array, Sample, Size, Undecodable
+from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
 
 # Not all that Pillow knows: for some formats it runs other programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "WEBP", "TIFF")
@@ -52,7 +52,7 @@ def decode(value: bytes, size: Size | None) -> Sample:
 
 
 def format_and_shape(value: bytes) -> tuple[str, str]:
-    """From the header alone."""
+    """Reads only the header."""
     image = _open(value)
     type_name, channels = _TYPE_AND_CHANNELS[_mode_of(image)]
     name = {"MPO": "JPEG", "WEBP": "WebP"}.get(image.format or "", image.format or "")
@@ -62,7 +62,7 @@ def format_and_shape(value: bytes) -> tuple[str, str]:
 
 
 def encode(pixels: Array, format_name: str, label: int) -> bytes:
-    """From hwc. These formats have no place for a label but a comment."""
+    """Takes hwc pixels. These formats have no place for a label but a comment."""
     image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
     file, text = io.BytesIO(), PngImagePlugin.PngInfo()
     text.add_text("comment", f"label={label}")
@@ -111,7 +111,7 @@ def _open(value: bytes) -> Image.Image:
     except _TOO_LARGE:
         pass
     except Exception:
-        raise Undecodable(f"it is no image that can be read ({', '.join(_FORMATS)})") from None
+        raise WrongKind(f"it is no image that can be read ({', '.join(_FORMATS)})") from None
     raise Undecodable(f"the image declares over {_MOST_PIXELS:,} pixels")
 
 

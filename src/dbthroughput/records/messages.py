@@ -2,16 +2,13 @@
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 from dbthroughput.records.compiled_proto import FILE_DESCRIPTOR_SET
 
-_POOL = descriptor_pool.DescriptorPool()
-_POOL.Add(descriptor_pb2.FileDescriptorSet.FromString(FILE_DESCRIPTOR_SET).file[0])
-
-
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"{__package__}.{name}"))
-
-
-Datum, TensorProto, TensorProtos = map(_message, ["Datum", "TensorProto", "TensorProtos"])
+_CLASSES: dict[str, Any] = message_factory.GetMessages(
+    descriptor_pb2.FileDescriptorSet.FromString(FILE_DESCRIPTOR_SET).file
+)
+Datum, TensorProto, TensorProtos = (
+    _CLASSES[f"{__package__}.{name}"] for name in ["Datum", "TensorProto", "TensorProtos"]
+)

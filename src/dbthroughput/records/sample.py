@@ -12,3 +12,7 @@ Sample = tuple[str, list[Array]]
 
 class Undecodable(Exception):
     """Says what is wrong with a value; whoever catches it adds the key."""
+
+
+class WrongKind(Undecodable):
+    """The value is not of the kind that this codec reads."""

@@ -31,7 +31,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Table:
+class Grid:
     caption: str
     titles: Sequence[str]
     align: str  # < or > for each column
@@ -55,12 +55,12 @@ class Bars:
     def longest(self) -> float:
         return max(max(bar.value, *(bar.extremes or (0,))) for bar in self.bars) or 1
 
-    def as_table(self) -> Table:
+    def as_grid(self) -> Grid:
         rows = []
         for bar in self.bars:
             whole, part = divmod(round(bar.value / self.longest * _BAR_CHARACTERS * 8), 8)
             rows.append([bar.label, bar.text, ("█" * whole + _EIGHTHS[part]).rstrip()])
-        return Table(self.caption, [], "<><", rows)
+        return Grid(self.caption, [], "<><", rows)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class RatioChart:
     samples: Sequence[float]
 
 
-Block = Paragraph | Command | Facts | Table | Bars | RateChart | RatioChart
+Block = Paragraph | Command | Facts | Grid | Bars | RateChart | RatioChart
 
 
 @dataclass(frozen=True, kw_only=True)

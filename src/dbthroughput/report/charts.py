@@ -53,7 +53,7 @@ class Painter:
             else:
                 _ratio(axes, chart)
             if len(axes.get_legend_handles_labels()[1]) > 1:
-                figure.legend(loc="outside upper left", ncols=int(inches / 1.6))
+                axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncol=int(inches / 1.6))
             drawn = io.StringIO()
             figure.savefig(drawn, format="svg", metadata=_NO_METADATA)
         svg = drawn.getvalue()

@@ -88,7 +88,7 @@ def summary_facts(result: Result) -> dict[str, str]:
     lines["Untimed"] = ", ".join(
         f"{_PHASE_NAMES.get(name, name.replace('_', ' '))} {format_seconds(seconds)}"
         for name, seconds in result.runs[0].phases.items()
-    ) + " (first run)" * (len(result.runs) > 1)
+    ) + (" (first run)" if len(result.runs) > 1 else "")
     if result.database.verified is not None:
         unverified = "no, so damage can go unseen; inspect --verify looks for it"
         lines["Verified"] = (
@@ -104,7 +104,7 @@ def summary_facts(result: Result) -> dict[str, str]:
 
 
 def stage_shares(result: Result) -> dict[str, float]:
-    """Empty where there was nothing but reading."""
+    """There are none where the run did nothing but read."""
     stages = result.summary.stages
     if stages is None or not result.workload.has_pipeline:
         return {}

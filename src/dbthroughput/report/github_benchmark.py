@@ -26,7 +26,7 @@ def _entries(document: Document) -> Iterator[dict[str, Any]]:
         if result:
             side = f"{judgement['side']}: " if "side" in judgement else ""
             notes = [notice.code for notice in result.warnings]
-            notes += ["incomplete"] * (not result.complete)
+            notes += [] if result.complete else ["incomplete"]
             yield {
                 "name": side + result.workload.name(),
                 "unit": "items/s",
@@ -46,7 +46,7 @@ def _entries(document: Document) -> Iterator[dict[str, Any]]:
 
 
 def _deviation(result: Result) -> float:
-    """Between runs; or, for one, between intervals."""
+    """It is between runs, or between the intervals of a single run."""
     if len(result.runs) > 1:
         return statistics.stdev(result.rates)
     return (result.summary.spread or 0) * result.summary.items_per_second

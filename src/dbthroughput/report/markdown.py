@@ -9,9 +9,9 @@ from dbthroughput.report.blocks import (
     Block,
     Command,
     Facts,
+    Grid,
     Outline,
     Paragraph,
-    Table,
     Verbatim,
 )
 from dbthroughput.report.outlines import outline_of
@@ -53,8 +53,8 @@ def _block(block: Block) -> str:
         case Facts():
             return "\n".join(f"- {label}: {_inline(text)}" for label, text in block.lines.items())
         case Bars(only_in_html=False):
-            return _block(block.as_table())
-        case Table():
+            return _block(block.as_grid())
+        case Grid():
             titles = block.titles or [block.caption, *[""] * (len(block.align) - 1)]
             rule = "".join("| ---: " if side == ">" else "| --- " for side in block.align) + "|"
             return "\n".join([_row(titles), rule, *map(_row, block.rows)])
@@ -74,7 +74,7 @@ def _inline(text: str) -> str:
 
 def _code(text: str) -> str:
     text = printable(text)
-    ticks, space = _backticks_around(text, 1), " " * (text != text.strip("` "))
+    ticks, space = _backticks_around(text, 1), "" if text == text.strip("` ") else " "
     return text and f"{ticks}{space}{text}{space}{ticks}"
 
 

@@ -65,7 +65,7 @@ class Outputs:
 
 
 def _parse_file(argument: str, formats: Sequence[str]) -> tuple[str, Path]:
-    """From `[FORMAT:]FILE`."""
+    """Reads `[FORMAT:]FILE`."""
     known = ", ".join(formats)
     if named := re.fullmatch(r"([a-z-]+):(.*)", argument, re.DOTALL):
         if named[1] not in formats:

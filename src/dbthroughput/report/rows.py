@@ -62,7 +62,7 @@ def results_in(document: Document) -> Iterator[tuple[Result | None, Row]]:
 
 
 def rows_of(documents: Sequence[Document]) -> Iterator[Row]:
-    """With all of `FIELD_TYPES`, each a number, printable text, a boolean or None."""
+    """Each row has all of `FIELD_TYPES`, as numbers, printable text, booleans or None."""
     for document in documents:
         for result, judgement in results_in(document):
             row = {"kind": document.kind, **(_measured(result) if result else {}), **judgement}

@@ -30,7 +30,7 @@ class RunTable:
         self._waiting: dict[int, list[Interval]] = {}
         columns = _ROW.format("run" if self._by_run else "interval", "time", "items/s", "MB/s")
         title = printable(f"{database.path}: {setting(database, workload, readers)}")
-        self._heading = f"{title}\n\n{columns}{'  reader' * self._row_each}\n"
+        self._heading = f"{title}\n\n{columns}{'  reader' if self._row_each else ''}\n"
 
     def add(self, intervals: Iterable[Interval]) -> str:
         complete = []
@@ -46,7 +46,7 @@ class RunTable:
         return self._headed(_row(self._runs_shown, total.seconds, total.items, total.bytes) + "\n")
 
     def close(self, result: Result) -> str:
-        """The rows that are still to come, then the summary."""
+        """Returns the rows that are still to come, then the summary."""
         runs = result.runs[self._runs_shown :] if self._by_run else ()
         rows = "".join(map(self.add_run, runs)) + self._rows(list(self._waiting.values()))
         facts = summary_facts(result).items()

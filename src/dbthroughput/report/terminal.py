@@ -6,7 +6,7 @@ from dbthroughput.notice import Notice
 
 
 def printable(text: str) -> str:
-    """`text` with control characters and undecodable bytes written as escapes."""
+    """Writes control characters and undecodable bytes as escapes."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

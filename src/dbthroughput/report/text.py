@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dbthroughput.document import Document
 from dbthroughput.measure.result import Result
 from dbthroughput.report import run_text
-from dbthroughput.report.blocks import Bars, Block, Command, Facts, Paragraph, Table
+from dbthroughput.report.blocks import Bars, Block, Command, Facts, Grid, Paragraph
 from dbthroughput.report.outlines import outline_of
 from dbthroughput.report.terminal import printable
 
@@ -31,16 +31,16 @@ def _lines(block: Block) -> list[str]:
         case Facts():
             return _columns(list(block.lines.items()), "<<")
         case Bars(only_in_html=False):
-            return _lines(block.as_table())
-        case Table(titles=[]):
+            return _lines(block.as_grid())
+        case Grid(titles=[]):
             return [block.caption, *(f"  {line}" for line in _columns(block.rows, block.align))]
-        case Table():
+        case Grid():
             return _columns([block.titles, *block.rows], block.align)
     return []
 
 
 def _columns(rows: Sequence[Sequence[str]], align: str) -> list[str]:
-    """Never wrapped, so that a command in a cell can be copied."""
+    """Lines are never wrapped, so that a command in a cell can be copied."""
     rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     formats = [f"{side}{width or ''}" for side, width in zip(align, widths, strict=True)]

@@ -1,4 +1,4 @@
-"""Messages between a command and its worker: one JSON object a line, on a socket of their own."""
+"""Typed messages between a command and its worker: one JSON object a line, on a socket."""
 
 import json
 import socket
@@ -6,45 +6,63 @@ import threading
 import time
 from typing import Any
 
+import msgspec
+
 from dbthroughput.notice import Notice
 
-Message = dict[str, Any]
-
 _PROGRESS_SECONDS = 0.1
+
+
+class Message(msgspec.Struct, tag=True):
+    """The base of all messages. The name of the class tells the members of a union apart."""
+
+
+class Warned(Message):
+    notice: Notice
+
+
+class Ended(Message):
+    """A worker's last message. It has a cause if the job failed."""
+
+    cause: str | None = None
+    path: str | None = None  # of the database that is at fault
+    is_usage: bool = False
+    notes: list[str] | None = None
 
 
 class Channel:
     """Any thread may send; one at a time may receive."""
 
     def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
+        self.connection = connection
         self._unread = bytearray()
         self._sending = threading.Lock()
         self._progress_due = 0.0
 
-    def send(self, message: Message) -> None:
-        line = json.dumps(message).encode() + b"\n"
+    def send(self, message: object) -> None:
+        # msgspec's own encoders refuse the stray bytes that a path may have.
+        line = json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
         with self._sending:
-            self._connection.sendall(line, socket.MSG_NOSIGNAL)
+            self.connection.sendall(line, socket.MSG_NOSIGNAL)
 
     def warn(self, notice: Notice) -> None:
-        """Sent at once, so that it outlives a crash."""
-        self.send({"warning": vars(notice)})
+        """Sends it at once, so that it outlives a crash."""
+        self.send(Warned(notice))
 
-    def send_progress(self, name: str, count: int) -> None:
-        """Send `{name: count}`, unless progress was sent a moment ago."""
+    def send_progress(self, message: Message) -> None:
+        """Sends it unless progress was sent a moment ago."""
         if time.monotonic() >= self._progress_due:
-            self.send({name: count})
+            self.send(message)
             self._progress_due = time.monotonic() + _PROGRESS_SECONDS
 
-    def receive(self, wait: bool = True) -> Message | None:
-        """The next message, or None once the other end is gone.
+    def receive(self, expected: Any, wait: bool = True) -> Any:
+        """Returns the next message, of the `expected` type or union, or None at the end.
 
         Without `wait`, raises BlockingIOError if no whole message has come.
         """
         while (end := self._unread.find(b"\n")) < 0:
             try:
-                chunk = self._connection.recv(1 << 16, 0 if wait else socket.MSG_DONTWAIT)
+                chunk = self.connection.recv(1 << 16, 0 if wait else socket.MSG_DONTWAIT)
             except ConnectionResetError:
                 return None
             if not chunk:
@@ -52,11 +70,4 @@ class Channel:
             self._unread += chunk
         line = self._unread[:end]
         del self._unread[: end + 1]
-        message: Message = json.loads(line)
-        return message
-
-    def fileno(self) -> int:
-        return self._connection.fileno()
-
-    def close(self) -> None:
-        self._connection.close()
+        return msgspec.convert(json.loads(line), expected)

@@ -1,10 +1,12 @@
 """Checks that another Python can serve as a worker."""
 
-import os
 import re
 import subprocess
 
 from dbthroughput.errors import UsageError
+
+# A database folder called "lmdb" must not be imported.
+IGNORE_CURRENT_FOLDER = "import sys; sys.path[:] = filter(None, sys.path); "
 
 _SECONDS_TO_ANSWER = 60
 _QUESTION = "import dbthroughput; print('\\nversion=' + dbthroughput.__version__)"
@@ -14,11 +16,10 @@ def require_release(executable: str, ours: str) -> None:
     """A command and its workers exchange internal messages, which any release may change."""
     try:
         answer = subprocess.run(
-            [executable, "-c", _QUESTION],
+            [executable, "-c", IGNORE_CURRENT_FOLDER + _QUESTION],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            env={**os.environ, "PYTHONSAFEPATH": "1"},
             timeout=_SECONDS_TO_ANSWER,
         )
     except OSError as error:

@@ -19,13 +19,13 @@ def memory_bytes() -> int:
 
 
 def cpu_count(visible: int, limit: float | None) -> int:
-    """How many of the `visible` CPUs can be kept busy under a `cpu_limit`."""
+    """Returns how many of the `visible` CPUs can be kept busy under a `cpu_limit`."""
     return visible if limit is None else max(1, min(visible, math.floor(limit)))
 
 
 @cache
 def memory_limit() -> int | None:
-    """The container's, if it is below the machine's memory."""
+    """Returns the container's limit, if it is below the machine's memory."""
     settings = [_read(group / name) for group in _groups("memory") for name in _MEMORY_FILES]
     limits = [int(text) for text in settings if text.isdigit()]
     return min((limit for limit in limits if limit < _physical_memory()), default=None)
@@ -33,7 +33,7 @@ def memory_limit() -> int | None:
 
 @cache
 def cpu_limit() -> float | None:
-    """The container's CPU time, in CPUs, if it has a quota."""
+    """Returns the container's quota of CPU time in CPUs, if it has one."""
     limits = []
     for group in _groups("cpu"):
         version_1 = [_read(group / f"cpu.cfs_{name}_us") for name in ("quota", "period")]
@@ -44,7 +44,7 @@ def cpu_limit() -> float | None:
 
 
 def address_space_limit() -> tuple[str, int] | None:
-    """The shell's command that limits allocations, and its bytes."""
+    """Returns the shell's command that limits allocations, and its bytes."""
     for command, kind in [("ulimit -v", resource.RLIMIT_AS), ("ulimit -d", resource.RLIMIT_DATA)]:
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             return command, limit
@@ -56,7 +56,7 @@ def _physical_memory() -> int:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """The folders of our control group and of those above it, whose limits all hold."""
+    """Gives the folders of our control group and of those above it, whose limits all hold."""
     memberships = re.findall(r"^\d+:(.*?):(.*)", _read(PROCESS / "cgroup"), re.MULTILINE)
     for root, folder, is_v2, options in _CGROUP_MOUNT.findall(_read(PROCESS / "mountinfo")):
         wanted = "" if is_v2 else controller

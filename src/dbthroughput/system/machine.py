@@ -9,7 +9,7 @@ from typing import Any
 from dbthroughput.system import limits
 
 
-def describe_machine(database: Path) -> dict[str, Any]:
+def describe_machine(file_system: str | None) -> dict[str, Any]:
     system = os.uname()
     return {
         "cpu": _cpu_model() or system.machine,
@@ -19,7 +19,7 @@ def describe_machine(database: Path) -> dict[str, Any]:
         "memory_bytes": limits.memory_bytes(),
         "memory_limit": limits.memory_limit(),
         "kernel": system.release,
-        "file_system": file_system_of(database),
+        "file_system": file_system,
         "python": sys.version.split()[0],
     }
 

@@ -12,6 +12,8 @@ from typing import TypeVar
 
 _Item = TypeVar("_Item")
 
+NOTABLY_CACHED = 0.1  # more than this share means that eviction has failed
+
 _CHUNK_BYTES = 8 << 20
 _MOST_CHUNKS_CHECKED = 2048
 _EVICTION_ATTEMPTS = 4
@@ -22,7 +24,7 @@ _libc.mmap.restype = ctypes.c_ssize_t
 
 
 def cached_fraction(files: Sequence[Path]) -> float | None:
-    """The share of the files' data that is in memory, sampled if there is much; None if unknown."""
+    """Returns the share of their data that is in memory, or None. Large files are sampled."""
     chunks = [(file, *chunk) for file in _evenly(files) for chunk in chunks_of(file)]
     pages = cached = 0
     for file, offset, size in _evenly(chunks):
@@ -77,12 +79,12 @@ def unmap(files: Sequence[Path]) -> None:
 
 
 def data_size(files: Sequence[Path]) -> int:
-    """Without holes: an LMDB file can be as large as its map, and mostly hole."""
+    """Holes do not count: an LMDB file can be as large as its map, and mostly hole."""
     return sum(end - start for file in files for start, end in _extents_of(file))
 
 
 def _residence(descriptor: int, offset: int, size: int) -> bytes | None:
-    """A byte for each page, 0 if it is not in memory."""
+    """Returns a byte for each page, 0 if it is not in memory."""
     length = ctypes.c_size_t(size)
     address = _libc.mmap(
         None, length, _PROT_NONE, mmap.MAP_SHARED, descriptor, ctypes.c_long(offset)
@@ -96,7 +98,7 @@ def _residence(descriptor: int, offset: int, size: int) -> bytes | None:
 
 
 def chunks_of(file: Path) -> list[tuple[int, int]]:
-    """The offset and size of each piece of its data."""
+    """Returns the offset and size of each piece of its data."""
     return [
         (offset, min(_CHUNK_BYTES, end - offset))
         for start, end in _extents_of(file)
@@ -126,7 +128,7 @@ def _evenly(items: Sequence[_Item]) -> Sequence[_Item]:
 
 @contextmanager
 def _opened(file: Path) -> Iterator[int | None]:
-    """None for a file that a live owner has removed, or that is not ours to read."""
+    """Yields None for a file that a live owner has removed, or that is not ours to read."""
     try:
         descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
     except (FileNotFoundError, PermissionError):

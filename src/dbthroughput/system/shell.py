@@ -16,7 +16,7 @@ def shell_command(words: Iterable[str]) -> str:
 
 
 def our_command(name: str, paths: Iterable[str], words: Iterable[str] = ()) -> str:
-    """A dbthroughput command, in which no path can be taken for a flag."""
+    """Returns a dbthroughput command, in which no path can be taken for a flag."""
     arguments = (f"./{path}" if path.startswith("-") else path for path in paths)
     return shell_command(["dbthroughput", name, *arguments, *words])
 

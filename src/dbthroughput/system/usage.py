@@ -18,7 +18,7 @@ _FILES_TO_ASK = 64
 
 
 def storage_use() -> tuple[int, int]:
-    """Bytes fetched from storage, and major page faults."""
+    """Returns bytes fetched from storage, and major page faults."""
     usage = resource.getrusage(resource.RUSAGE_SELF)
     # The same counter as read_bytes in /proc/self/io, which not every kernel has.
     return usage.ru_inblock * 512, usage.ru_majflt
@@ -35,7 +35,7 @@ def fetches_are_counted(files: Sequence[Path]) -> bool:
 
 
 def times_blocked() -> int:
-    """How often this thread has waited for something other than a free CPU."""
+    """Returns how often this thread has waited for something other than a free CPU."""
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
@@ -50,13 +50,13 @@ def has_network_socket() -> bool:
 
 
 def cpu_of_other_threads() -> float:
-    """The CPU seconds of all threads but this one, and of the child processes that have ended."""
+    """Counts the CPU seconds of all other threads, and of child processes that have ended."""
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.process_time() - time.thread_time() + children.ru_utime + children.ru_stime
 
 
 def sizes_on_disk(files: Iterable[Path]) -> tuple[int, int]:
-    """Their lengths, and the room that is allocated for them."""
+    """Returns the sum of their lengths, and of the room that is allocated for them."""
     length = allocated = 0
     for file in files:
         with suppress(FileNotFoundError):  # a live owner may just have removed it
@@ -66,6 +66,6 @@ def sizes_on_disk(files: Iterable[Path]) -> tuple[int, int]:
 
 
 def private_memory() -> int:
-    """Anonymous memory only: the resident size would count every mapped page of the database."""
+    """Counts anonymous memory only, since the resident size includes the mapped database."""
     kibibytes = re.search(rb"RssAnon:\s*(\d+)", Path("/proc/self/status").read_bytes())
     return int(kibibytes[1]) * 1024 if kibibytes else 0

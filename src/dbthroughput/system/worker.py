@@ -8,9 +8,13 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from dbthroughput.errors import DatabaseError, Error, UsageError
-from dbthroughput.system.channel import Channel, Message
+from dbthroughput.system.channel import Channel, Ended, Message
+from dbthroughput.system.interpreter import IGNORE_CURRENT_FOLDER
+
+_START = "import gc; gc.disable(); from dbthroughput.system.worker_main import main; main()"
 
 
 class WorkerDied(Error):
@@ -41,8 +45,7 @@ class Worker:
         environment = {**os.environ, "TMPDIR": scratch}
         if python is None:
             environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        # -P: a database folder called "lmdb" must not be imported.
-        command = [python or sys.executable, "-P", "-m", "dbthroughput.system.worker_main"]
+        command = [python or sys.executable, "-c", IGNORE_CURRENT_FOLDER + _START]
         with theirs:
             self._process = subprocess.Popen(
                 [*command, str(theirs.fileno()), str(os.getpid())],
@@ -52,34 +55,33 @@ class Worker:
                 pass_fds=[theirs.fileno(), *descriptors],
             )
 
-    def send(self, message: Message) -> None:
+    def send(self, message: object) -> None:
         with suppress(ConnectionError):  # `poll` will say why it is gone
             self.channel.send(message)
 
-    def poll(self) -> Message | None:
-        """The next message, if one has come. Raises the job's error."""
+    def poll(self, expected: Any) -> Message | None:
+        """Returns the next message, if one has come. Raises the job's error."""
         # Not left to the socket, which a process that the job forked can hold open.
         exited = self._process.poll() is not None
         try:
-            message = self.channel.receive(wait=False)
+            message = self.channel.receive(expected | Ended, wait=False)
         except BlockingIOError:
             if not exited:
                 return None
             message = None
-        if message is not None and "end" not in message:
+        if isinstance(message, Message) and not isinstance(message, Ended):
             return message
         self.finished = True
         if message is None:
             self.reap(time.monotonic() + 5)
             raise WorkerDied(self._process.returncode)
-        if not (end := message["end"]):
+        if message.cause is None:
             return None
-        if "path" in end:
-            error: Error = DatabaseError(end["path"], end["cause"])
-        else:
-            error = (UsageError if end["usage"] else Error)(end["cause"])
-        for note in end["notes"]:
-            error.add_note(note)
+        error = (UsageError if message.is_usage else Error)(message.cause)
+        if message.path is not None:
+            error = DatabaseError(message.path, message.cause)
+        if message.notes:
+            vars(error)["__notes__"] = message.notes
         raise error
 
     def ask_to_stop(self) -> None:

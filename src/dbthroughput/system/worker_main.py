@@ -1,4 +1,4 @@
-"""The entry point of a worker process: `python -m ... DESCRIPTOR PARENT_PID`."""
+"""The start of a worker process. It is sent the name of a job, and then the job's request."""
 
 import gc
 import pkgutil
@@ -6,13 +6,15 @@ import resource
 import socket
 import sys
 from contextlib import suppress
+from typing import get_type_hints
 
 from dbthroughput.errors import DatabaseError, Error, UsageError
-from dbthroughput.system.channel import Channel
+from dbthroughput.system.channel import Channel, Ended
 from dbthroughput.system.process import die_with_parent
 
 
-def main(descriptor: int, parent_pid: int) -> None:
+def main() -> None:
+    descriptor, parent_pid = map(int, sys.argv[1:])
     die_with_parent(parent_pid)
     # A core file would land in the current folder, which may be the database.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -20,21 +22,21 @@ def main(descriptor: int, parent_pid: int) -> None:
     with socket.socket(fileno=descriptor) as connection, suppress(ConnectionError):
         connection.set_inheritable(False)
         channel = Channel(connection)
-        order = channel.receive()
-        if order is None:
+        if (name := channel.receive(str)) is None:
             return
-        job = pkgutil.resolve_name(order["job"])
+        job = pkgutil.resolve_name(name)
+        if (request := channel.receive(get_type_hints(job)["request"])) is None:
+            return
         gc.freeze()  # or the collector would search our modules during the job, and again at exit
+        gc.enable()  # it was off for the imports
         try:
-            job(order["request"], channel)
+            job(request, channel)
         except Error as error:
-            end = {"usage": isinstance(error, UsageError), "cause": str(error)}
+            end = Ended(
+                str(error), None, isinstance(error, UsageError), vars(error).get("__notes__")
+            )
             if isinstance(error, DatabaseError):
-                end = {"path": error.path, "cause": error.cause}
-            channel.send({"end": {**end, "notes": getattr(error, "__notes__", [])}})
+                end.cause, end.path = error.cause, error.path
+            channel.send(end)
         else:
-            channel.send({"end": None})
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+            channel.send(Ended())

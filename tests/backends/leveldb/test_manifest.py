@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.leveldb.manifest import parse_manifest
-from dbthroughput.backends.log_format import BLOCK_SIZE, Log, frame_record
-from dbthroughput.backends.shadowing import read_manifest
-from dbthroughput.backends.varints import encode_varint
+from dbthroughput.backends.support.log_format import BLOCK_SIZE, Log, frame_record
+from dbthroughput.backends.support.shadowing import read_manifest
+from dbthroughput.backends.support.varints import encode_varint
 from support.databases import plyvel
 
 # Sizes around those that fill a block or leave no room for a header.

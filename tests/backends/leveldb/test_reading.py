@@ -7,12 +7,13 @@ import pytest
 
 from dbthroughput import DatabaseError, open_db, run
 from dbthroughput.backends.leveldb.manifest import encode_varint, parse_manifest
-from dbthroughput.backends.log_format import Log, frame_record
-from dbthroughput.backends.shadowing import read_manifest
+from dbthroughput.backends.support.log_format import Log, frame_record
+from dbthroughput.backends.support.shadowing import read_manifest
 from support.commands import assert_refused, cli, other_process, warning_codes
 from support.databases import (
     crc_of,
     flip_bit,
+    opened,
     overwrite,
     plyvel,
     snapshot,
@@ -107,8 +108,7 @@ def test_compaction_is_tried_and_gets_nowhere(logged, tmp_path, scratch, engine)
     path = owing_compaction(tmp_path / "db", tmp_path)
     if not logged:
         os.truncate(path / "000020.log", 0)
-    backend = type(open_db(path))
-    with backend(path, {"verify_checksums": "off"}, _native=engine == "native"):
+    with opened(path, engine):
         (shadow,) = scratch.iterdir()
         while "Compaction error" not in (log := (shadow / "LOG").read_text()):
             assert "Generated table" not in log

@@ -8,7 +8,15 @@ import pytest
 from dbthroughput import DatabaseError, UsageError, open_db, run
 from dbthroughput.backends.lmdb.pages import PageFile
 from support.commands import assert_refused, cli, run_json, warning_codes
-from support.databases import ENGINES, crc_of, overwrite, snapshot, some_records, write_lmdb
+from support.databases import (
+    ENGINES,
+    crc_of,
+    lmdb_format,
+    overwrite,
+    snapshot,
+    some_records,
+    write_lmdb,
+)
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 RECORDS = some_records(3000)
@@ -29,7 +37,9 @@ IN_ORDER = DUPLICATES + INTEGERS + DUPLICATES[:-1] + TABLES[b"zebra"]
 @pytest.fixture(params=[0, 1], ids=["0.9", "1.0"])
 def write(request, tmp_path):
     def write(records, tables=None, **settings):
-        return write_lmdb(tmp_path / "db", records, tables, lib_version=request.param, **settings)
+        return write_lmdb(
+            tmp_path / "db", records, tables, **lmdb_format(request.param), **settings
+        )
 
     return write
 
@@ -193,3 +203,10 @@ def test_duplicates_are_sought_without_touching_freed_memory(order, tmp_path, mo
         run(path, engine=e, order=order, passes=1, checksum=True).summary.crc32 for e in ENGINES
     }
     assert len(crcs) == 1
+
+
+def test_the_1_0_format_names_the_binding_that_it_needs(tmp_path):
+    if lmdb_format(0):
+        pytest.skip("this binding reads it")
+    (tmp_path / "data.mdb").write_bytes(struct.pack("=24xII", 0xBEEFC0DE, 3).ljust(2 * PAGE, b"\0"))
+    assert_refused(cli("run", tmp_path), 3, "1.0 format", "lmdb 3.0", lmdb.__version__)

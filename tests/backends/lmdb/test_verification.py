@@ -6,7 +6,7 @@ import pytest
 
 from dbthroughput import DatabaseError, open_db, run
 from support.commands import assert_refused, cli, warning_codes
-from support.databases import overwrite, some_records, write_lmdb
+from support.databases import lmdb_format, overwrite, some_records, write_lmdb
 
 FLAGS = [
     {},
@@ -25,7 +25,7 @@ def checked(path, **options):
 @pytest.mark.parametrize("version", [0, 1])
 def test_whatever_lmdb_itself_writes_is_sound(version, tmp_path):
     chance = random.Random(version)
-    with lmdb.open(str(tmp_path), 1 << 30, max_dbs=9, sync=False, lib_version=version) as owner:
+    with lmdb.open(str(tmp_path), 1 << 30, max_dbs=9, sync=False, **lmdb_format(version)) as owner:
         tables = [owner.open_db(b"t%d" % n, **flags) for n, flags in enumerate(FLAGS)]
         for _ in range(40):
             with owner.begin(write=True) as transaction:

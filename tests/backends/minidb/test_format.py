@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from dbthroughput import run
 from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.minidb.backend import MiniDbTable
 from dbthroughput.backends.minidb.format import encode_record, parse_records
 from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
-from dbthroughput.backends.minidb.table import MiniDbTable
-from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, Track
+from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
 from dbthroughput.measure.compiled.scan import Scan
+from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
 from support.commands import assert_refused, cli
 from support.databases import crc_of, minidb_bytes, overwrite, write_minidb
 
@@ -21,7 +22,8 @@ record_lists = st.lists(st.tuples(fields, fields), min_size=1, max_size=12)
 
 def parse_natively(content):
     records = []
-    Loop(Track(Scan([MiniDbCursor(content)])), observe=lambda *record: records.append(record)).read(
+    wraparound = Wraparound(Scan([MiniDbCursor(content)]))
+    Loop(RecordDriver(wraparound, observe=lambda *record: records.append(record))).read(
         UNLIMITED, UNLIMITED, 1
     )
     return records

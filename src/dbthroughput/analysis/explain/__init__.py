@@ -1,1 +1,1 @@
-"""Takes a workload apart by experiment, and says what limits it."""
+"""Says what limits a workload, from the evidence that the experiments gathered."""

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dbthroughput.analysis.explain.evidence import Evidence
-from dbthroughput.backends.contract import BackendOption
-from dbthroughput.measure.plan import MAX_READERS
-from dbthroughput.measure.workload import BACKEND_FLAGS, MAX_WORKERS, Workload
+from dbthroughput.backends.format import BackendOption
+from dbthroughput.measure.workload import BACKEND_FLAGS, MAX_READERS, MAX_WORKERS, Workload
 from dbthroughput.system.shell import shell_command
 
 _MOST_WORKERS = 32
@@ -55,12 +54,13 @@ def changes_to(
         yield Change(changed.flags(["workers", "threads"], always=True), "workers", changed)
     more = more_workers(evidence)
     fitting = max(1, _cpu_count(evidence) // workload.threads)
-    for count in dict.fromkeys([*more[:1], *more[-1:], *[fitting] * (fitting < workload.workers)]):
+    fewer = [fitting] if fitting < workload.workers else []
+    for count in dict.fromkeys([*more[:1], *more[-1:], *fewer]):
         yield setting("workers", count)
 
 
 def more_workers(evidence: Evidence) -> list[int]:
-    """Doubling, up to one for each CPU; or more, since readers that wait for storage need none."""
+    """Doubles up to one for each CPU, or beyond that where readers wait for storage."""
     workload = evidence.result.workload
     room = _cpu_count(evidence) * (4 if evidence.storage_matters else 1) // workload.threads
     most = min(

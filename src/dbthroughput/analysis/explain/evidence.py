@@ -4,11 +4,20 @@ from dataclasses import dataclass, field
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explain.explanation import Untested
-from dbthroughput.measure.ceilings import Surroundings
 from dbthroughput.measure.result import Result, Stages
 from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.notice import DIRECT_READS
 
 _NOTABLE_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Rates are in bytes a second, for one thread."""
+
+    raw_read: float | None
+    memory_copy: float
+    scatter: float | None
 
 
 @dataclass
@@ -49,8 +58,8 @@ class Evidence:
     def warms_itself(self) -> bool:
         """Whether each run leaves cached what the next would have had to fetch."""
         fetches = came_from_memory(self.result.summary) is False
-        is_direct = any(each.code == "direct-reads" for each in self.result.warnings)
-        keeps_it = self.result.workload.cache != "cold" and not is_direct
+        is_direct = any(each.code == DIRECT_READS for each in self.result.warnings)
+        keeps_it = not (self.result.workload.cache_policy.evicts or is_direct)
         return fetches and keeps_it and self.storage_matters
 
     @property

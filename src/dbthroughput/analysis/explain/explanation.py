@@ -43,6 +43,7 @@ class Advice:
     low: float
     high: float
     command: str
+    workers: int | None = None  # after the change
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from dbthroughput.analysis.explain.evidence import Evidence
 from dbthroughput.analysis.explain.explanation import Advice, Ceiling, Explanation, Trial
 from dbthroughput.analysis.explain.stages import bottleneck_of, is_unsplit, shares_of, verdict_on
 from dbthroughput.analysis.explain.supply import supply_of
-from dbthroughput.analysis.warnings import READ_FOR_LONGER
-from dbthroughput.notice import Notice
+from dbthroughput.analysis.warnings import with_coverage_remedy
+from dbthroughput.notice import UNEVEN_CACHE, Notice
 from dbthroughput.system.shell import our_command
 from dbthroughput.units import format_bytes
 
@@ -63,6 +63,7 @@ def _advice(evidence: Evidence) -> Iterator[Advice]:
                 low=found.low,
                 high=found.high,
                 command=found.command,
+                workers=found.candidate.workload.workers,
             )
 
 
@@ -84,7 +85,8 @@ def _warnings(evidence: Evidence) -> Iterator[Notice]:
         yield Notice(
             "larger-than-memory",
             f"The database has {format_bytes(size)} and the memory {format_bytes(memory)}, so a "
-            "real job fetches part of it from storage in every pass. --cache cold shows that.",
+            "real job fetches part of it from storage in every pass.",
+            "--cache cold shows that.",
         )
     scatter = evidence.surroundings.scatter if evidence.surroundings else None
     if scatter and scatter > _SCATTERED:
@@ -93,14 +95,13 @@ def _warnings(evidence: Evidence) -> Iterator[Notice]:
         yield Notice(
             "scattered",
             f"Key order is far from disk order: {scatter:.0%} of the steps between keys "
-            "jump, so even a sequential read from storage is a random one. A copy is in order: "
-            f"{copying}",
+            "jump, so even a sequential read from storage is a random one.",
+            f"A copy is in order: {copying}",
         )
     if evidence.warms_itself:
         yield Notice(
-            "uneven-cache",
-            "Part of the data came from storage, and each experiment leaves more of it cached. For "
-            "advice from one state, give --cache cold, or --cache warm if it fits in memory.",
+            UNEVEN_CACHE,
+            "Part of the data came from storage, and each experiment leaves more of it cached.",
+            "For advice from one state, give --cache cold, or --cache warm if it fits in memory.",
         )
-    for notice in result.warnings:
-        yield Notice(notice.code, notice.message.replace(READ_FOR_LONGER, "Raise --budget."))
+    yield from with_coverage_remedy(result.warnings, "Raise --budget.")

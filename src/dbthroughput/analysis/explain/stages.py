@@ -21,7 +21,7 @@ _CULPRITS = {
 
 
 def shares_of(evidence: Evidence) -> dict[str, float]:
-    """Of the readers' time. Other runs only divide up the reading in the run as given."""
+    """Divides the readers' time. Other runs only split the reading of the run as given."""
     workload, total, cached = (
         evidence.result.workload,
         evidence.result.summary,

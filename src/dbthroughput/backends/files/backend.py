@@ -2,17 +2,19 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from dbthroughput.backends.contract import Backend
-from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.faults import is_lfs_pointer, name_of_key
 from dbthroughput.backends.files.tree import list_tree, write_tree
-from dbthroughput.backends.survey import Strata
+from dbthroughput.backends.format import Capability, Format, Tables, Writing
+from dbthroughput.backends.inspecting import Inspecting, Strata
 from dbthroughput.backends.table import Getter, Table
+from dbthroughput.notice import Notice
 
 _FILES_IN_A_STRATUM = 8
 _FILES_TO_CHECK = 100
@@ -44,41 +46,46 @@ class FilesTable(Table):
             return file.readall()
 
 
-class FilesBackend(Backend):
+class FilesFormat(Format, Writing):
+    capabilities = Capability.FETCH | Capability.RANGES
+
+    def database(self, opening: Opening) -> Database:
+        return _Folder(opening)
+
+    def data_files(self, path: Path) -> Sequence[Path]:
+        return [path / os.fsdecode(key) for key in list_tree(path)[0]]
+
+    def write(self, path: Path, tables: Tables) -> None:
+        for _, records in tables:
+            write_tree(path, records)
+
+
+class _Folder(Database, Inspecting):
     def open(self) -> None:
         self._keys, others = list_tree(self.path)
         if others:
+            examples = f"{len(others):,}, such as {name_of_key(others[0])}"
             self.warn(
-                "special-files",
-                f"Pipes, sockets and devices are left out: {len(others):,}, such as "
-                f"{name_of_key(others[0])}.",
+                Notice("special-files", f"Pipes, sockets and devices are left out: {examples}.")
             )
         for key in self._keys[:: len(self._keys) // _FILES_TO_CHECK + 1]:
             with suppress(OSError):  # reading it will tell
                 if is_lfs_pointer(self.path / os.fsdecode(key)):
-                    message = "is a Git LFS pointer, not the data. Fetch that with: git lfs pull"
-                    self.warn("lfs-pointer", f"{name_of_key(key)} {message}")
+                    finding = f"{name_of_key(key)} is a Git LFS pointer, not the data."
+                    self.warn(Notice("lfs-pointer", finding, "Fetch that with: git lfs pull"))
                     break
+
+    def table(self, name: str) -> Table:
+        return FilesTable(self.path, self._keys)
 
     def count(self) -> int:
         return len(self._keys)
 
-    def open_cursor(self, table: str) -> Cursor:
-        return self._open_table(table).ordered_cursor()
-
-    def _open_table(self, table: str) -> Table:
-        return FilesTable(self.path, self._keys)
-
-    def _why_keys_fetch_values(self, table: str) -> None:
+    def why_keys_fetch_values(self, name: str) -> None:
         return None
 
-    def _strata(self, table: str) -> Strata:
+    def strata(self, table: str) -> Strata:
         return Strata.between(self._keys[::_FILES_IN_A_STRATUM])
 
-    @classmethod
-    def data_files(cls, path: Path) -> Sequence[Path]:
-        return [path / os.fsdecode(key) for key in list_tree(path)[0]]
 
-    @classmethod
-    def write(cls, path: Path, records: Iterable[Record]) -> None:
-        write_tree(path, records)
+FORMAT = FilesFormat()

@@ -10,7 +10,7 @@ from dbthroughput.backends.faults import Fault, name_of_key
 
 
 def list_tree(folder: Path) -> tuple[list[bytes], list[bytes]]:
-    """The files' keys in byte order, and those of the pipes, sockets and devices among them."""
+    """Returns the keys of the files in byte order, and those of pipes, sockets and devices."""
     if not folder.is_dir():
         raise Fault("not a folder of files: it is a single file")
     files: list[bytes] = []

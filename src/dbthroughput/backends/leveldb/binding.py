@@ -11,15 +11,15 @@ from typing import Any
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.leveldb.shadow import WRITE_BUFFER_BYTES
+from dbthroughput.backends.support.unique_keys import unique_batches
 from dbthroughput.backends.table import Getter, Table
-from dbthroughput.backends.unique_keys import unique_batches
 
 if sys.version_info >= (3, 13):
     import plyvel_next as plyvel
 else:
     import plyvel
 
-EXTENSION = plyvel._plyvel
+EXTENSION = sys.modules[f"{plyvel.__name__}._plyvel"]
 VERSIONS = {plyvel.__name__: plyvel.__version__, "libleveldb": plyvel.__leveldb_version__}
 
 _LEAN = {"max_open_files": 1}  # LevelDB keeps the index of each open table, and at least 64

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dbthroughput.backends.faults import Fault, require_real_file
 from dbthroughput.backends.leveldb.manifest import DEFAULT_COMPARATOR, Manifest, parse_manifest
-from dbthroughput.backends.shadowing import ADVICE
+from dbthroughput.backends.support.shadowing import ADVICE
 
 _NUMBERED = re.compile(r"(\d+)\.(log|ldb|sst)", re.ASCII)
 _BATCH_HEADER = struct.Struct("<QI")  # the first write's sequence number, and the count of writes
@@ -22,7 +22,7 @@ class Contents:
     unlisted: set[int]  # the numbers of the other tables
 
     def missing_log(self, last_record: bytes) -> str | None:
-        """What shows that a log is lost, given the last record of the newest one that is here."""
+        """Returns what shows that a log is lost, given the last record of the newest one here."""
         manifest = self.manifest
         if manifest.log_number and manifest.log_number not in self.logs:
             return f"The log {manifest.log_number:06}.log is missing"

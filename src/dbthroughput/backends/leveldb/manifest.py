@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.log_format import Log, frame_record
-from dbthroughput.backends.varints import encode_varint, read_varint
+from dbthroughput.backends.support.log_format import Log, frame_record
+from dbthroughput.backends.support.varints import encode_varint, read_varint
 
 DEFAULT_COMPARATOR = b"leveldb.BytewiseComparator"
 

@@ -9,7 +9,7 @@ from dbthroughput.backends.leveldb.binding import EXTENSION
 from dbthroughput.backends.leveldb.native_cursor import LevelDbCursor
 from dbthroughput.backends.leveldb.shadow import WRITE_BUFFER_BYTES
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.symbols import CFunctions, Signature
+from dbthroughput.backends.support.symbols import CFunctions, Signature
 
 _ITERATOR_FUNCTIONS = ("seek_to_first", "seek", "next", "valid", "key", "value", "get_error")
 _CALLED_BY_THE_CURSOR = ("get", "free", *(f"iter_{name}" for name in _ITERATOR_FUNCTIONS))

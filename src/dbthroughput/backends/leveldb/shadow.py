@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dbthroughput.backends.leveldb.folder import Contents, list_contents
-from dbthroughput.backends.shadowing import CopiedLog, copy_log, link_tables
+from dbthroughput.backends.support.shadowing import CopiedLog, copy_log, link_tables
 
 # LevelDB's maximum. Replaying a log then makes one table, not one for every 4 MB.
 WRITE_BUFFER_BYTES = 1 << 30

@@ -30,7 +30,7 @@ class BindingStore:
     def table(
         self, name: bytes, flags: int, is_sorted: bool, table_keys: Collection[bytes]
     ) -> LmdbTable:
-        """The table `name`, or the main database less the records in `table_keys`."""
+        """Returns the table `name`, or the main database less the records in `table_keys`."""
         handle = self._environment.open_db(name or None, txn=self._transaction, create=False)
         if name:
             return LmdbTable(self._transaction, handle, flags, is_sorted, (), None)

@@ -19,7 +19,7 @@ _LEAVES_ALWAYS_SCANNED = 256
 
 
 def named_tables(file: PageFile, meta: Meta) -> dict[bytes, Tree]:
-    """By key in the main database, which in the 1.0 format is the name and a NUL.
+    """Returns them by their keys in the main database, which in the 1.0 format end in NUL.
 
     Beside a large main database, tables go unlisted if all of them are empty; the cursors
     still know their records from data.
@@ -58,7 +58,7 @@ def _could_be_a_table(tree: Tree, meta: Meta) -> bool:
 
 
 def _spare_pages(file: PageFile, meta: Meta) -> int:
-    """Those that are left for tables."""
+    """Counts the pages that are left for tables."""
     owned = _META_PAGES + meta.free.pages + meta.main.pages
     with suppress(Fault):  # records can be read without the free tree
         owned += file.count_free_pages(meta)

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Self
+from typing import Any
 
 class CheckedRecords:
     def __init__(
@@ -9,5 +9,5 @@ class CheckedRecords:
         table_keys: Collection[bytes],
         is_table: Callable[[bytes], bool] | None,
     ) -> None: ...
-    def __iter__(self) -> Self: ...
+    def __iter__(self) -> CheckedRecords: ...
     def __next__(self) -> Any: ...

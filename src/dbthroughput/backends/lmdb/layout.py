@@ -23,7 +23,7 @@ class Layout:
 
 
 def possible_layouts(path: Path) -> list[Layout]:
-    """The ways in which an owner may have opened this data; each has its own lock file."""
+    """An owner may have opened the data in any of these ways, each with its own lock file."""
     data_file = path / DATA_NAME if path.is_dir() else path
     layouts = []
     for name in dict.fromkeys([data_file.absolute(), data_file.resolve()]):
@@ -34,7 +34,7 @@ def possible_layouts(path: Path) -> list[Layout]:
 
 
 def choose_layout(path: Path) -> tuple[Layout, bool]:
-    """The layout whose lock file is in use or at least exists, and whether it is in use."""
+    """Prefers one whose lock file is in use, or exists. Also returns whether it is in use."""
     layouts = possible_layouts(path)
     with_lock_file = [layout for layout in layouts if layout.lock_file.exists()]
     held = [layout for layout in with_lock_file if is_held(layout.lock_file)]

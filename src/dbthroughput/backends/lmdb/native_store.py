@@ -10,7 +10,7 @@ import lmdb
 from dbthroughput.backends.lmdb.native_cursor import LmdbCursor
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.symbols import CFunctions, Signature
+from dbthroughput.backends.support.symbols import CFunctions, Signature, obstacle_to
 
 _NO_SUBDIR, _READ_ONLY, _NO_TLS = 0x4000, 0x20000, 0x200000
 _NO_LOCK, _NO_READAHEAD = 0x400000, 0x800000
@@ -39,6 +39,10 @@ def c_functions(is_1_0: bool) -> CFunctions:
     # The wheel holds both engines; a build against a system library has the plain names.
     prefixes = ["mdb10_" if is_1_0 else "mdb09_", "mdb_"]
     return CFunctions(sys.modules.get("lmdb.cpython"), prefixes, _SIGNATURES)
+
+
+def native_obstacle() -> str | None:
+    return obstacle_to(lambda: c_functions(is_1_0=False))
 
 
 class NativeStore:

@@ -5,9 +5,10 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from dbthroughput.backends.faults import Fault, Misread, require_real_file
+from dbthroughput.compat import Self
 
 ADVICE = "restore it from a good copy"
 
@@ -66,12 +67,12 @@ class Meta:
 
     @property
     def size(self) -> int:
-        """Where the last page ends. Free pages at the end may never have been written."""
+        """The last page ends here. Free pages at the end may never have been written."""
         return self.page_count * self.page_size
 
 
 def page_header_size(file: Path) -> int | None:
-    """None if this is no LMDB file."""
+    """Returns None if this is no LMDB file."""
     with file.open("rb", buffering=0) as stream:
         start = stream.read(32)
     sizes = (_HEADER_0_9, _HEADER_1_0, _HEADER_32_BIT)
@@ -109,7 +110,7 @@ class PageFile:
         return self.metas()[0]
 
     def metas(self) -> tuple[Meta, Meta]:
-        """The two headers, which commits write in turn. The newer comes first."""
+        """Returns the two headers, which commits write in turn. The newer comes first."""
         first = self._meta_at(0)
         self._expected_size = first.size
         second = self._meta_at(first.page_size)
@@ -117,7 +118,7 @@ class PageFile:
         return (second, first) if second.transaction > first.transaction else (first, second)
 
     def leaves(self, meta: Meta, tree: Tree) -> Iterator[tuple[int, bytes]]:
-        """The offset and content of each leaf page of `tree`, in key order."""
+        """Gives the offset and content of each leaf page of `tree`, in key order."""
         pending = [tree.root] if tree.entries else []
         seen_branches: set[int] = set()
         while pending:

@@ -2,8 +2,8 @@
 
 from itertools import pairwise
 
+from dbthroughput.backends.inspecting import Strata
 from dbthroughput.backends.lmdb.pages import DUPSORT, NOT_IN_BYTE_ORDER, Meta, PageFile, Tree
-from dbthroughput.backends.survey import Strata
 
 _PAGES_IN_A_LEVEL = 256
 _PAGES_OF_READAHEAD = 32
@@ -34,8 +34,8 @@ def scatter_of(file: PageFile, meta: Meta, tree: Tree) -> float | None:
 
 
 def _descend(file: PageFile, meta: Meta, tree: Tree) -> tuple[list[int], list[list[int]]]:
-    """The numbers of some leaves, and of all the leaves under each of their parents."""
-    numbers, siblings = [tree.root] * bool(tree.entries), []
+    """Returns the numbers of some leaves, and of all the leaves under each of their parents."""
+    numbers, siblings = [tree.root] if tree.entries else [], []
     for _ in range(tree.depth - 1):
         siblings = [file.children(*file.page(meta, number)) for number in numbers]
         below = [number for children in siblings for number in children]

@@ -1,5 +1,5 @@
 from dbthroughput.backends.lmdb.pages import Meta, Tree
-from dbthroughput.backends.mapped import Content
+from dbthroughput.backends.support.varints import Content
 
 class TreeCheck:
     @property

@@ -89,7 +89,7 @@ cdef class TreeCheck:
         PyBuffer_Release(&self.view)
 
     def check(self, tree, limit=None):
-        """Up to `limit` records of it. The tables that the main tree lists are not entered."""
+        """Checks up to `limit` records. It does not enter the tables that the main tree lists."""
         cdef Walk walk
         memset(&walk, 0, sizeof(walk))
         walk.is_main, walk.is_free = tree is self.meta.main, tree is self.meta.free

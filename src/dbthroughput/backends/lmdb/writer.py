@@ -7,16 +7,20 @@ from typing import Any
 
 import lmdb
 
-from dbthroughput.backends.batches import ascends
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.format import Tables
+from dbthroughput.backends.lmdb.library import format_arguments
 from dbthroughput.backends.lmdb.settings import MAX_TABLES
-from dbthroughput.backends.unique_keys import unique_batches
+from dbthroughput.backends.support.batches import ascends
+from dbthroughput.backends.support.unique_keys import unique_batches
 
 
-def write_database(path: bytes, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
+def write_database(path: bytes, tables: Tables) -> None:
     # The 0.9 format, which every reader of LMDB can open.
-    with lmdb.open(path, lock=False, sync=False, lib_version=0, max_dbs=MAX_TABLES) as environment:
+    with lmdb.open(
+        path, lock=False, sync=False, max_dbs=MAX_TABLES, **format_arguments(is_1_0=False)
+    ) as environment:
         for name, records in tables:
             _write_table(environment, name, records)
         environment.sync(True)

@@ -1,23 +1,30 @@
 """The minidb backend."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import starmap
 from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.mapped import Content, MappedFileBackend, write_new_file
-from dbthroughput.backends.minidb.format import HEADER, encode_record
+from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.format import NativeReading
+from dbthroughput.backends.minidb.format import HEADER, encode_record, parse_records, record_at
 from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
-from dbthroughput.backends.minidb.table import MiniDbTable
 from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.support.mapped import (
+    MappedDatabase,
+    MappedFormat,
+    MappedTable,
+    offset_in,
+)
+from dbthroughput.backends.support.varints import Content
 
 # Any eight letters read as two positive lengths, which a file of gigabytes could satisfy.
 _LONGEST_LIKELY_KEY = 1 << 16
 
 
-class MiniDbBackend(MappedFileBackend):
-    @classmethod
-    def detect(cls, path: Path) -> bool:
+class MiniDbFormat(MappedFormat, NativeReading):
+    def detect(self, path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb", buffering=0) as file:
@@ -29,23 +36,34 @@ class MiniDbBackend(MappedFileBackend):
                 return True
         return path.suffix.lower() == ".minidb"
 
-    def _open_table(self, table: str) -> MiniDbTable:
-        return MiniDbTable(self._content)
+    def database(self, opening: Opening) -> Database:
+        return _MiniDb(opening)
 
-    def _open_native_cursor(self, table: str) -> RecordSource:
-        return self._cursor_over(self._content)
+    def native_database(self, opening: Opening) -> Database:
+        return _NativeMiniDb(opening)
 
-    def _open_key_source(self, table: str) -> RecordSource:
-        return self._cursor_over(self._map_for_listing())
+    def encode(self, records: Iterable[Record]) -> Iterator[bytes]:
+        return starmap(encode_record, records)
 
-    def _cursor_over(self, content: Content) -> RecordSource:
-        cursor = MiniDbCursor(content)
-        self.resources.callback(cursor.close)
-        return cursor
 
-    def _estimate_count(self, table: str, mean_record_bytes: float) -> float:
-        return len(self._content) / (HEADER.size + mean_record_bytes)
+class MiniDbTable(MappedTable):
+    framing_bytes = HEADER.size
+    record_at = staticmethod(record_at)
 
-    @classmethod
-    def write(cls, path: Path, records: Iterable[Record]) -> None:
-        write_new_file(path, starmap(encode_record, records))
+    def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
+        return parse_records(self._content, offset_in(start))
+
+
+class _MiniDb(MappedDatabase):
+    table_class = MiniDbTable
+
+    def _cheapest_source(self, content: Content) -> RecordSource:
+        return self.resources.enter_context(closing(MiniDbCursor(content)))
+
+
+class _NativeMiniDb(_MiniDb):
+    def source(self, name: str) -> RecordSource:
+        return self._cheapest_source(self._content)
+
+
+FORMAT = MiniDbFormat()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
-from dbthroughput.backends.mapped import Content
+from dbthroughput.backends.support.varints import Content
 
 HEADER = struct.Struct("<ii")
 MAX_LENGTH = 2**31 - 1
@@ -31,15 +31,15 @@ def parse_records(content: Content, offset: int = 0) -> Iterator[Record]:
         offset = end
 
 
-def bounds_at(content: Content, offset: int) -> tuple[int, int]:
-    """Where the value of the record at `offset` starts and ends. `parse_records` inlines this."""
+def record_at(content: Content, offset: int) -> tuple[bytes, int, int]:
+    """Returns its key, and where its value starts and ends. `parse_records` inlines this."""
     if offset + HEADER.size > len(content):
         raise fault_at(content, offset)
     key_size, value_size = HEADER.unpack_from(content, offset)
     value_start = offset + HEADER.size + key_size
     if key_size <= 0 or value_size <= 0 or value_start + value_size > len(content):
         raise fault_at(content, offset)
-    return value_start, value_start + value_size
+    return content[offset + HEADER.size : value_start], value_start, value_start + value_size
 
 
 def fault_at(content: Content, offset: int) -> Fault:

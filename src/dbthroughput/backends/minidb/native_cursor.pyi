@@ -1,5 +1,5 @@
-from dbthroughput.backends.mapped import Content
 from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.support.varints import Content
 
 class MiniDbCursor(RecordSource):
     def __init__(self, content: Content) -> None: ...

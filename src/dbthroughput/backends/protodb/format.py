@@ -9,8 +9,7 @@ from contextlib import suppress
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
-from dbthroughput.backends.mapped import Content
-from dbthroughput.backends.varints import encode_varint, read_varint
+from dbthroughput.backends.support.varints import Content, encode_varint, read_varint
 
 _TENSOR, _DIMS, _TYPE, _BYTE_DATA, _NAME = b"\x0a", b"\x08", b"\x10", b"\x2a", b"\x3a"
 _BYTE_TYPE = b"\x03"
@@ -24,7 +23,7 @@ _START_OF_A_LARGE_TENSOR = re.compile(
 
 
 def tensor_at(content: Content, offset: int) -> tuple[bytes, int, int]:
-    """The name of the tensor at `offset`, and where the tensor starts and ends."""
+    """Returns the name of the tensor at `offset`, and where the tensor starts and ends."""
     try:
         if content[offset : offset + 1] != _TENSOR:
             raise ValueError("it is no tensor")

@@ -11,13 +11,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dbthroughput.backends.contract import DEFAULT_TABLE
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.format import Tables
 from dbthroughput.backends.rocksdb.remembering import Remembering
 from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, ROCKSDICT_SETTINGS
-from dbthroughput.backends.table import Getter, Table
-from dbthroughput.backends.unique_keys import unique_batches
+from dbthroughput.backends.support.unique_keys import unique_batches
+from dbthroughput.backends.table import DEFAULT_TABLE, Getter, Table
 
 try:
     import rocksdict
@@ -141,7 +141,7 @@ class FamilyTable(Table):
 
 
 def refuse_wide_columns(family: Any, limit: int | None) -> None:
-    """Among the first `limit` records. A value is only a record's default column."""
+    """Looks at the first `limit` records. A value is only a record's default column."""
     options = _in_total_order()
     options.fill_cache(False)
     for key, columns in islice(family.entities(read_opt=options), limit):
@@ -163,7 +163,7 @@ def _in_total_order() -> Any:
     return options
 
 
-def write_database(path: Path, tables: Iterable[tuple[str, Iterable[Record]]]) -> None:
+def write_database(path: Path, tables: Tables) -> None:
     with _open_for_writing(path) as database:
         for name, records in tables:
             _write_family(database, name, records)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from dbthroughput.backends.log_format import Log
-from dbthroughput.backends.varints import read_varint
+from dbthroughput.backends.support.log_format import Log
+from dbthroughput.backends.support.varints import read_varint
 
 _COMPARATOR, _LOG, _OLDEST_LOG = 1, 2, 10
 _NUMBERS = {_LOG, 3, 4, 9, _OLDEST_LOG, 203}

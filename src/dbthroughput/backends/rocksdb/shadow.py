@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dbthroughput.backends.faults import require_real_file
-from dbthroughput.backends.shadowing import copy_log, link_tables
+from dbthroughput.backends.rocksdb.manifest import parse_manifest
+from dbthroughput.backends.support.shadowing import copy_log, link_tables, numbered_files
 
 DEFAULT_FAMILY = "default"
 ROCKSDICT_SETTINGS = "rocksdict-config.json"
@@ -30,16 +31,9 @@ class Contents:
     open_files: int  # the most that its options allow; 0 for any number
 
 
-def numbered_files(folder: Path, *endings: str) -> list[Path]:
-    files = (file for ending in endings for file in folder.glob(f"[0-9]*.{ending}"))
-    return sorted(file for file in files if file.stem.isdecimal())
-
-
 def fill_shadow(
     folder: Path, in_use: bool, shadow: Path, name: str, content: bytes, resources: ExitStack
 ) -> Contents:
-    from dbthroughput.backends.rocksdb.manifest import parse_manifest  # detection needs none
-
     manifest = parse_manifest(content)
     (shadow / name).write_bytes(content)
     link_tables(shadow, numbered_files(folder, "sst", "ldb", "blob"), in_use, resources)

@@ -1,1 +1,1 @@
-"""The code that runs while the clock does."""
+"""The timing loop, and the shares and orders in which it reads."""

@@ -4,9 +4,9 @@ from _typeshed import ReadableBuffer
 
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.measure.compiled.orders import Order
-from dbthroughput.measure.compiled.route import Route
+from dbthroughput.measure.compiled.share import ReaderShare
 
-class Lookups(Route):
+class Lookups(ReaderShare):
     def __init__(
         self,
         sources: Iterable[RecordSource],

@@ -1,12 +1,12 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False
-"""The route that fetches listed records one by one."""
+"""A share whose records are fetched one by one from the key list."""
 
 cimport cython
 from libc.stdint cimport int64_t
 
 from dbthroughput.backends.source cimport Field, RecordSource, Sink
 from dbthroughput.measure.compiled.orders cimport Order
-from dbthroughput.measure.compiled.route cimport Route
+from dbthroughput.measure.compiled.share cimport ReaderShare
 
 cdef extern from *:
     void __builtin_prefetch(const void *address) nogil
@@ -18,8 +18,8 @@ cdef enum:
 
 
 @cython.final
-cdef class Lookups(Route):
-    """Positions `first` to `last` of each pass of `order`, not including `last`.
+cdef class Lookups(ReaderShare):
+    """Reads the positions from `first` up to `last` in each pass of `order`.
 
     Record i has the locator `locators[bounds[i]:bounds[i + 1]]`, and lies in the first table
     whose entry in `table_ends` is above i.

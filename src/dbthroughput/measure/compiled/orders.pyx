@@ -36,7 +36,7 @@ cdef class Order:
         return position
 
     def records(self, int64_t pass_number):
-        """A whole pass."""
+        """Returns a whole pass."""
         self.begin_pass(pass_number)
         return [self.record_at(position) for position in range(self.size)]
 
@@ -77,13 +77,13 @@ cdef class Uniform(Order):
 
 
 cdef inline double area(double rank) noexcept nogil:
-    """An antiderivative of rank ** -exponent."""
+    """Returns an antiderivative of rank ** -exponent."""
     return exp(log(rank) * (1 - ZIPF_EXPONENT)) / (1 - ZIPF_EXPONENT)
 
 
 @cython.final
 cdef class Zipf(Order):
-    """Exact, by rejection-inversion. Popular records are scattered, and the same in every pass."""
+    """Draws exactly, by rejection-inversion. The popular records are scattered, and never change."""
 
     cdef Shuffle by_rank
     cdef double lowest_area, highest_area

@@ -2,9 +2,9 @@ from array import array
 from collections.abc import Iterable
 
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.measure.compiled.route import Route
+from dbthroughput.measure.compiled.share import ReaderShare
 
-class Scan(Route):
+class Scan(ReaderShare):
     def __init__(
         self,
         sources: Iterable[RecordSource],

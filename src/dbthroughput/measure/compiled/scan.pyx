@@ -1,4 +1,4 @@
-"""The sequential route. It also finds the records for the other routes."""
+"""A share that is read in order. A scan also lists the records for the other orders."""
 
 cimport cython
 from cpython cimport array
@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memset
 
 from dbthroughput.backends.source cimport Field, RecordSource, Sink
-from dbthroughput.measure.compiled.route cimport Route
+from dbthroughput.measure.compiled.share cimport ReaderShare
 
 import array
 from bisect import bisect_right
@@ -16,7 +16,7 @@ from dbthroughput.backends.faults import Fault
 
 
 @cython.final
-cdef class Scan(Route):
+cdef class Scan(ReaderShare):
     """Of the records with any of `prefixes`, skips `skip` and takes every `stride`th, up to `count`.
 
     `start` is a table's index and a locator. With it, finding fewer than `count` is a fault.
@@ -65,11 +65,11 @@ cdef class Scan(Route):
         return done
 
     def position(self):
-        """The table and locator of the last record passed over."""
+        """Returns the table and locator of the last record passed over."""
         return self.table, (<RecordSource>self.tables[self.table]).locator(&self.key)
 
     def list_locators(self, int64_t count, int64_t offset, list table_counts):
-        """The next `count` locators joined, and where each ends, counting from `offset`."""
+        """Returns the next `count` locators joined, and where each ends, counting from `offset`."""
         cdef Sink keys = keys_only_sink()
         cdef array.array ends = array.array("q")
         cdef list locators = []

@@ -2,9 +2,11 @@
 
 from contextlib import AbstractContextManager, ExitStack
 from importlib import import_module
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from dbthroughput.errors import UsageError
+from dbthroughput.measure.messages import Profiled
+from dbthroughput.measure.workload import Workload
 
 # By profiler and file ending. The empty ending is for any other name.
 _FORMATS = {
@@ -18,16 +20,11 @@ _FORMATS = {
 }
 
 
-class Profile(NamedTuple):
-    content: bytes
-    sampled: bool  # false if the run was over before the first sample
-
-
 class Profiler(Protocol):
     def sampling(self) -> AbstractContextManager[object]:
-        """Entered for each stretch of timed reading."""
+        """Is entered for each stretch of timed reading."""
 
-    def finish(self) -> Profile: ...
+    def finish(self) -> Profiled: ...
 
 
 def choose_profiler(file: str | None, wanted: str | None) -> str | None:
@@ -41,11 +38,12 @@ def choose_profiler(file: str | None, wanted: str | None) -> str | None:
     return wanted or able[0]
 
 
-def start_profiler(profiler: str, file: str, resources: ExitStack, lifeline: int) -> Profiler:
-    """It will render the format that the name `file` asks for.
+def start_profiler(workload: Workload, resources: ExitStack, lifeline: int) -> Profiler:
+    """It will render the format that the name of the workload's file asks for.
 
     `lifeline` is a pipe that the command closes when it is done with this worker, or dies.
     """
+    profiler, file = workload.profiler or "", workload.profile or ""
     module = import_module(f"{__name__}.{profiler.replace('-', '_')}")
     started: Profiler = module.Profiler(
         _FORMATS[profiler][_ending(profiler, file)], resources, lifeline

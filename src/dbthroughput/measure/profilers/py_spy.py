@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from dbthroughput.errors import Error
-from dbthroughput.measure.profilers import Profile
+from dbthroughput.measure.messages import Profiled
 from dbthroughput.system.process import die_with_parent, kill_on_hangup, let_children_trace_us
 
 _EMPTY = {
@@ -45,7 +45,6 @@ class Profiler:
                 cwd=folder,  # keeps paths out of the command, which is the flame graph's title
                 stdout=subprocess.PIPE,
                 stderr=log,
-                process_group=0,
                 preexec_fn=partial(_prepare_child, os.getpid()),
             )
         # Dying with us is not enough: killed during a sample, we cannot exit until py-spy has.
@@ -58,19 +57,20 @@ class Profiler:
     def sampling(self) -> AbstractContextManager[object]:
         return nullcontext()  # it cannot be paused
 
-    def finish(self) -> Profile:
+    def finish(self) -> Profiled:
         self._spy.send_signal(signal.SIGINT)
         samples = re.search(rb"Samples: (\d+)", self._spy.communicate()[0])
         if samples and int(samples[1]):
-            return Profile(self._output.read_bytes(), sampled=True)
+            return Profiled(self._output.read_bytes(), sampled=True)
         # With no samples it may fail to draw, or not yet have been ready for the signal.
         too_early = self._spy.returncode == -signal.SIGINT
         if samples or too_early or b"No stack counts" in self._log.read_bytes():
-            return Profile(_EMPTY[self._format].encode(), sampled=False)
+            return Profiled(_EMPTY[self._format].encode(), sampled=False)
         raise _failure("failed", self._log)
 
 
 def _prepare_child(parent_pid: int) -> None:
+    os.setpgid(0, 0)  # so that Ctrl-C does not reach it
     die_with_parent(parent_pid)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import pyinstrument
 from pyinstrument import renderers
 
-from dbthroughput.measure.profilers import Profile
+from dbthroughput.measure.messages import Profiled
 
 # By default installed packages are folded away, and they are all there is to see.
 _RENDERERS: dict[str, Callable[[], renderers.Renderer]] = {
@@ -24,16 +24,16 @@ class Profiler:
 
     @contextmanager
     def sampling(self) -> Iterator[None]:
-        self._profiler.start(target_description="The timed loop of dbthroughput")
+        self._profiler.start()
         try:
             yield
         finally:
             self._profiler.stop()
 
-    def finish(self) -> Profile:
+    def finish(self) -> Profiled:
         session = self._profiler.last_session
         if session is None:  # stopped before the first read
-            return Profile(b"", sampled=False)
+            return Profiled(b"", sampled=False)
         # pstats output is binary data, smuggled in a string.
         content = self._renderer.render(session).encode("utf-8", "surrogateescape")
-        return Profile(content, session.sample_count > 0)
+        return Profiled(content, session.sample_count > 0)

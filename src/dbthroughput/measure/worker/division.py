@@ -1,4 +1,4 @@
-"""Selects records and divides them into lanes: one for each reader, or each shared cursor."""
+"""Selects records and divides them into shares, one for each reader or shared cursor."""
 
 import mmap
 import os
@@ -11,11 +11,11 @@ from dbthroughput.backends.source import RecordSource
 from dbthroughput.measure.compiled.lookups import Lookups
 from dbthroughput.measure.compiled.loop import UNLIMITED
 from dbthroughput.measure.compiled.orders import ORDERS
-from dbthroughput.measure.compiled.route import Route
 from dbthroughput.measure.compiled.scan import Scan
+from dbthroughput.measure.compiled.share import ReaderShare
 from dbthroughput.measure.kinds import names_in
+from dbthroughput.measure.messages import Listing
 from dbthroughput.measure.workload import Workload
-from dbthroughput.system.channel import Message
 from dbthroughput.system.limits import memory_bytes
 from dbthroughput.units import format_bytes
 
@@ -32,7 +32,7 @@ def selection(
     start: tuple[int, bytes] | None = None,
     count: int = UNLIMITED,
 ) -> Scan:
-    """All selected records, or `count` of them from the selected record `start` on."""
+    """Returns all selected records, or `count` of them from the selected record `start` on."""
     prefixes = map(os.fsencode, names_in(workload.prefix or ()))
     first, stride = workload.shard or (0, 1)
     if start is not None:
@@ -42,13 +42,13 @@ def selection(
     return Scan(sources, prefixes, first, stride, count)
 
 
-def share_of(lane: int, lanes: int, records: int) -> range:
-    """Rounded up, so that lane 0 is never the empty one."""
-    return range(-(-lane * records // lanes), -(-(lane + 1) * records // lanes))
+def positions_of(share: int, shares: int, records: int) -> range:
+    """They are rounded up, so that the first share is never the empty one."""
+    return range(-(-share * records // shares), -(-(share + 1) * records // shares))
 
 
-def find_ranges(sources: Sources, workload: Workload, lanes: int, progress: Progress) -> Message:
-    """Where each lane's contiguous range starts. Memory does not grow with the database."""
+def find_ranges(sources: Sources, workload: Workload, shares: int, progress: Progress) -> Listing:
+    """Finds where each share's contiguous range starts. Memory does not grow with the database."""
     scan, total, spacing = selection(sources, workload), 0, 1
     marks = []  # every `spacing`th record
     while scan.pass_over(1):
@@ -64,19 +64,19 @@ def find_ranges(sources: Sources, workload: Workload, lanes: int, progress: Prog
             raise Fault("seeking to a key missed it: the database has a key order of its own")
         return scan
 
-    starts: dict[str, tuple[int, str]] = {}
-    for lane in range(lanes):
-        if share := share_of(lane, lanes, total):
-            scan = stand_on(marks[share.start // spacing])
-            scan.pass_over(share.start % spacing)
-            table, locator = stand_on(scan.position()).position()
-            starts[str(lane)] = table, locator.hex()
-    return {"records": total, "starts": starts}
+    def start_of(positions: range) -> tuple[int, bytes] | None:
+        if not positions:
+            return None
+        scan = stand_on(marks[positions.start // spacing])
+        scan.pass_over(positions.start % spacing)
+        return stand_on(scan.position()).position()
+
+    return Listing(total, [start_of(positions_of(each, shares, total)) for each in range(shares)])
 
 
 def list_keys(
     sources: Sources, workload: Workload, key_list: Sequence[int], progress: Progress
-) -> Message:
+) -> Listing:
     """Fill the two shared files of `key_list`: the packed locators, and their 8-byte bounds."""
     scan, total, size = selection(sources, workload), 0, 0
     table_counts = [0] * len(sources)
@@ -98,43 +98,31 @@ def list_keys(
             if len(ends) < _LISTING_BATCH:
                 break
         locators_file.write(b"\0")  # all keys may be empty, and an empty file cannot be mapped
-    return {"records": total, "table_ends": list(accumulate(table_counts))}
+    return Listing(total, table_ends=list(accumulate(table_counts)))
 
 
 class Division:
-    """Makes a lane's route from what `find_ranges` or `list_keys` found; `found` is None if
-    neither was needed."""
+    """Makes each share from the listing. A lone sequential reader needs none."""
 
     def __init__(
-        self, workload: Workload, lanes: int, found: Message | None, key_list: Sequence[int]
+        self, workload: Workload, shares: int, listing: Listing | None, key_list: Sequence[int]
     ) -> None:
-        self._workload = workload
-        self._lanes = lanes
-        self._found = found
+        self._workload, self._shares, self._listing = workload, shares, listing
         # Populated now, so that faults on our own list are not timed.
         flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        self._key_list = [
-            mmap.mmap(descriptor, 0, flags, mmap.PROT_READ) for descriptor in key_list
-        ]
+        self._key_list = [mmap.mmap(file, 0, flags, mmap.PROT_READ) for file in key_list]
 
-    def is_empty(self, lane: int) -> bool:
-        return self._found is not None and not share_of(lane, self._lanes, self._found["records"])
+    def is_empty(self, index: int) -> bool:
+        return bool(self._listing and not positions_of(index, self._shares, self._listing.records))
 
-    def route(self, lane: int, sources: Sources) -> Route:
-        workload, found = self._workload, self._found
-        if found is None:
+    def share(self, index: int, sources: Sources) -> ReaderShare:
+        workload, listing = self._workload, self._listing
+        if listing is None:
             return selection(sources, workload)
-        share = share_of(lane, self._lanes, found["records"])
+        positions = positions_of(index, self._shares, listing.records)
         if workload.order == "sequential":
-            table, locator = found["starts"][str(lane)]
-            return selection(sources, workload, (table, bytes.fromhex(locator)), len(share))
-        locators, bounds = self._key_list
-        return Lookups(
-            sources,
-            locators,
-            memoryview(bounds).cast("q"),
-            array("q", found["table_ends"]),
-            ORDERS[workload.order](found["records"], workload.seed),
-            share.start,
-            share.stop,
-        )
+            return selection(sources, workload, listing.starts[index], len(positions))
+        locators, bounds = self._key_list[0], memoryview(self._key_list[1]).cast("q")
+        order = ORDERS[workload.order](listing.records, workload.seed)
+        ends = array("q", listing.table_ends)
+        return Lookups(sources, locators, bounds, ends, order, positions.start, positions.stop)

@@ -7,17 +7,16 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
-from dbthroughput.measure.compiled.histogram import Histogram
-from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, Track, request_stop
-from dbthroughput.measure.worker.schedule import Schedule, Timing, nanoseconds
+from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, request_stop
+from dbthroughput.measure.drivers.driver import Driver
+from dbthroughput.measure.messages import Read, Timed, Timing
+from dbthroughput.measure.worker.schedule import Schedule, nanoseconds
 from dbthroughput.measure.workload import MAX_INTERVALS, Workload
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.usage import private_memory, times_blocked
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
-
-    from dbthroughput.measure.worker.pipeline import Pipeline
 
 Value = TypeVar("Value")
 
@@ -26,25 +25,21 @@ _SEND_EVERY_NS = 20_000_000
 _TRIES_AT_A_BATCH = 3  # the first may pay for set-up, and any may be preempted
 
 
-class Reader:
+class ReaderThread:
     """Reader 0 works on the main thread, where pyinstrument looks; each other has its own.
 
     A reader also opens its cursors on its thread. Some engines require that, and it keeps one
     reader's state out of another's cache lines.
     """
 
+    driver: Driver
     schedule: Schedule
 
     def __init__(self, thread: int, workload: Workload, channel: Channel) -> None:
-        self.thread = thread
-        self.crc32 = 0
-        self.peak_memory = 0
-        self.cpu_seconds = 0.0  # of its thread, in the last timed loop
+        self.thread, self._workload, self._channel = thread, workload, channel
+        self.crc32 = self.peak_memory = 0
+        self.cpu_seconds = 0.0  # of its thread, in the last round
         self.has_blocked = False
-        self.code: dict[str, str] = {}
-        self._workload = workload
-        self._channel = channel
-        self._pipeline: Pipeline | None = None
         self._executor = None
         if thread:
             from concurrent.futures import ThreadPoolExecutor
@@ -58,65 +53,57 @@ class Reader:
         assert self._executor
         return self._executor.submit(work)
 
-    def follow(self, track: Track, readers: int) -> None:
-        workload = self._workload
-        observe = self._add_to_checksum if workload.checksum else None
-        if workload.has_pipeline:
-            from dbthroughput.measure.worker.pipeline import Pipeline
+    def drive(self, driver: Driver, readers: int) -> None:
+        most_intervals = MAX_INTERVALS // (readers * self._workload.runs)
+        self.driver, self.schedule = driver, Schedule(Loop(driver), self._workload, most_intervals)
 
-            self._pipeline = Pipeline(workload, self._channel.warn)
-            self.code = self._pipeline.code
-        latencies = Histogram() if workload.latency else None
-        loop = Loop(track, workload.read == "keys", observe, latencies, self._pipeline)
-        self.schedule = Schedule(loop, workload, MAX_INTERVALS // (readers * workload.runs))
+    def restart(self, first_pass: int) -> None:
+        self.driver.restart(first_pass)
+        self.crc32 = 0
 
     def warm_up(self) -> None:
-        untimed = Loop(
-            self.schedule.loop.track, self._workload.read == "keys", pipeline=self._pipeline
-        )
-        untimed.read(UNLIMITED, nanoseconds(self._workload.warmup), UNLIMITED)
-        if self._pipeline:
-            self._pipeline.nanoseconds = [0, 0, 0]
+        Loop(self.driver).read(UNLIMITED, nanoseconds(self._workload.warmup), UNLIMITED)
 
     def time_one_batch(self, enough: float) -> float:
+        """Returns the least that a batch takes, or any time under `enough`."""
         for _ in range(_TRIES_AT_A_BATCH):
             if (seconds := self.schedule.loop.read(UNLIMITED, 1, UNLIMITED)[1] / 1e9) < enough:
                 break
         return seconds
 
-    def timed_loop(
-        self, start_at: int | None, elapsed: int, pause_at: int | None, intervals: int | None
-    ) -> None:
+    def timed_loop(self, command: Read) -> None:
         cpu_before = time.thread_time()
-        if start_at is not None:
-            time.sleep(max(0, start_at - time.monotonic_ns()) / 1e9)
+        if command.start_at is not None:
+            time.sleep(max(0, command.start_at - time.monotonic_ns()) / 1e9)
         unsent: list[Timing] = []
         blocked = times_blocked()
-        for timing in islice(self.schedule.run_round(start_at, elapsed, pause_at), intervals):
+        timings = self.schedule.run_round(command.start_at, command.elapsed, command.pause_at)
+        for timing in islice(timings, command.intervals):
             unsent.append(timing)
             if self.schedule.end - unsent[0][0] >= _SEND_EVERY_NS:
-                self.send(unsent)
+                self._send(unsent)
                 unsent = []
         self.has_blocked |= times_blocked() > blocked
-        self.send(unsent)
+        self._send(unsent)
         self.cpu_seconds = time.thread_time() - cpu_before
 
-    def send(self, timings: Iterable[Timing]) -> None:
-        self.peak_memory = max(self.peak_memory, private_memory())
-        progress = {"until": self.schedule.end, "wraps": self.schedule.loop.track.passes}
-        stages = self._pipeline.nanoseconds if self._pipeline else [0, 0, 0]
-        self._channel.send(
-            {"thread": self.thread, "intervals": list(timings), "stages": stages, **progress}
-        )
+    def finish(self) -> None:
+        self.call(self.driver.settle)
+        self._send(self.schedule.close_interval())
 
-    def _add_to_checksum(self, key: bytes, value: bytes) -> None:
+    def add_to_checksum(self, key: bytes, value: bytes) -> None:
         self.crc32 = zlib.crc32(value, zlib.crc32(key, self.crc32))
 
+    def _send(self, timings: Iterable[Timing]) -> None:
+        self.peak_memory = max(self.peak_memory, private_memory())
+        totals = self.schedule.end, self.driver.passes(), self.driver.stages()
+        self._channel.send(Timed(self.thread, list(timings), *totals))
 
-def all_at_once(readers: list[Reader], work: Callable[[Reader], None]) -> None:
+
+def all_at_once(readers: list[ReaderThread], work: Callable[[ReaderThread], None]) -> None:
     """If one fails, all stop, and its error is raised once none is still reading."""
 
-    def guarded(reader: Reader) -> None:
+    def guarded(reader: ReaderThread) -> None:
         try:
             work(reader)
         except BaseException:

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_requested
+from dbthroughput.measure.messages import Timing
 from dbthroughput.measure.workload import MAX_INTERVALS, Workload
-
-# Nanoseconds of start, wall time and CPU time; items; bytes.
-Timing = tuple[int, int, int, int, int]
 
 
 def nanoseconds(seconds: float | None) -> int:
@@ -15,7 +13,7 @@ def nanoseconds(seconds: float | None) -> int:
 
 
 def read_records(loop: Loop, max_items: int, max_ns: int, max_passes: int) -> Timing:
-    """A frame of its own, because pyinstrument charges compiled code to its Python caller."""
+    """It has a frame of its own, since pyinstrument charges compiled code to its Python caller."""
     return loop.read(max_items, max_ns, max_passes)
 
 
@@ -43,7 +41,7 @@ class Schedule:
 
         The clock's time `start_at`, or else the first read, is `elapsed` on the axis.
         """
-        workload, track = self._workload, self.loop.track
+        workload, driver = self._workload, self.loop.driver
         max_items, max_ns = workload.report_interval or UNLIMITED, nanoseconds(workload.interval)
         last_pass = workload.passes or UNLIMITED
         max_passes = min(last_pass, pause_at or UNLIMITED)
@@ -71,12 +69,12 @@ class Schedule:
             self.finished = (
                 (is_full and self._count + 1 == workload.repeat)
                 or self._remaining_ns <= 0
-                or track.passes >= last_pass
+                or driver.passes() >= last_pass
                 or stop_requested()
             )
             if is_full or self.finished:
                 yield from self.close_interval()
-            if track.passes >= max_passes:
+            if driver.passes() >= max_passes:
                 return
 
     def close_interval(self) -> Iterator[Timing]:

@@ -5,7 +5,8 @@ from typing import Literal
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.measure.result import Result
-from dbthroughput.report.blocks import Block, Facts, Outline, RateChart, RatioChart, Table, Verbatim
+from dbthroughput.notice import UNEVEN_CACHE
+from dbthroughput.report.blocks import Block, Facts, Grid, Outline, RateChart, RatioChart, Verbatim
 from dbthroughput.report.facts import range_of_runs
 from dbthroughput.report.outlines.run import latency_table, machine_of, rate_over_time
 from dbthroughput.units import format_rate, spell_share
@@ -27,7 +28,7 @@ def outline(comparison: Comparison) -> Outline:
         RatioChart(
             "Candidate / baseline", comparison.ratio, interval, 1 - comparison.tolerance, ratios
         ),
-        Table(
+        Grid(
             "Totals",
             ["side", "items/s", "MB/s", "range of runs"],
             "<>>>",
@@ -52,7 +53,7 @@ def outline(comparison: Comparison) -> Outline:
             [f"{each.part}: {each.name}", each.baseline, each.candidate]
             for each in comparison.differences
         ]
-        blocks.append(Table("What differs", ["difference", "baseline", "candidate"], "<<<", rows))
+        blocks.append(Grid("What differs", ["difference", "baseline", "candidate"], "<<<", rows))
     return Outline(
         title="Comparison",
         subject=Verbatim(" vs ".join(dict.fromkeys(result.database.path for _, result in sides))),
@@ -75,7 +76,7 @@ def headline(comparison: Comparison) -> str:
         "regression": f"that is clearly beyond the tolerance of {tolerance}",
         "inconclusive": f"a loss of over {tolerance} is neither shown nor ruled out",
     }[comparison.verdict]
-    if comparison.verdict == "inconclusive" and "uneven-cache" in {
+    if comparison.verdict == "inconclusive" and UNEVEN_CACHE in {
         x.code for x in comparison.warnings
     }:
         judgement = "that may be due to the cache, which was not the same for both sides"

@@ -9,10 +9,10 @@ from dbthroughput.report.blocks import (
     Block,
     Command,
     Facts,
+    Grid,
     Outline,
     Paragraph,
     RateChart,
-    Table,
     Verbatim,
 )
 from dbthroughput.report.facts import rate_of, setting_of
@@ -78,7 +78,8 @@ def _ceilings(explanation: Explanation) -> Iterator[Block]:
 def _advice(explanation: Explanation) -> Iterator[Block]:
     for each in explanation.advice:
         interval = f"95% interval {each.low:.2f} to {each.high:.2f}"
-        if explanation.result.workload.consumer and "--workers" in each.change:
+        workload = explanation.result.workload
+        if workload.consumer and each.workers not in (None, workload.workers):
             interval += "; with a consumer in each worker"
         yield Command(
             f"Advice: {each.change} is {each.speedup:.2f} times as fast ({interval})", each.command
@@ -89,6 +90,6 @@ def _advice(explanation: Explanation) -> Iterator[Block]:
         )
         yield Paragraph(f"No advice: {tried}.")
     if rows := [[Verbatim(x.change), f"{x.screened:.2f}", x.outcome] for x in explanation.trials]:
-        yield Table("Changes tried", ["change", "speed-up in one run", "outcome"], "<><", rows)
+        yield Grid("Changes tried", ["change", "speed-up in one run", "outcome"], "<><", rows)
     if rows := [[each.what, each.reason] for each in explanation.untested]:
-        yield Table("Not tested", ["not tested", "reason"], "<<", rows)
+        yield Grid("Not tested", ["not tested", "reason"], "<<", rows)

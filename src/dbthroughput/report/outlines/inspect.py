@@ -1,7 +1,7 @@
 """The outline of an inspection."""
 
 from dbthroughput.datasets.inspection import Inspection, Sizes
-from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Outline, Table, Verbatim
+from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Grid, Outline, Verbatim
 from dbthroughput.units import format_bytes, format_rate
 
 _SAMPLES = {"spread": "a sample of {:,} from all over it", "first": "only the first {:,}"}
@@ -11,17 +11,17 @@ def outline(found: Inspection) -> Outline:
     blocks: list[Block] = [Facts(_facts(found))]
     if [table.name for table in found.tables] != [""]:
         rows = [[Verbatim(each.name or "''"), _count(each.records)] for each in found.tables]
-        blocks.append(Table("Tables", ["table", "records"], "<>", rows))
+        blocks.append(Grid("Tables", ["table", "records"], "<>", rows))
     if found.key_sizes and found.value_sizes:
         prefixes = [[Verbatim(name), *_share(n, found)] for name, n in found.key_prefixes.items()]
         blocks += [
-            Table("Values", ["value", "records", "share", "shape"], "<>><", _kinds(found)),
-            Table("Key prefixes", ["key prefix", "records", "share"], "<>>", prefixes),
+            Grid("Values", ["value", "records", "share", "shape"], "<>><", _kinds(found)),
+            Grid("Key prefixes", ["key prefix", "records", "share"], "<>>", prefixes),
             *_histogram("Key sizes", found.key_sizes),
             *_histogram("Value sizes", found.value_sizes),
         ]
     if levels := [[str(x.level), f"{x.tables:,}", format_bytes(x.bytes)] for x in found.levels]:
-        blocks.append(Table("Levels", ["level", "tables", "size"], ">>>", levels))
+        blocks.append(Grid("Levels", ["level", "tables", "size"], ">>>", levels))
     version = f" {found.format_version}" if found.format_version else ""
     return Outline(
         title="Inspection",
@@ -44,7 +44,7 @@ def _records(found: Inspection) -> str:
 
 
 def _facts(found: Inspection) -> dict[str, str]:
-    examined = "every record" + ", and no damage was found" * found.verified
+    examined = "every record, and no damage was found" if found.verified else "every record"
     if found.sample:
         examined = f"{_SAMPLES[found.sample].format(found.examined_records)}; --verify reads all"
     facts = {"Examined": examined, "On disk": format_bytes(found.allocated_bytes)}
@@ -52,14 +52,15 @@ def _facts(found: Inspection) -> dict[str, str]:
         facts["On disk"] += f", in files with a length of {format_bytes(found.size_bytes)}"
     if found.payload_bytes:
         facts["Payload"] = (
-            f"{'about ' * found.sampled}{format_bytes(found.payload_bytes)} of keys and values; "
-            f"the disk holds {format_rate(found.allocated_bytes / found.payload_bytes)} times that"
+            f"{'about ' if found.sampled else ''}{format_bytes(found.payload_bytes)} of keys and "
+            f"values; the disk holds {format_rate(found.allocated_bytes / found.payload_bytes)} "
+            "times that"
         )
     cached = found.cached_fraction
     facts["Cached"] = "unknown" if cached is None else f"{cached:.0%}"
     for label, sizes in [("Keys", found.key_sizes), ("Values", found.value_sizes)]:
         if sizes:
-            mean = f", mean {format_bytes(sizes.mean)}" * (sizes.min != sizes.max)
+            mean = f", mean {format_bytes(sizes.mean)}" if sizes.min != sizes.max else ""
             facts[label] = _span(sizes.min, sizes.max) + mean
     if found.scatter is not None:
         facts["Scatter"] = f"{found.scatter:.0%} of the steps in key order jump on disk"

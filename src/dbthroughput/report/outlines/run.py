@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import by_reader, steps
-from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Outline, RateChart, Table, Verbatim
+from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Grid, Outline, RateChart, Verbatim
 from dbthroughput.report.facts import (
     Share,
     host_shares,
@@ -29,7 +29,7 @@ def outline(result: Result) -> Outline:
             series[f"reader {worker}.{thread}"] = [
                 (each.start + each.seconds, each.items / each.seconds) for each in own
             ]
-    caption = "Rate over time" + ", with the runs end to end" * (len(result.runs) > 1)
+    caption = "Rate over time" + (", with the runs end to end" if len(result.runs) > 1 else "")
     blocks: list[Block] = [Facts(facts), RateChart(caption, series)]
     if len(readers) > 1:
         blocks.append(_shares("Readers", "worker.thread", readers))
@@ -62,15 +62,15 @@ def rate_over_time(result: Result) -> list[tuple[float, float]]:
     return points
 
 
-def latency_table(results: Sequence[tuple[str, Result]]) -> list[Table]:
-    """None, unless some of the named results have latencies."""
+def latency_table(results: Sequence[tuple[str, Result]]) -> list[Grid]:
+    """There is no table unless some of the named results have latencies."""
     rows = [
         [name, *map(format_seconds, vars(latency).values())]
         for name, result in results
         if (latency := result.summary.latency)
     ]
     titles = ["latency", "p50", "p90", "p99", "p999", "max"]
-    return [Table("Latency of one read", titles, "<>>>>>", rows)] if rows else []
+    return [Grid("Latency of one read", titles, "<>>>>>", rows)] if rows else []
 
 
 def machine_of(result: Result) -> str:
@@ -85,7 +85,7 @@ def machine_of(result: Result) -> str:
     return "; ".join(parts)
 
 
-def _shares(caption: str, title: str, shares: dict[str, Share]) -> Table:
+def _shares(caption: str, title: str, shares: dict[str, Share]) -> Grid:
     rows = [
         [
             name,
@@ -95,4 +95,4 @@ def _shares(caption: str, title: str, shares: dict[str, Share]) -> Table:
         ]
         for name, share in shares.items()
     ]
-    return Table(caption, [title, "items/s", "MB/s", "items"], "<>>>", rows)
+    return Grid(caption, [title, "items/s", "MB/s", "items"], "<>>>", rows)

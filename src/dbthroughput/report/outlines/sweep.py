@@ -1,7 +1,7 @@
 """The outline of a sweep."""
 
 from dbthroughput.analysis.ranking import Sweep
-from dbthroughput.report.blocks import Bar, Bars, Block, Outline, Paragraph, Table, Verbatim
+from dbthroughput.report.blocks import Bar, Bars, Block, Grid, Outline, Paragraph, Verbatim
 from dbthroughput.report.facts import range_of_runs
 from dbthroughput.report.outlines.run import latency_table, machine_of
 from dbthroughput.units import format_rate
@@ -12,8 +12,9 @@ def outline(sweep: Sweep) -> Outline:
     bars, rows = [], []
     for number, (place, name, result) in enumerate(ranked, 1):
         rate, runs = result.summary.items_per_second, result.rates
-        notes = [f"within the noise of rank {place.within_noise_of}"] * bool(place.within_noise_of)
-        notes += [f"only {len(runs)} of {result.workload.runs} runs"] * (not result.complete)
+        tie = place.within_noise_of
+        notes = [f"within the noise of rank {tie}"] if tie else []
+        notes += [] if result.complete else [f"only {len(runs)} of {result.workload.runs} runs"]
         bars.append(Bar(Verbatim(name), rate, format_rate(rate), (min(runs), max(runs))))
         figures = [format_rate(rate), f"{place.ratio:.2f}", range_of_runs(result)]
         rows.append([str(number), Verbatim(name), *figures, "; ".join(notes)])
@@ -22,13 +23,13 @@ def outline(sweep: Sweep) -> Outline:
         titles = ["rank", "case", "items/s", "ratio", "range of runs", "note"]
         blocks += [
             Bars("Items a second, with the slowest and fastest run", bars, only_in_html=True),
-            Table("Ranking", titles, "><>>><", rows),
+            Grid("Ranking", titles, "><>>><", rows),
             *latency_table([(Verbatim(name), result) for _, name, result in ranked]),
         ]
     if failed := [[Verbatim(case.name), case.error] for case in sweep.cases if case.error]:
-        blocks.append(Table("Failed", ["failed case", "error"], "<<", failed))
+        blocks.append(Grid("Failed", ["failed case", "error"], "<<", failed))
     if skipped := [[Verbatim(case.name), case.reason] for case in sweep.skipped]:
-        blocks.append(Table("Skipped", ["skipped case", "reason"], "<<", skipped))
+        blocks.append(Grid("Skipped", ["skipped case", "reason"], "<<", skipped))
     if not sweep.complete:
         blocks.append(Paragraph("Incomplete: the sweep was interrupted."))
     return Outline(

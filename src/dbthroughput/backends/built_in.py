@@ -1,0 +1,43 @@
+"""Gives a built-in format the public face that `open_db` returns."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from dbthroughput.backends.contract import Backend
+from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.database import Opening
+from dbthroughput.backends.format import Format, Writing
+from dbthroughput.backends.table import DEFAULT_TABLE
+from dbthroughput.backends.table_chain import TableChain
+
+
+def backend_class(format: Format) -> type[Backend]:
+    class BuiltInBackend(Backend):
+        known_options = format.options
+        detect, data_files = staticmethod(format.detect), staticmethod(format.data_files)
+        versions = staticmethod(format.versions)
+
+        def open(self) -> None:
+            opening = Opening(self.path, self.options, self.warnings.append)
+            self._database = self.resources.enter_context(format.database(opening))
+
+        def open_cursor(self, table: str) -> Cursor:
+            return self._database.table(table).cursor()
+
+        def tables(self) -> Sequence[str]:
+            return self._database.table_names()
+
+        def count(self) -> int | None:
+            return self._database.count()
+
+        @classmethod
+        def write(cls, path: Path, records: Iterable[Record]) -> None:
+            assert isinstance(format, Writing)
+            format.write(path, [(DEFAULT_TABLE, records)])
+
+        def _cursor_over(self, tables: Sequence[str]) -> Cursor:
+            with self._database.explaining_errors():
+                cursors = [self.open_cursor(name) for name in self._database.select(tables)]
+            return TableChain(cursors, lambda: self._database.explaining_errors())
+
+    return BuiltInBackend

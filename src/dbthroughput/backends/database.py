@@ -1,0 +1,96 @@
+"""An open database: one part of a dataset, with its tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from dbthroughput.backends.faults import describe_exception, errors_about
+from dbthroughput.backends.source import PythonSource, RecordSource
+from dbthroughput.backends.table import DEFAULT_TABLE, Table
+from dbthroughput.compat import Self
+from dbthroughput.errors import DatabaseError
+from dbthroughput.notice import Notice
+
+Warn = Callable[[Notice], None]
+
+
+class Opening(NamedTuple):
+    """What to open, and how."""
+
+    path: Path
+    options: Mapping[str, str]  # a value for each of the format's options
+    warn: Warn
+    lean: bool = False  # nothing is timed or read twice, so the engine should cache little
+
+
+class Database(ABC):
+    """Entering it opens it, and leaving closes all its tables. No file of it may ever change.
+
+    Any thread may ask for tables of its own.
+    """
+
+    locked: bool | None = None
+    """Whether it holds a reader's lock, if the format has one."""
+
+    def __init__(self, opening: Opening) -> None:
+        self.path, self.options, self.warn, self.lean = opening
+        self.resources = ExitStack()
+        self.verified = self.options.get("verify_checksums") == "on"
+        """Whether the format's own checks cover what is read."""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Sets up, and hands `resources` what must be released."""
+
+    @abstractmethod
+    def table(self, name: str) -> Table: ...
+
+    def table_names(self) -> Sequence[str]:
+        """They are in reading order."""
+        return [DEFAULT_TABLE]
+
+    def count(self) -> int | None:
+        """Returns the number of records in all tables, if that is known without a scan."""
+        return None
+
+    def source(self, name: str) -> RecordSource:
+        """Returns the table as the timing loop reads it."""
+        return PythonSource(self.table(name))
+
+    def key_source(self, name: str) -> RecordSource:
+        """Is like `source`, but for untimed listing, so it may take a cheaper way."""
+        return self.source(name)
+
+    def why_keys_fetch_values(self, name: str) -> str | None:
+        return "this backend gives only whole records"
+
+    def explain(self, error: Exception) -> str:
+        """Returns the cause of an engine's exception in the user's terms, even if `open` failed."""
+        return describe_exception(error)
+
+    def select(self, wanted: Sequence[str]) -> list[str]:
+        return select_tables(self.path, self.table_names(), wanted)
+
+    def explaining_errors(self) -> AbstractContextManager[None]:
+        return errors_about(self.path, self.explain)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as on_failure, self.explaining_errors():
+            on_failure.callback(self.resources.close)
+            self.open()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.resources.close()
+
+
+def select_tables(path: Path, names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """Returns the wanted tables in reading order, or all if none is named."""
+    names = list(names)
+    if unknown := [name for name in wanted if name not in names]:
+        known = ", ".join(map(repr, names[:30])) + (", ..." if names[30:] else "")
+        raise DatabaseError(path, f"no table {unknown[0]!r}; its tables are {known}")
+    return [name for name in names if not wanted or name in wanted]

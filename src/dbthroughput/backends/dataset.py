@@ -1,0 +1,108 @@
+"""A dataset is a list of parts, each a database of one format. Only it knows paths and files."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dbthroughput.backends.database import Database, Opening, Warn
+from dbthroughput.backends.faults import allocation_limit, errors_about
+from dbthroughput.backends.format import NativeReading
+from dbthroughput.backends.registry import Registration
+from dbthroughput.errors import DatabaseError, Error
+from dbthroughput.system import limits, machine
+from dbthroughput.units import format_bytes
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """It holds nothing open, so a command can plan with it and send it to a worker."""
+
+    name: str  # as the user gave it
+    parts: tuple[str, ...]  # their paths, in reading order
+    backend: Registration
+    options: Mapping[str, str]
+
+    @classmethod
+    def at(cls, path: str, backend: Registration) -> "Dataset":
+        return cls(path, (path,), backend, backend.resolve_options({}))
+
+    @classmethod
+    def find(cls, name: str, type_name: str | None = None) -> "Dataset":
+        from dbthroughput.backends.detection import identify  # workers need not import it
+
+        return cls.at(name, identify(Path(name), type_name))
+
+    @classmethod
+    def find_if_any(cls, name: str, type_name: str | None = None) -> "Dataset | None":
+        try:
+            return cls.find(name, type_name)
+        except Error:
+            return None
+
+    def with_options(self, given: Mapping[str, str]) -> "Dataset":
+        return replace(self, options=self.backend.resolve_options(given))
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """It is the same however the paths are spelt."""
+        return tuple(map(os.path.realpath, self.parts))
+
+    def files(self) -> list[Path]:
+        """Returns the files that hold the records."""
+        return self._of_each_part(self.backend.load().data_files)
+
+    def footprint(self) -> list[Path]:
+        """Returns every file and folder that no output may replace or be written into."""
+        others = self._of_each_part(self.backend.load().footprint)
+        return [*map(Path, self.parts), *others, *self.files()]
+
+    def file_system(self) -> str | None:
+        return machine.file_system_of(Path(self.parts[0]))
+
+    def databases(self, warn: Warn, native: bool = False, lean: bool = False) -> list[Database]:
+        """Imports the engine, and returns a database for each part. None is open yet."""
+        format = self.backend.load()
+        make = format.database
+        if native and isinstance(format, NativeReading):
+            make = format.native_database
+        with errors_about(self.name):
+            return [make(Opening(Path(part), self.options, warn, lean)) for part in self.parts]
+
+    @contextmanager
+    def open(
+        self, warn: Warn, native: bool = False, lean: bool = False
+    ) -> Iterator[list[Database]]:
+        """Opens each part. Only a worker may, since a damaged file can kill the process."""
+        with ExitStack() as resources:
+            yield list(map(resources.enter_context, self.databases(warn, native, lean)))
+
+    @contextmanager
+    def explaining_deaths(self, started: float | None = None) -> Iterator[None]:
+        """Goes around the wait for a worker, which began to read at `started` or does so now."""
+        from dbthroughput.system.worker import WorkerDied  # workers need not import it
+
+        started = started or time.time()
+        try:
+            yield
+        except WorkerDied as death:
+            cause = str(death)
+            if death.killed:
+                if limit := limits.memory_limit():
+                    cause += (
+                        f", as happens at the container's limit of {format_bytes(limit)} of memory"
+                    )
+            elif shortage := allocation_limit():
+                # An engine that cannot allocate aborts, just as it does on damage.
+                cause += f": {shortage}"
+            elif death.crashed:
+                with errors_about(self.name):
+                    explain = self.backend.load().explain_crash
+                    cause += f": {explain(Path(self.parts[0]), self.options, started)}"
+            raise DatabaseError(self.name, cause) from None
+
+    def _of_each_part(self, find: Callable[[Path], Sequence[Path]]) -> list[Path]:
+        with errors_about(self.name):
+            return [file for part in self.parts for file in find(Path(part))]

@@ -1,0 +1,96 @@
+"""A format is a kind of database. It declares what it can do by flags and by its base classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from pathlib import Path
+
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.database import Database, Opening
+
+Tables = Iterable[tuple[str, Iterable[Record]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendOption:
+    """An option of one backend, given as `--option NAME=VALUE`. No `choices` means any text."""
+
+    default: str
+    help: str = ""
+    choices: tuple[str, ...] = ()
+
+
+READAHEAD = BackendOption(
+    default="on", choices=("on", "off"), help="Let the kernel read ahead of each page fault."
+)
+
+
+class Capability(Flag):
+    DETECT = auto()  # its files can be told from those of other formats
+    TABLES = auto()  # a database may have several
+    FETCH = auto()  # a record can be fetched by its locator, for shuffled orders
+    RANGES = auto()  # a scan can start at a locator, for parallel readers
+
+
+class Format(ABC):
+    """It has no state. It imports its engine only when it must, since detection needs none."""
+
+    capabilities: Capability
+    options: Mapping[str, BackendOption] = {}
+
+    @abstractmethod
+    def database(self, opening: Opening) -> Database:
+        """Returns one for the Python engine, which is not open yet."""
+
+    def detect(self, path: Path) -> bool:
+        """Reads a little and writes nothing. For a near miss it may raise DatabaseError."""
+        return False
+
+    def data_files(self, path: Path) -> Sequence[Path]:
+        """Returns the files that hold the records."""
+        return [path]
+
+    def footprint(self, path: Path) -> Sequence[Path]:
+        """Returns the other files and folders that belong to the database."""
+        return []
+
+    def versions(self) -> Mapping[str, str]:
+        """Imports the format's libraries, and raises if one is missing."""
+        return {}
+
+    def explain_crash(self, path: Path, options: Mapping[str, str], started: float) -> str:
+        """Returns the likely reason why a process that began to read at `started` was killed."""
+        return "the database is probably damaged; check it against a good copy"
+
+
+class NativeReading(ABC):
+    """A format that the native engine can read."""
+
+    @abstractmethod
+    def native_database(self, opening: Opening) -> Database:
+        """Its sources are compiled cursors. It is not asked for tables."""
+
+    def native_obstacle(self) -> str | None:
+        """Returns what keeps the cursors from working in this environment, if anything."""
+        return None
+
+
+class Writing(ABC):
+    """A format that can be generated and converted to."""
+
+    writes_tables = False
+
+    @abstractmethod
+    def write(self, path: Path, tables: Tables) -> None:
+        """Creates a database, draining each table in turn. Raises rather than lose a record.
+
+        Without `writes_tables`, it is given only the default table.
+        """
+
+    def compact(self, path: Path) -> None:
+        """Rewrites a database that we have just written into its best shape."""
+
+    def fit(self, records: Iterable[Record]) -> Iterable[Record]:
+        """Wraps arbitrary values, where the format cannot hold just any."""
+        return records

@@ -1,0 +1,180 @@
+"""An open LMDB, on either engine."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dbthroughput.backends.database import Database
+from dbthroughput.backends.faults import Fault, Misread
+from dbthroughput.backends.inspecting import Description, Inspecting, Strata, Verifying
+from dbthroughput.backends.lmdb import survey
+from dbthroughput.backends.lmdb.binding_store import shared_store
+from dbthroughput.backends.lmdb.catalogue import named_tables
+from dbthroughput.backends.lmdb.layout import DATA_NAME, choose_layout
+from dbthroughput.backends.lmdb.library import require_format
+from dbthroughput.backends.lmdb.locking import blame_writer, decide_locking
+from dbthroughput.backends.lmdb.native_store import NativeStore, native_obstacle
+from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, Tree, truncation
+from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.table import DEFAULT_TABLE, Table
+from dbthroughput.notice import Notice
+
+_HEADERS_DISAGREE = f"the LMDB file is damaged: its headers disagree on which is newer; {ADVICE}"
+_OVERFLOW_PAGES_FOR_A_LEAF = 16  # from here on, fetching only the leaves is cheaper than readahead
+_ROOM_FOR_A_WRITER = 1 << 30  # it may grow the file between our open and our transaction
+# We only read, and only ask for keys that we found, so even the last two mean damage.
+_DAMAGE = re.compile("MDB_(CORRUPTED|PAGE_NOTFOUND|CURSOR_FULL|INVALID|BAD_VALSIZE|BAD_TXN)")
+
+
+class Lmdb(Database, Inspecting, Verifying):
+    _truncation: str | None = None
+    _why_large_values_are_fetched: str | None = (
+        "the binding touches each one; --engine native does not"
+    )
+
+    def open(self) -> None:
+        self._opened_at = time.time()
+        self._layout, self._in_use = layout, in_use = choose_layout(self.path)
+        if not layout.data_file.exists():
+            raise Fault(f"not an LMDB: the folder has no {DATA_NAME}")
+        with PageFile(layout.data_file) as file:
+            require_format(file.is_1_0)
+            meta = file.newest_meta()
+            self._check_length(file.size(), meta)
+            self.locked, caution = decide_locking(self.options["lock"], layout, in_use)
+            if caution:
+                self.warn(caution)
+            self._settings = Settings(
+                layout,
+                file.is_1_0,
+                lock=self.locked,
+                readahead=self.options["readahead"] == "on",
+                map_size=meta.size + (_ROOM_FOR_A_WRITER if in_use else 0),
+                mode=layout.data_file.stat().st_mode & 0o666 | 0o600,
+            )
+            self._snapshot = self._open_engine()
+            # Only now does our transaction keep a writer from reusing the pages that we read.
+            self._meta, self._older_meta = file.metas()
+            if not in_use and self._meta.page_count < self._older_meta.page_count:
+                raise Fault(_HEADERS_DISAGREE)
+            self._trees = named_tables(file, self._meta)
+        if len(self._trees) > MAX_TABLES:
+            raise Fault(f"it has {len(self._trees):,} named databases; the limit is {MAX_TABLES:,}")
+        self._listing_stores: dict[bool, NativeStore] = {}
+
+    def table_names(self) -> Sequence[str]:
+        names = [
+            os.fsdecode(name) for name in sorted(key.removesuffix(b"\0") for key in self._trees)
+        ]
+        return names if names and self._meta.main.entries == len(names) else [DEFAULT_TABLE, *names]
+
+    def count(self) -> int:
+        return self._meta.main.entries + sum(tree.entries - 1 for tree in self._trees.values())
+
+    def table(self, name: str) -> Table:
+        return self._binding_store.table(*self._address(name), self._trees.keys())
+
+    def key_source(self, name: str) -> RecordSource:
+        """The binding touches every value, and readahead brings in those between the leaves."""
+        tree = self._tree(name)
+        readahead = tree.overflow_pages <= _OVERFLOW_PAGES_FOR_A_LEAF * tree.leaf_pages
+        if readahead not in self._listing_stores and not native_obstacle():
+            # With no lock of its own it cannot disturb ours, which protects the same pages.
+            settings = replace(self._settings, lock=False, readahead=readahead)
+            self._listing_stores[readahead] = NativeStore(settings, self.resources)
+        if (store := self._listing_stores.get(readahead)) and store.snapshot == self._snapshot:
+            return store.cursor(*self._address(name))
+        return self.source(name)
+
+    def why_keys_fetch_values(self, name: str) -> str | None:
+        if (tree := self._tree(name)).overflow_pages < tree.entries / 2:
+            return "most are small enough to share their pages with the keys"
+        return self._why_large_values_are_fetched
+
+    def count_in(self, table: str) -> int:
+        return self._tree(table).entries - (0 if table else len(self._trees))
+
+    def describe(self) -> Description:
+        largest = max([self._meta.main, *self._trees.values()], key=lambda tree: tree.pages)
+        with PageFile(self._layout.data_file) as file:
+            scatter = survey.scatter_of(file, self._meta, largest)
+            return Description(format_version="1.0" if file.is_1_0 else "0.9", scatter=scatter)
+
+    def strata(self, table: str) -> Strata | None:
+        with PageFile(self._layout.data_file) as file:
+            return survey.strata_of(file, self._meta, self._tree(table))
+
+    def verify(self, tables: Sequence[str], limit: int | None) -> None:
+        from dbthroughput.backends.lmdb.verification import verify
+
+        if self._in_use and not self.locked:
+            finding = "The tree was not checked, since a writer could be changing it."
+            self.warn(Notice("unverified", finding))
+            return
+        newer, older = self._meta.transaction, self._older_meta.transaction
+        if older and newer != older + 1 and not self._in_use:
+            raise Fault(_HEADERS_DISAGREE)
+        is_whole = limit is None and list(tables) == list(self.table_names())
+        trees = [self._tree(name) for name in tables if name]
+        if is_whole or DEFAULT_TABLE in tables:
+            trees.append(self._meta.main)
+        file, is_1_0 = self._layout.data_file, self._settings.is_1_0
+        for notice in verify(file, is_1_0, self._meta, trees, limit, is_whole):
+            self.warn(notice)
+        self.verified = True
+
+    def explain(self, error: Exception) -> str:
+        if "MDB_READERS_FULL" in str(error):
+            return (
+                "every reader's slot in its lock file is taken; if nothing writes, use --lock off"
+            )
+        is_damage = _DAMAGE.search(str(error))
+        if (is_damage or isinstance(error, Misread)) and not self.locked:
+            in_use = self._in_use or choose_layout(self.path)[1]
+            if writer := blame_writer(self._layout, in_use, self._opened_at):
+                return f"a read failed, as {writer}"
+        if is_damage:
+            return self._truncation or f"the LMDB file is damaged ({error}); {ADVICE}"
+        return super().explain(error)
+
+    def _open_engine(self) -> int:
+        """Returns the number of the transaction that it reads."""
+        self._binding_store = self.resources.enter_context(shared_store(self._settings))
+        return self._binding_store.snapshot
+
+    def _tree(self, table: str) -> Tree:
+        name = os.fsencode(table)
+        return (self._trees.get(name) or self._trees[name + b"\0"]) if name else self._meta.main
+
+    def _address(self, table: str) -> tuple[bytes, int, bool]:
+        """Returns its name, its flags, and whether its keys are in byte order."""
+        tree = self._tree(table)
+        with PageFile(self._layout.data_file) as file:
+            return os.fsencode(table), tree.flags, file.has_byte_order(self._meta, tree)
+
+    def _check_length(self, size: int, meta: Meta) -> None:
+        if size >= meta.size:
+            return
+        self._truncation = truncation(size, meta.size)
+        # LMDB writes whole pages, and the rest of a cut one would read as zeros.
+        if size % meta.page_size and not self._in_use:
+            raise Fault(self._truncation)
+        finding = (
+            f"The file has {size:,} bytes, but its header counts {meta.size:,}. That can be "
+            "harmless, or a broken copy."
+        )
+        self.warn(Notice("short-file", finding, "inspect --verify reads everything and will tell."))
+
+
+class NativeLmdb(Lmdb):
+    _why_large_values_are_fetched = None
+
+    def source(self, name: str) -> RecordSource:
+        return self._store.cursor(*self._address(name))
+
+    def _open_engine(self) -> int:
+        self._store = NativeStore(self._settings, self.resources)
+        return self._store.snapshot

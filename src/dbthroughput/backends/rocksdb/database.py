@@ -1,0 +1,97 @@
+"""An open RocksDB. Its column families are its tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dbthroughput.backends.inspecting import Description, Inspecting, Strata, Verifying
+from dbthroughput.backends.rocksdb import binding
+from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, fill_shadow
+from dbthroughput.backends.support.shadowing import ADVICE, ShadowedDatabase, numbered_files
+from dbthroughput.backends.table import DEFAULT_TABLE, Table
+from dbthroughput.notice import DIRECT_READS, Notice
+
+_DEFAULT_OPTIONS = Notice(
+    "default-options",
+    "Its OPTIONS file is missing or cannot be used, so it is read with RocksDB's defaults. "
+    "Its own program may read faster or slower.",
+)
+_DIRECT_READS = Notice(
+    DIRECT_READS,
+    "Its saved options have use_direct_reads, so its reads bypass the page cache, whatever "
+    "--cache says.",
+)
+
+
+class RocksDb(ShadowedDatabase, Inspecting, Verifying):
+    def open(self) -> None:
+        self.verified = True  # RocksDB always checks its blocks
+        shadow, self._contents = self._make_shadow(fill_shadow)
+        self._warn_of_logs(self._contents.torn, self._contents.missing_log)
+        self._shadow = shadow = self.resources.enter_context(binding.utf8_name_of(shadow))
+        if (options := binding.saved_options(shadow)) is None:
+            self.warn(_DEFAULT_OPTIONS)
+        elif self._contents.reads_directly:
+            self.warn(_DIRECT_READS)
+        self._families = binding.open_families(
+            shadow, options, self._contents.open_files, self.lean
+        )
+        self._families[DEFAULT_TABLE] = self._families.pop(DEFAULT_FAMILY)
+        self.resources.callback(self._families.clear)  # it closes with its last reference
+        if not self._in_use:
+            self._warn_of_unlisted_tables(shadow)
+
+    def table_names(self) -> Sequence[str]:
+        return sorted(self._families, key=str.encode)
+
+    def table(self, name: str) -> Table:
+        return binding.FamilyTable(self._families[name], self._contents.is_sorted)
+
+    def select(self, wanted: Sequence[str]) -> list[str]:
+        return super().select([DEFAULT_TABLE if x == DEFAULT_FAMILY else x for x in wanted])
+
+    def verify(self, tables: Sequence[str], limit: int | None) -> None:
+        for name in tables:
+            binding.refuse_wide_columns(self._families[name], limit)
+
+    def describe(self) -> Description:
+        files = [(file["level"], file["size"]) for file in self._live_files()]
+        return Description(self._contents.version, files)
+
+    def strata(self, table: str) -> Strata | None:
+        # The list does not say which family a file is of.
+        if not self._contents.is_sorted or len(self._families) > 1:
+            return None
+        return Strata.between(file["start_key"] or b"" for file in self._live_files())
+
+    def estimate_count(self, table: str, mean_record_bytes: float) -> float:
+        return float(self._families[table].property_int_value("rocksdb.estimate-num-keys"))
+
+    def explain(self, error: Exception) -> str:
+        if type(error) is not Exception:  # which is all that rocksdict raises
+            return super().explain(error)
+        status = self._in_users_terms(str(error))
+        if "Direct I/O" in status:
+            return f"its options ask for direct reads, which this file system lacks ({status})"
+        if "comparator" in status.lower() or "merge" in status.lower():
+            return f"it needs code of its own ({status}); export it with the program that made it"
+        if "PlainTable" in status:
+            return f"plain tables cannot be read in order ({status}); export it to ordinary ones"
+        if "prepared transactions" in status:
+            return "its log holds two-phase transactions; have its own program flush it first"
+        if "Corruption" in status or "No such file" in status:
+            return f"a file is damaged or missing ({status}); {ADVICE}"
+        return status
+
+    def _warn_of_unlisted_tables(self, shadow: Path) -> None:
+        """RocksDB takes a MANIFEST that was cut short for an older state, without a word."""
+        newest = max((int(Path(file["name"]).stem) for file in self._live_files()), default=0)
+        if unlisted := [file for file in numbered_files(shadow, "sst") if int(file.stem) > newest]:
+            finding = (
+                f"The MANIFEST does not list the newest table, {unlisted[-1].name}. After a crash "
+                "that is harmless; after a broken copy, records are missing."
+            )
+            self.warn(Notice("unlisted-tables", finding))
+
+    def _live_files(self) -> list[dict[str, Any]]:
+        return list(self._families[DEFAULT_TABLE].live_files())

@@ -1,0 +1,133 @@
+"""The base of the formats that are one file of records, which we map and parse ourselves."""
+
+import mmap
+import os
+import sys
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.database import Database
+from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.format import (
+    READAHEAD,
+    BackendOption,
+    Capability,
+    Format,
+    Tables,
+    Writing,
+)
+from dbthroughput.backends.inspecting import Inspecting
+from dbthroughput.backends.source import PythonSource, RecordSource
+from dbthroughput.backends.support.varints import Content
+from dbthroughput.backends.table import Getter, Table
+
+_LARGE_VALUE_BYTES = 64 << 10
+
+
+class MappedFormat(Format, Writing):
+    capabilities = Capability.DETECT | Capability.FETCH | Capability.RANGES
+    options: Mapping[str, BackendOption] = {"readahead": READAHEAD}
+
+    @abstractmethod
+    def encode(self, records: Iterable[Record]) -> Iterator[bytes]: ...
+
+    def write(self, path: Path, tables: Tables) -> None:
+        with path.open("xb", buffering=1 << 20) as file:
+            for _, records in tables:
+                file.writelines(self.encode(records))
+            file.flush()
+            os.fsync(file.fileno())
+
+    def explain_crash(self, path: Path, options: Mapping[str, str], started: float) -> str:
+        return "the file shrank while it was being read, or its storage failed"
+
+
+class MappedTable(Table):
+    """Keys may repeat and have no order, so a record's locator is its offset."""
+
+    framing_bytes = 0  # of each record, beyond its key and value
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+
+    @staticmethod
+    @abstractmethod
+    def record_at(content: Content, offset: int) -> tuple[bytes, int, int]:
+        """Returns the record's key, and where its value starts and ends."""
+
+    def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
+        return ((key, self.value()) for key in self.steps(start, is_key, keys_only=False))
+
+    def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterator[bytes]:
+        offset = offset_in(start)
+        while offset < len(self._content):
+            key, value_start, end = self.record_at(self._content, offset)
+            self._current = offset, value_start, end
+            yield key
+            offset = end
+
+    def value(self) -> bytes:
+        return self._content[self._current[1] : self._current[2]]
+
+    def locator(self, key: bytes) -> bytes:
+        return self._current[0].to_bytes(8, sys.byteorder)
+
+    def getter(self, keys_only: bool) -> Getter:
+        content, record_at = self._content, self.record_at
+
+        def get(locator: bytes) -> Record:
+            key, start, end = record_at(content, offset_in(locator))
+            return key, b"" if keys_only else content[start:end]
+
+        return get
+
+    def cursor(self) -> Cursor:
+        return Cursor.over(self.records)
+
+
+class MappedDatabase(Database, Inspecting):
+    table_class: type[MappedTable]
+
+    def open(self) -> None:
+        if self.path.is_dir():
+            raise Fault("not a database of this type, which is one file: this is a folder")
+        self._content = self._map(self.options["readahead"] == "on")
+
+    def table(self, name: str) -> Table:
+        return self.table_class(self._content)
+
+    def key_source(self, name: str) -> RecordSource:
+        # Between large values, readahead would fetch the whole file for a few keys.
+        return self._cheapest_source(self._map(readahead=not self._has_large_values()))
+
+    def why_keys_fetch_values(self, name: str) -> str | None:
+        if not self._has_large_values():
+            return "they share their pages with the keys"
+        if self.options["readahead"] == "on":
+            return "readahead brings them in with the keys, unless you give --readahead off"
+        return None
+
+    def estimate_count(self, table: str, mean_record_bytes: float) -> float:
+        return len(self._content) / (self.table_class.framing_bytes + mean_record_bytes)
+
+    def _cheapest_source(self, content: Content) -> RecordSource:
+        return PythonSource(self.table_class(content))
+
+    def _map(self, readahead: bool) -> Content:
+        if not self.path.stat().st_size:  # an empty file cannot be mapped
+            return b""
+        with self.path.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if not readahead:
+            mapping.madvise(mmap.MADV_RANDOM)
+        return self.resources.enter_context(mapping)
+
+    def _has_large_values(self) -> bool:
+        _, start, end = self.table_class.record_at(self._content, 0)
+        return end - start >= _LARGE_VALUE_BYTES
+
+
+def offset_in(locator: bytes | None) -> int:
+    return int.from_bytes(locator or b"", sys.byteorder)

@@ -1,0 +1,1 @@
+"""Decides which runs to make, and makes them: compare, sweep and explain."""

@@ -1,0 +1,1 @@
+"""Takes a workload apart by experiment."""

@@ -1,0 +1,114 @@
+"""Measures a workload as given, and then variations of it for as long as the budget lasts."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+
+from dbthroughput.analysis.comparison import Comparison, Terms
+from dbthroughput.analysis.explain.evidence import Evidence
+from dbthroughput.analysis.explain.explanation import Untested
+from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
+from dbthroughput.backends.format import NativeReading
+from dbthroughput.backends.registry import Inapplicable
+from dbthroughput.errors import Error
+from dbthroughput.experiments.explain.budget import Budget, OutOfTime
+from dbthroughput.experiments.pairing import Pairing
+from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.pooling import pool
+from dbthroughput.measure.result import Result, Summary
+from dbthroughput.measure.run_log import RunLog
+from dbthroughput.measure.runs import run_once
+from dbthroughput.measure.series import Series
+from dbthroughput.measure.workload import Workload
+
+_RUNS_IN_A_BUDGET, _SHORTEST_RUN = 60, 0.1
+_WARMUP_SECONDS = 0.1
+_RUNS_AS_GIVEN, _SHARE_AS_GIVEN = 3, 0.25
+_SECONDS_FOR_ANY_FIRST_RUN = 10
+_OVERRUN = 0.1
+
+
+class ExperimentRunner:
+    """Making one runs the workload once. `evidence` is usable from then on."""
+
+    def __init__(self, plan: Plan, min_rate: float | None, budget: Budget, series: Series) -> None:
+        self.plan, self.budget, self._series = plan, budget, series
+        self.run_seconds = round(max(_SHORTEST_RUN, budget.seconds / _RUNS_IN_A_BUDGET), 2)
+        self.has_native = isinstance(plan.dataset.backend.load(), NativeReading)
+        self._seeds = count(1)
+        self._logs: list[list[RunLog]] = []
+        budget.allow(max(budget.seconds * (1 + _OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))
+        try:
+            self.evidence = Evidence(self._run_as_given(), min_rate)
+        except OutOfTime:
+            raise Error("not even one run fits into --budget; raise that") from None
+        budget.listing_is_free = False
+
+    def repeat_as_given(self) -> None:
+        evidence, budget = self.evidence, self.budget
+        # After one pass all is cached, and that is the state in which a job would go on.
+        if evidence.warms_itself and evidence.result.summary.wraps:
+            self._logs.clear()
+        while len(self._logs) < _RUNS_AS_GIVEN:
+            share = _SHARE_AS_GIVEN if self._logs else 1
+            in_time = budget.spent + self.cost() < share * budget.seconds
+            if not in_time or (evidence.warms_itself and self._logs):
+                return
+            budget.allow(budget.left)
+            try:
+                evidence.result = self._run_as_given()
+            except OutOfTime:
+                return
+
+    def cost(self, timed_seconds: float | None = None) -> float:
+        """Returns the whole time of a run, which cannot end inside a batch."""
+        return self.overhead + max(timed_seconds or self.run_seconds, self._batch_seconds)
+
+    def attempt(self, what: str, expected_seconds: float, experiment: Callable[[], None]) -> None:
+        budget, reason = self.budget, "the budget left no time"
+        if expected_seconds <= budget.left:
+            budget.allow(min(budget.left, 3 * expected_seconds) + _OVERRUN * budget.seconds)
+            try:
+                return experiment()
+            except Inapplicable:
+                return None
+            except OutOfTime:
+                reason = "it did not finish in the time that the budget had for it"
+            except Error as error:
+                reason = f"it failed: {error}"
+        return self.evidence.untested.append(Untested(what, reason))
+
+    def can_start_fairly(self, workload: Workload) -> bool:
+        """Without evicting, only a new seed leads to records that no run has fetched yet."""
+        return not self.evidence.warms_itself or workload.order in ("shuffle", "random")
+
+    def measure(self, workload: Workload, replaying_items: int | None = None) -> Summary:
+        """Makes one run. A replay reads just what the last run as given has read."""
+        plan = make_plan(workload).lasting(self.run_seconds, 1, _WARMUP_SECONDS)
+        if replaying_items:
+            plan = plan.with_options(interval=None, report_interval=replaying_items)
+        elif self.evidence.warms_itself:
+            plan = plan.with_options(seed=workload.seed ^ next(self._seeds))
+        return pool(plan, [[run_once(plan, self._series)]]).summary
+
+    def compare(self, sides: Sequence[Workload], pairs: int) -> Comparison:
+        warmup = self.plan.workload.warmup
+        plans = [make_plan(replace(side, warmup=min(side.warmup, warmup))) for side in sides]
+        seeds = self._seeds if self.evidence.warms_itself else None
+        pairing = Pairing(plans, self._series, self.run_seconds / 2, seeds)
+        for _ in pairing.measure(pairs):
+            self.budget.show_progress()
+        return pairing.judge(pairs, Terms())
+
+    def _run_as_given(self) -> Result:
+        plan = self.plan.lasting(self.run_seconds / 4, 1, _WARMUP_SECONDS)
+        plan = plan.with_options(repeat=None, duration=round(1.5 * self.run_seconds, 3))
+        before = self.budget.spent
+        self._logs.append([run_once(plan, self._series)])
+        result = pool(plan.with_options(runs=len(self._logs)), self._logs)
+        last = result.runs[-1]
+        self._batch_seconds = statistics.median(each.seconds for each in last.intervals)
+        untimed = self.budget.spent - before - last.summary.seconds
+        self.overhead = untimed - last.phases.get("load_cache", 0)
+        return with_warnings(result, ABOUT_ONE_RUN)

@@ -1,0 +1,161 @@
+"""Measures many workloads, a run of each in turn, so that the machine's drift is shared out."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
+from dbthroughput.analysis.ranking import Case, Skipped, Sweep, distinct, rank
+from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
+from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.registry import Inapplicable, lookup
+from dbthroughput.errors import Error, UsageError
+from dbthroughput.measure.listener import Listener
+from dbthroughput.measure.options import (
+    make_workload,
+    overlay,
+    refuse_those_of_run,
+    usage_errors_in,
+)
+from dbthroughput.measure.plan import Plan, check_readers, make_plan
+from dbthroughput.measure.pooling import pool
+from dbthroughput.measure.run_log import RunLog
+from dbthroughput.measure.runs import run_once
+from dbthroughput.measure.series import Series
+from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
+from dbthroughput.notice import Notice
+
+MAX_CASES = 1000
+NOT_REACHED = "the sweep was interrupted before this case had run"
+
+_DEFAULT_RUNS = 5
+_FEWEST_RUNS_TO_RANK = 4
+_SHORT_RUN = {"interval": 0.1, "repeat": 4}
+_WARMUP_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Request:
+    workload: Workload
+    varied: Sequence[str] = ()  # options to name even where they are at their defaults
+    origin: str = ""  # the line of a file that asks for it
+
+
+@dataclass
+class _Entry:
+    name: str
+    workload: Workload
+    plan: Plan | None = None  # None once it has failed
+    error: str = NOT_REACHED
+    logs: list[RunLog] = field(default_factory=list)
+    warnings: Sequence[Notice] = ()  # of its failure
+
+
+def case_workload(path: str, options: Mapping[str, Any]) -> Workload:
+    refuse_those_of_run(options)
+    defaults: dict[str, Any] = {"runs": _DEFAULT_RUNS}
+    if not any(options.get(name) for name in RUN_LENGTH if name != "runs"):
+        evicts = make_workload(path, options).cache_policy.evicts
+        defaults |= _SHORT_RUN | {"warmup": 0 if evicts else _WARMUP_SECONDS}
+    workload = make_workload(path, overlay(defaults, options))
+    check_readers(workload)
+    if workload.type:
+        lookup(workload.type)
+    return workload
+
+
+def sweep(
+    requests: Sequence[Request], command: str, listener: Listener, outputs: Sequence[Path]
+) -> Sweep:
+    """Ctrl-C gives an incomplete sweep, or KeyboardInterrupt if no run had finished."""
+    databases = dict.fromkeys((each.workload.path, each.workload.type) for each in requests)
+    check_destinations(outputs, (Dataset.find_if_any(*each) or Path(each[0]) for each in databases))
+    entries, skipped = _plan(requests)
+    if not entries:
+        raise UsageError(f"every case was skipped: {skipped[0].reason}")
+    complete, plans = False, [entry.plan for entry in entries if entry.plan]
+    with (
+        Series(listener, plans) as series,
+        suppress(KeyboardInterrupt),
+    ):
+        _measure(entries, series)
+        complete = True
+    if not (complete or any(entry.logs for entry in entries)):
+        raise KeyboardInterrupt
+    cases = tuple(map(_case, entries))
+    results = {case.name: case.result for case in cases if case.result}
+    measured = list(results.values())
+    warnings = [*(uneven_cache(measured) or cache_history(measured)), *merged_warnings(results)]
+    warnings += [each.about(entry.name) for entry in entries for each in entry.warnings]
+    if len(results) > 1 and min(len(each.runs) for each in results.values()) < _FEWEST_RUNS_TO_RANK:
+        finding = "With so few runs, no difference can be told from noise."
+        warnings.append(Notice("few-runs", finding, "Use --runs 5 or more."))
+    ranking = rank(cases)
+    return Sweep(
+        command=command,
+        fastest=cases[ranking[0].case].name if ranking else None,
+        ranking=ranking,
+        cases=cases,
+        skipped=tuple(skipped),
+        warnings=tuple(warnings),
+        complete=complete,
+    )
+
+
+def _plan(requests: Sequence[Request]) -> tuple[list[_Entry], list[Skipped]]:
+    entries, skipped = [], []
+    for name, request in zip(_names(requests), requests, strict=True):
+        workload = request.workload
+        try:
+            entries.append(_Entry(name, workload, make_plan(workload)))
+        except Inapplicable as error:
+            skipped.append(Skipped(name=name, command=workload.command(), reason=str(error)))
+        except UsageError:
+            with usage_errors_in(request.origin):
+                raise
+        except Error as error:
+            entries.append(_Entry(name, workload, error=str(error)))
+    return entries, skipped
+
+
+def _names(requests: Sequence[Request]) -> list[str]:
+    """A case is named by its path and by what sets it apart from the others."""
+    workloads = [request.workload for request in requests]
+    differing = [
+        name
+        for name in OPTIONS
+        if name not in (*RUN_LENGTH, "warmup")
+        and any(w.changed([name]) != workloads[0].changed([name]) for w in workloads)
+    ]
+    names = []
+    for request in requests:
+        shown = dict.fromkeys([*request.varied, *differing])
+        flags = [request.workload.flags([name], always=name in request.varied) for name in shown]
+        names.append(" ".join([request.workload.path, *filter(None, flags)]))
+    return distinct(names)
+
+
+def _measure(entries: Sequence[_Entry], series: Series) -> None:
+    rounds = max(entry.workload.runs for entry in entries)
+    turns = []
+    for number in range(rounds):
+        first = number * max(1, len(entries) // rounds) % len(entries)
+        rotated = [*entries[first:], *entries[:first]]
+        turns += [entry for entry in rotated if number < entry.workload.runs]
+    for done, entry in enumerate(turns):
+        series.listener.advanced(done, len(turns))
+        try:
+            if entry.plan:
+                entry.logs.append(run_once(entry.plan, series))
+        except Error as error:
+            entry.plan, entry.error, entry.warnings = None, str(error), error.warnings
+
+
+def _case(entry: _Entry) -> Case:
+    if not (entry.plan and entry.logs):
+        return Case(name=entry.name, command=entry.workload.command(), error=entry.error)
+    result = with_warnings(pool(entry.plan, [[each] for each in entry.logs]), ABOUT_ONE_RUN)
+    return Case(name=entry.name, command=result.command, result=result)

@@ -1,0 +1,30 @@
+"""The base of the drivers. Its compiled methods are explained in driver.pxd."""
+
+
+cdef class Driver:
+    def passes(self):
+        return self.pass_count()
+
+    def restart(self, first_pass=0):
+        """Goes to the start of that pass, and forgets all that was counted and timed."""
+        raise NotImplementedError
+
+    def settle(self):
+        """Is called after the last interval, which may have ended a pass without knowing."""
+
+    def stages(self):
+        """Returns the nanoseconds so far in decoding, reordering and the consumer."""
+        return [0, 0, 0]
+
+    cdef int64_t produce(self, int64_t count, int64_t max_passes) except -1 nogil:
+        with gil:
+            raise NotImplementedError
+
+    cdef void took(self, int64_t nanoseconds) noexcept nogil:
+        pass
+
+    cdef int64_t pass_count(self) noexcept nogil:
+        return 0
+
+    cdef int64_t byte_count(self) noexcept nogil:
+        return 0

@@ -1,0 +1,87 @@
+"""All that one rank's workers have reported in one run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import astuple
+
+from dbthroughput.measure.messages import Counters, Done, Finished, Opened, RoundRead, Timed
+from dbthroughput.measure.result import Interval
+from dbthroughput.measure.statistics import OWN_FETCH_BYTES, is_notable_fetch
+from dbthroughput.notice import Notice
+
+
+@dataclass
+class RunLog:
+    host: str
+    first_worker: int  # workers are numbered across all ranks
+    warnings: Mapping[str, Notice]  # by code
+    opened: dict[int, Opened] = field(default_factory=dict)  # by worker, as are the next two
+    rounds: dict[int, RoundRead] = field(default_factory=dict)
+    finished: dict[int, Finished] = field(default_factory=dict)
+    phases: dict[str, float] = field(default_factory=dict)  # the slowest worker's
+    intervals: list[Interval] = field(default_factory=list)
+    counts: dict[tuple[int, int], int] = field(default_factory=dict)  # of intervals, by reader
+    totals: dict[tuple[int, int], Timed] = field(default_factory=dict)  # by reader
+    cached_fractions: list[float] = field(default_factory=list)  # one before each round
+    selected_records: int | None = None
+    key_list_bytes: int = 0
+    empty_profile: bool = False
+    complete: bool = False
+
+    def note(self, worker: int, done: Done) -> None:
+        for name, seconds in done.phases.items():
+            self.phases[name] = max(self.phases.get(name, 0), seconds)
+        match done.answer:
+            case Opened():
+                self.opened[worker] = done.answer
+            case RoundRead():
+                self.rounds[worker] = done.answer
+            case Finished():
+                self.finished[worker] = done.answer
+
+    def add_intervals(self, worker: int, timed: Timed) -> list[Interval]:
+        """Returns the new ones."""
+        reader = self.first_worker + worker, timed.thread
+        known = self.counts.get(reader, 0)
+        intervals = [
+            Interval(
+                worker=reader[0],
+                thread=reader[1],
+                index=index,
+                start=start / 1e9,
+                seconds=wall / 1e9,
+                cpu_seconds=cpu / 1e9,
+                items=items,
+                bytes=size,
+            )
+            for index, (start, wall, cpu, items, size) in enumerate(timed.timings, known)
+        ]
+        self.intervals += intervals
+        self.counts[reader], self.totals[reader] = known + len(intervals), timed
+        return intervals
+
+    @property
+    def until_ns(self) -> int:
+        """The last read ended this long after the common start."""
+        return max((timed.until for timed in self.totals.values()), default=0)
+
+    @property
+    def counters(self) -> Counters:
+        by_worker = (astuple(each.counters) for each in self.rounds.values())
+        return Counters(*map(sum, zip(*by_worker, strict=True)))
+
+    @property
+    def cached_fraction(self) -> float | None:
+        """A cold run checks before each pass, and the worst one counts."""
+        if self.counters.remote_readers and self.if_counted(0) is None:
+            return None  # the files that we checked need not hold the data
+        return max(self.cached_fractions, default=None)
+
+    def if_counted(self, fetched: int) -> int | None:
+        """A count of bytes means nothing where the kernel does not see this dataset's fetches."""
+        counters = self.counters
+        counted = counters.disk_bytes + counters.untimed_disk_bytes
+        shows_itself = counted > OWN_FETCH_BYTES and is_notable_fetch(counted, counters.bytes)
+        is_local = all(each.fetches_are_counted for each in self.opened.values())
+        return fetched if shows_itself or (is_local and not counters.remote_readers) else None

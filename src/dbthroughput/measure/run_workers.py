@@ -1,0 +1,107 @@
+"""The workers of one run, as the command sees them: it gives commands and logs the replies."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from dbthroughput.errors import Error
+from dbthroughput.measure.listener import Listener
+from dbthroughput.measure.messages import (
+    Command,
+    Done,
+    Finish,
+    Listed,
+    Profiled,
+    Reply,
+    Start,
+    Timed,
+)
+from dbthroughput.measure.plan import Plan
+from dbthroughput.measure.run_log import RunLog
+from dbthroughput.system.atomic import write_file
+from dbthroughput.system.worker_pool import WorkerPool
+
+_JOB = "dbthroughput.measure.worker.job:serve"
+_SECONDS_TO_STOP = 1
+_SECONDS_TO_STOP_AND_RENDER = 10
+
+
+class RunWorkers:
+    """They end when `resources` is closed."""
+
+    def __init__(
+        self, plan: Plan, key_list: list[int], listener: Listener, resources: ExitStack
+    ) -> None:
+        self.on_listed: Callable[[int], None] = lambda count: None
+        self._plan, self._listener, self._started = plan, listener, time.time()
+        self._awaited: set[int] = set()
+        self._last_answer: object = None
+        workload = plan.workload
+        own = range(plan.group.rank * workload.workers, (plan.group.rank + 1) * workload.workers)
+        requests = [Start(workload, plan.dataset, key_list, each, plan.workers) for each in own]
+        self.lifeline, our_end = os.pipe()
+        resources.callback(os.close, self.lifeline)
+        try:
+            pool = WorkerPool(_JOB, requests, Reply, [*key_list, self.lifeline], workload.python)
+            self._pool = resources.enter_context(pool)
+        finally:
+            resources.callback(os.close, our_end)  # before the workers are waited for
+        self.log = RunLog(plan.group.host, own.start, pool.warnings)
+
+    def tell(self, command: Command) -> None:
+        """Has all of them carry it out."""
+        self.start(command)
+        self.wait()
+
+    def ask_first(self, command: Command) -> Any:
+        """Returns the first worker's answer. The others are not asked."""
+        self.start(command, workers=1)
+        self.wait()
+        return self._last_answer
+
+    def start(self, command: Command, workers: int | None = None) -> None:
+        for index, worker in enumerate(self._pool.workers[:workers]):
+            self._awaited.add(index)
+            worker.send(command)
+
+    def wait(self) -> None:
+        while self._awaited:
+            self._listen()
+
+    def finish(self) -> None:
+        self.tell(Finish())
+        while not self._pool.finished:
+            self._listen()
+        self.log.complete = True
+
+    def wind_down(self) -> None:
+        """Lets them end their intervals, render a profile and release their locks."""
+        for worker in self._pool.workers:
+            worker.ask_to_stop()
+            worker.send(Finish())
+        patience = _SECONDS_TO_STOP_AND_RENDER if self._plan.workload.profile else _SECONDS_TO_STOP
+        deadline = time.monotonic() + patience
+        while not self._pool.finished and time.monotonic() < deadline:
+            with suppress(Error, ValueError):  # ValueError: the interrupt cut a message in two
+                self._listen()
+
+    def _listen(self) -> None:
+        self._plan.group.check()
+        self._listener.waiting()
+        with self._plan.dataset.explaining_deaths(self._started):
+            for worker, reply in self._pool.receive():
+                match reply:
+                    case Done():
+                        self.log.note(worker, reply)
+                        self._last_answer = reply.answer
+                        self._awaited.discard(worker)
+                    case Timed() if intervals := self.log.add_intervals(worker, reply):
+                        self._listener.measured(intervals)
+                    case Listed():
+                        self.on_listed(reply.records)
+                    case Profiled() if file := self._plan.workload.profile:
+                        self.log.empty_profile = not reply.sampled
+                        write_file(Path(file), reply.content)

@@ -1,0 +1,50 @@
+"""A series is the runs of one command. They share listings, and a way of filling the cache."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from dbthroughput.backends.dataset import Dataset
+from dbthroughput.measure.listener import Listener
+from dbthroughput.measure.messages import Listing
+from dbthroughput.measure.plan import Plan
+from dbthroughput.measure.workload import SELECTING
+
+
+@dataclass
+class SharedListing:
+    key_list: list[int]  # descriptors of the shared files; none for a sequential order
+    found: Listing | None = None
+
+
+class Series(ExitStack):
+    def __init__(self, listener: Listener, compared: Iterable[Plan] = ()) -> None:
+        super().__init__()
+        self.listener = listener
+        self._listings: list[tuple[object, SharedListing]] = []
+        self._has_rivals = len({plan.dataset.identity for plan in compared}) > 1
+        self._loaded: set[object] = set()
+
+    def listing_for(self, plan: Plan) -> SharedListing:
+        in_order = plan.workload.order == "sequential"
+        selection = plan.workload.changed(["type", "option", "python", *SELECTING])
+        key = plan.dataset.identity, selection, plan.shares if in_order else None
+        if known := next((listing for own, listing in self._listings if own == key), None):
+            return known
+        listing = SharedListing([])
+        for name in [] if in_order else ["locators", "bounds"]:
+            listing.key_list.append(os.memfd_create(f"dbthroughput-{name}"))
+            self.callback(os.close, listing.key_list[-1])
+        self._listings.append((key, listing))
+        return listing
+
+    def must_reload(self, dataset: Dataset) -> bool:
+        """How a file came to be cached changes its warm rate by up to a sixth. So datasets that
+        are compared warm are each evicted once, and loaded in the same way."""
+        is_new = dataset.identity not in self._loaded
+        self._loaded.add(dataset.identity)
+        return is_new and self._has_rivals
+
+    def forget_loading(self, dataset: Dataset) -> None:
+        self._loaded.discard(dataset.identity)

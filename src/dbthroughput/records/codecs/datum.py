@@ -1,0 +1,104 @@
+"""Caffe's Datum: data in CHW order, and a label."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from dbthroughput.notice import Notice
+from dbthroughput.records import images
+from dbthroughput.records.codec import Codec
+from dbthroughput.records.descriptors import describe
+from dbthroughput.records.messages import Datum
+from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
+
+_header_of = attrgetter("channels", "height", "width", "encoded")
+_RGB_ORDER = Notice(
+    "rgb-order",
+    "Encoded Datums reach the consumer as RGB, where Caffe gives BGR.",
+    "For a model that Caffe trained, reverse the channels there.",
+)
+
+
+class DatumCodec(Codec):
+    title, has_signature = "Datum", False
+
+    def could_be(self, value: bytes) -> bool:
+        return bool(value) and value[0] in b"\x08\x10\x18\x22\x28\x32\x35\x38"  # its fields' tags
+
+    def decode(self, value: bytes, size: Size | None) -> Sample:
+        datum = _parse(value)
+        if datum.encoded:
+            layout, (pixels,) = images.decode(datum.data, size)
+            data = images.as_hwc(pixels, layout).transpose(2, 0, 1)
+        else:
+            data = _raw_data(datum)
+            data = images.resize(data, "chw", size) if size else data
+        return "chw", [data, np.array(datum.label, np.int32)]
+
+    def decode_batch(self, values: Sequence[bytes]) -> Sample | None:
+        """The usual batch, of raw bytes in one shape, needs no array for each record."""
+        if not values[0].startswith(b"\x08"):  # the field of channels
+            return None
+        try:
+            datums = list(map(Datum.FromString, values))
+        except DecodeError:
+            return None
+        (channels, height, width, encoded), *others = set(map(_header_of, datums))
+        data = [datum.data for datum in datums]
+        if others or encoded or min(channels, height, width) <= 0:
+            return None
+        if set(map(len, data)) != {channels * height * width}:
+            return None
+        pixels = np.frombuffer(bytearray().join(data), np.uint8).reshape(
+            -1, channels, height, width
+        )
+        return "chw", [pixels, np.array([datum.label for datum in datums], np.int32)]
+
+    def describe(self, value: bytes) -> tuple[str, str]:
+        datum = _parse(value)
+        if datum.encoded:
+            return self.title, " ".join(images.format_and_shape(datum.data))
+        data = _raw_data(datum)
+        return self.title, describe(data.dtype.name, data.shape, "chw")
+
+    def caution(self, value: bytes) -> Notice | None:
+        is_encoded_colour = _parse(value).encoded and len(self.decode(value, None)[1][0]) >= 3
+        return _RGB_ORDER if is_encoded_colour else None
+
+
+CODEC = DatumCodec()
+
+
+def encode(data: Array, label: int) -> bytes:
+    """The data must be u8 or f32, in chw order."""
+    channels, height, width = data.shape
+    content = (
+        {"data": data.tobytes()}
+        if data.dtype == np.uint8
+        else {"float_data": data.ravel().tolist()}
+    )
+    datum = Datum(channels=channels, height=height, width=width, label=label, **content)
+    return bytes(datum.SerializeToString())
+
+
+def _parse(value: bytes) -> Any:
+    try:
+        return Datum.FromString(value)
+    except DecodeError:
+        raise WrongKind("it is not a Datum") from None
+
+
+def _raw_data(datum: Any) -> Array:
+    """Almost anything parses, so what makes a Datum is that its data fits its shape."""
+    shape, content = (datum.channels, datum.height, datum.width), datum.data
+    if not (count := len(content) or len(datum.float_data)):
+        raise WrongKind("it is not a Datum, or one without data")
+    if min(shape) <= 0 or shape[0] * shape[1] * shape[2] != count:
+        declared = "x".join(map(str, shape))
+        raise Undecodable(f"the Datum declares the shape {declared}, but has {count:,} values")
+    if content:
+        return np.ndarray(shape, np.uint8, content)
+    return np.array(datum.float_data, np.float32).reshape(shape)
