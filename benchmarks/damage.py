@@ -8,7 +8,10 @@ from pathlib import Path
 
 from harness import HERE, print_table
 
+from dbthroughput.system import worker
+
 sys.path.append(str(HERE.parent / "tests"))
+from support import forking
 from support.damage import SUBJECTS, UNSEEN, WARNED, trials
 
 COPIES = 3000
@@ -30,6 +33,8 @@ def damage() -> None:
 
 
 def _outcomes(subject: str) -> Counter[str]:
+    forking.start_server()
+    worker.Popen = forking.popen  # the imports would take nine tenths of the time
     with tempfile.TemporaryDirectory() as folder:
         seeds = range(COPIES // len(SUBJECTS))
         return Counter(outcome for _, outcome in trials(subject, seeds, Path(folder)))

@@ -9,11 +9,24 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from dbthroughput.system import worker  # noqa: E402
+from support import forking  # noqa: E402
 from support.commands import PROJECT  # noqa: E402
 from support.databases import ENGINES, WRITERS, some_records  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
+    forking.start_server()
+
+
+@pytest.fixture(autouse=True)
+def _quick_workers(request, monkeypatch):
+    if not request.node.get_closest_marker("fresh_workers"):
+        monkeypatch.setattr(worker, "Popen", forking.popen)
 
 
 @pytest.fixture(params=ENGINES)

@@ -31,6 +31,7 @@ def test_a_result_mirrors_the_result_file(minidb):
         assert document[part] == printed[part]
 
 
+@pytest.mark.fresh_workers
 def test_run_works_from_an_unguarded_script_and_from_threads(minidb, tmp_path):
     script = tmp_path / "script.py"
     script.write_text(

@@ -23,6 +23,7 @@ def test_links_trailing_slashes_and_any_case_of_type_work(kind, database, tmp_pa
     assert (result["database"]["type"], result["summary"]["items"]) == (kind, 500)
 
 
+@pytest.mark.fresh_workers
 def test_a_database_named_like_a_module_is_not_imported(tmp_path):
     write_lmdb(tmp_path / "lmdb", some_records())
     (tmp_path / "json.py").write_text("raise SystemExit(9)")

@@ -139,6 +139,7 @@ def test_an_error_is_not_later_taken_for_the_end(plugin, minidb):
                 read()
 
 
+@pytest.mark.fresh_workers
 def test_without_the_c_symbols_auto_warns_and_native_fails(add_site, tmp_path):
     path = write_lmdb(tmp_path / "db", [(b"k", b"v")])
     # Stands in for a build of the binding that exports nothing.

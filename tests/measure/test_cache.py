@@ -160,6 +160,7 @@ def test_reading_keys_says_where_it_fetches_values(kind, engine, size, reason, t
     assert [reason in message for message in told] == ([True] if reason else [])
 
 
+@pytest.mark.fresh_workers
 def test_different_files_are_reloaded_once_when_compared_warm(tmp_path):
     paths = [write_lmdb(tmp_path / name, RECORDS) for name in "ab"]
 

@@ -59,6 +59,7 @@ def test_the_lowest_limit_above_us_holds(layout, files, memory, cpus, tmp_path, 
     assert (limits.memory_limit.__wrapped__(), limits.cpu_limit.__wrapped__()) == (memory, cpus)
 
 
+@pytest.mark.fresh_workers
 def test_guards_and_warnings_use_them(minidb, add_site, tmp_path):
     make_tree(tmp_path, V2, {"jobs/one/memory.max": 50_000, "jobs/one/cpu.max": "1 1"})
     (tmp_path / "sitecustomize.py").write_text(

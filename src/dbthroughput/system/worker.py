@@ -3,11 +3,11 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from subprocess import DEVNULL, Popen, TimeoutExpired
 from typing import Any
 
 from dbthroughput.errors import DatabaseError, Error, UsageError
@@ -47,9 +47,9 @@ class Worker:
             environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         command = [python or sys.executable, "-c", IGNORE_CURRENT_FOLDER + _START]
         with theirs:
-            self._process = subprocess.Popen(
+            self._process = Popen(
                 [*command, str(theirs.fileno()), str(os.getpid())],
-                stdin=subprocess.DEVNULL,
+                stdin=DEVNULL,
                 stdout=2,  # a plug-in's print must not land in our results
                 env=environment,
                 pass_fds=[theirs.fileno(), *descriptors],
@@ -90,7 +90,7 @@ class Worker:
 
     def reap(self, deadline: float) -> None:
         """Wait for the process to end, and kill it at `deadline`."""
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(TimeoutExpired):
             self._process.wait(max(0, deadline - time.monotonic()))
         self._process.kill()
         self._process.wait()

@@ -194,6 +194,7 @@ def test_a_32_bit_file(tmp_path):
 
 
 @pytest.mark.parametrize("order", ["sequential", "shuffle"])
+@pytest.mark.fresh_workers
 def test_duplicates_are_sought_without_touching_freed_memory(order, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "debug")  # overwrites what is freed
     rows = sorted((b"class%d" % (n % 10), b"sample%04d" % n) for n in range(1010))
