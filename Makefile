@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 # The tests start thousands of processes, which must not each compile the source.
 test: $(VENV)/.installed-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses 4 $(TESTS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(TESTS)
 
 # The tests on the oldest Python, with each dependency at the lowest version that we allow.
 test-floors: $(FLOORS)/floors.txt
