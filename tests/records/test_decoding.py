@@ -4,6 +4,7 @@ import struct
 import zlib
 
 import numpy as np
+import PIL
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,12 +13,25 @@ from dbthroughput import UsageError
 from dbthroughput.records.decoding import BadRecord, Decoder
 from dbthroughput.records.descriptors import BATCH_LAYOUTS, LAYOUTS, TYPES, parse_descriptor
 from dbthroughput.records.recognition import recognize
-from support.wire import datum, encoded_datum, field, image_file, npy_file, pixels, tensor, tensors
+from support.wire import (
+    assert_same_array,
+    datum,
+    encoded_datum,
+    field,
+    image_file,
+    npy_file,
+    pixels,
+    tensor,
+    tensors,
+)
 
 RGB, GREY = pixels(6, 5, 3), pixels(6, 5)
 CHW = RGB.transpose(2, 0, 1)
 LABEL = tensor([], 2, 4, [7])
 SEVEN = np.int32(7)
+DEEP_GREY = (
+    "u2" if tuple(map(int, PIL.__version__.split(".")[:2])) >= (10, 3) else "i4"
+)  # as it opens
 HALVES = np.array([1.5, -2], np.float16)
 
 
@@ -52,7 +66,7 @@ KNOWN = [
     ("image", image_file(RGB), "hwc", [RGB]),
     ("image", image_file(GREY, "PPM"), "hw", [GREY]),
     ("image", image_file(GREY, "PNG", "P"), "hwc", [np.dstack([GREY] * 3)]),
-    ("image", image_file(GREY.astype("u2") * 200), "hw", [GREY.astype("u2") * 200]),
+    ("image", image_file(GREY.astype("u2") * 200), "hw", [GREY.astype(DEEP_GREY) * 200]),
     ("npy", npy_file(np.asfortranarray(GREY, ">f4")), "hw", [GREY.astype("f4")]),
     ("npy", npy_file(SEVEN), "flat", [SEVEN]),
 ]
@@ -64,7 +78,7 @@ def test_each_format_gives_its_arrays(how, value, layout, arrays):
         found_layout, batch = stacked(name, value, value)
         assert found_layout == layout
         for found, array in zip(batch, arrays, strict=True):
-            np.testing.assert_array_equal(found, np.stack([array, array]), strict=True)
+            assert_same_array(found, np.stack([array, array]))
             assert found.flags.writeable
             assert found.flags.c_contiguous
 

@@ -7,6 +7,7 @@ import pytest
 from dbthroughput.records.descriptors import BATCH_LAYOUTS, TYPES
 from dbthroughput.records.reordering import Reordering
 from dbthroughput.records.sample import Undecodable
+from support.wire import assert_same_array
 
 SHAPES = {"chw": (3, 4, 5), "hwc": (4, 5, 3), "hw": (4, 5), "flat": (3,)}
 
@@ -30,7 +31,7 @@ def test_every_pair_of_layouts_and_types_agrees_with_plain_numpy(layout, wanted)
         plain = as_nchw(numbers, layout) * np.reshape(scale or [1], (-1, 1, 1))
         plain = np.einsum(f"nchw->{wanted}", plain if target[0] == "f" else np.rint(plain))
         found = converted(numbers.astype(TYPES[source]), f"{target}:{wanted}", layout, scale)
-        np.testing.assert_array_equal(found, plain.astype(TYPES[target]), strict=True)
+        assert_same_array(found, plain.astype(TYPES[target]))
         assert found.flags.c_contiguous
 
 

@@ -49,8 +49,6 @@ class _Forked:
     def poll(self):
         return self._process.exitcode
 
-    returncode = property(poll)
-
     def wait(self, timeout=None):
         self._process.join(timeout)
 

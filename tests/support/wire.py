@@ -59,3 +59,8 @@ def npy_file(array):
     file = io.BytesIO()
     np.save(file, array)
     return file.getvalue()
+
+
+def assert_same_array(found, expected):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(found, expected)

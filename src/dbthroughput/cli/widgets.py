@@ -40,13 +40,15 @@ def progress_bar(
 
     Without `animate` it is drawn only when that function is called, so never during a measurement.
     """
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=Console(stderr=True),
         transient=True,
         auto_refresh=animate,
-        disable=not sys.stderr.isatty(),
     ) as progress:
         task = progress.add_task(label, total=total)
         yield lambda done: progress.update(task, completed=done, refresh=not animate)

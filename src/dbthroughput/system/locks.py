@@ -13,7 +13,7 @@ def is_held(lock_file: Path) -> bool:
     """Whether a process has locked the file, or its first byte. False if we may not look."""
     try:
         # Closing any descriptor of a file drops all this process's locks on it.
-        if _is_open_here(lock_file.stat()):
+        if is_open_here(lock_file.stat()):
             return True
         descriptor = os.open(lock_file, os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -30,7 +30,7 @@ def is_held(lock_file: Path) -> bool:
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
-def _is_open_here(file: os.stat_result) -> bool:
+def is_open_here(file: os.stat_result) -> bool:
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
             if os.path.samestat(file, descriptor.stat()):

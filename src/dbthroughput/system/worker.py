@@ -14,6 +14,7 @@ from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.system.channel import Channel, Ended, Message
 from dbthroughput.system.interpreter import IGNORE_CURRENT_FOLDER
 
+_SECONDS_TO_DIE = 5
 _START = "import gc; gc.disable(); from dbthroughput.system.worker_main import main; main()"
 
 
@@ -73,8 +74,9 @@ class Worker:
             return message
         self.finished = True
         if message is None:
-            self.reap(time.monotonic() + 5)
-            raise WorkerDied(self._process.returncode)
+            self.reap(time.monotonic() + _SECONDS_TO_DIE)
+            status = self._process.poll()
+            raise WorkerDied(-signal.SIGKILL if status is None else status)
         if message.cause is None:
             return None
         error = (UsageError if message.is_usage else Error)(message.cause)
@@ -93,4 +95,6 @@ class Worker:
         with suppress(TimeoutExpired):
             self._process.wait(max(0, deadline - time.monotonic()))
         self._process.kill()
-        self._process.wait()
+        # Not for ever: Ctrl-C inside `poll` can leave Popen's own lock taken.
+        with suppress(TimeoutExpired):
+            self._process.wait(_SECONDS_TO_DIE)

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 
 import lmdb
 
+from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
 from dbthroughput.backends.lmdb.table import LmdbTable
+from dbthroughput.system.locks import is_open_here
 
 
 class BindingStore:
@@ -60,6 +62,10 @@ def shared_store(settings: Settings) -> Iterator[BindingStore]:
     status = settings.layout.data_file.stat()
     identity = (status.st_dev, status.st_ino, status.st_mtime_ns, settings.lock)
     if identity not in _stores:
+        # Older bindings would go ahead, and reset the lock file under the other's feet.
+        lock_file = settings.layout.lock_file
+        if settings.lock and lock_file.exists() and is_open_here(lock_file.stat()):
+            raise Fault("it is already open in this process, which LMDB forbids; close that first")
         _stores[identity] = BindingStore(settings)
     _users[identity] += 1
     try:

@@ -5,13 +5,12 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from dbthroughput.notice import Notice
 from dbthroughput.records import images
 from dbthroughput.records.codec import Codec
 from dbthroughput.records.descriptors import describe
-from dbthroughput.records.messages import Datum
+from dbthroughput.records.messages import PARSE_ERRORS, Datum
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
 
 _header_of = attrgetter("channels", "height", "width", "encoded")
@@ -44,7 +43,7 @@ class DatumCodec(Codec):
             return None
         try:
             datums = list(map(Datum.FromString, values))
-        except DecodeError:
+        except PARSE_ERRORS:
             return None
         (channels, height, width, encoded), *others = set(map(_header_of, datums))
         data = [datum.data for datum in datums]
@@ -87,7 +86,7 @@ def encode(data: Array, label: int) -> bytes:
 def _parse(value: bytes) -> Any:
     try:
         return Datum.FromString(value)
-    except DecodeError:
+    except PARSE_ERRORS:
         raise WrongKind("it is not a Datum") from None
 
 

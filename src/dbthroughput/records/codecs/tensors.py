@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from dbthroughput.records import images
 from dbthroughput.records.codec import Codec
 from dbthroughput.records.descriptors import LAYOUTS, Descriptor, describe, likely_layout
-from dbthroughput.records.messages import TensorProto, TensorProtos
+from dbthroughput.records.messages import PARSE_ERRORS, TensorProto, TensorProtos
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
 
 _INT32, _STRING = 2, 4
@@ -76,7 +75,7 @@ def _parse(value: bytes) -> tuple[str, Sequence[Any]]:
             return "TensorProtos", tensors
         if (tensor := TensorProto.FromString(value)).HasField("name"):
             return "TensorProto", [tensor]
-    except DecodeError:
+    except PARSE_ERRORS:
         pass
     raise WrongKind("it is not a TensorProtos")
 
