@@ -52,6 +52,7 @@ def release() -> None:
 def _installed(name: str, commit: str) -> Path:
     if not (WORK / name).exists():
         output_of(sys.executable, "-m", "venv", WORK / name)
+        commit = output_of("git", "-C", HERE, "rev-parse", commit).strip()
         output_of(WORK / name / "bin/pip", "install", f"git+file://{HERE.parent}@{commit}")
     return WORK / name / "bin/dbthroughput"
 
