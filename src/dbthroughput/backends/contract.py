@@ -102,7 +102,7 @@ class Backend(ABC):
         raise NotImplementedError
 
     def warn(self, code: str, message: str) -> None:
-        self.warnings.append(notice := Notice(code, message))
+        self.warnings.append(notice := Notice(code, str(message)))
         if self._on_warning:
             self._on_warning(notice)
 

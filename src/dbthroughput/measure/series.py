@@ -10,6 +10,7 @@ from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.messages import Listing
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.workload import SELECTING
+from dbthroughput.system.process import memory_file
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Series(ExitStack):
             return known
         listing = SharedListing([])
         for name in [] if in_order else ["locators", "bounds"]:
-            listing.key_list.append(os.memfd_create(f"dbthroughput-{name}"))
+            listing.key_list.append(memory_file(f"dbthroughput-{name}"))
             self.callback(os.close, listing.key_list[-1])
         self._listings.append((key, listing))
         return listing

@@ -46,7 +46,7 @@ class MpiGroup(RankGroup):
         self._ranks: Any = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self._ranks.rank, self._ranks.size
         if self.size == 1 and _launched_with_others():
-            library = " ".join(MPI.Get_library_version().split()[:4]).strip("\0,")
+            library = " ".join(MPI.Get_library_version().split()[:3]).strip("\0,")
             raise UsageError(
                 f"--mpi: the launcher started several ranks, but mpi4py's library ({library}) sees "
                 "only one; use the mpiexec of that MPI, or install mpi4py for the launcher's"

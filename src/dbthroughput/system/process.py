@@ -6,6 +6,9 @@ import os
 import signal
 from itertools import compress
 
+from dbthroughput.errors import Error
+
+_CLOSE_ON_EXEC = 1
 _PR_SET_PDEATHSIG = 1
 _PR_SET_PTRACER = 0x59616D61
 
@@ -33,6 +36,14 @@ def kill_on_hangup(pid: int, lifeline: int) -> None:
 def let_children_trace_us() -> None:
     """Give the consent that Yama asks for before a profiler may attach; harmless without Yama."""
     _prctl(_PR_SET_PTRACER, os.getpid())
+
+
+def memory_file(name: str) -> int:
+    """Returns the descriptor of a new file in memory. Conda's Pythons lack `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise Error(f"cannot make a file in memory: {os.strerror(ctypes.get_errno())}")
+    return descriptor
 
 
 def settle_allocator() -> None:
