@@ -177,7 +177,7 @@ def test_different_files_are_reloaded_once_when_compared_warm(tmp_path):
 
 
 def test_a_side_that_starts_uncached_makes_a_comparison_inconclusive(tmp_path):
-    paths = [write_minidb(tmp_path / name, some_records()) for name in "ab"]
+    paths = [write_minidb(tmp_path / name, RECORDS) for name in "ab"]
     page_cache.evict(paths[1:])
     comparison = compare(*paths, pairs=6, warmup="1ms", tolerance="90%")
     assert comparison.verdict == "inconclusive"

@@ -38,7 +38,7 @@ def looks_saved(path: Path) -> bool:
         if path.suffix.lower() == ".json" or path.is_fifo():
             return True
         if path.is_file():
-            with path.open("rb") as file:
+            with path.open("rb", buffering=0) as file:
                 return bool(re.match(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"\w+"\s*:', file.read(100)))
     return False
 
