@@ -34,5 +34,5 @@ cdef class ReaderShare:
             raise NotImplementedError
 
 
-cdef int64_t read_with_gil(ReaderShare route, Sink *sink, int64_t count) except -1 with gil:
-    return route.read_batch(sink, count)
+cdef int64_t read_with_gil(ReaderShare share, Sink *sink, int64_t count) except -1 with gil:
+    return share.read_batch(sink, count)
