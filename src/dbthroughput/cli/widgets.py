@@ -62,8 +62,6 @@ class StepBars(ExitStack):
     def show(self, news: Advanced) -> None:
         if news.step != self._step:
             self.close()
-            self._step, self._advance = (
-                news.step,
-                self.enter_context(progress_bar(news.step, news.total)),
-            )
+            self._step = news.step
+            self._advance = self.enter_context(progress_bar(news.step, news.total))
         self._advance(news.done)

@@ -35,11 +35,8 @@ def generate(
 
 
 def write_database(request: Generate, channel: Channel) -> None:
-    recipe, writer, (path,) = (
-        request.recipe,
-        request.dataset.backend.writer(),
-        request.dataset.parts,
-    )
+    recipe, writer = request.recipe, request.dataset.backend.writer()
+    (path,) = request.dataset.parts
     records = synthetic_records(recipe)
     batches = in_batches(records if recipe.tensors else writer.fit(records))
     counted = Progress(channel, "Writing", recipe.records).counting(batches)

@@ -73,10 +73,8 @@ def synthetic_records(recipe: Recipe) -> Iterator[Record]:
     if recipe.key_order == "random":
         numbers = _shuffled(recipe.records, random.Random(recipe.seed))
     for index in numbers:
-        number, content = (
-            b"%0*d" % (width, index) if decimal else index.to_bytes(width, "big"),
-            value(),
-        )
+        number = b"%0*d" % (width, index) if decimal else index.to_bytes(width, "big")
+        content = value()  # before the key's size: both draw from the seed's one sequence
         yield number.ljust(key_size(), b"_"), content
 
 

@@ -81,10 +81,9 @@ def _run(plan: Plan, logs: Sequence[RunLog]) -> Run:
     )
     readers = _readers(plan, logs, intervals)
     hosts = _hosts(logs, readers)
+    phases = dict.fromkeys(name for log in logs for name in log.phases)
     return Run(
-        phases={
-            name: max(x.phases.get(name, 0) for x in logs) for log in logs for name in log.phases
-        },
+        phases={name: max(log.phases.get(name, 0) for log in logs) for name in phases},
         intervals=tuple(intervals),
         readers=readers,
         hosts=hosts,

@@ -36,11 +36,11 @@ def fill_shadow(
 ) -> Contents:
     manifest = parse_manifest(content)
     (shadow / name).write_bytes(content)
-    link_tables(shadow, numbered_files(folder, "sst", "ldb", "blob"), in_use, resources)
-    options = _newest_options(folder)
+    tables, options = numbered_files(folder, "sst", "ldb", "blob"), _newest_options(folder)
     small_files = list(filter(Path.exists, map(folder.joinpath, _COPIED)))
-    for file in filter(None, [options, *small_files]):
+    for file in filter(None, [*tables, options, *small_files]):
         require_real_file(file)
+    link_tables(shadow, tables, in_use, resources)
     for file in small_files:
         shutil.copyfile(file, shadow / file.name)
     text = options.read_text(errors="surrogateescape") if options else ""

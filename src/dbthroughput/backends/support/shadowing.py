@@ -164,7 +164,6 @@ def link_tables(shadow: Path, tables: Collection[Path], in_use: bool, resources:
     """If `in_use`, the links outlast the tables' deletion by the owner's next compaction."""
     pin = in_use and len(tables) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
     for table in tables:
-        require_real_file(table)
         target = table.absolute()
         if pin:
             descriptor = os.open(table, os.O_RDONLY)

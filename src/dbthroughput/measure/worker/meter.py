@@ -40,11 +40,9 @@ class Meter:
 
     @contextmanager
     def round(self, readers: Sequence[ReaderThread]) -> Iterator[None]:
-        counters, (fetched, faults), other_cpu = (
-            self.counters,
-            storage_use(),
-            cpu_of_other_threads(),
-        )
+        counters = self.counters
+        fetched, faults = storage_use()
+        other_cpu = cpu_of_other_threads()
         if self._fetched_before_opening is not None:
             counters.untimed_disk_bytes = fetched - self._fetched_before_opening
             self._fetched_before_opening = None

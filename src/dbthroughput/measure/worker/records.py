@@ -83,9 +83,8 @@ class RecordSupply(ExitStack):
         workload, per_worker = self._workload, self._workload.shares_per_worker
         self._division = Division(workload, self._shares, listing, self._start.key_list)
         for thread in range(workload.threads):
-            if self._division.is_empty(
-                index := self._start.worker * per_worker + thread % per_worker
-            ):
+            index = self._start.worker * per_worker + thread % per_worker
+            if self._division.is_empty(index):
                 continue
             reader = ReaderThread(thread, workload, self._channel)
             if index not in self._wraparounds:
