@@ -30,6 +30,7 @@ from memory_probe import peak_mb
 import dbthroughput
 from dbthroughput.backends.registry import lookup
 from dbthroughput.datasets import convert as converting
+from dbthroughput.datasets.copy_plan import Choices
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import find_dataset
 
@@ -60,7 +61,7 @@ def convert() -> None:
     def ours(source: Path, to_type: str) -> float:
         shutil.rmtree(COPY, ignore_errors=True)
         found = find_dataset(make_workload(source, {}), verifying=True)
-        done, _ = converting.convert(found, COPY, lookup(to_type))
+        done, _ = converting.convert(found, COPY, lookup(to_type), Choices())
         return done.records / done.seconds_copying
 
     def bare(source: Path, to_type: str) -> float:

@@ -6,9 +6,11 @@ import damage
 import diagnosis
 import gate
 import overheads
+import parts
 import records
 import release
 import sequential
+import serialisations
 import training
 
 FIGURES = {
@@ -22,6 +24,9 @@ FIGURES = {
     "startup": overheads.startup,
     "memory": overheads.memory,
     "decode": records.decode,
+    "codecs": serialisations.codecs,
+    "parts": parts.reading,
+    "parts-growth": parts.growth,
     "convert": records.convert,
     "convert-memory": records.convert_memory,
     "rocksdb": records.rocksdb,

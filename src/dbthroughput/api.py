@@ -9,6 +9,7 @@ from dbthroughput.analysis.comparison import DEFAULT_TOLERANCE, Comparison, Term
 from dbthroughput.analysis.warnings import with_warnings
 from dbthroughput.backends.built_in import backend_class
 from dbthroughput.backends.contract import Backend
+from dbthroughput.backends.parted import PartedBackend
 from dbthroughput.backends.plugin import PluginFormat
 from dbthroughput.compat import Unpack
 from dbthroughput.errors import UsageError
@@ -34,6 +35,7 @@ class CompareOptions(OpenOptions, total=False):
     engine: Literal["auto", "native", "python"]
     table: str | Sequence[str]
     prefix: str | bytes | Sequence[str | bytes] | None
+    exclude: str | bytes | Sequence[str | bytes]
     limit: int | str | None
     shard: tuple[int, int] | str | None
     order: Literal["sequential", "shuffle", "random", "zipf"]
@@ -110,7 +112,7 @@ def compare(
 
 
 def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Backend:
-    """Open the database at `path` for reading, leaving its files untouched.
+    """Open a database, or a folder or glob of them, for reading. Its files stay untouched.
 
     Unlike `run`, this reads in the calling process, which a damaged file can kill.
     """
@@ -119,4 +121,6 @@ def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Bac
     dataset = find_dataset(make_workload(path, options), verifying=False)
     format = dataset.backend.load()
     backend = format.backend if isinstance(format, PluginFormat) else backend_class(format)
-    return backend(Path(path), dataset.options)
+    if len(dataset.parts) > 1 or dataset.left_out:
+        return PartedBackend(dataset, backend)
+    return backend(Path(dataset.parts[0]), dataset.options)

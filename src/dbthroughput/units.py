@@ -1,7 +1,7 @@
 """Durations, sizes and counts, as people write them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from dbthroughput.errors import UsageError
@@ -105,3 +105,13 @@ def format_bytes(size: float) -> str:
 def format_rate(rate: float) -> str:
     """Small rates keep their decimals, so that a slow one never shows as 0."""
     return _three_digits(rate)
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Lists the first few, and counts the rest."""
+    rest = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(names[:most]) + rest
+
+
+def in_parts(count: int) -> str:
+    return f" in {count:,} parts" if count > 1 else ""

@@ -59,9 +59,9 @@ def test_an_empty_file_has_no_records(tmp_path):
     assert_refused(cli("run", tmp_path / "empty"), 3, "no records")
 
 
-def test_the_folder_around_a_database_points_to_it(tmp_path):
-    inner = write_minidb(tmp_path / "train", some_records())
-    assert_refused(cli("run", tmp_path), 3, f"did you mean {inner}")
+def test_the_folder_around_a_database_stands_for_it(tmp_path):
+    write_minidb(tmp_path / "train", some_records())
+    assert run(tmp_path, passes=1).summary.items == 500
 
 
 def test_a_folder_of_plain_files_is_told_its_type(tmp_path):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from dbthroughput import open_db
-from dbthroughput.records.decoding import Decoder
 from dbthroughput.records.descriptors import TYPES
 from support.commands import assert_refused, cli, started, wait_until
 from support.databases import WRITERS
+from support.decoding import stacked
 
 
 def arguments(path, kind, flags=""):
@@ -101,7 +101,7 @@ def tensors_in(path, flags):
     done = cli("generate", path, "--type", "minidb", "--records", 20, *flags.split())
     assert done.returncode == 0, done.stderr
     with open_db(path) as database:
-        return Decoder("auto", None, 1 << 20).stacked([value for _, value in database.cursor()])
+        return stacked("auto", *(value for _, value in database.cursor()))
 
 
 def test_tensors_have_their_types_and_a_label(tmp_path):

@@ -5,12 +5,12 @@ import random
 
 import pytest
 
+from dbthroughput.backends.dataset import Dataset
 from dbthroughput.datasets import inspect, sampling
 from support.commands import assert_refused, cli
 from support.databases import (
     ALL_WRITERS,
     flip_bit,
-    opened,
     overwrite,
     snapshot,
     some_records,
@@ -73,28 +73,34 @@ def test_an_empty_database_is_no_error(tmp_path):
 
 
 class Silent:
-    def send(self, *message):
-        pass
+    def send(self, message):
+        self.last = message
 
-    send_progress = send
+    send_progress = warn = send
 
 
 @pytest.mark.parametrize("kind", ["lmdb", "leveldb", "minidb"])
+@pytest.mark.parametrize("parts", [1, 4])
 def test_a_large_database_is_sampled_from_all_over_where_it_has_an_order(
-    kind, tmp_path, monkeypatch
+    kind, parts, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(sampling, "SMALL", sampling.Budget(1000, 1e6, 60))
     monkeypatch.setattr(sampling, "_SAMPLE", sampling.Budget(3000, 1e9, 60))
     monkeypatch.setattr(inspect, "_LARGEST_TO_COUNT_BYTES", 0)
     records = some_records(40_000, 500)
     records[30_000:] = [(key, value.hex()[:500].encode()) for key, value in records[30_000:]]
-    with opened(ALL_WRITERS[kind](tmp_path / "db", records)) as (database,):
-        found = inspect._examine_records(database, [""], 20_000_000, False, Silent())
+    path = ALL_WRITERS[kind](tmp_path / "db", records)
+    if parts > 1:
+        (path := tmp_path / "parts").mkdir()
+        for part in range(parts):
+            ALL_WRITERS[kind](path / str(part), records[part * 10_000 : (part + 1) * 10_000])
+    inspect.examine(inspect.Inspect(Dataset.find(str(path)), (), False), channel := Silent())
+    found = channel.last.inspection.to_dict()
     assert (found["sampled"], found["sample"]) == (True, "first" if kind == "minidb" else "spread")
-    assert found["examined_records"] < 4000
+    assert found["examined_records"] <= 4000
     assert (found["records"] or found["estimated_records"]) == pytest.approx(40_000, rel=0.05)
     assert (found["records"] is None) == (kind != "lmdb")
-    if kind != "minidb":
+    if kind != "minidb" or parts > 1:
         assert 0.1 < found["value_kinds"]["text"] / found["examined_records"] < 0.4
 
 

@@ -111,7 +111,8 @@ def test_nothing_is_stacked_unless_asked_and_resize_is_the_hint(tmp_path):
     )
     run = ["mixed", "--decode", "image", "--passes", 1]
     assert run_json(*run)["summary"]["items"] == 2
-    assert_refused(cli("run", *run, "--batch-size", 2), 3, "mixed", "'b'", "--resize")
+    assert run_json(*run, "--batch-size", 2)["summary"]["items"] == 2
+    assert_refused(cli("run", *run, "--to", "f32"), 3, "mixed", "'b'", "--resize")
     assert run_json(*run, "--to", "f16:nchw", "--resize", "2x2")["summary"]["items"] == 2
 
 

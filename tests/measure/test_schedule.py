@@ -16,7 +16,7 @@ class FakeLoop:
     cost = MS
 
     def __init__(self):
-        self.driver = SimpleNamespace(passes=lambda: self.passes)
+        self.driver = SimpleNamespace(found_nothing=False, passes=lambda: self.passes)
 
     def read(self, max_items, max_ns, max_passes):
         wanted = min(max_items, -(-max_ns // MS))

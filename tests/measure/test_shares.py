@@ -2,6 +2,7 @@
 
 import struct
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
 from tempfile import TemporaryFile
 from types import SimpleNamespace
 
@@ -41,10 +42,10 @@ def opened(request, engine, tmp_path, monkeypatch):
     records, write = DATABASES[request.param]
     monkeypatch.setattr(division, "_MOST_MARKS", 4)  # so that small databases outgrow them too
     monkeypatch.setattr(division, "_LISTING_BATCH", 5)
-    with databases.opened(write(tmp_path / "db"), engine) as (part,):
+    with databases.opened(write(tmp_path / "db"), engine) as parts:
         yield SimpleNamespace(
-            sources=lambda: list(map(part.source, part.table_names())),
-            key_sources=lambda: list(map(part.key_source, part.table_names())),
+            sources=lambda: parts.sources(lambda: None),
+            key_sources=parts.key_sources,
             records=lambda: records,
         )
 
@@ -52,15 +53,15 @@ def opened(request, engine, tmp_path, monkeypatch):
 def read_shares(opened, shares, **options):
     """For each share, the records of its first and of its second pass."""
     workload, sources = make_workload("db", options), opened.sources()
-    listed = opened.key_sources()
+    selection = division.Selection(workload)
     with ExitStack() as files:
-        key_list, found = [], None
+        key_list, found, listed = [], None, files.enter_context(opened.key_sources())
         if workload.order != "sequential":
             key_list = [files.enter_context(TemporaryFile()).fileno() for _ in range(2)]
-            found = division.list_keys(listed, workload, key_list, lambda count: None)
+            found = division.list_keys(listed, selection, key_list, lambda count: None)
         elif shares > 1:
-            found = division.find_ranges(listed, workload, shares, lambda count: None)
-        divided = division.Division(workload, shares, found, key_list)
+            found = division.find_ranges(listed, selection, shares, lambda count: None)
+        divided = division.Division(selection, shares, found, key_list)
     passes = [[[], []] for _ in range(shares)]
     for index in range(shares):
         if not divided.is_empty(index):
@@ -78,22 +79,27 @@ def read_shares(opened, shares, **options):
 @settings(max_examples=150, suppress_health_check=list(HealthCheck))
 @given(
     prefix=st.lists(st.sampled_from(["", "a", "a-1", "b", "b-1", "bb", "c"]), max_size=3),
+    exclude=st.lists(st.sampled_from(["a", "a-01", "*1", "?-0[2-5]", "b*", "[!a]-*3"]), max_size=2),
     limit=st.none() | st.integers(1, 100),
     shard=st.sampled_from([None, (0, 2), (1, 2), (2, 7)]),
     order=st.sampled_from(["sequential", "shuffle", "random", "zipf"]),
     read=st.sampled_from(["records", "keys"]),
     readers=st.sampled_from([1, 1, 2, 3, 7, 50]),
 )
-def test_any_selection_order_and_division(opened, prefix, limit, shard, order, read, readers):
+def test_any_selection_order_and_division(
+    opened, prefix, exclude, limit, shard, order, read, readers
+):
     records = opened.records()
     first, stride = shard or (0, 1)
     starts = tuple(text.encode() for text in prefix or [""])
     matching = [record for record in records if record[0].startswith(starts)]
+    for glob in exclude:
+        matching = [record for record in matching if not fnmatchcase(record[0], glob.encode())]
     wanted = [(k, v if read == "records" else b"") for k, v in matching[:limit][first::stride]]
     if not wanted:
         return
     options = {"prefix": prefix, "limit": limit, "shard": shard, "order": order, "read": read}
-    for shares in read_shares(opened, readers, **options):
+    for shares in read_shares(opened, readers, exclude=exclude, **options):
         assert max(map(len, shares)) - min(map(len, shares)) <= 1
         assert len(joined(shares)) == len(wanted)
         if order == "sequential":

@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbthroughput import UsageError
-from dbthroughput.records.decoding import BadRecord, Decoder
 from dbthroughput.records.descriptors import BATCH_LAYOUTS, LAYOUTS, TYPES, parse_descriptor
 from dbthroughput.records.recognition import recognize
+from dbthroughput.records.sample import BadRecord
+from support.decoding import stacked
 from support.wire import (
     assert_same_array,
     datum,
@@ -33,10 +34,6 @@ DEEP_GREY = (
     "u2" if tuple(map(int, PIL.__version__.split(".")[:2])) >= (10, 3) else "i4"
 )  # as it opens
 HALVES = np.array([1.5, -2], np.float16)
-
-
-def stacked(how, *values, size=None):
-    return Decoder(how, size, 1 << 20).stacked(values)
 
 
 KNOWN = [
@@ -96,7 +93,7 @@ BAD = [
     ("datum", datum([2**30] * 3, b"x"), "declares the shape"),
     ("datum", datum([-1, -1, 1], b"x"), "declares the shape"),
     ("auto", datum([1, 2, 2], b"abc"), "1x2x2, but has 3"),
-    ("auto", pickle.dumps([1]), "looks like pickle"),
+    ("npy", pickle.dumps([1]), "looks like pickle"),
     ("tensors", datum([1, 1, 1], b"x"), "looks like Datum"),
     ("tensors", tensors(tensor([2**40, 2**40], 3, 5, b"x")), "declares the dims"),
     ("tensors", tensors(tensor([0, 2**31, 2**31, 2**31], 3, 5, b"")), "impossible"),
@@ -111,7 +108,6 @@ BAD = [
     ),
     ("npy", npy_file(GREY)[:20], "header is damaged"),
     ("npy", npy_file(np.array([{}])), "never loaded"),
-    (lambda value: None, b"x", "gave a NoneType"),
 ]
 
 
@@ -177,7 +173,7 @@ def test_a_batch_that_outgrows_its_memory_is_refused():
     ids=range(17),
 )
 def test_recognition(value, kind, shape):
-    assert recognize(value) == (kind, shape)
+    assert recognize(value)[:2] == (kind, shape)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS + BATCH_LAYOUTS)

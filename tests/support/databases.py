@@ -12,6 +12,7 @@ import pytest
 import rocksdict
 
 from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.open_parts import OpenParts
 from support.wire import tensors
 
 if sys.version_info >= (3, 13):
@@ -103,14 +104,22 @@ def write_rocksdb(path, records, tables=None, options=None):
     return path
 
 
+def write_parts(folder, write, parts):
+    folder.mkdir()
+    for number, records in enumerate(parts):
+        write(folder / f"part-{number}", records)
+    return folder
+
+
 # Those with both engines, and all.
 WRITERS = {"leveldb": write_leveldb, "lmdb": write_lmdb, "minidb": write_minidb}
 ALL_WRITERS = {"files": write_files, **WRITERS, "protodb": write_protodb, "rocksdb": write_rocksdb}
 
 
 def opened(path, engine="python"):
-    """A context with the list of its parts, as a worker opens them."""
-    return Dataset.find(str(path)).open(lambda notice: None, native=engine == "native")
+    """As a worker opens it."""
+    dataset = Dataset.find(str(path))
+    return OpenParts(dataset, lambda notice: None, native=engine == "native", readers=1)
 
 
 def overwrite(file, offset, content):

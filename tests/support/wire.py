@@ -64,3 +64,24 @@ def npy_file(array):
 def assert_same_array(found, expected):
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     np.testing.assert_array_equal(found, expected)
+
+
+def assert_same(found, expected):
+    """Of nested samples: the same containers, types and values."""
+    assert type(found) is type(expected)
+    if isinstance(expected, dict):
+        assert_same([*found.items()], [*expected.items()])
+    elif isinstance(expected, list | tuple):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, np.ndarray):
+        assert (found.shape, found.dtype.newbyteorder("=")) == (
+            expected.shape,
+            expected.dtype.newbyteorder("="),
+        )
+        if expected.dtype.hasobject:
+            assert_same(found.tolist(), expected.tolist())
+        else:
+            assert found.astype(expected.dtype).tobytes() == expected.tobytes()
+    else:
+        assert found == expected or repr(found) == repr(expected) == "nan"

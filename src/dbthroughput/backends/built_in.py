@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.database import Opening
+from dbthroughput.backends.database import Opening, select_tables
 from dbthroughput.backends.format import Format, Writing
 from dbthroughput.backends.table import DEFAULT_TABLE
 from dbthroughput.backends.table_chain import TableChain
@@ -37,7 +37,9 @@ def backend_class(format: Format) -> type[Backend]:
 
         def _cursor_over(self, tables: Sequence[str]) -> Cursor:
             with self._database.explaining_errors():
-                cursors = [self.open_cursor(name) for name in self._database.select(tables)]
+                wanted = list(map(self._database.table_called, tables))
+                names = select_tables(self.path, self.tables(), wanted)
+                cursors = list(map(self.open_cursor, names))
             return TableChain(cursors, lambda: self._database.explaining_errors())
 
     return BuiltInBackend

@@ -33,6 +33,8 @@ class Database(ABC):
 
     locked: bool | None = None
     """Whether it holds a reader's lock, if the format has one."""
+    descriptors_to_come = 0
+    """How many more files the engine may open, and keep open, as it reads."""
 
     def __init__(self, opening: Opening) -> None:
         self.path, self.options, self.warn, self.lean = opening
@@ -59,8 +61,11 @@ class Database(ABC):
         """Returns the table as the timing loop reads it."""
         return PythonSource(self.table(name))
 
-    def key_source(self, name: str) -> RecordSource:
-        """Is like `source`, but for untimed listing, so it may take a cheaper way."""
+    def key_source(self, name: str, resources: ExitStack) -> RecordSource:
+        """Is like `source`, but for untimed listing, so it may take a cheaper way.
+
+        It hands `resources` whatever it opens for that.
+        """
         return self.source(name)
 
     def why_keys_fetch_values(self, name: str) -> str | None:
@@ -70,8 +75,9 @@ class Database(ABC):
         """Returns the cause of an engine's exception in the user's terms, even if `open` failed."""
         return describe_exception(error)
 
-    def select(self, wanted: Sequence[str]) -> list[str]:
-        return select_tables(self.path, self.table_names(), wanted)
+    def table_called(self, name: str) -> str:
+        """Returns our name for the table that a user calls this."""
+        return name
 
     def explaining_errors(self) -> AbstractContextManager[None]:
         return errors_about(self.path, self.explain)
@@ -87,7 +93,7 @@ class Database(ABC):
         self.resources.close()
 
 
-def select_tables(path: Path, names: Sequence[str], wanted: Sequence[str]) -> list[str]:
+def select_tables(path: Path | str, names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """Returns the wanted tables in reading order, or all if none is named."""
     names = list(names)
     if unknown := [name for name in wanted if name not in names]:

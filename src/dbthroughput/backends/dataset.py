@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from dbthroughput.backends.faults import allocation_limit, errors_about
 from dbthroughput.backends.format import NativeReading
 from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import DatabaseError, Error
+from dbthroughput.notice import Notice
 from dbthroughput.system import limits, machine
-from dbthroughput.units import format_bytes
+from dbthroughput.units import format_bytes, some_of
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Dataset:
     parts: tuple[str, ...]  # their paths, in reading order
     backend: Registration
     options: Mapping[str, str]
+    folders: tuple[str, ...] = ()  # in which the parts were found
+    left_out: tuple[str, ...] = ()  # files beside the parts that could be data
 
     @classmethod
     def at(cls, path: str, backend: Registration) -> "Dataset":
@@ -31,9 +34,12 @@ class Dataset:
 
     @classmethod
     def find(cls, name: str, type_name: str | None = None) -> "Dataset":
-        from dbthroughput.backends.detection import identify  # workers need not import it
+        """`name` is a database, a folder of them, or a pattern."""
+        from dbthroughput.backends.part_search import find_parts  # workers need not import it
 
-        return cls.at(name, identify(Path(name), type_name))
+        backend, *found = find_parts(name, type_name)
+        parts, folders, left_out = (tuple(map(str, paths)) for paths in found)
+        return cls(name, parts, backend, backend.resolve_options({}), folders, left_out)
 
     @classmethod
     def find_if_any(cls, name: str, type_name: str | None = None) -> "Dataset | None":
@@ -50,6 +56,10 @@ class Dataset:
         """It is the same however the paths are spelt."""
         return tuple(map(os.path.realpath, self.parts))
 
+    def split(self) -> "list[Dataset]":
+        """Returns each part as a dataset of its own."""
+        return [Dataset(part, (part,), self.backend, self.options) for part in self.parts]
+
     def files(self) -> list[Path]:
         """Returns the files that hold the records."""
         return self._of_each_part(self.backend.load().data_files)
@@ -57,27 +67,25 @@ class Dataset:
     def footprint(self) -> list[Path]:
         """Returns every file and folder that no output may replace or be written into."""
         others = self._of_each_part(self.backend.load().footprint)
-        return [*map(Path, self.parts), *others, *self.files()]
+        return [*map(Path, self.parts + self.folders), *others, *self.files()]
 
     def file_system(self) -> str | None:
         return machine.file_system_of(Path(self.parts[0]))
 
-    def databases(self, warn: Warn, native: bool = False, lean: bool = False) -> list[Database]:
-        """Imports the engine, and returns a database for each part. None is open yet."""
+    def notice_of_left_out(self) -> Notice | None:
+        if not self.left_out:
+            return None
+        finding = f"Files of no known type are left out: {some_of(self.left_out)}."
+        return Notice("skipped-files", finding, "If one is a part, it is damaged.")
+
+    def database(self, part: int, warn: Warn, native: bool = False, lean: bool = False) -> Database:
+        """Imports the engine, and returns that part, which is not open yet."""
         format = self.backend.load()
         make = format.database
         if native and isinstance(format, NativeReading):
             make = format.native_database
-        with errors_about(self.name):
-            return [make(Opening(Path(part), self.options, warn, lean)) for part in self.parts]
-
-    @contextmanager
-    def open(
-        self, warn: Warn, native: bool = False, lean: bool = False
-    ) -> Iterator[list[Database]]:
-        """Opens each part. Only a worker may, since a damaged file can kill the process."""
-        with ExitStack() as resources:
-            yield list(map(resources.enter_context, self.databases(warn, native, lean)))
+        with errors_about(self.parts[part]):
+            return make(Opening(Path(self.parts[part]), self.options, warn, lean))
 
     @contextmanager
     def explaining_deaths(self, started: float | None = None) -> Iterator[None]:
@@ -88,7 +96,8 @@ class Dataset:
         try:
             yield
         except WorkerDied as death:
-            cause = str(death)
+            cause, number = str(death), 0 if len(self.parts) == 1 else death.part
+            path = self.name if number is None else self.parts[number]
             if death.killed:
                 if limit := limits.memory_limit():
                     cause += (
@@ -97,11 +106,11 @@ class Dataset:
             elif shortage := allocation_limit():
                 # An engine that cannot allocate aborts, just as it does on damage.
                 cause += f": {shortage}"
-            elif death.crashed:
-                with errors_about(self.name):
+            elif death.crashed and number is not None:
+                with errors_about(path):
                     explain = self.backend.load().explain_crash
-                    cause += f": {explain(Path(self.parts[0]), self.options, started)}"
-            raise DatabaseError(self.name, cause) from None
+                    cause += f": {explain(Path(path), self.options, started)}"
+            raise DatabaseError(path, cause) from None
 
     def _of_each_part(self, find: Callable[[Path], Sequence[Path]]) -> list[Path]:
         with errors_about(self.name):

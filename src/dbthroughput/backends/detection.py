@@ -21,6 +21,25 @@ from dbthroughput.errors import DatabaseError
 _CHILDREN_TO_SUGGEST_FROM = 20
 
 
+class Detector:
+    """Detects many paths, and looks for plug-ins at most once. It asks `preferred` first."""
+
+    def __init__(self, preferred: Registration | None) -> None:
+        self._known = [preferred] if preferred else []
+        self._unknown = registrations()
+
+    def claimant(self, path: Path) -> Registration | None:
+        if not (path.is_file() or path.is_dir()):  # a pipe would hang whoever opened it
+            return None
+        return next(_claimants(path, self._candidates(), []), None)
+
+    def _candidates(self) -> Iterator[Registration]:
+        yield from self._known
+        for registration in self._unknown:
+            self._known.append(registration)
+            yield registration
+
+
 def identify(path: Path, type_name: str | None) -> Registration:
     """Detects the backend, or checks that `path` is not plainly of another than the one named."""
     named = lookup(type_name) if type_name is not None else None
@@ -84,9 +103,6 @@ def _why_unknown(path: Path, doubts: list[str]) -> str:
                 doubts.append(
                     f"{child.name} is a Git LFS pointer; fetch the data with: git lfs pull"
                 )
-                break
-            if inner := next(_claimants(child, candidates, []), None):
-                doubts.append(f"did you mean {child}, which looks like {inner.name}?")
                 break
     names = ", ".join(candidate.name for candidate in candidates)
     if not doubts:

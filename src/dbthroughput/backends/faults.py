@@ -24,6 +24,10 @@ class Misread(Fault):
     """The data contradicts itself: it is damaged, or was changed while it was read."""
 
 
+class DatasetFault(Fault):
+    """It is about the whole dataset, and not the part that was being read."""
+
+
 def name_of_key(key: bytes) -> str:
     return repr(key[:80])[1:] + ("..." if len(key) > 80 else "")
 

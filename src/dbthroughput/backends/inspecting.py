@@ -13,7 +13,6 @@ KeyRange = tuple[bytes, bytes | None]  # from the first key, up to but without t
 class Description(NamedTuple):
     format_version: str | None = None
     table_files: Sequence[tuple[int, int]] = ()  # the level and size of each
-    scatter: float | None = None  # the share of steps in key order that jump far in the file
 
 
 class Strata(NamedTuple):
@@ -34,6 +33,10 @@ class Inspecting:
 
     def describe(self) -> Description:
         return Description()
+
+    def scatter(self) -> float | None:
+        """Returns the share of the steps in key order that jump far in the file."""
+        return None
 
     def count_in(self, table: str) -> int | None:
         return None

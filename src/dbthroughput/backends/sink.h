@@ -16,6 +16,8 @@ typedef struct {
     int64_t bytes; /* of all keys and values so far */
     int inspected; /* someone looks at the copies, so fill them in even if the engine made its own */
     int keys_only;
+    int takes_most; /* nearly every step will be taken, so a source may copy its value at once */
+    int *parts;     /* if set, it gets the number of each record's part, and moves on */
     void *objects; /* if set, a Python list that gets a Python source's keys and values, uncopied */
 } Sink;
 

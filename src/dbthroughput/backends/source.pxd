@@ -11,6 +11,8 @@ cdef extern from "sink.h" nogil:
         int64_t bytes
         bint inspected
         bint keys_only
+        bint takes_most
+        int *parts
         void *objects
 
     int sink_grow(Sink *sink, size_t size)
@@ -27,6 +29,7 @@ ctypedef struct Field:
 #
 # Its locators are those of the format's `Table`, so both engines can use one list of them.
 cdef class RecordSource:
+    cdef public int part  # its number in the dataset
     cdef readonly bint is_sorted  # by the bytes of the keys
     cdef readonly bint needs_gil  # so callers should take it once, around many calls
 

@@ -1,6 +1,7 @@
 from dbthroughput.backends.table import Table
 
-class RecordSource: ...
+class RecordSource:
+    part: int
 
 class PythonSource(RecordSource):
     def __init__(self, table: Table) -> None: ...

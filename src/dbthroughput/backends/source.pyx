@@ -103,7 +103,9 @@ cdef class PythonSource(RecordSource):
         return done
 
     cdef int next_key(self, Sink *sink, Field *key) except -1:
-        if self.items is None:
+        if self.items is None and sink.takes_most:
+            self.items = iter(self.table.records(self.start, self.start_is_key))
+        elif self.items is None:
             self.items = iter(self.table.steps(self.start, self.start_is_key, sink.keys_only))
         for item in self.items:
             if PyBytes_Check(item):

@@ -6,36 +6,46 @@ from typing import Any
 import click
 
 from dbthroughput.backends.registry import lookup
-from dbthroughput.cli.options import GroupedCommand, given, source_flags
+from dbthroughput.cli.options import GroupedCommand, given, parts_flag, source_flags
 from dbthroughput.cli.program import show, tell
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.convert import convert
+from dbthroughput.datasets.copy_plan import Choices
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import find_dataset
 from dbthroughput.report.terminal import printable, warning_lines
-from dbthroughput.units import format_seconds
+from dbthroughput.units import format_seconds, in_parts
 
 
-@click.command("convert", cls=GroupedCommand, params=source_flags("limit"))
+@click.command("convert", cls=GroupedCommand, params=source_flags("exclude", "limit"))
 @click.argument("source_path", metavar="SOURCE")
 @click.argument("destination", metavar="DEST")
 @click.option("--to-type", required=True, metavar="NAME", help="The backend to write.")
-def command(source_path: str, destination: str, to_type: str, **options: Any) -> None:
+@parts_flag("one for each part of SOURCE")
+@click.option("--renumber", is_flag=True, help="Replace the keys by numbers, from 00000000.")
+def command(
+    source_path: str,
+    destination: str,
+    to_type: str,
+    parts: int | None,
+    renumber: bool,
+    **options: Any,
+) -> None:
     """Copy the records of SOURCE into a new database, DEST.
 
     The copy is read back and checked before it appears. --type, --lock, --option,
-    --table and --limit are about SOURCE.
+    --table, --exclude and --limit are about SOURCE.
     """
     backend = lookup(to_type)
     workload = make_workload(source_path, given(options))
     source = find_dataset(workload, verifying=True)
+    choices = Choices(workload.table, workload.exclude, workload.limit, parts, renumber)
     with StepBars() as bars:
-        done, warnings = convert(
-            source, Path(destination), backend, workload.table, workload.limit, bars.show
-        )
+        done, warnings = convert(source, Path(destination), backend, choices, bars.show)
     show(
-        f"{printable(destination)}: {backend.name}, {done.records:,} records, copied in "
-        f"{format_seconds(done.seconds_copying)} and checked in "
+        f"{printable(destination)}: {backend.name}, {done.records:,} records"
+        f"{in_parts(done.parts)}, "
+        f"copied in {format_seconds(done.seconds_copying)} and checked in "
         f"{format_seconds(done.seconds_checking)}\n"
     )
     tell(warning_lines(warnings))

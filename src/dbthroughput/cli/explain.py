@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from dbthroughput.cli.measuring import ProgressDisplay
-from dbthroughput.cli.options import GroupedCommand, flag, given, workload_flags
+from dbthroughput.cli.options import GroupedCommand, flag, given, paths_argument, workload_flags
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.experiments.explain.steps import DEFAULT_BUDGET, explain
 from dbthroughput.measure import kinds
@@ -21,7 +21,7 @@ _BUDGET, _USUAL = kinds.duration(shortest=1).convert, spell_duration(DEFAULT_BUD
     cls=GroupedCommand,
     params=[*workload_flags(hidden=RUN_ALONE + RUN_LENGTH), *output_flags()],
 )
-@click.argument("path")
+@paths_argument()
 @flag("--budget", "DURATION", _BUDGET, f"The most time, besides listing keys. Default: {_USUAL}.")
 @flag("--min-rate", "N", parse_rate, "Tell whether the data side gives N items/s. No gate.")
 def command(path: str, budget: float | None, min_rate: float | None, **options: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dbthroughput.backends.registry import lookup
-from dbthroughput.cli.options import flag
+from dbthroughput.cli.options import flag, parts_flag
 from dbthroughput.cli.program import show
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.generate import generate
@@ -15,7 +15,7 @@ from dbthroughput.datasets.synthetic import ENCODINGS, Recipe
 from dbthroughput.measure.kinds import choice
 from dbthroughput.records.descriptors import parse_descriptor
 from dbthroughput.report.terminal import printable
-from dbthroughput.units import parse_count, parse_share, parse_size_range
+from dbthroughput.units import in_parts, parse_count, parse_share, parse_size_range
 
 _ENCODING, _KEY_ORDER = choice(*ENCODINGS).convert, choice("sorted", "random").convert
 
@@ -37,10 +37,13 @@ _ENCODING, _KEY_ORDER = choice(*ENCODINGS).convert, choice("sorted", "random").c
 @flag("--key-size", "SIZE", parse_size_range, "A size or a range. Default: 16.")
 @flag("--compressibility", "SHARE", parse_share, "The part of a value that repeats. Default: none.")
 @flag("--seed", "N", parse_count, "The same seed gives the same records. Default: 0.")
-def command(path: str, type: str, tensor: Sequence[str], **ingredients: Any) -> None:
+@parts_flag("one database")
+def command(
+    path: str, type: str, tensor: Sequence[str], parts: int | None, **ingredients: Any
+) -> None:
     """Write synthetic records to a new database at PATH."""
     chosen = {name: value for name, value in ingredients.items() if value is not None}
     backend, recipe = lookup(type), Recipe(tensors=tensor, **chosen)
     with StepBars() as bars:
-        generate(Path(path), backend, recipe, bars.show)
-    show(f"{printable(path)}: {backend.name}, {recipe.records:,} records\n")
+        generate(Path(path), backend, recipe, parts or 1, bars.show)
+    show(f"{printable(path)}: {backend.name}, {recipe.records:,} records{in_parts(parts or 1)}\n")

@@ -5,7 +5,13 @@ from typing import Any
 import click
 
 from dbthroughput.backends.destinations import check_destinations
-from dbthroughput.cli.options import SOURCE_OPTIONS, GroupedCommand, given, source_flags
+from dbthroughput.cli.options import (
+    SOURCE_OPTIONS,
+    GroupedCommand,
+    given,
+    paths_argument,
+    source_flags,
+)
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.inspect import Inspect, inspect
@@ -18,14 +24,15 @@ from dbthroughput.system.shell import our_command
 @click.command(
     "inspect", cls=GroupedCommand, params=[*source_flags(), *output_flags(FORMATS_OF_ANY_DOCUMENT)]
 )
-@click.argument("path")
+@paths_argument()
 @click.option(
     "--verify", is_flag=True, help="Read everything, with all checks. Damage exits with status 3."
 )
 def command(path: str, verify: bool, **options: Any) -> None:
     """Tell what is in the database at PATH.
 
-    A large database is sampled. Nothing is ever unpickled.
+    A folder of databases, a quoted glob or several paths are one dataset.
+    A large one is sampled. No code from the data is ever run.
     """
     outputs = take_outputs(options, FORMATS_OF_ANY_DOCUMENT)
     workload = make_workload(path, given(options))

@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 
 import click
 
+from dbthroughput.backends.path_patterns import MAX_PARTS, join_paths
 from dbthroughput.errors import UsageError
+from dbthroughput.measure import kinds
 from dbthroughput.measure.options import usage_errors_in
 from dbthroughput.measure.workload import OPTIONS, flag_of
 
@@ -58,6 +60,22 @@ def workload_flags(hidden: Collection[str] = ()) -> list[click.Parameter]:
 def source_flags(*more: str) -> list[click.Parameter]:
     """Returns the flags that say which database `inspect` and `convert` read."""
     return [each for each in workload_flags() if each.name in (*SOURCE_OPTIONS, *more)]
+
+
+def paths_argument() -> Callable[[Declared], Declared]:
+    """Several paths are one dataset, and reach the command as one pattern."""
+    return click.argument(
+        "path",
+        nargs=-1,
+        required=True,
+        metavar="PATH...",
+        callback=lambda context, parameter, paths: join_paths(paths),
+    )
+
+
+def parts_flag(default: str) -> Callable[[Declared], Declared]:
+    help = f"Write a folder of N databases of one size. Default: {default}."
+    return flag("--parts", "N", kinds.count(MAX_PARTS).convert, help)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from dbthroughput.cli.measuring import Display, measure_and_report
-from dbthroughput.cli.options import GroupedCommand, flag, workload_flags
+from dbthroughput.cli.options import GroupedCommand, flag, paths_argument, workload_flags
 from dbthroughput.cli.program import show
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.measure.options import make_workload
@@ -42,11 +42,12 @@ class _RunDisplay(Display):
 
 
 @click.command("run", cls=GroupedCommand, params=[*workload_flags(), *output_flags()])
-@click.argument("path")
+@paths_argument()
 @flag("--min-rate", "N", parse_rate, "Exit with status 1 below N items/s.", group="Checks")
 def command(path: str, min_rate: float | None, **options: Any) -> None:
     """Time reading the database at PATH.
 
+    A folder of databases, a quoted glob or several paths are one dataset.
     Reads keys and values, wraps around at the end, and reports items/s for each
     interval. Durations are written 250ms or 2m; counts, 5000 or 1M.
     """

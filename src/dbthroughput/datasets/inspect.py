@@ -1,21 +1,25 @@
-"""Finds out what is in a database."""
+"""Finds out what is in a dataset."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
-from dbthroughput.backends.database import Database
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import errors_about
-from dbthroughput.backends.inspecting import Verifying, inspector_of
-from dbthroughput.datasets.inspection import Inspection, Level, TableFacts
+from dbthroughput.backends.inspecting import Description, Verifying, inspector_of
+from dbthroughput.backends.open_parts import OpenParts, Part
+from dbthroughput.datasets.inspection import Inspection, Level, PartFacts, TableFacts
 from dbthroughput.datasets.jobs import OnProgress, Progress, run_job
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.usage import sizes_on_disk
 
 _LARGEST_TO_COUNT_BYTES, _MOST_TO_COUNT, _SECONDS_TO_COUNT = 1e9, 5e6, 3
+_MOST_PARTS_TO_SAMPLE = 32
+
+Counts = dict[tuple[int, str], int | None]  # by the number of the part, and the table
 
 
 class Inspect(Message):
@@ -34,64 +38,97 @@ def inspect(request: Inspect, command: str, on_progress: OnProgress) -> Inspecti
 
 
 def examine(request: Inspect, channel: Channel) -> None:
-    dataset, verify, files = request.dataset, request.verify, request.dataset.files()
+    dataset = request.dataset
     with errors_about(dataset.name):
-        cached = page_cache.cached_fraction(files)  # before we change it
-        size, allocated = sizes_on_disk(files)
-    with dataset.open(channel.warn, lean=True) as (database,), database.explaining_errors():
-        tables = database.select(request.tables)
-        if verify and isinstance(database, Verifying):
-            database.verify(tables, None)
-        description = inspector_of(database).describe()
-        found = Inspection(
-            command="",
-            warnings=(),
-            path=dataset.name,
-            type=dataset.backend.name,
-            verified=verify,
-            size_bytes=size,
-            allocated_bytes=allocated,
-            cached_fraction=cached,
-            format_version=description.format_version,
-            levels=_levels(description.table_files),
-            scatter=description.scatter,
-            **_examine_records(database, tables, min(size, allocated or size), verify, channel),
-        )
+        cached = page_cache.cached_fraction(dataset.files())  # before we change it
+        lengths, allocated = zip(*(sizes_on_disk(x.files()) for x in dataset.split()), strict=True)
+    # An LMDB file can be mostly hole.
+    sizes = [min(length, room or length) for length, room in zip(lengths, allocated, strict=True)]
+    with errors_about(dataset.name), OpenParts(dataset, channel.warn, request.tables) as opened:
+        chosen = opened.parts[:: -(-len(opened.parts) // _MOST_PARTS_TO_SAMPLE)]
+        counts, descriptions = _survey(opened, request.verify)
+        scatters = [x for part in chosen if (x := _scatter(opened, part)) is not None]
+        findings = _examine_records(opened, chosen, sizes, counts, request.verify, channel)
+    versions = sorted({each.format_version or "" for each in descriptions})
+    found = Inspection(
+        command="",
+        warnings=(),
+        path=dataset.name,
+        type=dataset.backend.name,
+        verified=request.verify,
+        size_bytes=sum(lengths),
+        allocated_bytes=sum(allocated),
+        cached_fraction=cached,
+        format_version=", ".join(filter(None, versions)) or None,
+        levels=_levels(file for each in descriptions for file in each.table_files),
+        scatter=fmean(scatters) if scatters else None,
+        tables=_tables(counts),
+        parts=tuple(
+            PartFacts(path, _total([counts[part.number, name] for name in part.tables]), size)
+            for path, part, size in zip(dataset.parts, opened.parts, sizes, strict=True)
+        ),
+        **findings,
+    )
     channel.send(Inspected(found))
 
 
+def _scatter(opened: OpenParts, part: Part) -> float | None:
+    with opened.visit(part) as database:
+        return inspector_of(database).scatter()
+
+
+def _survey(opened: OpenParts, verify: bool) -> tuple[Counts, list[Description]]:
+    counts: Counts = {}
+    descriptions = []
+    for part in opened.parts:
+        with opened.visit(part) as database:
+            if verify and isinstance(database, Verifying):
+                database.verify(part.tables, None)
+            inspector, has_one = inspector_of(database), len(database.table_names()) == 1
+            for name in part.tables:
+                counts[part.number, name] = part.records if has_one else inspector.count_in(name)
+            descriptions.append(inspector.describe())
+    return counts, descriptions
+
+
 def _examine_records(
-    database: Database, tables: Sequence[str], size: int, verify: bool, channel: Channel
+    opened: OpenParts,
+    chosen: Sequence[Part],
+    sizes: Sequence[int],
+    counts: Counts,
+    verify: bool,
+    channel: Channel,
 ) -> dict[str, Any]:
+    """Fills in the `counts` that it learns."""
     from dbthroughput.datasets import sampling  # with numpy, which the command need not import
 
-    counts = {name: inspector_of(database).count_in(name) for name in tables}
-    if len(database.table_names()) == 1:
-        counts[tables[0]] = database.count()
     known, whole = _total(list(counts.values())), None
-    if verify or (size <= sampling.SMALL.bytes and (known or 0) <= sampling.SMALL.records):
+    if verify or (sum(sizes) <= sampling.SMALL.bytes and (known or 0) <= sampling.SMALL.records):
         budget = sampling.EVERYTHING if verify else sampling.SMALL
-        whole = sampling.examine_all(database, tables, budget, Progress(channel, "Reading", known))
+        whole = sampling.examine_all(opened, budget, Progress(channel, "Reading", known))
     if whole:
         tally, sample, estimate = whole[0], None, None
         counts |= whole[1]
     else:
-        tally, spread = sampling.examine_sample(
-            database, tables, Progress(channel, "Sampling", None)
-        )
+        weights = [max(1, sizes[part.number]) for part in chosen]
+        shares = [(part, x / sum(weights)) for part, x in zip(chosen, weights, strict=True)]
+        tally, spread = sampling.examine_sample(opened, shares, Progress(channel, "Sampling", None))
         sample, mean = "spread" if spread else "first", tally.bytes / max(tally.records, 1)
-        unknown = [name for name in tables if counts[name] is None]
-        estimates = {name: sampling.estimate_count(database, name, mean or 1) for name in unknown}
-        estimate = _total(list((counts | estimates).values()))
-        if size <= _LARGEST_TO_COUNT_BYTES and (estimate or 0) <= _MOST_TO_COUNT:
+        in_chosen = _total(sampling.estimate_counts(opened, shares, counts, mean or 1))
+        estimate = in_chosen and round(in_chosen * max(1, sum(sizes) / sum(weights)))
+        if sum(sizes) <= _LARGEST_TO_COUNT_BYTES and (estimate or 0) <= _MOST_TO_COUNT:
             deadline = time.monotonic() + _SECONDS_TO_COUNT
-            counts |= {n: sampling.count_keys(database.table(n), deadline) for n in unknown}
+            for part, name in opened.tables:
+                if counts[part.number, name] is None and time.monotonic() < deadline:
+                    with opened.visit(part) as database:
+                        counts[part.number, name] = sampling.count_keys(
+                            database.table(name), deadline
+                        )
     records = _total(list(counts.values()))
     about = estimate if records is None else records
     return {
         "records": records,
         "estimated_records": estimate if records is None else None,
-        "tables": tuple(TableFacts(*entry) for entry in counts.items()),
         "sampled": sample is not None and tally.records != records,
         "sample": sample if tally.records != records else None,
         "payload_bytes": about and tally.bytes * about // max(tally.records, 1),
@@ -99,7 +136,14 @@ def _examine_records(
     }
 
 
-def _levels(table_files: Sequence[tuple[int, int]]) -> tuple[Level, ...]:
+def _tables(counts: Counts) -> tuple[TableFacts, ...]:
+    by_name: dict[str, list[int | None]] = {}
+    for (_, name), count in counts.items():
+        by_name.setdefault(name, []).append(count)
+    return tuple(TableFacts(name, _total(each)) for name, each in by_name.items())
+
+
+def _levels(table_files: Iterable[tuple[int, int]]) -> tuple[Level, ...]:
     sizes: dict[int, list[int]] = {}
     for level, size in sorted(table_files):
         sizes.setdefault(level, []).append(size)

@@ -43,6 +43,30 @@ class Shape:
     count: int
 
 
+@dataclass(frozen=True)
+class FieldFacts:
+    kind: str
+    name: str
+    type: str
+    shape: str  # a size that varies is written as a range, such as (20-120)x3
+    count: int
+
+
+@dataclass(frozen=True)
+class Bookkeeping:
+    key: str
+    kind: str
+    bytes: int  # of the largest value
+    count: int  # 0 if it was only looked up, and is no part of the sample
+
+
+@dataclass(frozen=True)
+class PartFacts:
+    path: str
+    records: int | None
+    bytes: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Inspection(Document):
     """Sizes, kinds, shapes and prefixes count the records that were examined."""
@@ -70,3 +94,6 @@ class Inspection(Document):
     key_prefixes: Mapping[str, int]
     value_kinds: Mapping[str, int]
     shapes: tuple[Shape, ...]
+    fields: tuple[FieldFacts, ...] = ()
+    bookkeeping: tuple[Bookkeeping, ...] = ()
+    parts: tuple[PartFacts, ...] = ()

@@ -85,8 +85,11 @@ def new_dataset(path: Path, backend: Registration) -> Iterator[Dataset]:
         try:
             yield Dataset.at(str(staged), backend)
         except DatabaseError as error:
-            if error.path != str(staged):
+            if not Path(error.path).is_relative_to(staged):
                 raise
-            renamed = DatabaseError(path, error.cause.replace(str(staged), str(path)))
+            renamed = DatabaseError(
+                path / Path(error.path).relative_to(staged),
+                error.cause.replace(str(staged), str(path)),
+            )
             renamed.warnings = error.warnings
             raise renamed from None

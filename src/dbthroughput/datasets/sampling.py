@@ -3,16 +3,19 @@
 import heapq
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database
 from dbthroughput.backends.inspecting import KeyRange, Strata, inspector_of
+from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.table import Table
 from dbthroughput.datasets.jobs import Progress
 from dbthroughput.datasets.tally import Tally
+from dbthroughput.records import bookkeeping
 
 
 @dataclass(frozen=True)
@@ -21,56 +24,93 @@ class Budget:
     bytes: float
     seconds: float
 
+    def times(self, share: float) -> "Budget":
+        return Budget(self.records * share, self.bytes * share, self.seconds * share)
+
 
 EVERYTHING = Budget(math.inf, math.inf, math.inf)
 SMALL = Budget(200_000, 256e6, 10)
 _SAMPLE = Budget(50_000, 256e6, 3)
 _STRATUM = Budget(500, 16e6, 1)
-_SECONDS_TO_COUNT = 2
+_SECONDS_TO_COUNT, _LEAST_SECONDS_TO_COUNT = 2, 0.2
 _STRATA_TO_COUNT = 32
 _KEYS_BETWEEN_CLOCKS = 1024
 
+Shares = Sequence[tuple[Part, float]]  # the parts to sample, each with its share of the effort
+
 
 def examine_all(
-    database: Database, tables: Sequence[str], budget: Budget, progress: Progress
-) -> tuple[Tally, dict[str, int]] | None:
-    """Also returns each table's count. Returns None if the budget does not reach."""
+    opened: OpenParts, budget: Budget, progress: Progress
+) -> tuple[Tally, dict[tuple[int, str], int]] | None:
+    """Also returns the count of each part's tables. Returns None if the budget does not reach."""
     tally, counts = Tally(), {}
 
-    def records() -> Iterator[Record]:
-        for name in tables:
-            before = tally.records
-            yield from database.table(name).records()
-            counts[name] = tally.records - before
+    def records() -> Generator[Record, None, None]:
+        for part in opened.parts:
+            with opened.visit(part) as database:
+                for name in part.tables:
+                    before = tally.records
+                    yield from database.table(name).records()
+                    counts[part.number, name] = tally.records - before
 
-    return (tally, counts) if _examine(records(), tally, budget, progress) else None
+    with closing(records()) as everything:
+        return (tally, counts) if _examine(everything, tally, budget, progress) else None
 
 
-def examine_sample(
-    database: Database, tables: Sequence[str], progress: Progress
-) -> tuple[Tally, bool]:
+def examine_sample(opened: OpenParts, shares: Shares, progress: Progress) -> tuple[Tally, bool]:
     """Also returns whether the sample is spread out, and not some table's first records."""
-    tally, deadline = Tally(), time.monotonic() + _SAMPLE.seconds
+    tally, spread = Tally(), True
+    for part, share in shares:
+        with opened.visit(part) as database:
+            spread &= _sample_part(database, part.tables, _SAMPLE.times(share), tally, progress)
+    return tally, spread
+
+
+def estimate_counts(
+    opened: OpenParts,
+    shares: Shares,
+    counts: Mapping[tuple[int, str], int | None],
+    mean_record_bytes: float,
+) -> list[float | None]:
+    """Returns a count or an estimate for each table of these parts."""
+    found: list[float | None] = []
+    for part, share in shares:
+        for name in part.tables:
+            if (count := counts[part.number, name]) is not None:
+                found.append(count)
+                continue
+            with opened.visit(part) as database:
+                seconds = max(_SECONDS_TO_COUNT * share, _LEAST_SECONDS_TO_COUNT)
+                found.append(_estimate_count(database, name, mean_record_bytes, seconds))
+    return found
+
+
+def _sample_part(
+    database: Database, tables: Sequence[str], budget: Budget, tally: Tally, progress: Progress
+) -> bool:
+    deadline = time.monotonic() + budget.seconds
+    most_records, most_bytes = tally.records + budget.records, tally.bytes + budget.bytes
     strata = {name: inspector_of(database).strata(name) for name in tables}
-    share = Budget(*(amount / len(tables) for amount in vars(_SAMPLE).values()))
     spread, turns = True, []
     for name, own in strata.items():
         table = database.table(name)
+        # A sample would hardly ever meet these.
+        for key in bookkeeping.KEYS if table.is_sorted else ():
+            for record in islice(table.records(key, is_key=True), 1):
+                tally.note_if_bookkeeping(record)
         if own is None or own.total <= 1:
-            spread &= _examine(table.records(), tally, share, progress)
+            spread &= _examine(table.records(), tally, budget.times(1 / len(tables)), progress)
         else:
             turns.append(_turns(table, own))
     strata_at_hand = sum(len(own.some) for own in strata.values() if own)
-    each = replace(
-        _STRATUM, records=max(_STRATUM.records, _SAMPLE.records // (strata_at_hand or 1))
-    )
+    each = replace(_STRATUM, records=max(_STRATUM.records, budget.records // (strata_at_hand or 1)))
     # Tables take turns in proportion to their sizes.
     for _, records in heapq.merge(*turns, key=lambda turn: turn[0]):
         _examine(records, tally, each, progress)
-        spent = tally.records >= _SAMPLE.records or tally.bytes >= _SAMPLE.bytes
+        spent = tally.records >= most_records or tally.bytes >= most_bytes
         if spent or time.monotonic() > deadline:
             break
-    return tally, spread
+    return spread
 
 
 def count_keys(table: Table, deadline: float, between: KeyRange | None = None) -> int | None:
@@ -87,12 +127,14 @@ def count_keys(table: Table, deadline: float, between: KeyRange | None = None) -
     return None
 
 
-def estimate_count(database: Database, name: str, mean_record_bytes: float) -> float | None:
+def _estimate_count(
+    database: Database, name: str, mean_record_bytes: float, seconds: float
+) -> float | None:
     if (estimate := inspector_of(database).estimate_count(name, mean_record_bytes)) is not None:
         return estimate
     if (strata := inspector_of(database).strata(name)) is None:
         return None
-    table, deadline = database.table(name), time.monotonic() + _SECONDS_TO_COUNT
+    table, deadline = database.table(name), time.monotonic() + seconds
     ranges = islice(_spread(strata.some), _STRATA_TO_COUNT)
     counts = [n for each in ranges if (n := count_keys(table, deadline, each)) is not None]
     return sum(counts) / len(counts) * strata.total if counts else None

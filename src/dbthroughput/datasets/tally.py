@@ -6,7 +6,9 @@ from collections.abc import Hashable
 from typing import Any, TypeVar
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.datasets.inspection import Bucket, Shape, Sizes
+from dbthroughput.datasets.field_tally import FieldTally
+from dbthroughput.datasets.inspection import Bookkeeping, Bucket, Shape, Sizes
+from dbthroughput.records import bookkeeping
 from dbthroughput.records.recognition import recognize
 
 Name = TypeVar("Name", bound=Hashable)
@@ -44,6 +46,8 @@ class Tally:
         self._kinds: Counter[str] = Counter()
         self._shapes: Counter[tuple[str, str]] = Counter()
         self._prefixes: Counter[str] = Counter()
+        self._fields = FieldTally()
+        self._bookkeeping: dict[tuple[str, str], Bookkeeping] = {}
 
     @property
     def bytes(self) -> int:
@@ -54,11 +58,27 @@ class Tally:
         self.records += 1
         self._keys.add(len(key))
         self._values.add(len(value))
-        kind, shape = recognize(value)
+        kind, shape, fields = recognize(value)
         self._kinds[kind] += 1
-        if shape:
-            _count(self._shapes, (kind, shape), (kind, OTHER))
         _count(self._prefixes, _prefix_of(key), OTHER)
+        if key in bookkeeping.KEYS:
+            self._add_bookkeeping(record, kind, 1)
+        elif shape:
+            _count(self._shapes, (kind, shape), (kind, OTHER))
+        else:
+            self._fields.add(kind, fields)
+
+    def note_if_bookkeeping(self, record: Record) -> None:
+        """It does not count as examined."""
+        if record[0] in bookkeeping.KEYS:
+            self._add_bookkeeping(record, recognize(record[1]).kind, 0)
+
+    def _add_bookkeeping(self, record: Record, kind: str, count: int) -> None:
+        key, size = record[0].decode(), len(record[1])
+        known = self._bookkeeping.get((key, kind)) or Bookkeeping(key, kind, 0, 0)
+        self._bookkeeping[key, kind] = Bookkeeping(
+            key, kind, max(size, known.bytes), known.count + count
+        )
 
     def findings(self) -> dict[str, Any]:
         """Returns those fields of an `Inspection` that are about records."""
@@ -73,6 +93,8 @@ class Tally:
             "key_prefixes": _commonest(self._prefixes),
             "value_kinds": dict(self._kinds.most_common()),
             "shapes": tuple(shapes),
+            "fields": self._fields.facts(),
+            "bookkeeping": tuple(self._bookkeeping.values()),
         }
 
 

@@ -69,7 +69,7 @@ def take_turns(plans: Sequence[Plan], series: Series, chance: random.Random) -> 
             for session in (sessions[leader], sessions[1 - leader]):
                 session.read(Read(session.log.until_ns, intervals=1))
         for session in sessions:
-            session.workers.finish()
+            session.finish()
     return [session.log for session in sessions]
 
 

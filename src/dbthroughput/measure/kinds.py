@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dbthroughput.errors import UsageError
+from dbthroughput.records import codecs
 from dbthroughput.records.descriptors import parse_shape, parse_target
 from dbthroughput.units import parse_count, parse_duration, spell_duration
 
@@ -52,20 +53,21 @@ def duration(shortest: float = 1e-6) -> Kind:
     return Kind("DURATION", convert, lambda seconds: [spell_duration(seconds)])
 
 
-def function(*names: str) -> Kind:
-    """The option takes a user's function, or one of `names`."""
+def _function(value: object, others: str = "") -> str:
+    source, _, name = str(value).rpartition(":")
+    parts = name.split(".") + ([] if source.endswith(".py") else source.split("."))
+    if not (isinstance(value, str) and all(part.isidentifier() for part in parts)):
+        raise UsageError(f"{value!r} is not {others}MODULE:FUNCTION or FILE.py:FUNCTION")
+    return value
 
-    def convert(value: object) -> str:
-        if str(value).lower() in names:
-            return str(value).lower()
-        source, _, name = str(value).rpartition(":")
-        parts = name.split(".") + ([] if source.endswith(".py") else source.split("."))
-        if not (isinstance(value, str) and all(part.isidentifier() for part in parts)):
-            forms = ", ".join([*names, "MODULE:FUNCTION"])
-            raise UsageError(f"{value!r} is not {forms} or FILE.py:FUNCTION")
-        return value
 
-    return Kind("HOW" if names else "FUNCTION", convert)
+def _chain(value: object) -> str:
+    if not isinstance(value, str) or value.endswith("+"):
+        raise UsageError(f"{value!r} is not a codec, or a chain such as zlib+json")
+    names, function = codecs.split_chain(value)
+    if function or not names:
+        names.append(_function(function, "".join(f"{x}, " for x in (codecs.AUTO, *codecs.NAMES))))
+    return "+".join(names)
 
 
 def _size(value: Any) -> tuple[int, ...]:
@@ -140,6 +142,9 @@ SIZE = Kind("HxW", _size, lambda size: [f"{size[0]}x{size[1]}"])
 TARGET = Kind("TYPE[:LAYOUT]", _target)
 FACTORS = Kind("X[,X...]", _factors, lambda factors: [",".join(map(repr, factors))])
 KEY_TEXTS = Kind("TEXT", _one_or_several, lambda value: list(names_in(value)), repeatable=True)
+KEY_GLOBS = Kind("GLOB", names_in, list, repeatable=True)
+FUNCTION = Kind("FUNCTION", _function)
+CHAIN = Kind("HOW", _chain)
 FLAG = Kind(None, _flag)
 TEXT = Kind("NAME", str)
 PATH = Kind("FILE", _path)

@@ -35,6 +35,7 @@ class Listing(Message):
     records: int
     starts: list[tuple[int, bytes] | None] = []  # of each share's range: a table and a locator
     table_ends: list[int] = []  # in the key list
+    bookkeeping: list[bytes] = []  # the keys of that kind that were left out
 
 
 class Counters(Message):

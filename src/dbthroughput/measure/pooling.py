@@ -45,6 +45,7 @@ def describe_run(plan: Plan, log: RunLog) -> tuple[DatabaseFacts, Workload]:
         records=opened.records,
         locked=opened.locked,
         verified=opened.verified,
+        parts=len(plan.dataset.parts),
     )
     return database, replace(plan.workload, engine=opened.engine)
 

@@ -105,6 +105,7 @@ class DatabaseFacts:
     records: int | None
     locked: bool | None = None
     verified: bool | None = None
+    parts: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

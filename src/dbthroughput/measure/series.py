@@ -30,6 +30,7 @@ class Series(ExitStack):
     def listing_for(self, plan: Plan) -> SharedListing:
         in_order = plan.workload.order == "sequential"
         selection = plan.workload.changed(["type", "option", "python", *SELECTING])
+        selection["without_bookkeeping"] = bool(plan.workload.decode)
         key = plan.dataset.identity, selection, plan.shares if in_order else None
         if known := next((listing for own, listing in self._listings if own == key), None):
             return known

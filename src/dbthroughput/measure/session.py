@@ -42,11 +42,20 @@ class Session:
         if self._workload.warmup:
             self.workers.tell(WarmUp())
         self._read_rounds()
+        self.finish()
+
+    def finish(self) -> None:
         self.workers.finish()
+        if not any(self._group.exchange(bool(self.log.intervals))):
+            cause = "the --decode function skipped every record, by returning None"
+            raise DatabaseError(self._plan.dataset.name, cause)
 
     def open(self) -> None:
         self._require_alike(
             self._workload.changed(OPTIONS), "every rank must be given the same options"
+        )
+        self._require_alike(
+            len(self._plan.dataset.parts), "the ranks find different numbers of parts"
         )
         self.workers.tell(Open())
         self._listener.opened(*describe_run(self._plan, self.log))

@@ -19,9 +19,8 @@ MAX_WORKERS = MAX_THREADS = 256
 MAX_RUNS = 1000
 MAX_BATCH_SIZE = 1_000_000
 
-DECODERS = ("auto", *codecs.NAMES)
 
-SELECTING = ("table", "prefix", "limit", "shard")
+SELECTING = ("table", "prefix", "exclude", "limit", "shard")
 PARALLEL = ("workers", "threads", "mpi")
 PIPELINE = ("decode", "resize", "batch_size", "to", "scale", "round", "consumer")
 RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "runs")
@@ -86,6 +85,9 @@ class Workload:
     prefix: str | tuple[str, ...] | None = _records(
         None, kinds.KEY_TEXTS, "Of those, only keys that start with TEXT; repeatable."
     )
+    exclude: tuple[str, ...] = _records(
+        (), kinds.KEY_GLOBS, "Of those, not the keys that match GLOB; repeatable."
+    )
     limit: int | None = _records(None, kinds.count(), "Of those, only the first N.")
     shard: tuple[int, int] | None = _records(
         None, kinds.SHARD, "Of those, every Nth from the Ith, counted from 0."
@@ -119,8 +121,9 @@ class Workload:
     )
     decode: str | None = _decoding(
         None,
-        kinds.function(*DECODERS),
-        f"Make numpy arrays of each value: {', '.join(DECODERS)} or MODULE:FUNCTION.",
+        kinds.CHAIN,
+        f"Make a sample of each value: auto, {', '.join(codecs.NAMES)} or MODULE:FUNCTION. "
+        "Chain them as in zlib+json.",
     )
     resize: tuple[int, int] | None = _decoding(None, kinds.SIZE, "Bring images to one size.")
     batch_size: int | None = _decoding(
@@ -128,7 +131,7 @@ class Workload:
         kinds.count(MAX_BATCH_SIZE),
         "Stack N records. Default: 64 with --to or --consumer, otherwise none.",
     )
-    to: str | None = _decoding(None, kinds.TARGET, "Convert the first tensor, such as to f32:nchw.")
+    to: str | None = _decoding(None, kinds.TARGET, "Convert the first array, such as to f32:nchw.")
     scale: tuple[float, ...] | None = _decoding(
         None, kinds.FACTORS, "And multiply it: by 1/255, say, or one number a channel."
     )
@@ -136,7 +139,7 @@ class Workload:
         "nearest", kinds.choice("nearest", "down"), "For an integer --to. Default: nearest."
     )
     consumer: str | None = _decoding(
-        None, kinds.function(), "Call MODULE:FUNCTION or FILE.py:FUNCTION with each batch."
+        None, kinds.FUNCTION, "Call MODULE:FUNCTION or FILE.py:FUNCTION with each batch."
     )
     interval: float | None = _length(
         None, kinds.duration(), "The length of an interval. Default: 250ms."

@@ -2,9 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dbthroughput.notice import Notice
+from dbthroughput.records.fields import Field
 from dbthroughput.records.sample import Sample, Size
+
+
+class Description(NamedTuple):
+    kind: str
+    shape: str | None = None  # of its tensors, where it holds nothing else
+    fields: Sequence[Field] = ()
 
 
 class Codec(ABC):
@@ -16,20 +24,26 @@ class Codec(ABC):
 
     title: str
     """What messages call its values."""
+    first_bytes: bytes
+    """Each of its values starts with one of these."""
     has_signature = True
     """Whether `could_be` is near proof. Such codecs are asked first."""
 
-    @abstractmethod
     def could_be(self, value: bytes) -> bool:
-        """Judges by the first bytes alone."""
+        """Judges by the start alone. The value has one of `first_bytes`."""
+        return True
 
     @abstractmethod
     def decode(self, value: bytes, size: Size | None) -> Sample:
-        """Brings the first array to `size`, if given. The arrays may be views of `value`."""
+        """Brings the first image or array to `size`, if given. Arrays may be views of `value`."""
 
     @abstractmethod
-    def describe(self, value: bytes) -> tuple[str, str]:
-        """Returns the value's kind and shapes for `inspect`, as cheaply as it can."""
+    def describe(self, value: bytes) -> Description:
+        """Answers for `inspect`, as cheaply as it can."""
+
+    def load(self, value: bytes) -> object:
+        """Returns what the next step of a chain gets."""
+        return self.decode(value, None).content
 
     def decode_batch(self, values: Sequence[bytes]) -> Sample | None:
         """Returns new stacked arrays, if it has a faster way than one value at a time."""

@@ -71,9 +71,13 @@ def likely_layout(shape: Sequence[int]) -> str:
     return "hw" if len(shape) == 2 else "flat"
 
 
+def short_type_name(numpy_type: str) -> str:
+    return _SHORT_NAMES.get(numpy_type, numpy_type)
+
+
 def describe(numpy_type: str, shape: Sequence[int], layout: str | None = None) -> str:
     """Returns a descriptor, or the nearest to one that this type and rank allow."""
-    name = _SHORT_NAMES.get(numpy_type, numpy_type)
+    name = short_type_name(numpy_type)
     if len(shape) > 3:
         return f"{name}:{'x'.join(map(str, shape))}"
     return str(Descriptor(name, layout or likely_layout(shape), tuple(shape) or (1,)))

@@ -12,6 +12,7 @@ from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongK
 
 # Not all that Pillow knows: for some formats it runs other programs.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "WEBP", "TIFF")
+FIRST_BYTES = b"\xff\x89PBGRIM"
 _START = re.compile(
     rb"\xff\xd8\xff|\x89PNG|P[1-6]\s|BM.{4}\0{4}|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*", re.DOTALL
 )
@@ -48,17 +49,23 @@ def decode(value: bytes, size: Size | None) -> Sample:
     except Exception as error:  # Pillow's decoders raise many kinds
         raise Undecodable(f"the image is damaged ({error})") from None
     layout = "hwc" if pixels.ndim == 3 else "hw"
-    return layout, [resize(pixels, layout, size) if size else pixels]
+    pixels = resize(pixels, layout, size) if size else pixels
+    return Sample(pixels, pixels, layout)
 
 
 def format_and_shape(value: bytes) -> tuple[str, str]:
-    """Reads only the header."""
+    name, type_name, shape = read_header(value)
+    return name, describe(type_name, shape, "hwc" if len(shape) == 3 else "hw")
+
+
+def read_header(value: bytes) -> tuple[str, str, tuple[int, ...]]:
+    """Returns the format, and the numpy type and the shape that decoding would give."""
     image = _open(value)
     type_name, channels = _TYPE_AND_CHANNELS[_mode_of(image)]
     name = {"MPO": "JPEG", "WEBP": "WebP"}.get(image.format or "", image.format or "")
     if channels == 1:
-        return name.replace("PPM", "PGM"), describe(type_name, image.size[::-1])
-    return name, describe(type_name, (image.height, image.width, channels), "hwc")
+        return name.replace("PPM", "PGM"), type_name, image.size[::-1]
+    return name, type_name, (image.height, image.width, channels)
 
 
 def encode(pixels: Array, format_name: str, label: int) -> bytes:
@@ -95,12 +102,12 @@ def resize(array: Array, layout: str, size: Size) -> Array:
     return planes if layout == "chw" else planes[0] if layout == "hw" else as_hwc(planes, "chw")
 
 
-def as_rgb(array: Array, layout: str) -> tuple[str, Array]:
+def as_rgb(array: Array, layout: str) -> tuple[Array, str]:
     """Grey is repeated, and transparency dropped."""
     pixels = as_hwc(array, layout)
     if pixels.shape[2] <= 4:
         pixels = pixels[:, :, [0, 0, 0] if pixels.shape[2] < 3 else [0, 1, 2]]
-    return ("chw", pixels.transpose(2, 0, 1)) if layout == "chw" else ("hwc", pixels)
+    return (pixels.transpose(2, 0, 1), "chw") if layout == "chw" else (pixels, "hwc")
 
 
 def _open(value: bytes) -> Image.Image:

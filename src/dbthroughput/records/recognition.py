@@ -1,53 +1,100 @@
-"""Tells what a value is, and its shape. It runs nothing, and unpickles nothing."""
+"""Tells what a value is, for `--decode auto` and for `inspect`. It runs no code from the value."""
 
-import json
-import pickletools
 import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from typing import TypeVar
 
+from dbthroughput.notice import Notice
 from dbthroughput.records import codecs
-from dbthroughput.records.sample import Undecodable
+from dbthroughput.records.codec import Codec, Description
+from dbthroughput.records.compression import Compression
+from dbthroughput.records.sample import NeedsCode, Sample, Size, Undecodable, WrongKind
 
-_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|[(c\]}]")
-_PICKLE_STEPS = 200
+Answer = TypeVar("Answer")
+
+_MOST_WRAPPERS = 3  # a compressed file can hold itself
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f\x7f]")
-_LARGEST_JSON_TO_PARSE = 4 << 20
+_NAMES = dict(
+    sorted(
+        ((codecs.load(x), x) for x in codecs.NAMES), key=lambda entry: not entry[0].has_signature
+    )
+)
+_BY_FIRST_BYTE = {
+    bytes([byte]): [codec for codec in _NAMES if byte in codec.first_bytes] for byte in range(256)
+}
 
 
-def recognize(value: bytes) -> tuple[str, str | None]:
-    """Returns the value's kind, and its shapes if it has any."""
-    for codec in codecs.load_all():
-        if codec.could_be(value):
-            with suppress(Undecodable):
-                return codec.describe(value)
-    return _shapeless_kind(value), None
+class AnyCodec(Codec):
+    """Decompresses each value as often as it must, and then uses the codec that fits."""
+
+    title, first_bytes = "auto", bytes(range(256))
+
+    def decode(self, value: bytes, size: Size | None) -> Sample:
+        return _with_first_that_fits(value, lambda codec, inner: codec.decode(inner, size))
+
+    def load(self, value: bytes) -> object:
+        return _with_first_that_fits(value, lambda codec, inner: codec.load(inner))
+
+    def describe(self, value: bytes) -> Description:
+        return recognize(value)
+
+    def decode_batch(self, values: Sequence[bytes]) -> Sample | None:
+        batches = (codec.decode_batch(values) for codec in _candidates(values[0]))
+        return next(filter(None, batches), None)
+
+    def caution(self, value: bytes) -> Notice | None:
+        def caution(codec: Codec, inner: bytes) -> Notice | None:
+            codec.describe(inner)  # raises if it is of another kind
+            return codec.caution(inner)
+
+        return _with_first_that_fits(value, caution)
+
+
+def recognize(value: bytes, wrappers: Sequence[str] = ()) -> Description:
+    """The kind of a compressed value is the chain that decodes it, such as zlib+json."""
+    for codec in _candidates(value):
+        with suppress(Undecodable):
+            if isinstance(codec, Compression) and len(wrappers) < _MOST_WRAPPERS:
+                return recognize(codec.load(value), [*wrappers, _NAMES[codec]])
+            found = codec.describe(value)
+            return found._replace(kind="+".join([*wrappers, _NAMES[codec]])) if wrappers else found
+    return Description("+".join(wrappers) or _shapeless_kind(value))
+
+
+def _candidates(value: bytes) -> Iterator[Codec]:
+    return (codec for codec in _BY_FIRST_BYTE.get(value[:1], ()) if codec.could_be(value))
+
+
+def _with_first_that_fits(
+    value: bytes, use: Callable[[Codec, bytes], Answer], wrappers: tuple[str, ...] = ()
+) -> Answer:
+    fault = near_miss = None
+    for codec in _BY_FIRST_BYTE.get(value[:1], ()):
+        if not codec.could_be(value):
+            continue
+        try:
+            if isinstance(codec, Compression) and len(wrappers) < _MOST_WRAPPERS:
+                return _with_first_that_fits(codec.load(value), use, (*wrappers, _NAMES[codec]))
+            return use(codec, value)
+        except NeedsCode as error:
+            error.wrappers = error.wrappers or wrappers
+            raise
+        except WrongKind as error:
+            near_miss = near_miss or (error if isinstance(codec, Compression) else None)
+        except Undecodable as error:
+            fault = fault or error
+    what = "what it decompresses to" if wrappers else "it"
+    raise fault or near_miss or WrongKind(f"{what} is none of {', '.join(codecs.NAMES)}")
 
 
 def _shapeless_kind(value: bytes) -> str:
     if not value:
         return "empty"
-    if value.startswith(b"\x1f\x8b\x08"):
-        return "gzip"
-    if value.endswith(b".") and _PICKLE_START.match(value) and _is_pickle(value):
-        return "pickle"
     if _CONTROL_CHARACTER.search(value):
         return "binary"
     try:
-        text = value.decode("utf-8-sig").strip()
+        value.decode()
     except UnicodeDecodeError:
         return "binary"
-    if text[:1] + text[-1:] in ("{}", "[]"):
-        with suppress(ValueError, RecursionError):
-            if len(text) > _LARGEST_JSON_TO_PARSE or json.loads(text) is not None:
-                return "JSON"
     return "text"
-
-
-def _is_pickle(value: bytes) -> bool:
-    """Reads its first instructions, without following them."""
-    try:
-        steps = list(islice(pickletools.genops(value), _PICKLE_STEPS))
-    except ValueError:
-        return False
-    return len(steps) == _PICKLE_STEPS or steps[-1][2] == len(value) - 1

@@ -6,8 +6,19 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Size = tuple[int, int]  # height and width
-# The first tensor's layout, and all the tensors. In a batch, each has one more axis in front.
-Sample = tuple[str, list[Array]]
+Place = tuple[Any, ...]  # the keys and indexes that lead to a field
+
+
+class Sample:
+    """`content` is an array, or tuples, lists and dictionaries of anything.
+
+    `first` is the array in it that is known to be an image or the main tensor, with its `layout`.
+    """
+
+    __slots__ = ("content", "first", "layout")
+
+    def __init__(self, content: Any, first: Array | None = None, layout: str = "") -> None:
+        self.content, self.first, self.layout = content, first, layout
 
 
 class Undecodable(Exception):
@@ -16,3 +27,17 @@ class Undecodable(Exception):
 
 class WrongKind(Undecodable):
     """The value is not of the kind that this codec reads."""
+
+
+class NeedsCode(Undecodable):
+    """Only code that the value names could decode it."""
+
+    wrappers: tuple[str, ...] = ()  # the codecs that came before, outermost first
+
+
+class BadRecord(Exception):
+    """The value at `index` in a batch cannot be used. A user's exception is its `__cause__`."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index

@@ -18,6 +18,8 @@ class Share(NamedTuple):
 
 def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
     facts = [database.type, format_bytes(database.size_bytes), f"{workload.engine} engine"]
+    if database.parts > 1:
+        facts.insert(1, f"{database.parts:,} parts")
     if database.records is not None:
         facts.insert(1, f"{database.records:,} records")
     if database.locked:

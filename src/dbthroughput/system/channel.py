@@ -21,6 +21,15 @@ class Warned(Message):
     notice: Notice
 
 
+class Crashing(Message):
+    """A signal handler sends this, as the worker dies."""
+
+    part: int
+
+
+CRASHING_FORMAT = b'{"type": "Crashing", "part": %d}\n'
+
+
 class Ended(Message):
     """A worker's last message. It has a cause if the job failed."""
 

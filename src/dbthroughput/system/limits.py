@@ -5,6 +5,7 @@ import os
 import re
 import resource
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -49,6 +50,18 @@ def address_space_limit() -> tuple[str, int] | None:
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             return command, limit
     return None
+
+
+def raise_open_files_limit() -> int:
+    """Raises it as far as any user may, and returns it."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):  # the kernel may allow less than the hard limit says
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def open_descriptors() -> int:
+    return len(os.listdir(PROCESS / "fd"))  # noqa: PTH208
 
 
 def _physical_memory() -> int:

@@ -9,30 +9,43 @@ from pathlib import Path
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
+_F_OFD_GETLK = 36  # unlike F_GETLK, it also sees this process's own locks
+
+# Closing any descriptor of a file drops all this process's locks on it, so these stay open.
+_kept_open: dict[tuple[int, int], int] = {}
+
+
 def is_held(lock_file: Path) -> bool:
     """Whether a process has locked the file, or its first byte. False if we may not look."""
     try:
-        # Closing any descriptor of a file drops all this process's locks on it.
-        if is_open_here(lock_file.stat()):
-            return True
-        descriptor = os.open(lock_file, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
-            answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, question)
-            # fcntl does not see goleveldb's kind of lock, and flock can only ask by trying.
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(descriptor)
+        status = lock_file.stat()
+        identity = status.st_dev, status.st_ino
+        descriptor = _kept_open.pop(identity, 0) or os.open(lock_file, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
         return False
-    return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+    held = _is_locked(descriptor)
+    if held and is_open_here(status, other_than=descriptor):
+        _kept_open[identity] = descriptor
+    else:
+        os.close(descriptor)
+    return held
 
 
-def is_open_here(file: os.stat_result) -> bool:
-    for descriptor in Path("/proc/self/fd").iterdir():
+def is_open_here(file: os.stat_result, other_than: int | None = None) -> bool:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
         with suppress(OSError):
-            if os.path.samestat(file, descriptor.stat()):
+            if descriptor != other_than and os.path.samestat(file, os.fstat(descriptor)):
                 return True
+    return False
+
+
+def _is_locked(descriptor: int) -> bool:
+    try:
+        question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
+        if _FLOCK.unpack(fcntl.fcntl(descriptor, _F_OFD_GETLK, question))[0] != fcntl.F_UNLCK:
+            return True
+        # fcntl does not see goleveldb's kind of lock, and flock can only ask by trying.
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
     return False

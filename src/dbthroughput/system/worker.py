@@ -11,7 +11,7 @@ from subprocess import DEVNULL, Popen, TimeoutExpired
 from typing import Any
 
 from dbthroughput.errors import DatabaseError, Error, UsageError
-from dbthroughput.system.channel import Channel, Ended, Message
+from dbthroughput.system.channel import Channel, Crashing, Ended, Message
 from dbthroughput.system.interpreter import IGNORE_CURRENT_FOLDER
 
 _SECONDS_TO_DIE = 5
@@ -21,7 +21,8 @@ _START = "import gc; gc.disable(); from dbthroughput.system.worker_main import m
 class WorkerDied(Error):
     """The worker ended without its last message."""
 
-    def __init__(self, status: int) -> None:
+    def __init__(self, status: int, part: int | None) -> None:
+        self.part = part  # that it was reading
         # These are what an engine dies of when it trusts a damaged file.
         self.crashed = -status in (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
         self.killed = -status == signal.SIGKILL
@@ -65,18 +66,20 @@ class Worker:
         # Not left to the socket, which a process that the job forked can hold open.
         exited = self._process.poll() is not None
         try:
-            message = self.channel.receive(expected | Ended, wait=False)
+            message = self.channel.receive(expected | Ended | Crashing, wait=False)
         except BlockingIOError:
             if not exited:
                 return None
             message = None
-        if isinstance(message, Message) and not isinstance(message, Ended):
+        if isinstance(message, Message) and not isinstance(message, Ended | Crashing):
             return message
         self.finished = True
-        if message is None:
+        if not isinstance(message, Ended):
             self.reap(time.monotonic() + _SECONDS_TO_DIE)
             status = self._process.poll()
-            raise WorkerDied(-signal.SIGKILL if status is None else status)
+            raise WorkerDied(
+                -signal.SIGKILL if status is None else status, message and message.part
+            )
         if message.cause is None:
             return None
         error = (UsageError if message.is_usage else Error)(message.cause)

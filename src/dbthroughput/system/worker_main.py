@@ -9,7 +9,8 @@ from contextlib import suppress
 from typing import get_type_hints
 
 from dbthroughput.errors import DatabaseError, Error, UsageError
-from dbthroughput.system.channel import Channel, Ended
+from dbthroughput.system.channel import CRASHING_FORMAT, Channel, Ended
+from dbthroughput.system.current_part import report_crashes
 from dbthroughput.system.process import die_with_parent
 
 
@@ -22,6 +23,7 @@ def main() -> None:
     with socket.socket(fileno=descriptor) as connection, suppress(ConnectionError):
         connection.set_inheritable(False)
         channel = Channel(connection)
+        report_crashes(descriptor, CRASHING_FORMAT)
         if (name := channel.receive(str)) is None:
             return
         job = pkgutil.resolve_name(name)

@@ -11,8 +11,9 @@ from dbthroughput.backends.minidb.backend import MiniDbTable
 from dbthroughput.backends.minidb.format import encode_record, parse_records
 from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
-from dbthroughput.measure.compiled.scan import Scan
 from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.worker.division import Selection
 from support.commands import assert_refused, cli
 from support.databases import crc_of, minidb_bytes, overwrite, write_minidb
 
@@ -22,7 +23,7 @@ record_lists = st.lists(st.tuples(fields, fields), min_size=1, max_size=12)
 
 def parse_natively(content):
     records = []
-    wraparound = Wraparound(Scan([MiniDbCursor(content)]))
+    wraparound = Wraparound(Selection(make_workload("db", {})).scan([MiniDbCursor(content)]))
     Loop(RecordDriver(wraparound, observe=lambda *record: records.append(record))).read(
         UNLIMITED, UNLIMITED, 1
     )

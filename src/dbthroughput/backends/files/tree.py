@@ -36,7 +36,7 @@ def write_tree(folder: Path, records: Iterable[Record]) -> None:
                 stream.write(value)
         except (FileExistsError, NotADirectoryError):
             raise _cannot_hold(
-                key, "an earlier record has that name, or one of its folders'"
+                key, "an earlier record has that name, or one of its folders'; try --renumber"
             ) from None
         except OSError as error:
             if error.errno in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):

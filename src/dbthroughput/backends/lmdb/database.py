@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from dbthroughput.backends.database import Database
@@ -63,7 +64,6 @@ class Lmdb(Database, Inspecting, Verifying):
             self._trees = named_tables(file, self._meta)
         if len(self._trees) > MAX_TABLES:
             raise Fault(f"it has {len(self._trees):,} named databases; the limit is {MAX_TABLES:,}")
-        self._listing_stores: dict[bool, NativeStore] = {}
 
     def table_names(self) -> Sequence[str]:
         names = [
@@ -77,16 +77,15 @@ class Lmdb(Database, Inspecting, Verifying):
     def table(self, name: str) -> Table:
         return self._binding_store.table(*self._address(name), self._trees.keys())
 
-    def key_source(self, name: str) -> RecordSource:
+    def key_source(self, name: str, resources: ExitStack) -> RecordSource:
         """The binding touches every value, and readahead brings in those between the leaves."""
         tree = self._tree(name)
         readahead = tree.overflow_pages <= _OVERFLOW_PAGES_FOR_A_LEAF * tree.leaf_pages
-        if readahead not in self._listing_stores and not native_obstacle():
+        if not native_obstacle():
             # With no lock of its own it cannot disturb ours, which protects the same pages.
             settings = replace(self._settings, lock=False, readahead=readahead)
-            self._listing_stores[readahead] = NativeStore(settings, self.resources)
-        if (store := self._listing_stores.get(readahead)) and store.snapshot == self._snapshot:
-            return store.cursor(*self._address(name))
+            if (store := NativeStore(settings, resources)).snapshot == self._snapshot:
+                return store.cursor(*self._address(name))
         return self.source(name)
 
     def why_keys_fetch_values(self, name: str) -> str | None:
@@ -98,10 +97,12 @@ class Lmdb(Database, Inspecting, Verifying):
         return self._tree(table).entries - (0 if table else len(self._trees))
 
     def describe(self) -> Description:
+        return Description(format_version="1.0" if self._settings.is_1_0 else "0.9")
+
+    def scatter(self) -> float | None:
         largest = max([self._meta.main, *self._trees.values()], key=lambda tree: tree.pages)
         with PageFile(self._layout.data_file) as file:
-            scatter = survey.scatter_of(file, self._meta, largest)
-            return Description(format_version="1.0" if file.is_1_0 else "0.9", scatter=scatter)
+            return survey.scatter_of(file, self._meta, largest)
 
     def strata(self, table: str) -> Strata | None:
         with PageFile(self._layout.data_file) as file:

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import ExitStack
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from functools import cache
 
 import lmdb
 
@@ -35,6 +36,7 @@ _SIGNATURES: dict[str, Signature] = {
 }
 
 
+@cache
 def c_functions(is_1_0: bool) -> CFunctions:
     # The wheel holds both engines; a build against a system library has the plain names.
     prefixes = ["mdb10_" if is_1_0 else "mdb09_", "mdb_"]

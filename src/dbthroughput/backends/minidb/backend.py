@@ -1,7 +1,7 @@
 """The minidb backend."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import starmap
 from pathlib import Path
 
@@ -57,13 +57,13 @@ class MiniDbTable(MappedTable):
 class _MiniDb(MappedDatabase):
     table_class = MiniDbTable
 
-    def _cheapest_source(self, content: Content) -> RecordSource:
-        return self.resources.enter_context(closing(MiniDbCursor(content)))
+    def _cheapest_source(self, content: Content, resources: ExitStack) -> RecordSource:
+        return resources.enter_context(closing(MiniDbCursor(content)))
 
 
 class _NativeMiniDb(_MiniDb):
     def source(self, name: str) -> RecordSource:
-        return self._cheapest_source(self._content)
+        return self._cheapest_source(self._content, self.resources)
 
 
 FORMAT = MiniDbFormat()

@@ -38,6 +38,7 @@ class RocksDb(ShadowedDatabase, Inspecting, Verifying):
         )
         self._families[DEFAULT_TABLE] = self._families.pop(DEFAULT_FAMILY)
         self.resources.callback(self._families.clear)  # it closes with its last reference
+        self.descriptors_to_come = len(numbered_files(shadow, "sst", "blob"))
         if not self._in_use:
             self._warn_of_unlisted_tables(shadow)
 
@@ -47,8 +48,8 @@ class RocksDb(ShadowedDatabase, Inspecting, Verifying):
     def table(self, name: str) -> Table:
         return binding.FamilyTable(self._families[name], self._contents.is_sorted)
 
-    def select(self, wanted: Sequence[str]) -> list[str]:
-        return super().select([DEFAULT_TABLE if x == DEFAULT_FAMILY else x for x in wanted])
+    def table_called(self, name: str) -> str:
+        return DEFAULT_TABLE if name == DEFAULT_FAMILY else name
 
     def verify(self, tables: Sequence[str], limit: int | None) -> None:
         for name in tables:

@@ -5,6 +5,7 @@ import os
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from dbthroughput.backends.cursor import Cursor, Record
@@ -93,17 +94,18 @@ class MappedDatabase(Database, Inspecting):
     def open(self) -> None:
         if self.path.is_dir():
             raise Fault("not a database of this type, which is one file: this is a folder")
-        self._content = self._map(self.options["readahead"] == "on")
+        self._content = self._map(self.options["readahead"] == "on", self.resources)
 
     def table(self, name: str) -> Table:
         return self.table_class(self._content)
 
-    def key_source(self, name: str) -> RecordSource:
+    def key_source(self, name: str, resources: ExitStack) -> RecordSource:
         # Between large values, readahead would fetch the whole file for a few keys.
-        return self._cheapest_source(self._map(readahead=not self._has_large_values()))
+        readahead = not (self._content and self._has_large_values())
+        return self._cheapest_source(self._map(readahead, resources), resources)
 
     def why_keys_fetch_values(self, name: str) -> str | None:
-        if not self._has_large_values():
+        if not (self._content and self._has_large_values()):
             return "they share their pages with the keys"
         if self.options["readahead"] == "on":
             return "readahead brings them in with the keys, unless you give --readahead off"
@@ -112,17 +114,17 @@ class MappedDatabase(Database, Inspecting):
     def estimate_count(self, table: str, mean_record_bytes: float) -> float:
         return len(self._content) / (self.table_class.framing_bytes + mean_record_bytes)
 
-    def _cheapest_source(self, content: Content) -> RecordSource:
+    def _cheapest_source(self, content: Content, resources: ExitStack) -> RecordSource:
         return PythonSource(self.table_class(content))
 
-    def _map(self, readahead: bool) -> Content:
+    def _map(self, readahead: bool, resources: ExitStack) -> Content:
         if not self.path.stat().st_size:  # an empty file cannot be mapped
             return b""
         with self.path.open("rb") as file:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if not readahead:
             mapping.madvise(mmap.MADV_RANDOM)
-        return self.resources.enter_context(mapping)
+        return resources.enter_context(mapping)
 
     def _has_large_values(self) -> bool:
         _, start, end = self.table_class.record_at(self._content, 0)

@@ -28,6 +28,6 @@ def unique_batches(
                 if in_batch[key] > 1 or stored(key) is not None:
                     raise Fault(
                         f"{engine} cannot hold a second record with the key {name_of_key(key)}; "
-                        "minidb can"
+                        "minidb can, or --renumber gives each record a new key"
                     )
         yield batch

@@ -12,10 +12,12 @@ from dbthroughput.analysis.explain.evidence import Surroundings
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.inspecting import inspector_of
+from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.datasets.jobs import run_job
 from dbthroughput.measure.plan import Plan
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
+from dbthroughput.system.usage import sizes_on_disk
 
 _PIECE_BYTES = 1 << 20
 _COPIED_AT_ONCE = 1 << 17
@@ -43,8 +45,9 @@ def measure_surroundings(
 
 def probe(request: Probe, channel: Channel) -> None:
     dataset, seconds, files = request.dataset, request.seconds, request.dataset.files()
-    with dataset.open(channel.warn, lean=True) as (database,), database.explaining_errors():
-        scatter = inspector_of(database).describe().scatter
+    largest = max(dataset.split(), key=lambda part: sizes_on_disk(part.files()))
+    with OpenParts(largest, channel.warn) as opened, opened.visit(opened.parts[0]) as database:
+        scatter = inspector_of(database).scatter()
     with errors_about(dataset.name):
         pieces = [(file, *x) for file in files[:_MOST_FILES] for x in page_cache.chunks_of(file)]
         if request.evict:

@@ -6,7 +6,8 @@ from libc.stdint cimport int64_t
 
 from dbthroughput.backends.source cimport Field, RecordSource, Sink
 from dbthroughput.measure.compiled.orders cimport Order
-from dbthroughput.measure.compiled.share cimport ReaderShare
+from dbthroughput.measure.compiled.share cimport ReaderShare, note_part
+from dbthroughput.system.current_part cimport enter_part
 
 cdef extern from *:
     void __builtin_prefetch(const void *address) nogil
@@ -47,6 +48,7 @@ cdef class Lookups(ReaderShare):
 
     cdef int64_t read_batch(self, Sink *sink, int64_t count) except -1 nogil:
         cdef int64_t position, record, soon
+        cdef Py_ssize_t table, last_table = -1
         cdef Field locator
         count = min(count, self.last - self.position)
         for position in range(self.position, self.position + count):
@@ -56,7 +58,12 @@ cdef class Lookups(ReaderShare):
             __builtin_prefetch(&self.locators[self.bounds[soon]])
             locator.data = <const char *>&self.locators[self.bounds[record]]
             locator.size = self.bounds[record + 1] - self.bounds[record]
-            (<RecordSource>self.tables[self.table_of(record)]).fetch(sink, &locator)
+            table = self.table_of(record)
+            if table != last_table:
+                enter_part((<RecordSource>self.tables[table]).part)
+                last_table = table
+            (<RecordSource>self.tables[table]).fetch(sink, &locator)
+            note_part(sink, <RecordSource>self.tables[table], 1)
         self.position += count
         return count
 
@@ -66,11 +73,10 @@ cdef class Lookups(ReaderShare):
         __builtin_prefetch(&self.bounds[record])
 
     cdef inline Py_ssize_t table_of(self, int64_t record) noexcept nogil:
-        cdef Py_ssize_t low = 0, high = self.table_count - 1, middle
-        while low < high:
-            middle = (low + high) >> 1
-            if record < self.table_ends[middle]:
-                high = middle
-            else:
-                low = middle + 1
+        # Without branches, which a random order would mispredict.
+        cdef Py_ssize_t low = 0, size = self.table_count, half
+        while size > 1:
+            half = size >> 1
+            low += half * (self.table_ends[low + half - 1] <= record)
+            size -= half
         return low

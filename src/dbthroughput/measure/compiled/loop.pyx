@@ -65,6 +65,8 @@ cdef class Loop:
                     before = after
                     if after - start >= max_ns:
                         break
+                elif driver.found_nothing:
+                    break
             cpu = now(CLOCK_THREAD_CPUTIME_ID) - cpu
         return start, after - start, cpu, items, driver.byte_count() - size
 

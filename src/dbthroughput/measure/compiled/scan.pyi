@@ -1,6 +1,7 @@
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from dbthroughput.backends.key_patterns import KeyPatterns
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.measure.compiled.share import ReaderShare
 
@@ -8,10 +9,12 @@ class Scan(ReaderShare):
     def __init__(
         self,
         sources: Iterable[RecordSource],
-        prefixes: Iterable[bytes] = ...,
-        skip: int = ...,
-        stride: int = ...,
-        count: int = ...,
+        prefixes: Iterable[bytes],
+        excluded: KeyPatterns,
+        on_excluded: Callable[[int], object],
+        skip: int,
+        stride: int,
+        count: int,
         start: tuple[int, bytes] | None = None,
     ) -> None: ...
     def pass_over(self, count: int) -> int: ...

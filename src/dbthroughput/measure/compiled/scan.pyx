@@ -6,8 +6,10 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memset
 
+from dbthroughput.backends.key_patterns cimport KeyPatterns
 from dbthroughput.backends.source cimport Field, RecordSource, Sink
-from dbthroughput.measure.compiled.share cimport ReaderShare
+from dbthroughput.measure.compiled.share cimport ReaderShare, note_part
+from dbthroughput.system.current_part cimport enter_part
 
 import array
 from bisect import bisect_right
@@ -20,22 +22,30 @@ cdef class Scan(ReaderShare):
     """Of the records with any of `prefixes`, skips `skip` and takes every `stride`th, up to `count`.
 
     `start` is a table's index and a locator. With it, finding fewer than `count` is a fault.
+    Keys that match `excluded` do not count, and `on_excluded` hears of each pattern's first.
     """
 
     cdef list prefixes  # in order, and none starts with another
     cdef Field *prefix_fields
     cdef Py_ssize_t prefix_count, prefix_index
+    cdef KeyPatterns excluded
+    cdef object on_excluded
+    cdef bytearray has_matched
+    cdef char *matched_flags
     cdef bytes start_locator
     cdef int64_t skip, stride, count
     cdef Py_ssize_t start_table
-    cdef bint is_plain
+    cdef bint is_plain, takes_most
 
     cdef Py_ssize_t table
     cdef bint in_table
     cdef int64_t to_skip, remaining
     cdef Field key
 
-    def __init__(self, sources, prefixes=(), int64_t skip=0, int64_t stride=1, int64_t count=2**62, start=None):
+    def __init__(
+        self, sources, prefixes, KeyPatterns excluded not None, on_excluded,
+        int64_t skip, int64_t stride, int64_t count, start=None,
+    ):
         super().__init__(sources)
         self.prefixes = []
         for prefix in sorted(prefixes):
@@ -48,7 +58,11 @@ cdef class Scan(ReaderShare):
             self.prefix_fields[self.prefix_count] = Field(len(prefix), <bytes>prefix)
             self.prefix_count += 1
         self.skip, self.stride, self.count = skip, stride, count
-        self.is_plain = not self.prefix_count and skip == 0 and stride == 1
+        self.excluded, self.on_excluded = excluded, on_excluded
+        self.has_matched = bytearray(excluded.count)
+        self.matched_flags = self.has_matched
+        self.takes_most = not self.prefix_count and skip == 0 and stride == 1 and excluded.are_literal
+        self.is_plain = self.takes_most and not excluded.count
         self.start_table, self.start_locator = start or (0, None)
         self.begin_pass(0)
 
@@ -89,15 +103,19 @@ cdef class Scan(ReaderShare):
 
     cdef int64_t read_batch(self, Sink *sink, int64_t count) except -1 nogil:
         cdef int64_t done = 0, wanted, got
+        self.resume()
         if sink.keys_only or not self.is_plain:
+            sink.takes_most = self.takes_most and not sink.keys_only
             while done < count and self.next_selected(sink):
                 (<RecordSource>self.tables[self.table]).take(sink, &self.key)
+                note_part(sink, <RecordSource>self.tables[self.table], 1)
                 done += 1
             self.check()
             return done
         while done < count and self.remaining and (self.in_table or self.enter_table()):
             wanted = min(count - done, self.remaining)
             got = (<RecordSource>self.tables[self.table]).read(sink, wanted)
+            note_part(sink, <RecordSource>self.tables[self.table], got)
             done += got
             self.remaining -= got
             if got < wanted:
@@ -111,6 +129,8 @@ cdef class Scan(ReaderShare):
             elif not self.has_prefix():
                 if (<RecordSource>self.tables[self.table]).is_sorted:
                     self.seek_next_prefix()
+            elif self.excluded.count and self.is_excluded():
+                pass
             elif self.to_skip:
                 self.to_skip -= 1
             else:
@@ -118,6 +138,22 @@ cdef class Scan(ReaderShare):
                 self.remaining -= 1
                 return 1
         return 0
+
+    cdef inline int is_excluded(self) except -1 nogil:
+        cdef Py_ssize_t index = self.excluded.find(&self.key)
+        if index >= 0 and not self.matched_flags[index]:
+            self.matched_flags[index] = True
+            self.tell_of_excluded(index)
+        return index >= 0
+
+    cdef int tell_of_excluded(self, Py_ssize_t index) except -1 with gil:
+        self.on_excluded(index)
+        return 0
+
+    cdef inline void resume(self) noexcept nogil:
+        # Another thread may have read last, if they share this scan.
+        if self.in_table:
+            enter_part((<RecordSource>self.tables[self.table]).part)
 
     cdef inline bint has_prefix(self) noexcept nogil:
         cdef Py_ssize_t index
@@ -142,6 +178,7 @@ cdef class Scan(ReaderShare):
                 raise Fault(f"a reader's range ended {self.remaining:,} records early: the database has changed")
             return 0
         cdef RecordSource source = self.sources[self.table]
+        enter_part(source.part)
         if self.table == self.start_table and self.start_locator is not None:
             source.start_at(self.start_locator)
         elif self.prefix_count and source.is_sorted:

@@ -1,7 +1,7 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 
-from dbthroughput.backends.source cimport Sink
+from dbthroughput.backends.source cimport RecordSource, Sink
 
 
 # A share says which records one reader reads in a pass, and in what order.
@@ -16,3 +16,11 @@ cdef class ReaderShare:
     cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil
     # What subclasses implement; `read` adds the GIL where the sources need it.
     cdef int64_t read_batch(self, Sink *sink, int64_t count) except -1 nogil
+
+
+# A share calls this after it has copied `count` records of `source`.
+cdef inline void note_part(Sink *sink, RecordSource source, int64_t count) noexcept nogil:
+    while sink.parts != NULL and count:
+        sink.parts[0] = source.part
+        sink.parts += 1
+        count -= 1

@@ -10,6 +10,7 @@ from dbthroughput.measure.drivers.histogram cimport Histogram
 cdef class Driver:
     cdef readonly int64_t batch_size  # or 0, to let the loop choose
     cdef int64_t short_batch_ns  # the loop enlarges batches that take less
+    cdef readonly bint found_nothing  # a whole pass has just given no item, though it had records
     cdef readonly Histogram latencies  # of single items, if they are timed
 
     # Produce up to `count` items, and return how many there were. Fewer means that a pass has

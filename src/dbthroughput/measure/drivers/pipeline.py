@@ -8,38 +8,93 @@ from typing import Any
 from dbthroughput.backends.faults import name_of_key
 from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.measure.drivers.user_code import load_function, with_traceback
-from dbthroughput.measure.workload import DECODERS, Workload, flag_of
+from dbthroughput.measure.workload import Workload, flag_of
 from dbthroughput.notice import Notice
-from dbthroughput.records.decoding import BadRecord, Decoder
+from dbthroughput.records.codecs import split_chain
+from dbthroughput.records.collation import FirstArrays, collate
+from dbthroughput.records.decoding import Decoder
 from dbthroughput.records.reordering import Reordering
-from dbthroughput.records.sample import Undecodable
+from dbthroughput.records.sample import Array, BadRecord, Sample, Undecodable
 from dbthroughput.system.limits import memory_bytes
 
 _SHARE_OF_MEMORY_FOR_A_BATCH = 8
+_DECODE, _REORDER, _CONSUMER = range(3)
 
 
 class Pipeline:
-    """Each reader has one. Its driver calls it with each batch's keys and values, alternating."""
+    """Each reader has one. Its driver has it `take` records until it can `deliver` a batch."""
 
-    def __init__(self, workload: Workload, warn: Callable[[Notice], None]) -> None:
+    # The batch so far.
+    _keys: list[bytes]
+    _parts: list[int]
+    _values: list[bytes]  # without a decoder
+    _samples: list[Sample]
+    _stacked: Sample | None  # instead of those, where the codec took all at once
+
+    def __init__(
+        self, workload: Workload, part_paths: Sequence[str], warn: Callable[[Notice], None]
+    ) -> None:
         self.batch_size = workload.batch_size or 0
         self.most_bytes = memory_bytes() // _SHARE_OF_MEMORY_FOR_A_BATCH
         self.nanoseconds = [0, 0, 0]  # in decoding, reordering and the consumer
-        self._failure = partial(DatabaseError, workload.path)
         self.code: dict[str, str] = {}  # the file of each of the user's functions
-        self._workload = workload
+        self._workload, self._part_paths = workload, part_paths
         self._warn = warn if workload.consumer else None
         self._decoder = self._reordering = self._consumer = None
-        if name := workload.decode:
-            how = name if name in DECODERS else self._load("decode", name)
+        if workload.decode:
+            names, reference = split_chain(workload.decode)
+            function = self._load("decode", reference) if reference else None
             size = workload.resize and (workload.resize[0], workload.resize[1])
-            self._decoder = Decoder(how, size, self.most_bytes)
+            self._decoder = Decoder(names, function, size)
         if workload.to:
             self._reordering = Reordering(
                 workload.to, workload.scale, workload.round, self.most_bytes
             )
         if workload.consumer:
             self._consumer = self._load("consumer", workload.consumer)
+        self._start_batch()
+
+    def take(self, records: list[bytes], parts: Sequence[int]) -> list[int]:
+        """Keys and values alternate. Returns the size of each record that the decoder skips."""
+        start, keys, values = perf_counter_ns(), records[::2], records[1::2]
+        parts, skipped = parts[: len(keys)], []
+        if not (decoder := self._decoder):
+            self._keys, self._values = keys, values
+            return []
+        try:
+            if not self.batch_size:
+                skipped = decoder.skipped_among(values)
+            elif stacked := decoder.whole_batch(values):
+                self._keys, self._parts, self._stacked = keys, list(parts), stacked
+            else:
+                skipped = self._add(keys, parts, decoder.samples(values, self.most_bytes))
+        except BadRecord as bad:
+            raise self._error(bad, keys, parts) from None
+        self.nanoseconds[_DECODE] += perf_counter_ns() - start
+        if self._warn:  # the first record stands for all
+            if notice := decoder.caution(values[0]):
+                self._warn(notice)
+            self._warn = None
+        return [len(keys[index]) + len(values[index]) for index in skipped]
+
+    def deliver(self) -> None:
+        if not self.batch_size:
+            return
+        try:
+            arguments = self._collated() if self._decoder else [self._values]
+        except BadRecord as bad:
+            raise self._error(bad, self._keys, self._parts) from None
+        if self._consumer:
+            start = perf_counter_ns()
+            try:
+                self._consumer(*arguments)
+            except (Exception, SystemExit) as error:
+                batch = f"the batch that starts at {name_of_key(self._keys[0])}"
+                raise with_traceback(Error, f"--consumer failed on {batch}", error) from None
+            self.nanoseconds[_CONSUMER] += perf_counter_ns() - start
+        start = perf_counter_ns()
+        self._start_batch()  # freeing the samples is part of their cost
+        self.nanoseconds[_DECODE] += perf_counter_ns() - start if self._decoder else 0
 
     def _load(self, option: str, reference: str) -> Callable[..., Any]:
         function, self.code[option] = load_function(
@@ -47,42 +102,51 @@ class Pipeline:
         )
         return function
 
-    def __call__(self, records: list[bytes]) -> None:
-        values = records[1::2]
-        try:
-            arguments = self._decode(values) if self._decoder else [values]
-        except BadRecord as bad:
-            problem = f"the record {name_of_key(records[2 * bad.index])} {bad}"
-            if bad.__cause__:
-                raise with_traceback(self._failure, problem, bad.__cause__) from None
-            raise self._failure(problem) from None
-        if self._warn and self._decoder:  # the first record stands for all
-            for notice in self._decoder.cautions(values[0]):
-                self._warn(notice)
-            self._warn = None
-        if self._consumer:
-            start = perf_counter_ns()
-            try:
-                self._consumer(*arguments)
-            except (Exception, SystemExit) as error:
-                batch = f"the batch that starts at {name_of_key(records[0])}"
-                raise with_traceback(Error, f"--consumer failed on {batch}", error) from None
-            self.nanoseconds[2] += perf_counter_ns() - start
+    def _start_batch(self) -> None:
+        self._keys, self._parts, self._values, self._samples = [], [], [], []
+        self._stacked = None
 
-    def _decode(self, values: Sequence[bytes]) -> Sequence[object]:
-        assert self._decoder
+    def _add(
+        self, keys: Sequence[bytes], parts: Sequence[int], samples: Sequence[Sample | None]
+    ) -> list[int]:
+        skipped = []
+        for index, sample in enumerate(samples):
+            if sample is None:
+                skipped.append(index)
+            else:
+                self._keys.append(keys[index])
+                self._parts.append(parts[index])
+                self._samples.append(sample)
+        return skipped
+
+    def _collated(self) -> Sequence[object]:
+        if stacked := self._stacked:
+            first, *others = stacked.content
+            return [self._reordered(first, stacked.layout), *others]
+        start, reordering, ready = perf_counter_ns(), self.nanoseconds[_REORDER], None
+        if self._reordering or self._workload.resize:
+            arrays = FirstArrays(self._samples, are_resized=bool(self._workload.resize))
+            if not (misfit := arrays.misfit()):
+                ready = arrays.place, self._reordered(arrays.stacked(), arrays.layout)
+            elif self._reordering:
+                raise misfit
+        arguments = collate([sample.content for sample in self._samples], ready)
+        reordering = self.nanoseconds[_REORDER] - reordering
+        self.nanoseconds[_DECODE] += perf_counter_ns() - start - reordering
+        return arguments
+
+    def _reordered(self, batch: Array, layout: str) -> Array:
+        if not self._reordering:
+            return batch
         start = perf_counter_ns()
-        if not self.batch_size:
-            self._decoder.each(values)
-            self.nanoseconds[0] += perf_counter_ns() - start
-            return []
-        layout, arrays = self._decoder.stacked(values)
-        decoded = perf_counter_ns()
-        self.nanoseconds[0] += decoded - start
-        if self._reordering:
-            try:
-                arrays[0] = self._reordering.apply(arrays[0], layout)
-            except Undecodable as error:
-                raise BadRecord(0, f"does not fit: {error}") from None
-            self.nanoseconds[1] += perf_counter_ns() - decoded
-        return arrays
+        try:
+            batch = self._reordering.apply(batch, layout)
+        except Undecodable as error:
+            raise BadRecord(0, f"does not fit: {error}") from None
+        self.nanoseconds[_REORDER] += perf_counter_ns() - start
+        return batch
+
+    def _error(self, bad: BadRecord, keys: Sequence[bytes], parts: Sequence[int]) -> Error:
+        make = partial(DatabaseError, self._part_paths[parts[bad.index]])
+        problem = f"the record {name_of_key(keys[bad.index])} {bad}"
+        return with_traceback(make, problem, bad.__cause__) if bad.__cause__ else make(problem)

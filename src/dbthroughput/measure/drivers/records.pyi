@@ -1,13 +1,13 @@
 from collections.abc import Callable
 
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import DatasetFault
 from dbthroughput.measure.compiled.share import ReaderShare
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.pipeline import Pipeline
 
 _Observer = Callable[[bytes, bytes], object] | None
 
-class NoRecords(Fault): ...
+class NoRecords(DatasetFault): ...
 
 class Wraparound:
     items_in_pass: int

@@ -1,6 +1,7 @@
 """The drivers that read a dataset's records."""
 
 cimport cython
+from cpython cimport array
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 from posix.time cimport CLOCK_MONOTONIC
@@ -9,7 +10,9 @@ from dbthroughput.backends.source cimport Sink, sink_grow
 from dbthroughput.measure.compiled.share cimport ReaderShare
 from dbthroughput.measure.drivers.driver cimport Driver, now
 
-from dbthroughput.backends.faults import Fault
+import array
+
+from dbthroughput.backends.faults import DatasetFault
 from dbthroughput.measure.drivers.histogram import Histogram
 from dbthroughput.units import format_bytes
 
@@ -29,7 +32,10 @@ cdef enum:
     INITIAL_BUFFER = 16 << 20
 
 
-class NoRecords(Fault):
+cdef array.array NO_PARTS = array.array("i")
+
+
+class NoRecords(DatasetFault):
     """A whole pass was empty."""
 
 
@@ -147,15 +153,16 @@ cdef class PipelineDriver(RecordDriver):
     """Hands each batch to a `Pipeline` before the clock stops, so an interval has whole batches."""
 
     cdef object pipeline
+    cdef int64_t last_fruitful_pass
 
     def __init__(self, pipeline, wraparound, observe=None, latency=False):
         super().__init__(wraparound, False, observe, latency)
-        self.pipeline, self.sink.inspected = pipeline, True
+        self.pipeline, self.sink.inspected, self.last_fruitful_pass = pipeline, True, -1
         self.batch_size, self.short_batch_ns = pipeline.batch_size, SHORT_PIPELINE_BATCH_NS
 
     def restart(self, first_pass=0):
         super().restart(first_pass)
-        self.pipeline.nanoseconds = [0, 0, 0]
+        self.pipeline.nanoseconds, self.last_fruitful_pass = [0, 0, 0], -1
 
     def stages(self):
         return self.pipeline.nanoseconds
@@ -167,18 +174,34 @@ cdef class PipelineDriver(RecordDriver):
         pass  # a latency is that of one read, which `gather` times
 
     cdef int64_t feed(self, int64_t count, int64_t max_passes) except -1 with gil:
-        cdef list records = []
-        self.sink.objects = <void *>records
-        try:
-            self.gather(records, count, max_passes)
-        finally:
-            self.sink.objects = NULL
-        if self.observe is not None:
-            for index in range(0, len(records), 2):
-                self.observe(records[index], records[index + 1])
-        if records:
-            self.pipeline(records)
-        return len(records) // 2
+        """It reads on in place of the records that the pipeline skips, up to the end of the pass."""
+        cdef int64_t kept = 0, skipped = 0, wanted, read, first_pass = self.wraparound.passes
+        cdef list records
+        cdef array.array parts
+        while kept < count:
+            wanted, records = count - kept, []
+            parts = array.clone(NO_PARTS, wanted, False)
+            self.sink.objects, self.sink.parts = <void *>records, parts.data.as_ints
+            try:
+                self.gather(records, wanted, max_passes)
+            finally:
+                self.sink.objects, self.sink.parts = NULL, NULL
+            read = len(records) // 2
+            if self.observe is not None:
+                for index in range(0, len(records), 2):
+                    self.observe(records[index], records[index + 1])
+            for size in self.pipeline.take(records, parts) if read else ():
+                self.sink.bytes -= size
+                kept -= 1
+                skipped += 1
+            kept += read
+            if read < wanted:
+                break
+        if kept:
+            self.pipeline.deliver()
+            self.last_fruitful_pass = first_pass
+        self.found_nothing = skipped and self.wraparound.passes > self.last_fruitful_pass + 1
+        return kept
 
     cdef int gather(self, list records, int64_t count, int64_t max_passes) except -1:
         """It stops at the end of the pass."""
@@ -200,6 +223,6 @@ cdef class PipelineDriver(RecordDriver):
             if done and timing_each:
                 self.latencies.add(now(CLOCK_MONOTONIC) - start)
             if sink.bytes > too_many_bytes:
-                raise Fault(f"a batch takes over {format_bytes(self.pipeline.most_bytes)}; lower --batch-size")
+                raise DatasetFault(f"a batch takes over {format_bytes(self.pipeline.most_bytes)}; lower --batch-size")
             count = count - done if done == wanted else 0
         return 0

@@ -5,7 +5,6 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.backends.faults import errors_about
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import messages
 from dbthroughput.measure.compiled.loop import UNLIMITED, stop_requested
@@ -32,7 +31,7 @@ def serve(request: messages.Start, channel: Channel) -> None:
     with ExitStack() as resources:
         job = Job(request, channel, resources)
         while command := channel.receive(messages.Command):
-            with errors_about(request.dataset.name, job.supply.explain):
+            with job.supply.explaining_errors():
                 answer = job.carry_out(command)
             channel.send(messages.Done(job.meter.phases, answer))
             if isinstance(command, messages.Finish):

@@ -3,6 +3,7 @@
 import time
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
@@ -35,7 +36,14 @@ class ReaderThread:
     driver: Driver
     schedule: Schedule
 
-    def __init__(self, thread: int, workload: Workload, channel: Channel) -> None:
+    def __init__(
+        self,
+        thread: int,
+        workload: Workload,
+        channel: Channel,
+        explaining_errors: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        self._explaining_errors = explaining_errors  # on the thread that met the error
         self.thread, self._workload, self._channel = thread, workload, channel
         self.crc32 = self.peak_memory = 0
         self.cpu_seconds = 0.0  # of its thread, in the last round
@@ -51,7 +59,12 @@ class ReaderThread:
 
     def submit(self, work: Callable[[], Value]) -> "Future[Value]":
         assert self._executor
-        return self._executor.submit(work)
+
+        def explained() -> Value:
+            with self._explaining_errors():
+                return work()
+
+        return self._executor.submit(explained)
 
     def drive(self, driver: Driver, readers: int) -> None:
         most_intervals = MAX_INTERVALS // (readers * self._workload.runs)

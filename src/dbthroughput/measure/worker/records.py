@@ -2,26 +2,28 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from dbthroughput import __version__
-from dbthroughput.backends.database import Database
-from dbthroughput.backends.faults import Fault, describe_exception
+from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.format import Format, NativeReading
 from dbthroughput.backends.inspecting import Verifying
+from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_on_sigterm, stop_requested
 from dbthroughput.measure.compiled.share import ReaderShare
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.records import NoRecords, PipelineDriver, RecordDriver, Wraparound
 from dbthroughput.measure.messages import Listed, Listing, Opened, Start
-from dbthroughput.measure.worker.division import Division, find_ranges, list_keys, selection
+from dbthroughput.measure.worker.division import Division, Selection, find_ranges, list_keys
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.measure.workload import SELECTING
 from dbthroughput.notice import Notice
+from dbthroughput.records import bookkeeping
 from dbthroughput.system.channel import Channel
+from dbthroughput.system.current_part import set_current_part
 from dbthroughput.system.machine import describe_machine
 from dbthroughput.system.usage import fetches_are_counted, sizes_on_disk
 
@@ -36,7 +38,9 @@ class RecordSupply(ExitStack):
         self._start, self._meter, self._channel = start, meter, channel
         self._workload, self._dataset = start.workload, start.dataset
         self._shares = start.workers * start.workload.shares_per_worker
-        self._parts: list[Database] = []
+        self._selection = Selection(start.workload, self._warn_of_bookkeeping)
+        self._opened = OpenParts(start.dataset, channel.warn)
+        self._has_reopened = False
         self._wraparounds: dict[int, tuple[Wraparound, ReaderThread]] = {}  # by share
 
     def open(self) -> Opened:
@@ -44,49 +48,55 @@ class RecordSupply(ExitStack):
         format = self._dataset.backend.load()
         versions = {"dbthroughput": __version__, **format.versions()}
         self._engine = self._choose_engine(format)
-        self._dataset.databases(self._channel.warn)
+        self._dataset.database(0, self._channel.warn)
         self._meter.start_counting()
         with self._meter.phase("open"):
             self._open_parts()
-            self._sources = [part.source(name) for part, name in self._tables()]
         stop_on_sigterm()
         if self._start.worker == 0:
             self._read_first_record()
             self._check()
-        counts = [count for part in self._parts if (count := part.count()) is not None]
+        databases = [part.database for part in self._opened.parts]
+        locks = [each.locked for each in databases if each.locked is not None]
         return Opened(
             engine=self._engine,
             machine=describe_machine(self._dataset.file_system()) | {"versions": versions},
             cpus=list(os.sched_getaffinity(0)),
             size_bytes=sizes_on_disk(self.files)[0],
-            records=sum(counts) if len(counts) == len(self._parts) else None,
-            locked=self._parts[0].locked,
-            verified=all(part.verified for part in self._parts),
+            records=self._opened.records,
+            locked=any(locks) if locks else None,
+            verified=all(each.verified for each in databases),
             fetches_are_counted=fetches_are_counted(self.files),
         )
 
     def list_records(self) -> Listing:
         def progress(records: int) -> None:
             if stop_requested():
-                raise Fault("the worker process was stopped by SIGTERM")
+                raise DatasetFault("the worker process was stopped by SIGTERM")
             self._channel.send_progress(Listed(records))
 
-        sources = [part.key_source(name) for part, name in self._tables()]
-        if self._workload.order == "sequential":
-            with self._meter.phase("find_ranges"):
-                return find_ranges(sources, self._workload, self._shares, progress)
-        with self._meter.phase("list_keys"):
-            return list_keys(sources, self._workload, self._start.key_list, progress)
+        is_sequential = self._workload.order == "sequential"
+        phase = self._meter.phase("find_ranges" if is_sequential else "list_keys")
+        with phase, self._opened.key_sources() as sources:
+            if is_sequential:
+                listing = find_ranges(sources, self._selection, self._shares, progress)
+            else:
+                listing = list_keys(sources, self._selection, self._start.key_list, progress)
+        listing.bookkeeping = list(self._selection.skipped)
+        return listing
 
     def assign(self, listing: Listing | None) -> Iterator[ReaderThread]:
         """Gives the readers that have records to read."""
         workload, per_worker = self._workload, self._workload.shares_per_worker
-        self._division = Division(workload, self._shares, listing, self._start.key_list)
+        self._division = Division(self._selection, self._shares, listing, self._start.key_list)
+        if listing and listing.bookkeeping:
+            self._selection.skipped.update(listing.bookkeeping)
+            self._warn_of_bookkeeping()
         for thread in range(workload.threads):
             index = self._start.worker * per_worker + thread % per_worker
             if self._division.is_empty(index):
                 continue
-            reader = ReaderThread(thread, workload, self._channel)
+            reader = ReaderThread(thread, workload, self._channel, self.explaining_errors)
             if index not in self._wraparounds:
                 share = reader.call(partial(self._share, index))
                 self._wraparounds[index] = Wraparound(share, workload.shared_cursor), reader
@@ -101,14 +111,23 @@ class RecordSupply(ExitStack):
         for index, (wraparound, reader) in self._wraparounds.items():
             wraparound.switch_share(reader.call(partial(self._share, index)))
 
-    def explain(self, error: Exception) -> str:
-        cause = self._parts[0].explain(error) if self._parts else describe_exception(error)
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        """Goes around the work of any thread."""
+        set_current_part(None)
+        try:
+            yield
+        except Exception as error:
+            with self._opened.blaming_current_part(error, self._position_of(error)):
+                raise
+
+    def _position_of(self, error: Exception) -> str:
         is_one_scan = self._workload.order == "sequential" and self._shares == 1
         # Our own faults say where.
-        if is_one_scan and self._wraparounds and not isinstance(error, Fault):
-            position = self._wraparounds[0][0].items_in_pass
-            return f"near record {position:,}: {cause}" if position else cause
-        return cause
+        if isinstance(error, Fault) or not is_one_scan or len(self._dataset.parts) > 1:
+            return ""
+        position = self._wraparounds[0][0].items_in_pass if self._wraparounds else 0
+        return f"near record {position:,}: " if position else ""
 
     def _choose_engine(self, format: Format) -> str:
         if self._workload.engine == "python" or not isinstance(format, NativeReading):
@@ -125,14 +144,23 @@ class RecordSupply(ExitStack):
         return "python"
 
     def _open_parts(self) -> None:
-        opening = self._dataset.open(self._channel.warn, native=self._engine == "native")
-        self._parts, self.files = self.enter_context(opening), self._dataset.files()
-
-    def _tables(self) -> list[tuple[Database, str]]:
-        return [(part, name) for part in self._parts for name in part.select(self._workload.table)]
+        workload, native = self._workload, self._engine == "native"
+        self._opened = OpenParts(
+            self._dataset, self._channel.warn, workload.table, native, workload.shares_per_worker
+        )
+        self.enter_context(self._opened)
+        self.files = self._dataset.files()
 
     def _share(self, index: int) -> ReaderShare:
-        return self._division.share(index, [part.source(name) for part, name in self._tables()])
+        return self._division.share(index, self._opened.sources(self._warn_of_reopening))
+
+    def _warn_of_reopening(self) -> None:
+        if not self._has_reopened:
+            self._has_reopened = True
+            self._channel.warn(self._opened.notice_of_reopening())
+
+    def _warn_of_bookkeeping(self) -> None:
+        self._channel.warn(bookkeeping.notice_of_skipping(self._selection.skipped))
 
     def _driver(self, reader: ReaderThread, wraparound: Wraparound) -> Driver:
         workload = self._workload
@@ -141,31 +169,37 @@ class RecordSupply(ExitStack):
             return RecordDriver(wraparound, workload.read == "keys", observe, workload.latency)
         from dbthroughput.measure.drivers.pipeline import Pipeline  # with numpy
 
-        pipeline = Pipeline(workload, self._channel.warn)
+        pipeline = Pipeline(workload, self._dataset.parts, self._channel.warn)
         self.code = pipeline.code
         return PipelineDriver(pipeline, wraparound, observe, workload.latency)
 
     def _read_first_record(self) -> None:
         workload = self._workload
-        wraparound = Wraparound(selection(self._sources, workload))
-        first = Loop(RecordDriver(wraparound, workload.read == "keys", None, False))
-        try:
-            self._meter.phases["first_record"] = first.read(1, UNLIMITED, 1)[1] / 1e9
-        except NoRecords:
-            if workload.changed(SELECTING):
-                raise Fault(f"no records are selected by {workload.flags(SELECTING)}") from None
-            raise Fault("it has no records") from None
+        with self._opened.first_sources() as sources:
+            wraparound = Wraparound(self._selection.scan(sources))
+            first = Loop(RecordDriver(wraparound, workload.read == "keys", None, False))
+            try:
+                self._meter.phases["first_record"] = first.read(1, UNLIMITED, 1)[1] / 1e9
+            except NoRecords:
+                cause = "it has no records"
+                if workload.changed(SELECTING):
+                    cause = f"no records are selected by {workload.flags(SELECTING)}"
+                if self._selection.skipped:
+                    cause += ", but for the bookkeeping ones that --decode leaves out"
+                raise DatasetFault(cause) from None
 
     def _check(self) -> None:
-        workload = self._workload
-        for part in self._parts if workload.checksum else ():
-            if isinstance(part, Verifying):
-                with self._meter.phase("verify"):
-                    part.verify(
-                        part.select(workload.table), None if workload.prefix else workload.limit
-                    )
-        for part, name in self._tables() if workload.read == "keys" else ():
-            if reason := part.why_keys_fetch_values(name):
+        workload, opened = self._workload, self._opened
+        leaves_some_out = workload.prefix or workload.exclude or workload.decode
+        for part in opened.parts if workload.checksum else ():
+            if isinstance(part.database, Verifying):
+                with self._meter.phase("verify"), opened.visit(part) as database:
+                    assert isinstance(database, Verifying)
+                    database.verify(part.tables, None if leaves_some_out else workload.limit)
+        for part, name in opened.tables if workload.read == "keys" else ():
+            with opened.visit(part) as database:
+                reason = database.why_keys_fetch_values(name)
+            if reason:
                 finding = f"--read keys still fetches the values: {reason}."
                 self._channel.warn(Notice("values-fetched", finding))
                 return

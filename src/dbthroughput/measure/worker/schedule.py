@@ -70,6 +70,7 @@ class Schedule:
                 (is_full and self._count + 1 == workload.repeat)
                 or self._remaining_ns <= 0
                 or driver.passes() >= last_pass
+                or (driver.found_nothing and not workload.passes)
                 or stop_requested()
             )
             if is_full or self.finished:

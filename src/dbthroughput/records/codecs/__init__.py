@@ -1,6 +1,5 @@
 """The registry of codecs. Each is a file here, named as `--decode` takes it, with a `CODEC`."""
 
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ if TYPE_CHECKING:
 
 # Only the names, so that listing them imports no numpy.
 NAMES = sorted(file.stem for file in Path(__file__).parent.glob("[!_]*.py"))
+AUTO = "auto"
 
 
 def load(name: str) -> "Codec":
@@ -17,6 +17,10 @@ def load(name: str) -> "Codec":
     return codec
 
 
-@cache
-def load_all() -> "list[Codec]":
-    return sorted(map(load, NAMES), key=lambda codec: not codec.has_signature)
+def split_chain(text: str) -> tuple[list[str], str]:
+    """Returns the codecs that `--decode` names, and the rest, which may be a user's function."""
+    names = []
+    while (name := text.partition("+")[0].lower()) in (AUTO, *NAMES):
+        names.append(name)
+        text = text[len(name) + 1 :]
+    return names, text

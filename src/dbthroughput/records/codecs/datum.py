@@ -8,7 +8,7 @@ import numpy as np
 
 from dbthroughput.notice import Notice
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec
+from dbthroughput.records.codec import Codec, Description
 from dbthroughput.records.descriptors import describe
 from dbthroughput.records.messages import PARSE_ERRORS, Datum
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
@@ -23,19 +23,17 @@ _RGB_ORDER = Notice(
 
 class DatumCodec(Codec):
     title, has_signature = "Datum", False
-
-    def could_be(self, value: bytes) -> bool:
-        return bool(value) and value[0] in b"\x08\x10\x18\x22\x28\x32\x35\x38"  # its fields' tags
+    first_bytes = b"\x08\x10\x18\x22\x28\x32\x35\x38"  # its fields' tags
 
     def decode(self, value: bytes, size: Size | None) -> Sample:
         datum = _parse(value)
         if datum.encoded:
-            layout, (pixels,) = images.decode(datum.data, size)
-            data = images.as_hwc(pixels, layout).transpose(2, 0, 1)
+            image = images.decode(datum.data, size)
+            data = images.as_hwc(image.content, image.layout).transpose(2, 0, 1)
         else:
             data = _raw_data(datum)
             data = images.resize(data, "chw", size) if size else data
-        return "chw", [data, np.array(datum.label, np.int32)]
+        return Sample((data, np.array(datum.label, np.int32)), data, "chw")
 
     def decode_batch(self, values: Sequence[bytes]) -> Sample | None:
         """The usual batch, of raw bytes in one shape, needs no array for each record."""
@@ -54,18 +52,19 @@ class DatumCodec(Codec):
         pixels = np.frombuffer(bytearray().join(data), np.uint8).reshape(
             -1, channels, height, width
         )
-        return "chw", [pixels, np.array([datum.label for datum in datums], np.int32)]
+        return Sample((pixels, np.array([x.label for x in datums], np.int32)), pixels, "chw")
 
-    def describe(self, value: bytes) -> tuple[str, str]:
+    def describe(self, value: bytes) -> Description:
         datum = _parse(value)
         if datum.encoded:
-            return self.title, " ".join(images.format_and_shape(datum.data))
+            return Description(self.title, " ".join(images.format_and_shape(datum.data)))
         data = _raw_data(datum)
-        return self.title, describe(data.dtype.name, data.shape, "chw")
+        return Description(self.title, describe(data.dtype.name, data.shape, "chw"))
 
     def caution(self, value: bytes) -> Notice | None:
-        is_encoded_colour = _parse(value).encoded and len(self.decode(value, None)[1][0]) >= 3
-        return _RGB_ORDER if is_encoded_colour else None
+        datum = _parse(value)
+        shape = images.read_header(datum.data)[2] if datum.encoded else ()
+        return _RGB_ORDER if shape[2:] >= (3,) else None
 
 
 CODEC = DatumCodec()

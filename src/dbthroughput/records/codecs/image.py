@@ -1,14 +1,16 @@
 """Image files."""
 
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec
+from dbthroughput.records.codec import Codec, Description
 
 
 class ImageCodec(Codec):
-    title = "image"
+    title, first_bytes = "image", images.FIRST_BYTES
     could_be = staticmethod(images.starts_like_an_image)
     decode = staticmethod(images.decode)
-    describe = staticmethod(images.format_and_shape)
+
+    def describe(self, value: bytes) -> Description:
+        return Description(*images.format_and_shape(value))
 
 
 CODEC = ImageCodec()

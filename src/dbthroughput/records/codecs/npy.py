@@ -9,39 +9,44 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec
+from dbthroughput.records.codec import Codec, Description
 from dbthroughput.records.descriptors import describe, likely_layout
-from dbthroughput.records.sample import Sample, Size, Undecodable, WrongKind
+from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
 
 _MAGIC = b"\x93NUMPY"
 
 
 class NpyCodec(Codec):
-    title = "npy"
+    title, first_bytes = "npy", _MAGIC[:1]
 
     def could_be(self, value: bytes) -> bool:
         return value.startswith(_MAGIC)
 
     def decode(self, value: bytes, size: Size | None) -> Sample:
-        start, (shape, is_fortran, dtype) = _header(value)
-        if dtype.hasobject:
-            raise Undecodable("the npy array holds pickled objects, which are never loaded")
-        declared = f"the npy header declares {describe(dtype.name, shape)}"
-        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(value) - start:
-            raise Undecodable(f"{declared}, but {len(value) - start:,} bytes follow")
-        try:
-            array = np.ndarray(shape, dtype, value, start, order="F" if is_fortran else "C")
-        except ValueError:
-            raise Undecodable(f"{declared}, which is impossible") from None
-        layout = likely_layout(shape)
-        return layout, [images.resize(array, layout, size) if size else array]
+        array = array_in(value)
+        layout = likely_layout(array.shape)
+        array = images.resize(array, layout, size) if size else array
+        return Sample(array, array, layout)
 
-    def describe(self, value: bytes) -> tuple[str, str]:
+    def describe(self, value: bytes) -> Description:
         shape, _, dtype = _header(value)[1]
-        return self.title, describe(dtype.name, shape)
+        return Description(self.title, describe(dtype.name, shape))
 
 
 CODEC = NpyCodec()
+
+
+def array_in(value: bytes) -> Array:
+    start, (shape, is_fortran, dtype) = _header(value)
+    if dtype.hasobject:
+        raise Undecodable("the npy array holds pickled objects, which are never loaded")
+    try:
+        if min(shape, default=0) >= 0 and math.prod(shape) * dtype.itemsize == len(value) - start:
+            return np.ndarray(shape, dtype, value, start, order="F" if is_fortran else "C")
+        problem = f"but {len(value) - start:,} bytes follow"
+    except ValueError:
+        problem = "which is impossible"
+    raise Undecodable(f"the npy header declares {describe(dtype.name, shape)}, {problem}")
 
 
 def _header(value: bytes) -> tuple[int, Any]:

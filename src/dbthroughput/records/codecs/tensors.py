@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec
+from dbthroughput.records.codec import Codec, Description
 from dbthroughput.records.descriptors import LAYOUTS, Descriptor, describe, likely_layout
 from dbthroughput.records.messages import PARSE_ERRORS, TensorProto, TensorProtos
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
@@ -34,20 +34,18 @@ _LARGEST_DIM = 2**31
 
 class TensorsCodec(Codec):
     title, has_signature = "TensorProtos", False
-
-    def could_be(self, value: bytes) -> bool:
-        return bool(value) and value[0] in b"\x08\x0a\x10\x1a\x22\x2a\x32\x3a"  # its fields' tags
+    first_bytes = b"\x08\x0a\x10\x1a\x22\x2a\x32\x3a"  # its fields' tags
 
     def decode(self, value: bytes, size: Size | None) -> Sample:
         samples = [_decode_tensor(tensor, size) for tensor in _parse(value)[1]]
-        layout, arrays = samples[0][0], [array for _, (array,) in samples]
+        layout, arrays = samples[0].layout, [sample.content for sample in samples]
         if size:
             arrays[0] = images.resize(arrays[0], layout, size)
-        return layout, arrays
+        return Sample(tuple(arrays), arrays[0], layout)
 
-    def describe(self, value: bytes) -> tuple[str, str]:
+    def describe(self, value: bytes) -> Description:
         kind, tensors = _parse(value)
-        return kind, ", ".join(map(_describe_tensor, tensors))
+        return Description(kind, ", ".join(map(_describe_tensor, tensors)))
 
 
 CODEC = TensorsCodec()
@@ -130,7 +128,7 @@ def _decode_tensor(tensor: Any, size: Size | None) -> Sample:
     else:
         array = np.array(values, type_name)
     try:
-        return _layout(tensor, shape), [array.reshape(shape)]
+        return Sample(array.reshape(shape), None, _layout(tensor, shape))
     except ValueError:  # no values, in more room than there can be
         raise Undecodable(f"a tensor declares the impossible dims {list(shape)}") from None
 

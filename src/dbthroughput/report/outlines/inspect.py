@@ -1,14 +1,19 @@
 """The outline of an inspection."""
 
-from dbthroughput.datasets.inspection import Inspection, Sizes
+from collections.abc import Sequence
+
+from dbthroughput.datasets.inspection import Inspection, PartFacts, Sizes
 from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Grid, Outline, Verbatim
-from dbthroughput.units import format_bytes, format_rate
+from dbthroughput.units import format_bytes, format_rate, in_parts
 
 _SAMPLES = {"spread": "a sample of {:,} from all over it", "first": "only the first {:,}"}
+_MOST_PARTS, _MOST_FIELDS = 10, 60
 
 
 def outline(found: Inspection) -> Outline:
     blocks: list[Block] = [Facts(_facts(found))]
+    if len(found.parts) > 1:
+        blocks.append(_parts(found.parts))
     if [table.name for table in found.tables] != [""]:
         rows = [[Verbatim(each.name or "''"), _count(each.records)] for each in found.tables]
         blocks.append(Grid("Tables", ["table", "records"], "<>", rows))
@@ -16,6 +21,8 @@ def outline(found: Inspection) -> Outline:
         prefixes = [[Verbatim(name), *_share(n, found)] for name, n in found.key_prefixes.items()]
         blocks += [
             Grid("Values", ["value", "records", "share", "shape"], "<>><", _kinds(found)),
+            *_fields(found),
+            *_bookkeeping(found),
             Grid("Key prefixes", ["key prefix", "records", "share"], "<>>", prefixes),
             *_histogram("Key sizes", found.key_sizes),
             *_histogram("Value sizes", found.value_sizes),
@@ -23,10 +30,11 @@ def outline(found: Inspection) -> Outline:
     if levels := [[str(x.level), f"{x.tables:,}", format_bytes(x.bytes)] for x in found.levels]:
         blocks.append(Grid("Levels", ["level", "tables", "size"], ">>>", levels))
     version = f" {found.format_version}" if found.format_version else ""
+    amount = _records(found) + in_parts(len(found.parts))
     return Outline(
         title="Inspection",
         subject=Verbatim(found.path),
-        headline=f"{found.path}: {found.type}{version}, {_records(found)}",
+        headline=f"{found.path}: {found.type}{version}, {amount}",
         tone="good" if found.verified else "plain",
         blocks=blocks,
         machine="",
@@ -45,7 +53,9 @@ def _records(found: Inspection) -> str:
 
 def _facts(found: Inspection) -> dict[str, str]:
     examined = "every record, and no damage was found" if found.verified else "every record"
-    if found.sample:
+    if found.sample == "first" and len(found.parts) > 1:
+        examined = f"{found.examined_records:,} from the starts of parts; --verify reads all"
+    elif found.sample:
         examined = f"{_SAMPLES[found.sample].format(found.examined_records)}; --verify reads all"
     facts = {"Examined": examined, "On disk": format_bytes(found.allocated_bytes)}
     if found.size_bytes > 1.1 * found.allocated_bytes:
@@ -70,9 +80,52 @@ def _facts(found: Inspection) -> dict[str, str]:
 def _kinds(found: Inspection) -> list[list[str]]:
     rows = []
     for kind, count in found.value_kinds.items():
+        if not (count := count - sum(x.count for x in found.bookkeeping if x.kind == kind)):
+            continue
         shapes = [(each.count, each.shape) for each in found.shapes if each.kind == kind]
         rows += [[kind, *_share(n, found), Verbatim(shape)] for n, shape in shapes or [(count, "")]]
     return rows
+
+
+def _parts(parts: Sequence[PartFacts]) -> Grid:
+    """Of many, it shows the smallest, the median and the largest."""
+    labelled = [("", part) for part in parts]
+    if len(parts) > _MOST_PARTS:
+        by_size = sorted(parts, key=lambda part: (part.bytes, part.records or 0))
+        places = {"smallest": 0, "median": len(parts) // 2, "largest": -1}
+        labelled = [(label, by_size[index]) for label, index in places.items()]
+    rows = [[Verbatim(x.path), _count(x.records), format_bytes(x.bytes), y] for y, x in labelled]
+    return Grid("Parts", ["part", "records", "size", ""], "<>><", rows)
+
+
+def _fields(found: Inspection) -> list[Grid]:
+    has_several_kinds = len({each.kind for each in found.fields}) > 1
+    rows = [
+        [
+            Verbatim(f"{each.kind}: {each.name}" if has_several_kinds else each.name or "(all)"),
+            Verbatim(each.type),
+            each.shape,
+            f"{each.count:,}",
+        ]
+        for each in found.fields[:_MOST_FIELDS]
+    ]
+    if more := len(found.fields[_MOST_FIELDS:]):
+        rows.append([f"and {more:,} more, which --format json lists", "", "", ""])
+    return [Grid("Fields", ["field", "type", "shape", "records"], "<<<>", rows)] if rows else []
+
+
+def _bookkeeping(found: Inspection) -> list[Grid]:
+    rows = [
+        [
+            Verbatim(x.key),
+            x.kind,
+            "unknown" if found.sampled else f"{x.count:,}",
+            format_bytes(x.bytes),
+        ]
+        for x in found.bookkeeping
+    ]
+    titles = ["bookkeeping key", "value", "records", "largest"]
+    return [Grid("Bookkeeping records", titles, "<<>>", rows)] if rows else []
 
 
 def _histogram(caption: str, sizes: Sizes) -> list[Bars]:

@@ -1,0 +1,198 @@
+"""Unpickles plain containers and numpy arrays, and runs no code that the data names.
+
+Even numpy's own helpers are not called: they can be made to take any bytes for pointers. Stand-ins
+build each array through numpy's checked constructors. They are compiled so as to be no slower.
+"""
+
+cimport cython
+
+import pickle
+from collections import OrderedDict
+from functools import lru_cache
+
+import numpy as np
+
+from dbthroughput.records.contents import Opener
+from dbthroughput.records.sample import NeedsCode
+
+cdef object frombuffer = np.frombuffer
+
+
+@cython.final
+cdef class PendingType:
+    """A pickle makes a dtype, and then sets its state."""
+
+    cdef object name, dtype
+
+    def __init__(self, name, align=False, copy=False):
+        self.name = text_of(name)
+
+    def __setstate__(self, tuple state):
+        order, inner, names, fields, size = state[1:6]
+        if inner is not None:
+            self.dtype = np.dtype((dtype_of(inner[0]), inner[1]))
+        elif names is not None:
+            self.dtype = np.dtype({
+                "names": [text_of(name) for name in names],
+                "formats": [dtype_of(fields[name][0]) for name in names],
+                "offsets": [fields[name][1] for name in names],
+                "itemsize": size,
+            })
+        elif self.name in ("M8", "m8"):
+            unit, count = state[8][1][:2]
+            self.dtype = np.dtype(f"{text_of(order)}{self.name}[{count}{text_of(unit)}]")
+        else:
+            self.dtype = plain_type(order, self.name)
+
+
+@lru_cache(maxsize=64)
+def plain_type(order, name):
+    return np.dtype("O" if name.startswith("O") else text_of(order) + name)
+
+
+cdef inline text_of(name):
+    return name.decode() if isinstance(name, bytes) else <str?>name
+
+
+cdef dtype_of(pending):
+    if type(pending) is not PendingType or (<PendingType>pending).dtype is None:
+        raise ValueError("an array has no type")
+    return (<PendingType>pending).dtype
+
+
+@cython.final
+cdef class PendingArray:
+    """A pickle makes an empty array, and then sets its state. An `Opener` takes it out."""
+
+    cdef object array
+
+    def __init__(self, kind, shape, type_code):
+        pass
+
+    def __setstate__(self, tuple state):
+        shape, pending, is_fortran, data = state[-4:]
+        dtype = dtype_of(pending)
+        if not dtype.hasobject:
+            self.array = frombuffer(bytearray(<bytes?>data), dtype).reshape(shape, order="F" if is_fortran else "C")
+        elif dtype.kind == "O":
+            array = np.empty(len(<list?>data), object)
+            for index, item in enumerate(Opener(None, False).open(data)):
+                array[index] = item
+            self.array = array.reshape(shape)
+        else:
+            raise NeedsCode("the pickle has a structured array of objects")
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+def array_from_buffer(data, pending, shape, order, axes=None):
+    array = frombuffer(data if type(data) is bytearray else <bytes?>data, dtype_of(pending))
+    return array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
+
+
+def scalar(pending, bytes data):
+    dtype = dtype_of(pending)
+    return frombuffer(data, dtype)[0] if data else dtype.type()
+
+
+def encode(str text, encoding):
+    """Protocols below 3 store bytes as text."""
+    return text.encode("latin-1")
+
+
+def copy_of_bytes(bytes data=b""):
+    return data
+
+
+def copy_as_bytearray(bytes data=b""):
+    return bytearray(data)
+
+
+cdef dict STAND_INS = {
+    ("numpy", "dtype"): PendingType,
+    ("numpy", "ndarray"): None,  # only ever an argument
+    ("collections", "OrderedDict"): OrderedDict,
+    ("_codecs", "encode"): encode,
+}
+for package in ("numpy.core", "numpy._core"):
+    STAND_INS[f"{package}.multiarray", "_reconstruct"] = PendingArray
+    STAND_INS[f"{package}.multiarray", "scalar"] = scalar
+    STAND_INS[f"{package}.numeric", "_frombuffer"] = array_from_buffer
+for package in ("builtins", "__builtin__"):
+    STAND_INS.update({(package, kind.__name__): kind for kind in (set, frozenset, complex)})
+    STAND_INS[package, "bytes"], STAND_INS[package, "bytearray"] = copy_of_bytes, copy_as_bytearray
+
+
+def find_stand_in(module, name):
+    try:
+        return STAND_INS[module, name]
+    except KeyError:
+        raise NeedsCode(f"the pickle needs {module[:100]}.{name[:100]}") from None
+
+
+class Placeholder:
+    """Takes whatever a pickle does to an object, and keeps only the name of its class."""
+
+    def __init__(self, *arguments, **keywords):
+        pass
+
+    def __call__(self, *arguments):
+        return self
+
+    def ignore(self, *arguments):
+        pass
+
+    __setstate__ = __setitem__ = append = extend = add = ignore
+
+
+def find_placeholder(module, name):
+    if (module, name) in STAND_INS:
+        return STAND_INS[module, name]
+    return placeholder_for(f"{module[:100]}.{name[:100]}")
+
+
+@lru_cache(maxsize=256)
+def placeholder_for(name):
+    return type(name, (Placeholder,), {})
+
+
+@cython.final
+cdef class Stream:
+    """With `peek`, the unpickler takes all at once; from a BytesIO it reads each instruction."""
+
+    cdef bytes value
+    cdef Py_ssize_t at
+
+    def __init__(self, bytes value not None):
+        self.value = value
+
+    def peek(self, size):
+        return self.value if not self.at else self.value[self.at:]
+
+    def read(self, Py_ssize_t size):
+        size = min(size, len(self.value) - self.at)
+        self.at += size
+        return self.value[self.at - size:self.at]
+
+    def readline(self):
+        return self.read((self.value.find(b"\n", self.at) + 1 or len(self.value)) - self.at)
+
+
+class _Unpickler(pickle.Unpickler):
+    __slots__ = ()
+    find_class = staticmethod(find_stand_in)
+
+
+class _UnpicklerWithPlaceholders(pickle.Unpickler):
+    find_class = staticmethod(find_placeholder)
+
+
+def loads(value):
+    # Python 2's text may be an image file, so it stays bytes.
+    return _Unpickler(Stream(value), encoding="bytes").load()
+
+
+def loads_with_placeholders(value):
+    """An object of any other class becomes a placeholder whose class has that name."""
+    return _UnpicklerWithPlaceholders(Stream(value), encoding="bytes").load()

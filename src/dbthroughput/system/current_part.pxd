@@ -1,0 +1,1 @@
+cdef void enter_part(int number) noexcept nogil

@@ -1,0 +1,51 @@
+"""Real training datasets, as their authors ship them."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from dbthroughput import open_db, run
+from support.commands import assert_refused, cli
+from support.databases import crc_of, snapshot
+
+DATASETS = os.environ.get("DBTHROUGHPUT_DATASETS")
+# Parts, records, bookkeeping records, bytes and CRC-32.
+ANSWERS = {
+    "chemreporter-shards": (4, 234, 4, 448 + 503_834, 1170039563),
+    "matsciml-cdvae-shards": (4, 204, 4, 392 + 683_638, 2104563062),
+    "matsciml-carolina": (1, 100, 0, 190 + 352_715, 2190727743),
+}
+
+pytestmark = pytest.mark.skipif(not DATASETS, reason="DBTHROUGHPUT_DATASETS is not set")
+
+
+@pytest.fixture(autouse=True)
+def _datasets_stay_untouched():
+    before = snapshot(Path(DATASETS))
+    yield
+    assert snapshot(Path(DATASETS)) == before
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_one_pass_gives_the_known_answer(name, engine):
+    parts, records, _, size, crc32 = ANSWERS[name]
+    result = run(Path(DATASETS, name), engine=engine, passes=1, checksum=True)
+    total = result.summary
+    assert (result.database.parts, total.items, total.bytes) == (parts, records, size)
+    assert total.crc32 == crc_of(open_db(Path(DATASETS, name)).cursor()) == crc32
+
+
+@pytest.mark.parametrize("name", ["chemreporter-shards", "matsciml-carolina"])
+def test_auto_decodes_and_batches_it(name):
+    _, records, bookkeeping, *_ = ANSWERS[name]
+    options = {"decode": "auto", "batch_size": 16, "order": "shuffle", "workers": 2, "passes": 1}
+    assert run(Path(DATASETS, name), **options).summary.items == records - bookkeeping
+
+
+def test_pickles_of_other_classes_are_refused_but_inspected():
+    path = Path(DATASETS, "matsciml-cdvae-shards")
+    assert_refused(cli("run", path, "--decode", "auto"), 3, "torch._utils", "--decode pickle:loads")
+    fields = json.loads(cli("inspect", path, "--format", "json").stdout)["fields"]
+    assert {"pymatgen.core.structure.Structure", "float"} <= {each["type"] for each in fields}
