@@ -27,8 +27,9 @@ from memory_probe import peak_mb
 import dbthroughput
 from dbthroughput.backends.leveldb.binding import plyvel
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
-from dbthroughput.measure.compiled.scan import Scan
 from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.worker.division import Selection
 
 PACKAGE = Path(dbthroughput.__file__).parent
 
@@ -43,9 +44,9 @@ def loop() -> None:
     from idle_cursor import IdleCursor
 
     def idle_nanoseconds() -> float:
-        _, wall, _, items, _ = Loop(RecordDriver(Wraparound(Scan([IdleCursor()])))).read(
-            UNLIMITED, int(TIMED_SECONDS * 1e9), 1
-        )
+        _, wall, _, items, _ = Loop(
+            RecordDriver(Wraparound(Selection(make_workload("idle", {})).scan([IdleCursor()])))
+        ).read(UNLIMITED, int(TIMED_SECONDS * 1e9), 1)
         return wall / items
 
     result = compare(idle_nanoseconds, lambda: 1e9 / our_rate("lmdb", SMALL, "native"))

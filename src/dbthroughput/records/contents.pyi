@@ -4,7 +4,6 @@ from typing import Any
 from dbthroughput.records.sample import Sample, Size
 
 class Opener:
-    first_image: Sample | None
     def __init__(
         self,
         open_image: Callable[[bytes, Size | None], Sample] | None,
@@ -13,4 +12,5 @@ class Opener:
     ) -> None: ...
     def open(self, value: object) -> Any: ...
 
+def sample_of(content: object, size: Size | None, spells_out_arrays: bool = False) -> Sample: ...
 def bytes_in(value: object) -> int: ...

@@ -2,12 +2,16 @@
 
 cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
 
 import numpy as np
 
 from dbthroughput.records.array_forms import array_in
+from dbthroughput.records.images import decode as decode_image
 from dbthroughput.records.images import starts_like_an_image
-from dbthroughput.records.sample import Undecodable, WrongKind
+from dbthroughput.records.places import with_first_resized
+from dbthroughput.records.sample import Sample, Undecodable, WrongKind
 
 cdef enum:
     # A pickle can hold itself, or double itself at each level.
@@ -16,14 +20,19 @@ cdef enum:
     MOST_KEYS_OF_AN_ARRAY = 5
     SHORTEST_IMAGE = 26
 
+cdef object bool_type = type(True)
 cdef object ndarray = np.ndarray, generic = np.generic, asarray = np.asarray, UINT8 = np.dtype("u1")
+
+
+cdef class Deferred:
+    pass
 
 
 @cython.final
 cdef class Opener:
     """Opens one sample. It copies the containers that change, since a user's may be reused."""
 
-    cdef readonly object first_image
+    cdef object first_image
     cdef object open_image, size
     cdef bint spells_out_arrays
     cdef Py_ssize_t items
@@ -35,10 +44,7 @@ cdef class Opener:
         return self.visit(value, 0)
 
     cdef inline object visit(self, value, int level):
-        cdef type kind = type(value)
-        if kind is str or kind is float or kind is int or kind is bool or value is None:
-            return value
-        return self.visit_other(value, level)
+        return value if is_plain(<PyObject *>value) else self.visit_other(value, level)
 
     cdef object visit_other(self, value, int level):
         if isinstance(value, bytes):
@@ -53,6 +59,8 @@ cdef class Opener:
         if isinstance(value, (list, tuple)):
             self.enter(len(value), level)
             return self.visit_sequence(value, level + 1)
+        if isinstance(value, Deferred):
+            return self.visit((<Deferred>value).array, level)
         if type(value) is not ndarray:
             if isinstance(value, generic) or not is_like_an_array(value):
                 return value
@@ -61,14 +69,14 @@ cdef class Opener:
             except (TypeError, RuntimeError):  # as a tensor on a GPU does
                 return value
         # OpenCV gives an image file as an array of bytes.
-        if value.dtype == UINT8 and value.ndim and value.size == len(value):
+        if value.dtype is UINT8 and value.ndim and value.size == len(value):
             if self.could_be_image(value[:SHORTEST_IMAGE].tobytes()):
                 return self.image_in(value.tobytes(), value)
         return value
 
     cdef object visit_dictionary(self, value, int level):
         changed = None
-        for key, item in value.items():
+        for key, item in (<dict>value if type(value) is dict else dict(value)).items():
             if (opened := self.visit(item, level)) is not item:
                 if changed is None:
                     changed = dict(value)
@@ -77,13 +85,15 @@ cdef class Opener:
 
     cdef object visit_sequence(self, value, int level):
         cdef list changed = None
-        cdef Py_ssize_t index = 0
-        for item in value:
-            if (opened := self.visit(item, level)) is not item:
+        cdef Py_ssize_t index = -1
+        while (index := index + 1) < PySequence_Fast_GET_SIZE(value):
+            if is_plain(PySequence_Fast_GET_ITEM(value, index)):
+                continue
+            item = <object>PySequence_Fast_GET_ITEM(value, index)
+            if (opened := self.visit_other(item, level)) is not item:
                 if changed is None:
                     changed = list(value)
                 changed[index] = opened
-            index += 1
         if changed is None:
             return value
         return tuple(changed) if isinstance(value, tuple) else changed
@@ -108,6 +118,24 @@ cdef class Opener:
         if self.first_image is None:
             self.first_image = image
         return image.content
+
+
+def sample_of(content, size, bint spells_out_arrays=False):
+    """Makes arrays of the images in `content`, and of whatever else stands for one."""
+    cdef Opener opener = Opener.__new__(Opener)
+    opener.open_image, opener.spells_out_arrays, opener.size = decode_image, spells_out_arrays, size
+    content = opener.visit(content, 0)
+    if opener.first_image is not None:
+        return Sample(content, opener.first_image.first, opener.first_image.layout)
+    return Sample(content) if size is None else with_first_resized(content, size)
+
+
+cdef inline bint is_plain(PyObject *value) noexcept:
+    cdef void *kind = value.ob_type
+    return (
+        kind == <void *>int or kind == <void *>float or kind == <void *>str or kind == <void *>bool_type
+        or value == <void *>None
+    )
 
 
 cdef inline bint is_like_an_array(value) except -1:

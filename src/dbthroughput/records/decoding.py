@@ -7,9 +7,8 @@ from typing import Any
 from dbthroughput.notice import Notice
 from dbthroughput.records import codecs
 from dbthroughput.records.codec import Codec
-from dbthroughput.records.contents import bytes_in
+from dbthroughput.records.contents import bytes_in, sample_of
 from dbthroughput.records.sample import BadRecord, NeedsCode, Sample, Size, Undecodable, WrongKind
-from dbthroughput.records.serialisation import sample_of
 from dbthroughput.units import format_bytes
 
 _ADVICE = "choose another --decode, or leave such records out with --exclude, --prefix or --table"

@@ -6,6 +6,8 @@ build each array through numpy's checked constructors. They are compiled so as t
 
 cimport cython
 
+from dbthroughput.records.contents cimport Deferred
+
 import pickle
 from collections import OrderedDict
 from functools import lru_cache
@@ -15,7 +17,7 @@ import numpy as np
 from dbthroughput.records.contents import Opener
 from dbthroughput.records.sample import NeedsCode
 
-cdef object frombuffer = np.frombuffer
+cdef object frombuffer = np.frombuffer, ndarray = np.ndarray, load_anything = pickle.loads
 
 
 @cython.final
@@ -61,10 +63,8 @@ cdef dtype_of(pending):
 
 
 @cython.final
-cdef class PendingArray:
+cdef class PendingArray(Deferred):
     """A pickle makes an empty array, and then sets its state. An `Opener` takes it out."""
-
-    cdef object array
 
     def __init__(self, kind, shape, type_code):
         pass
@@ -73,7 +73,9 @@ cdef class PendingArray:
         shape, pending, is_fortran, data = state[-4:]
         dtype = dtype_of(pending)
         if not dtype.hasobject:
-            self.array = frombuffer(bytearray(<bytes?>data), dtype).reshape(shape, order="F" if is_fortran else "C")
+            self.array = ndarray(shape, dtype, bytearray(<bytes?>data), 0, None, "F" if is_fortran else "C")
+            if self.array.nbytes != len(data):
+                raise ValueError("an array's shape does not fit its data")
         elif dtype.kind == "O":
             array = np.empty(len(<list?>data), object)
             for index, item in enumerate(Opener(None, False).open(data)):
@@ -81,9 +83,6 @@ cdef class PendingArray:
             self.array = array.reshape(shape)
         else:
             raise NeedsCode("the pickle has a structured array of objects")
-
-    def __array__(self, dtype=None, copy=None):
-        return self.array
 
 
 def array_from_buffer(data, pending, shape, order, axes=None):
@@ -179,6 +178,42 @@ cdef class Stream:
         return self.read((self.value.find(b"\n", self.at) + 1 or len(self.value)) - self.at)
 
 
+# For the instructions of plain data: how many bytes follow, or minus the size of their length.
+cdef enum:
+    OTHER = 100
+    STOP = 46
+cdef signed char ARGUMENT_SIZES[256]
+ARGUMENT_SIZES[:] = [OTHER] * 256
+for size, names in {
+    0: "MARK NONE NEWTRUE NEWFALSE EMPTY_LIST APPEND APPENDS EMPTY_DICT SETITEM SETITEMS "
+       "EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3 EMPTY_SET ADDITEMS FROZENSET MEMOIZE",
+    1: "PROTO BININT1 BINGET BINPUT",
+    2: "BININT2",
+    4: "BININT LONG_BINGET LONG_BINPUT",
+    8: "FRAME BINFLOAT",
+    -1: "SHORT_BINUNICODE SHORT_BINBYTES LONG1",
+    -4: "BINUNICODE BINBYTES",
+}.items():
+    for name in names.split():
+        ARGUMENT_SIZES[ord(getattr(pickle, name))] = size
+
+
+cdef bint names_nothing(const unsigned char *value, size_t size) noexcept:
+    """Whether each instruction up to the end is one of plain data."""
+    cdef size_t at = 0, length
+    cdef int argument, index
+    while at < size and value[at] != STOP:
+        argument = ARGUMENT_SIZES[value[at]]
+        at += 1
+        if argument == OTHER or at + abs(argument) > size:
+            return False
+        length = 0
+        for index in range(-argument):
+            length |= <size_t>value[at + index] << 8 * index
+        at += abs(argument) + length
+    return at < size
+
+
 class _Unpickler(pickle.Unpickler):
     __slots__ = ()
     find_class = staticmethod(find_stand_in)
@@ -188,7 +223,9 @@ class _UnpicklerWithPlaceholders(pickle.Unpickler):
     find_class = staticmethod(find_placeholder)
 
 
-def loads(value):
+def loads(bytes value not None):
+    if names_nothing(value, len(value)):  # then the quicker function is safe too
+        return load_anything(value)
     # Python 2's text may be an image file, so it stays bytes.
     return _Unpickler(Stream(value), encoding="bytes").load()
 

@@ -3,11 +3,9 @@
 from abc import abstractmethod
 from typing import Any
 
-from dbthroughput.records import images
 from dbthroughput.records.codec import Codec, Description
-from dbthroughput.records.contents import Opener
+from dbthroughput.records.contents import Opener, sample_of
 from dbthroughput.records.fields import fields_of, header_of
-from dbthroughput.records.places import with_first_resized
 from dbthroughput.records.sample import Sample, Size
 
 
@@ -31,12 +29,3 @@ class Serialisation(Codec):
     def _description_of(self, content: object) -> Description:
         opened = Opener(header_of, self.spells_out_arrays).open(content)
         return Description(self.title, fields=list(fields_of(opened)))
-
-
-def sample_of(content: object, size: Size | None, spells_out_arrays: bool = False) -> Sample:
-    """Makes arrays of the images in `content`, and of whatever else stands for one."""
-    opener = Opener(images.decode, spells_out_arrays, size)
-    content = opener.open(content)
-    if image := opener.first_image:
-        return Sample(content, image.first, image.layout)
-    return with_first_resized(content, size) if size else Sample(content)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import lmdb
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+from dbthroughput.backends.lmdb.settings import Settings
 from dbthroughput.backends.lmdb.table import LmdbTable
 from dbthroughput.system.locks import is_open_here
 
@@ -23,7 +23,7 @@ class BindingStore:
             lock=settings.lock,
             readahead=settings.readahead,
             map_size=settings.map_size,
-            max_dbs=MAX_TABLES,
+            max_dbs=settings.max_tables,
             mode=settings.mode,
         )
         self._transaction = self._environment.begin()

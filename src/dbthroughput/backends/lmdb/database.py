@@ -25,6 +25,7 @@ from dbthroughput.notice import Notice
 
 _HEADERS_DISAGREE = f"the LMDB file is damaged: its headers disagree on which is newer; {ADVICE}"
 _OVERFLOW_PAGES_FOR_A_LEAF = 16  # from here on, fetching only the leaves is cheaper than readahead
+_UNLISTED_TABLES = 500  # empty ones can go unlisted, and the binding opens them to tell
 _ROOM_FOR_A_WRITER = 1 << 30  # it may grow the file between our open and our transaction
 # We only read, and only ask for keys that we found, so even the last two mean damage.
 _DAMAGE = re.compile("MDB_(CORRUPTED|PAGE_NOTFOUND|CURSOR_FULL|INVALID|BAD_VALSIZE|BAD_TXN)")
@@ -48,12 +49,14 @@ class Lmdb(Database, Inspecting, Verifying):
             self.locked, caution = decide_locking(self.options["lock"], layout, in_use)
             if caution:
                 self.warn(caution)
+            self._trees = {} if in_use else named_tables(file, meta)
             self._settings = Settings(
                 layout,
                 file.is_1_0,
                 lock=self.locked,
                 readahead=self.options["readahead"] == "on",
                 map_size=meta.size + (_ROOM_FOR_A_WRITER if in_use else 0),
+                max_tables=MAX_TABLES if in_use else len(self._trees) + _UNLISTED_TABLES,
                 mode=layout.data_file.stat().st_mode & 0o666 | 0o600,
             )
             self._snapshot = self._open_engine()
@@ -61,7 +64,8 @@ class Lmdb(Database, Inspecting, Verifying):
             self._meta, self._older_meta = file.metas()
             if not in_use and self._meta.page_count < self._older_meta.page_count:
                 raise Fault(_HEADERS_DISAGREE)
-            self._trees = named_tables(file, self._meta)
+            if in_use or self._meta != meta:
+                self._trees = named_tables(file, self._meta)
         if len(self._trees) > MAX_TABLES:
             raise Fault(f"it has {len(self._trees):,} named databases; the limit is {MAX_TABLES:,}")
 

@@ -9,7 +9,7 @@ from functools import cache
 import lmdb
 
 from dbthroughput.backends.lmdb.native_cursor import LmdbCursor
-from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+from dbthroughput.backends.lmdb.settings import Settings
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.support.symbols import CFunctions, Signature, obstacle_to
 
@@ -54,7 +54,7 @@ class NativeStore:
         environment, self._transaction = c_void_p(), c_void_p()
         self._check(mdb.env_create(byref(environment)))
         resources.callback(mdb.env_close, environment)
-        self._check(mdb.env_set_maxdbs(environment, MAX_TABLES))
+        self._check(mdb.env_set_maxdbs(environment, settings.max_tables))
         self._check(mdb.env_set_mapsize(environment, settings.map_size))
         flags = _READ_ONLY | _NO_TLS
         flags |= 0 if settings.lock else _NO_LOCK

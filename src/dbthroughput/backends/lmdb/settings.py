@@ -14,4 +14,5 @@ class Settings:
     lock: bool
     readahead: bool
     map_size: int
+    max_tables: int  # room for each takes memory, which adds up over thousands of parts
     mode: int  # of a lock file that has to be created

@@ -1,11 +1,9 @@
 """MessagePack."""
 
-import msgspec
+from msgpack import UnpackException, unpackb
 
 from dbthroughput.records.sample import WrongKind
 from dbthroughput.records.serialisation import Serialisation
-
-_decode = msgspec.msgpack.Decoder().decode
 
 
 class MsgpackCodec(Serialisation):
@@ -14,8 +12,8 @@ class MsgpackCodec(Serialisation):
 
     def parse(self, value: bytes) -> object:
         try:
-            return _decode(value)
-        except (ValueError, TypeError, RecursionError, MemoryError, msgspec.DecodeError) as error:
+            return unpackb(value, strict_map_key=False)
+        except (ValueError, TypeError, OverflowError, UnpackException) as error:
             raise WrongKind(f"it is not msgpack, or is damaged ({error})") from None
 
 

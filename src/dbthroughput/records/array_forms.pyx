@@ -2,32 +2,31 @@
 
 import re
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
 from dbthroughput.records.sample import Undecodable
 
-_NAMES = {
-    key: name for name in ("nd", "type", "kind", "shape", "data") for key in (name, name.encode())
-}
+cdef frozenset KEYS = frozenset(["nd", "type", "kind", "shape", "data"])
+cdef frozenset BYTE_KEYS = frozenset([key.encode() for key in KEYS])
+cdef object frombuffer = np.frombuffer
 _TYPE = re.compile(r"[<>|=]?[biufcSUmM]\d+(\[\w+\])?|(u?int|float|complex|str|bytes)\d+|bool")
 
 
-def array_in(dictionary: dict[Any, Any]) -> Any:
+def array_in(dict form):
     """Returns None if it is an ordinary dictionary."""
     try:
-        if "__ndarray__" in dictionary:
-            return _from_values(dictionary["__ndarray__"])
-        if not dictionary.keys() <= _NAMES.keys():
-            return None
-        return _from_bytes(**{_NAMES[key]: item for key, item in dictionary.items()})
+        if BYTE_KEYS.issuperset(form):
+            return from_bytes(form[b"data"], form.get(b"type"), form.get(b"shape", -1), form.get(b"nd"), form.get(b"kind"))
+        if KEYS.issuperset(form):
+            return from_bytes(form["data"], form.get("type"), form.get("shape", -1), form.get("nd"), form.get("kind"))
+        return from_values(form.get("__ndarray__"))
     except (TypeError, ValueError, OverflowError) as error:
         raise Undecodable(f"an array in it is damaged ({str(error)[:100]})") from None
 
 
-def _from_values(form: Any) -> Any:
+cdef from_values(form):
     """ASE writes the shape, the type and the numbers, with two for each complex one."""
     if not (isinstance(form, list) and len(form) == 3 and isinstance(form[2], list)):
         return None
@@ -42,28 +41,26 @@ def _from_values(form: Any) -> Any:
     return np.array(values, dtype).reshape(shape)
 
 
-def _from_bytes(
-    data: Any, type: Any = None, shape: Any = -1, nd: Any = None, kind: Any = None
-) -> Any:
+cdef from_bytes(data, name, shape, nd, kind):
     if not isinstance(data, bytes):
         return None
-    if kind in (b"O", "O"):
+    if kind and kind in (b"O", "O"):
         raise Undecodable("an array in it holds pickled objects, which are never loaded")
-    if kind in (b"V", "V"):
-        dtype = descr_to_dtype(_with_tuples(type))
-    elif not isinstance(type, str | bytes) or (dtype := _plain_type(type)) is None:
+    if kind and kind in (b"V", "V"):
+        dtype = descr_to_dtype(_with_tuples(name))
+    elif not isinstance(name, (str, bytes)) or (dtype := _plain_type(name)) is None:
         return None
-    array = np.frombuffer(data, dtype).reshape(shape)
+    array = frombuffer(data, dtype).reshape(shape)
     return array[0] if nd is False and len(array) == 1 else array
 
 
 @lru_cache(maxsize=64)
-def _plain_type(name: str | bytes) -> Any:
+def _plain_type(name):
     text = name if isinstance(name, str) else name.decode("latin-1")
     return np.dtype(text) if _TYPE.fullmatch(text) else None
 
 
-def _with_tuples(fields: Any) -> Any:
+def _with_tuples(fields):
     """msgpack has made a list of each field's tuple."""
     if not isinstance(fields, list):
         return fields

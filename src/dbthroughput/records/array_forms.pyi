@@ -1,0 +1,3 @@
+from typing import Any
+
+def array_in(dictionary: dict[Any, Any]) -> Any: ...
