@@ -77,7 +77,7 @@ def codecs() -> None:
             arguments = [chain, path, WARMUP_SECONDS, TIMED_SECONDS]
             return float(output_of(sys.executable, HERE / "bare_codecs.py", *arguments))
 
-        return [make_sample.__name__, f"`{chain}`", *compare(ours, bare, pairs=9).cells(",.0f")]
+        return [make_sample.__name__, f"`{chain}`", *compare(ours, bare).cells(",.0f")]
 
     titles = ["sample", "`--decode`", "ours, items/s", "bare loop, items/s", *RATIO_TITLES]
     print_table(titles, starmap(row, product([graph, tokens, tiny], ENCODERS)))

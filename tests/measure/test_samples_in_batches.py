@@ -180,3 +180,12 @@ def test_inspect_lists_bookkeeping_apart_and_gives_the_range_of_each_shape(tmp_p
     rows = [line.split() for line in cli("inspect", path).stdout.splitlines()]
     assert ["pickle", "3", "75%"] in rows
     assert ["pos", "f32", "(2-9)x3", "3"] in rows
+
+
+def test_opting_in_loads_any_class_and_imports_it_before_the_clock_starts(tmp_path):
+    (tmp_path / "slow.py").write_text("import time; time.sleep(0.3)\nclass Graph: pass")
+    path = write_lmdb(tmp_path / "db", [(b"0", b"cslow\nGraph\n)R.")])
+    assert_refused(cli("run", path, "--decode", "auto"), 3, "slow.Graph", "--decode pickle:loads")
+    result = run(path, decode="pickle:loads", batch_size=2, passes=1)
+    assert result.summary.items == 1
+    assert result.runs[0].phases["load_code"] >= 0.3

@@ -77,6 +77,19 @@ def test_a_pickle_of_plain_data_loads_as_it_usually_does(how, protocol):
     assert_same(decoded(how, value), pickle.loads(value))
 
 
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+        lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.text(), inner),
+    ),
+    st.integers(2, 5),
+)
+def test_no_plain_data_hides_a_class_that_follows_it(content, protocol):
+    assert_same(decoded("pickle", pickle.dumps([content], protocol)), [content])
+    with pytest.raises(BadRecord, match=r"needs posix\.getpid"):
+        decoded("pickle", pickle.dumps([content, Reduced(os.getpid, ())], protocol))
+
+
 def test_pickles_of_either_numpy_and_of_python_2():
     value = pickle.dumps(RGB, 2)
     for package in (b"numpy.core", b"numpy._core"):

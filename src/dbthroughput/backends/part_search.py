@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dbthroughput.backends.detection import Detector, identify
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.backends.format import Capability
-from dbthroughput.backends.path_patterns import MAX_PARTS, expand, is_pattern
+from dbthroughput.backends.path_patterns import MAX_PARTS, expand, is_lock_file, is_pattern
 from dbthroughput.backends.registry import Registration, lookup
 from dbthroughput.errors import DatabaseError
 
@@ -17,8 +17,6 @@ MAX_OTHER_FILES = 5000  # and a few for each part, which may have a lock file an
 _OTHER_FILES_FOR_A_PART = 4
 _BY_GLOB = "name the parts with a quoted glob"
 
-# These are never opened: closing a lock file would drop any lock that this process holds on it.
-_LOCK = re.compile(r"lock\.mdb|LOCK|.+[-.]lock")
 # What people keep beside their data. A file that is named like the parts is never one of these.
 _COMPANION = re.compile(
     r"_.*|[A-Z_-]+|[A-Z]\w*file|(?i:(readme|licen[cs]e|copying|notice|changelog)\b.*"
@@ -63,7 +61,7 @@ class _Search:
         self._searching: set[Path] = set()
 
     def add(self, path: Path, depth: int, is_spelt_out: bool = False) -> None:
-        if (_LOCK.fullmatch(path.name) and not path.is_dir()) or path.absolute() in self._seen:
+        if is_lock_file(path) or path.absolute() in self._seen:
             return
         self._seen.add(path.absolute())
         claimant = self.detector.claimant(path) if self.can_detect else self._named

@@ -17,6 +17,11 @@ def is_pattern(name: str) -> bool:
     return bool(re.search(r"[*?[{]", name)) and not os.path.lexists(name)
 
 
+def is_lock_file(path: Path) -> bool:
+    """It must not be opened: closing it would drop any lock that this process holds on it."""
+    return bool(re.fullmatch(r"lock\.mdb|LOCK|.+[-.]lock", path.name)) and path.is_file()
+
+
 def expand(pattern: str) -> Iterator[tuple[Path, bool]]:
     """Gives each path, and whether it was spelt out. Every choice in braces must match."""
     import bracex
@@ -39,7 +44,7 @@ def expand(pattern: str) -> Iterator[tuple[Path, bool]]:
 
 def join_paths(paths: Sequence[str]) -> str:
     """Returns one pattern for them all, so that a command that takes one path can repeat it."""
-    names = sorted(set(paths))
+    names = sorted({path for path in paths if not is_lock_file(Path(path))} or set(paths))
     if len(names) == 1:
         return names[0]
     if "" in names:

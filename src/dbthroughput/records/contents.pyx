@@ -68,6 +68,8 @@ cdef class Opener:
                 value = asarray(value)
             except (TypeError, RuntimeError):  # as a tensor on a GPU does
                 return value
+        if self.open_image is None:  # it goes to a user's function, which may change it
+            return value if value.flags.writeable else value.copy("K")
         # OpenCV gives an image file as an array of bytes.
         if value.dtype is UINT8 and value.ndim and value.size == len(value):
             if self.could_be_image(value[:SHORTEST_IMAGE].tobytes()):

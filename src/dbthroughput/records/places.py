@@ -41,7 +41,7 @@ def with_first_resized(content: Any, size: Size) -> Sample:
 
 def as_numbers(item: Any) -> Array | None:
     """Returns the array that numbers make, or lists or arrays of them, if they make one."""
-    if (shape := _shape_of(item)) is None:
+    if (shape := _shape_of(item)) is None or 0 in shape:
         return None
     array = np.array(item)
     return array if array.dtype.kind in "biufc" and array.shape == shape else None

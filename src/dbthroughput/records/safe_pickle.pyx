@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 
 from dbthroughput.records.contents import Opener
-from dbthroughput.records.sample import NeedsCode
+from dbthroughput.records.sample import NeedsCode, Sample
 
 cdef object frombuffer = np.frombuffer, ndarray = np.ndarray, load_anything = pickle.loads
 
@@ -30,7 +30,7 @@ cdef class PendingType:
         self.name = text_of(name)
 
     def __setstate__(self, tuple state):
-        order, inner, names, fields, size = state[1:6]
+        order, inner, names, fields, size = state[1], state[2], state[3], state[4], state[5]
         if inner is not None:
             self.dtype = np.dtype((dtype_of(inner[0]), inner[1]))
         elif names is not None:
@@ -73,7 +73,7 @@ cdef class PendingArray(Deferred):
         shape, pending, is_fortran, data = state[-4:]
         dtype = dtype_of(pending)
         if not dtype.hasobject:
-            self.array = ndarray(shape, dtype, bytearray(<bytes?>data), 0, None, "F" if is_fortran else "C")
+            self.array = ndarray(shape, dtype, <bytes?>data, 0, None, "F" if is_fortran else "C")
             if self.array.nbytes != len(data):
                 raise ValueError("an array's shape does not fit its data")
         elif dtype.kind == "O":
@@ -179,39 +179,53 @@ cdef class Stream:
 
 
 # For the instructions of plain data: how many bytes follow, or minus the size of their length.
+# None of them names a class, holds bytes that could be an image, or refers to an earlier item.
 cdef enum:
     OTHER = 100
+    NESTING = 101
+    MOST_LEVELS = 90
     STOP = 46
+    BINFLOAT = 71
+    BININT2 = 77
 cdef signed char ARGUMENT_SIZES[256]
 ARGUMENT_SIZES[:] = [OTHER] * 256
 for size, names in {
-    0: "MARK NONE NEWTRUE NEWFALSE EMPTY_LIST APPEND APPENDS EMPTY_DICT SETITEM SETITEMS "
-       "EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3 EMPTY_SET ADDITEMS FROZENSET MEMOIZE",
-    1: "PROTO BININT1 BINGET BINPUT",
-    2: "BININT2",
-    4: "BININT LONG_BINGET LONG_BINPUT",
-    8: "FRAME BINFLOAT",
-    -1: "SHORT_BINUNICODE SHORT_BINBYTES LONG1",
-    -4: "BINUNICODE BINBYTES",
+    NESTING: "EMPTY_LIST EMPTY_DICT TUPLE TUPLE1 TUPLE2 TUPLE3",
+    0: "MARK NONE NEWTRUE NEWFALSE APPEND APPENDS SETITEM SETITEMS EMPTY_TUPLE MEMOIZE",
+    1: "PROTO BININT1 BINPUT",
+    4: "BININT LONG_BINPUT",
+    8: "FRAME",
+    -1: "SHORT_BINUNICODE LONG1",
+    -4: "BINUNICODE",
 }.items():
     for name in names.split():
         ARGUMENT_SIZES[ord(getattr(pickle, name))] = size
 
 
-cdef bint names_nothing(const unsigned char *value, size_t size) noexcept:
-    """Whether each instruction up to the end is one of plain data."""
-    cdef size_t at = 0, length
-    cdef int argument, index
+cdef bint is_plain(const unsigned char *value, size_t size) noexcept:
+    """Whether each instruction up to the end is one of plain data, which nests but little."""
+    cdef size_t at = 0
+    cdef int argument, levels = 0
     while at < size and value[at] != STOP:
-        argument = ARGUMENT_SIZES[value[at]]
-        at += 1
-        if argument == OTHER or at + abs(argument) > size:
+        # Lists of numbers are long, and these branches run ahead where a lookup could not.
+        if value[at] == BININT2:
+            at += 3
+        elif value[at] == BINFLOAT:
+            at += 9
+        elif (argument := ARGUMENT_SIZES[value[at]]) == OTHER:
             return False
-        length = 0
-        for index in range(-argument):
-            length |= <size_t>value[at + index] << 8 * index
-        at += abs(argument) + length
-    return at < size
+        elif argument == NESTING:
+            levels += 1
+            at += 1
+        elif argument >= 0:
+            at += 1 + argument
+        elif at - argument >= size:
+            return False
+        elif argument == -1:
+            at += 2 + value[at + 1]
+        else:
+            at += 5 + (value[at + 1] | value[at + 2] << 8 | value[at + 3] << 16 | <size_t>value[at + 4] << 24)
+    return at < size and levels <= MOST_LEVELS
 
 
 class _Unpickler(pickle.Unpickler):
@@ -223,9 +237,17 @@ class _UnpicklerWithPlaceholders(pickle.Unpickler):
     find_class = staticmethod(find_placeholder)
 
 
+def plain_sample(bytes value not None):
+    """Is much quicker than `loads`, but returns None unless there is nothing to check or open."""
+    if is_plain(value, len(value)):
+        try:
+            return Sample(load_anything(value))
+        except Exception:  # `loads` will meet it again
+            pass
+    return None
+
+
 def loads(bytes value not None):
-    if names_nothing(value, len(value)):  # then the quicker function is safe too
-        return load_anything(value)
     # Python 2's text may be an image file, so it stays bytes.
     return _Unpickler(Stream(value), encoding="bytes").load()
 

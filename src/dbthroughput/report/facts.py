@@ -7,6 +7,7 @@ from dbthroughput.measure.result import DatabaseFacts, Result
 from dbthroughput.measure.workload import Workload
 from dbthroughput.units import format_bytes, format_rate, format_seconds
 
+_LONGEST_NAME = 200
 _PHASE_NAMES = {"warmup": "warm-up"}
 
 
@@ -14,6 +15,11 @@ class Share(NamedTuple):
     seconds: float
     items: int
     bytes: int
+
+
+def short_name(path: str, parts: int) -> str:
+    """The pattern for thousands of paths can fill a screen."""
+    return f"{path[:60]}...{path[-30:]}" if parts > 1 and len(path) > _LONGEST_NAME else path
 
 
 def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:

@@ -4,7 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from dbthroughput.measure.result import DatabaseFacts, Interval, Result, Run
 from dbthroughput.measure.workload import Workload
-from dbthroughput.report.facts import Share, host_shares, reader_shares, setting, summary_facts
+from dbthroughput.report.facts import (
+    Share,
+    host_shares,
+    reader_shares,
+    setting,
+    short_name,
+    summary_facts,
+)
 from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_rate, format_seconds
 
@@ -29,7 +36,8 @@ class RunTable:
         self._readers_in_a_row = 1 if self._row_each else readers
         self._waiting: dict[int, list[Interval]] = {}
         columns = _ROW.format("run" if self._by_run else "interval", "time", "items/s", "MB/s")
-        title = printable(f"{database.path}: {setting(database, workload, readers)}")
+        name = short_name(database.path, database.parts)
+        title = printable(f"{name}: {setting(database, workload, readers)}")
         self._heading = f"{title}\n\n{columns}{'  reader' if self._row_each else ''}\n"
 
     def add(self, intervals: Iterable[Interval]) -> str:

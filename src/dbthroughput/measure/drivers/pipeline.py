@@ -1,6 +1,7 @@
 """What happens to records once they are read: decoding, reordering and the consumer."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import perf_counter_ns
 from typing import Any
@@ -18,6 +19,7 @@ from dbthroughput.records.sample import Array, BadRecord, Sample, Undecodable
 from dbthroughput.system.limits import memory_bytes
 
 _SHARE_OF_MEMORY_FOR_A_BATCH = 8
+_UNPICKLERS = ("pickle", "dill", "cloudpickle")
 _DECODE, _REORDER, _CONSUMER = range(3)
 
 
@@ -54,10 +56,19 @@ class Pipeline:
             self._consumer = self._load("consumer", workload.consumer)
         self._start_batch()
 
+    def rehearse(self, value: bytes) -> None:
+        """Decodes it untimed, since a pickle can take seconds to import its classes.
+
+        A function of the user's own is left alone: it may count on one call for each record.
+        """
+        reference = split_chain(self._workload.decode or "")[1]
+        if self._decoder and reference.partition(":")[0] in ("", *_UNPICKLERS):
+            with suppress(BadRecord):  # the run will tell, if it reads this record
+                self._decoder.skipped_among([value])
+
     def take(self, records: list[bytes], parts: Sequence[int]) -> list[int]:
         """Keys and values alternate. Returns the size of each record that the decoder skips."""
-        start, keys, values = perf_counter_ns(), records[::2], records[1::2]
-        parts, skipped = parts[: len(keys)], []
+        start, keys, values, skipped = perf_counter_ns(), records[::2], records[1::2], []
         if not (decoder := self._decoder):
             self._keys, self._values = keys, values
             return []
@@ -75,11 +86,9 @@ class Pipeline:
             if notice := decoder.caution(values[0]):
                 self._warn(notice)
             self._warn = None
-        return [len(keys[index]) + len(values[index]) for index in skipped]
+        return skipped and [len(keys[index]) + len(values[index]) for index in skipped]
 
     def deliver(self) -> None:
-        if not self.batch_size:
-            return
         try:
             arguments = self._collated() if self._decoder else [self._values]
         except BadRecord as bad:

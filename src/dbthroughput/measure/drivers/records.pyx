@@ -25,7 +25,7 @@ cdef extern from "<pthread.h>" nogil:
 
 cdef enum:
     SHORT_BATCH_NS = 25_000
-    SHORT_PIPELINE_BATCH_NS = 250_000
+    SHORT_PIPELINE_BATCH_NS = 400_000
     # Records that are read between two looks at a batch's size.
     GATHERED_AT_ONCE = 64
     # Untouched, so it costs no memory; only a larger record makes the driver allocate.
@@ -197,8 +197,9 @@ cdef class PipelineDriver(RecordDriver):
             kept += read
             if read < wanted:
                 break
-        if kept:
+        if kept and self.batch_size:
             self.pipeline.deliver()
+        if kept:
             self.last_fruitful_pass = first_pass
         self.found_nothing = skipped and self.wraparound.passes > self.last_fruitful_pass + 1
         return kept

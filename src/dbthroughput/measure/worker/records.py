@@ -1,7 +1,7 @@
 """Opens the dataset in a worker, and gives each reader a driver over its share of the records."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -171,22 +171,27 @@ class RecordSupply(ExitStack):
 
         pipeline = Pipeline(workload, self._dataset.parts, self._channel.warn)
         self.code = pipeline.code
+        if not reader.thread:
+            self._read_one(lambda key, value: pipeline.rehearse(value))
         return PipelineDriver(pipeline, wraparound, observe, workload.latency)
 
     def _read_first_record(self) -> None:
-        workload = self._workload
+        try:
+            self._meter.phases["first_record"] = self._read_one(None)
+        except NoRecords:
+            cause = "it has no records"
+            if self._workload.changed(SELECTING):
+                cause = f"no records are selected by {self._workload.flags(SELECTING)}"
+            if self._selection.skipped:
+                cause += ", but for the bookkeeping ones that --decode leaves out"
+            raise DatasetFault(cause) from None
+
+    def _read_one(self, observe: Callable[[bytes, bytes], object] | None) -> float:
+        """Returns the seconds that it took to read the first selected record."""
         with self._opened.first_sources() as sources:
             wraparound = Wraparound(self._selection.scan(sources))
-            first = Loop(RecordDriver(wraparound, workload.read == "keys", None, False))
-            try:
-                self._meter.phases["first_record"] = first.read(1, UNLIMITED, 1)[1] / 1e9
-            except NoRecords:
-                cause = "it has no records"
-                if workload.changed(SELECTING):
-                    cause = f"no records are selected by {workload.flags(SELECTING)}"
-                if self._selection.skipped:
-                    cause += ", but for the bookkeeping ones that --decode leaves out"
-                raise DatasetFault(cause) from None
+            driver = RecordDriver(wraparound, self._workload.read == "keys", observe, False)
+            return Loop(driver).read(1, UNLIMITED, 1)[1] / 1e9
 
     def _check(self) -> None:
         workload, opened = self._workload, self._opened

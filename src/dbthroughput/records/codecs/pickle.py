@@ -5,7 +5,8 @@ from itertools import islice
 
 from dbthroughput.records import safe_pickle
 from dbthroughput.records.codec import Description
-from dbthroughput.records.sample import Undecodable, WrongKind
+from dbthroughput.records.contents import sample_of
+from dbthroughput.records.sample import Sample, Size, Undecodable, WrongKind
 from dbthroughput.records.serialisation import Serialisation
 
 _STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -18,6 +19,9 @@ class PickleCodec(Serialisation):
     def could_be(self, value: bytes) -> bool:
         # Protocols 0 and 1 have no header.
         return value.startswith(_STARTS) or (value[0] != 0x80 and value.endswith(b"."))
+
+    def decode(self, value: bytes, size: Size | None) -> Sample:
+        return (not size and safe_pickle.plain_sample(value)) or sample_of(self.parse(value), size)
 
     def parse(self, value: bytes) -> object:
         try:

@@ -15,7 +15,7 @@ from dbthroughput.report.blocks import (
     RateChart,
     Verbatim,
 )
-from dbthroughput.report.facts import rate_of, setting_of
+from dbthroughput.report.facts import rate_of, setting_of, short_name
 from dbthroughput.report.outlines.run import machine_of, rate_over_time
 from dbthroughput.units import format_rate, format_seconds
 
@@ -24,11 +24,10 @@ _NOTABLE_REMAINDER = 0.005
 
 def outline(explanation: Explanation) -> Outline:
     result = explanation.result
+    name = short_name(result.database.path, result.database.parts)
     blocks: list[Block] = [Paragraph(explanation.supply.verdict)] if explanation.supply else []
     blocks += [
-        Facts(
-            {"Workload": f"{result.database.path}: {setting_of(result)}", "Rate": rate_of(result)}
-        ),
+        Facts({"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}),
         _stages(explanation),
         *_ceilings(explanation),
         *_advice(explanation),

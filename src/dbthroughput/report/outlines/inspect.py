@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dbthroughput.datasets.inspection import Inspection, PartFacts, Sizes
 from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Grid, Outline, Verbatim
+from dbthroughput.report.facts import short_name
 from dbthroughput.units import format_bytes, format_rate, in_parts
 
 _SAMPLES = {"spread": "a sample of {:,} from all over it", "first": "only the first {:,}"}
@@ -34,7 +35,7 @@ def outline(found: Inspection) -> Outline:
     return Outline(
         title="Inspection",
         subject=Verbatim(found.path),
-        headline=f"{found.path}: {found.type}{version}, {amount}",
+        headline=f"{short_name(found.path, len(found.parts))}: {found.type}{version}, {amount}",
         tone="good" if found.verified else "plain",
         blocks=blocks,
         machine="",

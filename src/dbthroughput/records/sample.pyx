@@ -1,4 +1,6 @@
-"""What decoding gives, and what it raises."""
+"""What decoding gives, and what it raises. It is compiled, since each record makes a `Sample`."""
+
+cimport cython
 
 from typing import Any
 
@@ -9,15 +11,17 @@ Size = tuple[int, int]  # height and width
 Place = tuple[Any, ...]  # the keys and indexes that lead to a field
 
 
-class Sample:
+@cython.final
+@cython.freelist(8)
+cdef class Sample:
     """`content` is an array, or tuples, lists and dictionaries of anything.
 
     `first` is the array in it that is known to be an image or the main tensor, with its `layout`.
     """
 
-    __slots__ = ("content", "first", "layout")
+    cdef readonly object content, first, layout
 
-    def __init__(self, content: Any, first: Array | None = None, layout: str = "") -> None:
+    def __cinit__(self, content, first=None, layout=""):
         self.content, self.first, self.layout = content, first, layout
 
 
@@ -32,12 +36,12 @@ class WrongKind(Undecodable):
 class NeedsCode(Undecodable):
     """Only code that the value names could decode it."""
 
-    wrappers: tuple[str, ...] = ()  # the codecs that came before, outermost first
+    wrappers = ()  # the codecs that came before, outermost first
 
 
 class BadRecord(Exception):
     """The value at `index` in a batch cannot be used. A user's exception is its `__cause__`."""
 
-    def __init__(self, index: int, problem: str) -> None:
+    def __init__(self, index, problem):
         super().__init__(problem)
         self.index = index
