@@ -6,7 +6,7 @@ FLOORS := .venv-floors
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test test-floors check-floors lint proto wheels check-install benchmark clean
+.PHONY: demo test torch test-floors check-floors lint proto wheels check-install benchmark clean
 
 demo: $(VENV)/.installed
 	$(BIN)/dbthroughput demo
@@ -15,6 +15,10 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(TESTS)
+
+# It is large, so the tests that need it skip until it is asked for.
+torch: $(VENV)/.installed-test
+	$(BIN)/python -m pip install --quiet $(shell sed -n 's/^test-torch = \[\(.*\)\]/\1/p' pyproject.toml)
 
 # The tests on the oldest Python, with each dependency at the lowest version that we allow.
 test-floors: $(FLOORS)/floors.txt
@@ -48,7 +52,7 @@ wheels: $(VENV)/.installed-dev
 check-install: wheels
 	tests/check_install.sh $(PYTHONS)
 
-benchmark: $(VENV)/.installed-dev
+benchmark: $(VENV)/.installed-dev torch
 	$(BIN)/python benchmarks/run.py $(FIGURES)
 
 clean:

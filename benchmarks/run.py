@@ -5,6 +5,7 @@ import sys
 import damage
 import diagnosis
 import gate
+import loaders
 import overheads
 import parts
 import records
@@ -34,6 +35,10 @@ FIGURES = {
     "gate-noisy": gate.noisy,
     "gate-slower": gate.slower,
     "gate-history": gate.history,
+    "loader": loaders.rate,
+    "loader-explain": loaders.explain,
+    "loader-gate": loaders.gate,
+    "utilisation": loaders.utilisation,
     "release": release.release,
     "damage": damage.damage,
     "explain": diagnosis.explain,

@@ -52,6 +52,12 @@ class CompareOptions(OpenOptions, total=False):
     scale: float | Sequence[float] | str | None
     round: Literal["nearest", "down"]
     consumer: str | None
+    loader: str | None
+    loader_arg: Mapping[str, str | float | bool | None]
+    dataloader: Mapping[str, int | bool]
+    step_time: float | str | None
+    rev: str | None
+    label: str | None
     warmup: float | str | None
     latency: bool
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 # The codes that our own judgements depend on.
 DIRECT_READS, PARTIAL_COVERAGE, UNEVEN_CACHE = "direct-reads", "partial-coverage", "uneven-cache"
+SLOW_START = "slow-start"
 
 
 @dataclass(frozen=True)

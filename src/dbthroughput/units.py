@@ -115,3 +115,8 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
 
 def in_parts(count: int) -> str:
     return f" in {count:,} parts" if count > 1 else ""
+
+
+def format_megabytes(size: float | None, seconds: float = 1) -> str:
+    """Returns MB/s. The bytes that a user's loader reads are unknown."""
+    return "unknown" if size is None else format_rate(seconds and size / seconds / 1e6)

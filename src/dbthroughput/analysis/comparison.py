@@ -10,7 +10,7 @@ from dbthroughput.analysis import estimates
 from dbthroughput.analysis.differences import Difference, differences
 from dbthroughput.analysis.estimates import Estimate
 from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
-from dbthroughput.analysis.warnings import with_coverage_remedy
+from dbthroughput.analysis.warnings import with_length_remedy
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.result import Result, Run
@@ -19,6 +19,7 @@ from dbthroughput.notice import PARTIAL_COVERAGE, Notice
 from dbthroughput.units import parse_share, spell_share
 
 DEFAULT_PAIRS, FEWEST_PAIRS, FEWEST_RUNS = 20, 6, 5
+DEFAULT_LOADER_PAIRS = 12  # each pair imports a framework twice
 DEFAULT_TOLERANCE = 0.05
 _UNPAIRED = Notice(
     "unpaired",
@@ -101,8 +102,10 @@ def judge(
         samples += [PairOfRates(candidate=rate) for rate in candidate.rates]
         estimate = estimates.unpaired(baseline.rates, candidate.rates)
     else:
+        # A median would hide the wait for each pass's first batch, which counts in a job.
+        by_rounds = method == "turns" and not has_loader(baseline, candidate)
         pairs = zip(baseline.runs, candidate.runs, strict=True)
-        samples = [_sample(*pair, by_rounds=method == "turns") for pair in pairs]
+        samples = [_sample(*pair, by_rounds) for pair in pairs]
         estimate = estimates.paired([sample.ratio for sample in samples if sample.ratio])
     runs = min(len(baseline.runs), len(candidate.runs))
     complete = baseline.complete and candidate.complete
@@ -134,6 +137,10 @@ def judge(
     )
     to_settle = _to_settle(comparison, runs) if comparison.verdict == "inconclusive" else None
     return replace(comparison, to_settle=to_settle, warnings=tuple(_warnings(comparison)))
+
+
+def has_loader(*sides: Result) -> bool:
+    return any(side.workload.loader for side in sides)
 
 
 def verdict_on(estimate: Estimate, tolerance: float) -> Verdict:
@@ -187,9 +194,11 @@ def _warnings(comparison: Comparison) -> list[Notice]:
     if comparison.method == "unpaired":
         return [*comparison.warnings, _UNPAIRED, *merged_warnings(sides)]
     in_order = any(side.workload.order == "sequential" for side in sides.values())
-    inherited = with_coverage_remedy(
+    inherited = with_length_remedy(
         (each for each in merged_warnings(sides) if in_order or each.code != PARTIAL_COVERAGE),
-        "--order shuffle reads from all over it.",
+        "So it weighs more in the ratio than in a job."
+        if has_loader(*sides.values())
+        else "--order shuffle reads from all over it.",
     )
     results = list(sides.values())
     cache = comparison.warnings or uneven_cache(results) or cache_history(results)
@@ -198,7 +207,16 @@ def _warnings(comparison: Comparison) -> list[Notice]:
 
 def _same_code(comparison: Comparison) -> list[Notice]:
     old, new = comparison.baseline, comparison.candidate
+    is_modified = old.commit_modified or new.commit_modified
     shared = sorted(file for option, file in old.code.items() if new.code.get(option) == file)
+    if (
+        old.workload.rev != new.workload.rev
+        and old.commit
+        and old.commit == new.commit
+        and not is_modified
+    ):
+        finding = f"Both sides ran the commit {old.commit[:10]}, so no change can show."
+        return [Notice("same-code", finding)]
     if old.workload.python == new.workload.python or not shared:
         return []
     return [

@@ -9,7 +9,7 @@ from dbthroughput.units import format_bytes
 
 @dataclass(frozen=True)
 class Difference:
-    part: str  # workload, database or machine
+    part: str  # workload, database, code or machine
     name: str
     baseline: str
     candidate: str
@@ -38,6 +38,10 @@ def _facts(result: Result) -> dict[tuple[str, str], str]:
     facts["database", "size"] = format_bytes(result.database.size_bytes)
     if result.database.records is not None:
         facts["database", "records"] = f"{result.database.records:,}"
+    if result.commit:
+        facts["code", "commit"] = result.commit[:10] + (
+            " (modified)" if result.commit_modified else ""
+        )
     machine = dict(result.machine)
     if isinstance(memory := machine.pop("memory_bytes", None), int):
         machine["memory"] = format_bytes(memory)

@@ -4,7 +4,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import FULLY_CACHED, OWN_FETCH_BYTES, is_notable_fetch
+from dbthroughput.measure.statistics import (
+    FULLY_CACHED,
+    OWN_FETCH_BYTES,
+    bytes_or_a_guess,
+    is_notable_fetch,
+)
 from dbthroughput.notice import DIRECT_READS, UNEVEN_CACHE, Notice
 
 _UNEVEN_SHARES = 0.05
@@ -48,7 +53,9 @@ def _fetching(results: Iterable[Result]) -> Iterator[Result]:
             if total.disk_bytes is None and total.cached_fraction is not None:
                 if total.cached_fraction < FULLY_CACHED:
                     yield result
-            elif fetched > OWN_FETCH_BYTES and is_notable_fetch(fetched, total.bytes):
+            elif fetched > OWN_FETCH_BYTES and is_notable_fetch(
+                fetched, bytes_or_a_guess(total.bytes, total.items)
+            ):
                 yield result
 
 

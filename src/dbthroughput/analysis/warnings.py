@@ -3,13 +3,14 @@
 Each check returns its warning, with a remedy that suits the options given, or None.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from itertools import accumulate
 
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, steps
-from dbthroughput.notice import PARTIAL_COVERAGE, Notice
+from dbthroughput.notice import PARTIAL_COVERAGE, SLOW_START, Notice
 from dbthroughput.system.page_cache import NOTABLY_CACHED
 from dbthroughput.units import format_bytes, format_rate, format_seconds
 
@@ -18,6 +19,7 @@ ABOUT_ONE_RUN = ("unsteady", "rate-dropped")
 
 _LARGE_DATABASE_BYTES = 100e6
 _SMALL_COVERAGE = 0.1
+_NOTABLE_START = 0.15
 _DROPPED_TO = 0.6
 _UNSTEADY_SPREAD = 0.2
 _AMPLIFICATION = 4
@@ -92,7 +94,7 @@ def _warmed_by_listing(result: Result) -> Notice | None:
     workload, total = result.workload, result.summary
     fetched, listed = total.untimed_disk_bytes or 0, total.selected_records is not None
     least = OWN_FETCH_BYTES if listed else _OPENING_FETCH_BYTES
-    notable = max(least, NOTABLY_CACHED * min(result.database.size_bytes, total.bytes))
+    notable = max(least, NOTABLY_CACHED * min(result.database.size_bytes, total.bytes or math.inf))
     if workload.cache_policy.controls_the_start or workload.warmup or fetched < notable:
         return None
     step = "Listing keys" if listed else "Opening"
@@ -113,7 +115,7 @@ def _fits_in_cache(result: Result) -> Notice | None:
 
 def _read_amplification(result: Result) -> Notice | None:
     total, workload, fetched = result.summary, result.workload, result.summary.disk_bytes or 0
-    if fetched < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
+    if total.bytes is None or fetched < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
         return None
     if workload.readahead == "on":
         remedy = "Try --readahead off."
@@ -131,7 +133,7 @@ def _partial_coverage(result: Result) -> Notice | None:
         return None
     if records := total.selected_records or database.records:
         share = total.items / records
-    elif result.workload.read == "records":
+    elif result.workload.read == "records" and total.bytes is not None:
         share = total.bytes / database.size_bytes
     else:
         return None
@@ -139,6 +141,19 @@ def _partial_coverage(result: Result) -> Notice | None:
         return None
     finding = f"This read about {format_rate(share * 100)}% of the database; the rest may differ."
     return Notice(PARTIAL_COVERAGE, finding, "Use a longer --duration, or --passes 1.")
+
+
+def _slow_start(result: Result) -> Notice | None:
+    total = result.summary
+    if total.first_batch_seconds is None or total.wraps or not result.complete:
+        return None
+    if (share := total.first_batch_seconds / total.seconds) < _NOTABLE_START:
+        return None
+    finding = (
+        f"The wait for the first batch took {share:.0%} of this run, which is more than it would "
+        "of a whole pass."
+    )
+    return Notice(SLOW_START, finding, "Use a longer --duration, or --passes 1.")
 
 
 def _oversubscribed(result: Result) -> Notice | None:
@@ -193,14 +208,15 @@ def _unsteady(result: Result) -> Notice | None:
     if result.workload.cache_policy.evicts:
         remedy = "A cold cache fills as a pass goes on, so compare whole --passes."
     else:
-        other = "use longer intervals" if result.workload.warmup else "add --warmup 1s"
+        is_warm = result.workload.warmup or result.workload.loader  # which starts each pass anew
+        other = "use longer intervals" if is_warm else "add --warmup 1s"
         remedy = f"Stop other work on the machine, or {other}."
     return Notice("unsteady", f"Intervals differ by {spread:.0%}.", remedy)
 
 
 _CHECKS: list[Callable[[Result], Notice | None]] = [
     *(_profiled, _checksummed, _latency_overhead, _not_cold, _not_warm, _warmed_by_listing),
-    *(_fits_in_cache, _read_amplification, _partial_coverage, _oversubscribed),
+    *(_fits_in_cache, _read_amplification, _partial_coverage, _slow_start, _oversubscribed),
     # Each of these would explain the next.
     lambda result: _short_intervals(result) or _rate_dropped(result) or _unsteady(result),
 ]
@@ -220,6 +236,7 @@ def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
     return replace(result, warnings=(*result.warnings, *found))
 
 
-def with_coverage_remedy(notices: Iterable[Notice], remedy: str) -> list[Notice]:
+def with_length_remedy(notices: Iterable[Notice], remedy: str) -> list[Notice]:
     """A command that sets its own run length has another remedy for reading too little."""
-    return [replace(x, remedy=remedy) if x.code == PARTIAL_COVERAGE else x for x in notices]
+    codes = PARTIAL_COVERAGE, SLOW_START
+    return [replace(x, remedy=remedy) if x.code in codes else x for x in notices]

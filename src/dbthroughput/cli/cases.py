@@ -38,6 +38,9 @@ def parse_variation(text: str) -> Variation:
             return Variation(text, name, [click.BOOL.convert(each, None, None) for each in values])
         except click.BadParameter:
             raise UsageError(f"{flag_of(name)} can only be on or off") from None
+    if name in OPTIONS and OPTIONS[name].kind.is_mapping:  # the name need not be repeated
+        setting = values[0].partition("=")[0]
+        values = [values[0], *(x if "=" in x else f"{setting}={x}" for x in values[1:])]
     return Variation(text, name, [convert_options({name: each})[name] for each in values])
 
 
@@ -49,7 +52,7 @@ def make_requests(
 ) -> list[Request]:
     names, choices = [each.name for each in variations], [each.values for each in variations]
     for index, name in enumerate(names):
-        if name != "option" and (name in names[:index] or name in options):
+        if not OPTIONS[name].kind.is_mapping and (name in names[:index] or name in options):
             raise UsageError(f"{flag_of(name)} is given twice; put all its values in one --vary")
     options = convert_options(options)
     starts: list[Start] = [(path, {}, "") for path in paths]

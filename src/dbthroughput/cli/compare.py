@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from dbthroughput.analysis.comparison import (
+    DEFAULT_LOADER_PAIRS,
     DEFAULT_PAIRS,
     DEFAULT_TOLERANCE,
     FEWEST_PAIRS,
@@ -28,6 +29,7 @@ from dbthroughput.measure.workload import RUN_ALONE, RUN_LENGTH
 from dbthroughput.system.shell import split_command
 from dbthroughput.units import spell_share
 
+_PAIRS = f"{DEFAULT_PAIRS}; with --loader, {DEFAULT_LOADER_PAIRS}"
 _TOLERANCE = spell_share(DEFAULT_TOLERANCE)
 
 
@@ -46,7 +48,7 @@ def _side_options(text: str) -> dict[str, Any]:
 @flag("--baseline-args", '"OPTIONS"', _side_options, "Workload options for the baseline alone.")
 @flag("--candidate-args", '"OPTIONS"', _side_options, "Workload options for the candidate alone.")
 @flag("--tolerance", "SHARE", str, f"The loss that is no regression. Default: {_TOLERANCE}.")
-@flag("--pairs", "N", str, f"Pairs of runs; at least {FEWEST_PAIRS}. Default: {DEFAULT_PAIRS}.")
+@flag("--pairs", "N", str, f"Pairs of runs; at least {FEWEST_PAIRS}. Default: {_PAIRS}.")
 @click.option("--strict", is_flag=True, help="Exit with status 4 if inconclusive.")
 @click.option("--force", is_flag=True, help="Compare saved results of different workloads.")
 def command(baseline: str, candidate: str, strict: bool, force: bool, **options: Any) -> None:

@@ -14,7 +14,7 @@ from dbthroughput.datasets.generate import generate
 from dbthroughput.datasets.synthetic import Recipe
 from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.report.terminal import printable
-from dbthroughput.units import format_rate
+from dbthroughput.units import format_megabytes, format_rate
 
 _VALUE_SIZE = 100
 _RECIPE = Recipe(records=10_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
@@ -53,7 +53,7 @@ def _benchmark(path: Path, backend: Registration) -> list[list[str]]:
             backend.name,
             result.workload.engine,
             format_rate(result.summary.items_per_second),
-            format_rate(result.summary.bytes_per_second / 1e6),
+            format_megabytes(result.summary.bytes_per_second),
         ]
         for result in results
     ]

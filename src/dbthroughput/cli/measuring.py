@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from dbthroughput.analysis.gates import gate_failures
 from dbthroughput.analysis.warnings import with_warnings
 from dbthroughput.cli.program import GATE_FAILED, exit_status_of, tell
 from dbthroughput.compat import Self
@@ -20,7 +21,6 @@ from dbthroughput.measure.workload import Workload
 from dbthroughput.report.terminal import warning_lines
 from dbthroughput.system.mpi_group import join_group
 from dbthroughput.system.ranks import RankGroup
-from dbthroughput.units import format_rate
 
 
 class Display(Listener):
@@ -72,6 +72,7 @@ def measure_and_report(
     display: Display,
     outputs: Sequence[Path] = (),
     min_rate: float | None = None,
+    min_utilisation: float | None = None,
 ) -> None:
     group = RankGroup()
     try:
@@ -81,15 +82,15 @@ def measure_and_report(
         if group.rank == 0:
             raise
         raise click.exceptions.Exit(exit_status_of(error)) from None  # rank 0 tells the cause
-    rate = result.summary.items_per_second
-    if min_rate is not None:
-        passed = result.complete and rate >= min_rate
-        result = replace(result, gate=Gate(min_rate=min_rate, passed=passed))
+    if min_rate is not None or min_utilisation is not None:
+        gate = Gate(min_rate=min_rate, min_utilisation=min_utilisation, passed=False)
+        passed = result.complete and not gate_failures(gate, result.summary)
+        result = replace(result, gate=replace(gate, passed=passed))
     if group.rank == 0:
         display.finished(with_warnings(result))
     if not result.complete:
         raise KeyboardInterrupt
     # From rank 0 alone: a launcher may kill it, before it has reported, once another rank fails.
     if result.gate and not result.gate.passed and group.rank == 0:
-        tell(f"failed: {format_rate(rate)} items/s is below --min-rate {min_rate:,.15g}\n")
+        tell("".join(f"failed: {each}\n" for each in gate_failures(result.gate, result.summary)))
         raise click.exceptions.Exit(GATE_FAILED)

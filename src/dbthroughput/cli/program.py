@@ -51,7 +51,7 @@ def report_outcome(error: BaseException) -> int:
         return WRONG_USAGE
     # An import can turn KeyboardInterrupt into another exception.
     if isinstance(error, KeyboardInterrupt) or (_signals_received and not isinstance(error, Error)):
-        tell("interrupted\n")
+        tell(warning_lines(getattr(error, "warnings", ())) + "interrupted\n")
         return 128 + (_signals_received or [signal.SIGINT])[0]
     if isinstance(error, Error):
         for traceback in getattr(error, "__notes__", ()):  # of a user's function

@@ -10,12 +10,13 @@ from dbthroughput.cli.measuring import Display, measure_and_report
 from dbthroughput.cli.options import GroupedCommand, flag, paths_argument, workload_flags
 from dbthroughput.cli.program import show
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
+from dbthroughput.errors import UsageError
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.result import DatabaseFacts, Interval, Result, Run
 from dbthroughput.measure.workload import Workload
 from dbthroughput.report.outputs import Outputs
 from dbthroughput.report.run_text import RunTable
-from dbthroughput.units import parse_rate
+from dbthroughput.units import parse_rate, parse_share
 
 
 class _RunDisplay(Display):
@@ -44,7 +45,16 @@ class _RunDisplay(Display):
 @click.command("run", cls=GroupedCommand, params=[*workload_flags(), *output_flags()])
 @paths_argument()
 @flag("--min-rate", "N", parse_rate, "Exit with status 1 below N items/s.", group="Checks")
-def command(path: str, min_rate: float | None, **options: Any) -> None:
+@flag(
+    "--min-utilisation",
+    "SHARE",
+    parse_share,
+    "Or if the accelerator of --step-time is less busy than this, such as 90%.",
+    group="Checks",
+)
+def command(
+    path: str, min_rate: float | None, min_utilisation: float | None, **options: Any
+) -> None:
     """Time reading the database at PATH.
 
     A folder of databases, a quoted glob or several paths are one dataset.
@@ -52,4 +62,7 @@ def command(path: str, min_rate: float | None, **options: Any) -> None:
     interval. Durations are written 250ms or 2m; counts, 5000 or 1M.
     """
     outputs = take_outputs(options)
-    measure_and_report(make_workload(path, options), _RunDisplay(outputs), outputs.paths, min_rate)
+    workload = make_workload(path, options)
+    if min_utilisation is not None and not workload.step_time:
+        raise UsageError("--min-utilisation needs --step-time")
+    measure_and_report(workload, _RunDisplay(outputs), outputs.paths, min_rate, min_utilisation)

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.analysis.comparison import DEFAULT_PAIRS, FEWEST_PAIRS, Comparison, Terms, judge
+from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms, judge
 from dbthroughput.analysis.saved import load_documents, looks_saved
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.errors import UsageError
-from dbthroughput.experiments.pairing import compare_live
+from dbthroughput.experiments.pairing import compare_live, usual_pairs
 from dbthroughput.measure import kinds
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import (
@@ -52,11 +52,11 @@ def compare_paths(
     for options in sides:
         refuse_those_of_run(options)
         refuse_options(options, RUN_LENGTH, "does not apply: compare sets its own run length")
+    workloads = list(map(make_workload, names, sides))
     with usage_errors_in("--pairs"):
         count = kinds.count(MAX_RUNS, FEWEST_PAIRS).convert(
-            DEFAULT_PAIRS if pairs is None else pairs
+            usual_pairs(workloads) if pairs is None else pairs
         )
-    workloads = list(map(make_workload, names, sides))
     plans = [make_plan(workload, outputs) for workload in workloads]
     return compare_live(plans, count, terms, listener)
 

@@ -4,8 +4,16 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from dbthroughput.analysis.comparison import DEFAULT_PAIRS, Comparison, Method, Terms, judge
+from dbthroughput.analysis.comparison import (
+    DEFAULT_LOADER_PAIRS,
+    DEFAULT_PAIRS,
+    Comparison,
+    Method,
+    Terms,
+    judge,
+)
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
+from dbthroughput.experiments.loader_turns import find_pace, take_frozen_turns
 from dbthroughput.experiments.turns import (
     ROUNDS,
     SLICE_SECONDS,
@@ -19,7 +27,7 @@ from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.series import Series
-from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
+from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, STEPS_IN_A_RUN, Workload
 from dbthroughput.system.shell import our_command
 
 WHOLE_RUN_SECONDS = 0.25
@@ -41,8 +49,16 @@ class Pairing:
         self._series = series
         self._given = [side.workload for side in sides]
         self._cached = cached_at_the_start(sides, series)
-        self._obstacle = obstacle_to_turns(sides, series)
-        length = (whole_run_seconds, 1) if self._obstacle else (SLICE_SECONDS, ROUNDS)
+        self._has_loader = any(side.workload.loader for side in sides)
+        if self._has_loader:
+            pace = find_pace(sides, series)
+            self._obstacle, turns = pace.obstacle, (pace.turn_seconds, pace.rounds)
+            whole_run_seconds = pace.seconds
+        else:
+            self._obstacle, turns = obstacle_to_turns(sides, series), (SLICE_SECONDS, ROUNDS)
+            steps = (STEPS_IN_A_RUN * (side.workload.step_time or 0) for side in sides)
+            whole_run_seconds = max(whole_run_seconds, *steps)
+        length = (whole_run_seconds, 1) if self._obstacle else turns
         self._sides = [side.lasting(*length, _WARMUP_SECONDS) for side in sides]
         self.pairs: list[Sequence[RunLog]] = []
 
@@ -55,6 +71,8 @@ class Pairing:
             sides = self._sides[::step]
             if self._obstacle:
                 logs = list(map(self._whole_run, sides))
+            elif self._has_loader:
+                logs = take_frozen_turns(sides, self._series)
             else:
                 logs = take_turns(sides, self._series, chance)
             self.pairs.append(logs[::step])
@@ -66,8 +84,10 @@ class Pairing:
             with_warnings(pool(side.with_options(runs=pairs), [[r] for r in logs]), ABOUT_ONE_RUN)
             for side, logs in zip(self._sides, zip(*self.pairs, strict=True), strict=True)
         )
-        flags = (["--pairs", str(pairs)] if pairs != DEFAULT_PAIRS else []) + terms.flags()
-        command = _command(self._given[0], self._given[1], flags)
+        flags = (
+            ["--pairs", str(pairs)] if pairs != usual_pairs(self._given) else []
+        ) + terms.flags()
+        command = comparing_command(self._given[0], self._given[1], flags)
         method: Method = "alternating" if self._obstacle else "turns"
         return judge(baseline, candidate, method, terms, command, self._obstacle, self._cached)
 
@@ -75,6 +95,10 @@ class Pairing:
         if self._fresh_seeds:
             side = side.with_options(seed=side.workload.seed ^ next(self._fresh_seeds))
         return run_once(side, self._series)
+
+
+def usual_pairs(sides: Sequence[Workload]) -> int:
+    return DEFAULT_LOADER_PAIRS if any(side.loader for side in sides) else DEFAULT_PAIRS
 
 
 def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: Listener) -> Comparison:
@@ -90,11 +114,12 @@ def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: List
     return pairing.judge(pairs, terms)
 
 
-def _command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> str:
+def comparing_command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> str:
     names = [name for name in OPTIONS if name not in RUN_LENGTH]
     differing = [name for name in names if baseline.changed([name]) != candidate.changed([name])]
     words = baseline.words(name for name in names if name not in differing)
     for flag, side in [("--baseline-args", baseline), ("--candidate-args", candidate)]:
-        if own := side.flags(differing, always=True):
+        # A loader refuses some options, whatever their values.
+        if own := side.flags(differing, always=not side.loader):
             words += [flag, own]
     return our_command("compare", [baseline.path, candidate.path], [*words, *flags])

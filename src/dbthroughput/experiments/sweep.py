@@ -25,7 +25,7 @@ from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.series import Series
-from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
+from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, STEPS_IN_A_RUN, Workload
 from dbthroughput.notice import Notice
 
 MAX_CASES = 1000
@@ -33,7 +33,7 @@ NOT_REACHED = "the sweep was interrupted before this case had run"
 
 _DEFAULT_RUNS = 5
 _FEWEST_RUNS_TO_RANK = 4
-_SHORT_RUN = {"interval": 0.1, "repeat": 4}
+_SHORT_SECONDS, _LOADER_SECONDS, _INTERVALS = 0.4, 3, 4
 _WARMUP_SECONDS = 0.1
 
 
@@ -58,8 +58,11 @@ def case_workload(path: str, options: Mapping[str, Any]) -> Workload:
     refuse_those_of_run(options)
     defaults: dict[str, Any] = {"runs": _DEFAULT_RUNS}
     if not any(options.get(name) for name in RUN_LENGTH if name != "runs"):
-        evicts = make_workload(path, options).cache_policy.evicts
-        defaults |= _SHORT_RUN | {"warmup": 0 if evicts else _WARMUP_SECONDS}
+        given = make_workload(path, options)
+        steps = STEPS_IN_A_RUN * (given.step_time or 0)
+        seconds = max(steps, _LOADER_SECONDS if given.loader else _SHORT_SECONDS)
+        defaults |= {"interval": round(seconds / _INTERVALS, 3), "repeat": _INTERVALS}
+        defaults["warmup"] = 0 if given.cache_policy.evicts else _WARMUP_SECONDS
     workload = make_workload(path, overlay(defaults, options))
     check_readers(workload)
     if workload.type:

@@ -33,6 +33,8 @@ def obstacle_to_turns(plans: Sequence[Plan], series: Series) -> str | None:
         return "a side has several readers"
     if any(plan.workload.cache_policy.evicts for plan in plans):
         return "a side starts from a cold cache"
+    if any(plan.workload.step_time for plan in plans):
+        return "a side has a simulated accelerator"
     with _opened(plans, series) as sessions:
         for session in sessions:
             session.prepare_cache()

@@ -30,13 +30,15 @@ class WorkerCacheControl:
         return share
 
     def read_only_memory(self) -> bool:
+        return all(self._group.exchange(not self.has_fetched()))
+
+    def has_fetched(self) -> bool:
+        """Whether this rank's timed reading may have come from storage."""
         counters = self._log.counters
         if (fetched := self._log.if_counted(counters.disk_bytes)) is None:
-            stayed = (self._log.cached_fraction or 0) >= FULLY_CACHED or not self._group.leads_host
-        else:
-            faulted = counters.major_faults * mmap.PAGESIZE
-            stayed = not is_notable_fetch(max(fetched, faulted), counters.bytes)
-        return all(self._group.exchange(stayed))
+            return (self._log.cached_fraction or 0) < FULLY_CACHED and self._group.leads_host
+        faulted = counters.major_faults * mmap.PAGESIZE
+        return is_notable_fetch(max(fetched, faulted), self._log.bytes_read)
 
     def _once_per_host(self, command: Command) -> Any:
         self._group.exchange(None)

@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dbthroughput.errors import UsageError
@@ -22,6 +23,7 @@ class Kind:
     convert: Callable[[Any], Any]  # from command-line text, or from a Python value
     spell: Callable[[Any], list[str]] = lambda value: [str(value)]
     repeatable: bool = False
+    is_mapping: bool = False  # so several uses are merged
 
 
 def choice(*names: str) -> Kind:
@@ -127,6 +129,31 @@ def _assignments(value: Any) -> dict[str, str]:
     return assignments
 
 
+def typed_values(assignments: Mapping[str, str]) -> dict[str, Any]:
+    """Numbers, booleans and None become such. Anything else stays text, as 007 does."""
+    return {name: _typed(text) for name, text in assignments.items()}
+
+
+def _typed(text: str) -> Any:
+    if re.fullmatch(r"[+-]?(0|[1-9]\d{0,99})", text, re.ASCII):
+        return int(text)
+    if re.fullmatch(r"[+-]?((\d+\.\d*|\.\d+)(e[+-]?\d+)?|\d+e[+-]?\d{1,2})", text, re.ASCII | re.I):
+        return float(text)
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+
+
+def _loader_settings(value: Any) -> dict[str, str]:
+    ranges = {"num_workers": range(1025), "prefetch_factor": range(1, 1025)}
+    for name, setting in typed_values(settings := _assignments(value)).items():
+        is_number = type(setting) is int and setting in ranges.get(name, ())
+        if not (is_number or (name == "persistent_workers" and type(setting) is bool)):
+            raise UsageError(
+                f"{name}={settings[name]} is not num_workers=N, prefetch_factor=N or "
+                "persistent_workers=True|False"
+            )
+    return settings
+
+
 def _shard(value: Any) -> tuple[int, int]:
     parts = value.split("/") if isinstance(value, str) else value
     if len(parts) != 2:
@@ -155,4 +182,8 @@ ASSIGNMENTS = Kind(
     _assignments,
     lambda settings: [f"{name}={value}" for name, value in settings.items()],
     repeatable=True,
+    is_mapping=True,
 )
+LOADER_SETTINGS = replace(ASSIGNMENTS, convert=_loader_settings)
+REVISION = Kind("REF", _path)
+LABEL = Kind("TEXT", str)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dbthroughput.backends.dataset import Dataset
+from dbthroughput.measure.result import DataLoaderFacts
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Message
 
@@ -10,12 +11,33 @@ from dbthroughput.system.channel import Message
 Timing = tuple[int, int, int, int, int]
 
 
+class Checkout(Message):
+    """A copy, in `folder`, of one commit of the repository whose working tree is `root`."""
+
+    root: str
+    commit: str
+    folder: str
+
+
+class Probe(Message):
+    """How `explain` has a loader run."""
+
+    seed: int
+    drops_batches: bool = False  # where they are made, to time that without the hand-off
+    is_primed: bool = False  # the clock starts after the run's first batch
+
+
 class Start(Message):
+    """Starts a worker. Sent again after `Finish`, it starts another run of the same loader."""
+
     workload: Workload
     dataset: Dataset
     key_list: list[int]  # descriptors of the shared files
     worker: int  # counted across all ranks
     workers: int
+    checkout: Checkout | None = None
+    probe: Probe | None = None
+    temporary_folder: str | None = None  # the user's own
 
 
 class Opened(Message):
@@ -23,10 +45,12 @@ class Opened(Message):
     machine: dict[str, Any]
     cpus: list[int]
     size_bytes: int
-    records: int | None
-    locked: bool | None
-    verified: bool
     fetches_are_counted: bool
+    records: int | None = None
+    locked: bool | None = None
+    verified: bool | None = None
+    process_group: int | None = None  # of a loader and all its processes
+    data_loader: DataLoaderFacts | None = None
 
 
 class Listing(Message):
@@ -41,6 +65,7 @@ class Listing(Message):
 class Counters(Message):
     """What the timed reading has used so far."""
 
+    items: int = 0
     bytes: int = 0
     disk_bytes: int = 0
     untimed_disk_bytes: int = 0
@@ -61,6 +86,7 @@ class Finished(Message):
     latencies: list[tuple[int, int]]  # nanoseconds and count
     largest_latency: int
     code: dict[str, str]
+    commit: tuple[str, bool] | None  # and whether the working tree differs from it
 
 
 class Open(Message):
@@ -108,7 +134,9 @@ class AttachProfiler(Message):
 
 
 class Finish(Message):
-    """Is answered with `Finished`, and ends the worker."""
+    """Is answered with `Finished`, and ends the worker, unless it is to `stay`."""
+
+    stay: bool = False
 
 
 class Read(Message):
@@ -122,7 +150,7 @@ class Read(Message):
 
 Command = (
     Open | ListRecords | Assign | LoadCache | Reopen | Evict | CheckCache | WarmUp | TimeOneBatch
-) | (Pin | AttachProfiler | Read | Finish)
+) | (Pin | AttachProfiler | Read | Finish | Start)
 
 
 class Done(Message):
@@ -134,6 +162,25 @@ class Listed(Message):
     records: int
 
 
+class Tally(Message):
+    """What a driver has counted and timed so far, beyond items and bytes."""
+
+    decode_ns: int = 0
+    reorder_ns: int = 0
+    consumer_ns: int = 0
+    # Of a loader.
+    batches: int = 0
+    first_batches: int = 0
+    first_batch_ns: int = 0
+    # Of a probe that drops batches. Fetching includes collating.
+    fetch_ns: int = 0
+    fetch_cpu_ns: int = 0
+    collate_ns: int = 0
+    # Of an accelerator.
+    steps: int = 0
+    starved_ns: int = 0
+
+
 class Timed(Message):
     """One reader's newest intervals, and its totals."""
 
@@ -141,7 +188,7 @@ class Timed(Message):
     timings: list[Timing]
     until: int  # the end of its last read
     wraps: int
-    stages: list[int]  # nanoseconds in decoding, reordering and the consumer
+    tally: Tally
 
 
 class Profiled(Message):

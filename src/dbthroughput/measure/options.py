@@ -8,19 +8,25 @@ from typing import Any
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
-from dbthroughput.measure.workload import OPTIONS, RUN_ALONE, Workload, flag_of
+from dbthroughput.measure.workload import OPTIONS, OWN_READERS_ALONE, RUN_ALONE, Workload, flag_of
 
 DEFAULT_INTERVAL = 0.25
 DEFAULT_REPEAT = 10
 DEFAULT_BATCH_SIZE = 64
 
-_EXCLUSIVE = [("interval", "report_interval"), ("repeat", "duration", "passes")]
+_EXCLUSIVE = [
+    ("interval", "report_interval"),
+    ("repeat", "duration", "passes"),
+    ("consumer", "step_time"),
+]
 _NEEDS_ONE_OF = {
     "resize": ["decode"],
     "to": ["decode"],
     "scale": ["to"],
     "round": ["to"],
-    "batch_size": ["decode", "consumer"],
+    "batch_size": ["decode", "consumer", "step_time", "loader"],
+    "loader_arg": ["loader"],
+    "dataloader": ["loader"],
 }
 
 
@@ -35,11 +41,18 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
         workload = replace(workload, interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:
         workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
+    if workload.loader and (own := workload.changed(OWN_READERS_ALONE)):
+        raise UsageError(
+            f"{flag_of(next(iter(own)))} is for our own readers, and --loader reads in its own "
+            "way; to pass your function a setting, use --loader-arg NAME=VALUE"
+        )
+    if workload.rev and not workload.functions:
+        raise UsageError("--rev needs a function of yours, in --loader, --decode or --consumer")
     for name, needed in _NEEDS_ONE_OF.items():
         if workload.changed([name]) and not workload.changed(needed):
-            hint = " (try --decode auto)" if "decode" in needed else ""
+            hint = " (try --decode auto)" if needed[0] == "decode" else ""
             raise UsageError(f"{flag_of(name)} needs {' or '.join(map(flag_of, needed))}{hint}")
-    if workload.to or workload.consumer:
+    if (workload.to or workload.consumer or workload.step_time) and not workload.loader:
         workload = replace(workload, batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
     if workload.has_pipeline and workload.read == "keys":
         raise UsageError("--read keys leaves no values for --decode or --consumer")
@@ -71,7 +84,8 @@ def overlay(general: Mapping[str, Any], particular: Mapping[str, Any]) -> dict[s
     general, particular = convert_options(general), convert_options(particular)
     overruled = {name for names in _EXCLUSIVE if particular.keys() & names for name in names}
     merged = {name: value for name, value in general.items() if name not in overruled} | particular
-    return merged | {"option": general.get("option", {}) | particular.get("option", {})}
+    mappings = (name for name in merged if OPTIONS[name].kind.is_mapping)
+    return merged | {name: general.get(name, {}) | particular.get(name, {}) for name in mappings}
 
 
 def refuse_options(options: Mapping[str, Any], names: Iterable[str], reason: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dbthroughput import __version__
 from dbthroughput.backends.dataset import Dataset
@@ -11,6 +11,7 @@ from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.format import BackendOption, Capability, NativeReading
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
+from dbthroughput.measure.messages import Probe
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
@@ -25,12 +26,18 @@ from dbthroughput.measure.workload import (
 from dbthroughput.system.interpreter import require_release
 from dbthroughput.system.ranks import RankGroup
 
+if TYPE_CHECKING:
+    from dbthroughput.system.git import Revision
+
 
 @dataclass(frozen=True)
 class Plan:
     workload: Workload  # resolved, but for an engine of "auto": only the worker can tell
     dataset: Dataset
     group: RankGroup
+    revision: "Revision | None" = None
+    known_data: Dataset | None = None  # what our own readers find where a loader reads
+    probe: Probe | None = None
 
     @property
     def workers(self) -> int:
@@ -46,7 +53,8 @@ class Plan:
 
     @property
     def needs_listing(self) -> bool:
-        return self.shares > 1 or self.workload.order != "sequential"
+        is_divided = self.shares > 1 and not self.workload.loader
+        return is_divided or self.workload.order != "sequential"
 
     def with_options(self, **changes: Any) -> "Plan":
         """It suits only options that the backend has no say in."""
@@ -68,21 +76,44 @@ def make_plan(
     profiler = choose_profiler(workload.profile, workload.profiler)
     if workload.python:
         require_release(workload.python, __version__)
+    workload = replace(workload, profiler=profiler)
+    plan = (_plan_loader if workload.loader else _plan_reading)(workload, group)
+    if group.rank == 0:
+        profiles = [Path(workload.profile)] if workload.profile else []
+        check_destinations([*outputs, *profiles], filter(None, [plan.dataset, plan.known_data]))
+    return replace(plan, revision=_find_revision(workload))
+
+
+def _find_revision(workload: Workload) -> "Revision | None":
+    if workload.rev is None:
+        return None
+    from dbthroughput.system.git import find_revision
+
+    sources = (function.rpartition(":")[0] for function in workload.functions)
+    file = next((source for source in sources if source.endswith(".py")), ".")
+    return find_revision(Path(file), workload.rev)
+
+
+def _plan_loader(workload: Workload, group: RankGroup) -> Plan:
+    from dbthroughput.backends.opaque import opaque_dataset
+
+    dataset = opaque_dataset(workload.path)
+    find = Dataset.find if workload.type else Dataset.find_if_any
+    return Plan(workload, dataset, group, known_data=find(workload.path, workload.type))
+
+
+def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
     dataset = find_dataset(workload, verifying=workload.checksum)
     registration, format = dataset.backend, dataset.backend.load()
     if workload.engine == "native" and not isinstance(format, NativeReading):
         raise Inapplicable(f"{registration.name} has no native cursor; use --engine python")
-    if group.rank == 0:
-        profiles = [Path(workload.profile)] if workload.profile else []
-        check_destinations([*outputs, *profiles], [dataset])
     needs_python = workload.engine == "auto" and (
-        profiler == "pyinstrument" or workload.has_pipeline
+        workload.profiler == "pyinstrument" or workload.has_pipeline
     )
     resolved = replace(
         workload,
         type=registration.name,
         engine="python" if needs_python else workload.engine,
-        profiler=profiler,
         **_as_flags(dataset.options, format.options),
     )
     plan = Plan(resolved, dataset, group)

@@ -1,6 +1,7 @@
 """Makes one result of the logs of all runs and ranks."""
 
 import math
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product, starmap
@@ -19,7 +20,7 @@ from dbthroughput.measure.result import (
     Stages,
     Summary,
 )
-from dbthroughput.measure.run_log import RunLog
+from dbthroughput.measure.run_log import RunLog, total_tally
 from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
@@ -37,15 +38,15 @@ _EMPTY_PROFILE = Notice(
 
 
 def describe_run(plan: Plan, log: RunLog) -> tuple[DatabaseFacts, Workload]:
-    opened = log.opened[0]
+    opened, dataset = log.opened[0], plan.known_data or plan.dataset
     database = DatabaseFacts(
         path=plan.dataset.name,
-        type=plan.dataset.backend.name,
+        type=dataset.backend.name,
         size_bytes=opened.size_bytes,
         records=opened.records,
         locked=opened.locked,
         verified=opened.verified,
-        parts=len(plan.dataset.parts),
+        parts=len(dataset.parts),
     )
     return database, replace(plan.workload, engine=opened.engine)
 
@@ -58,15 +59,21 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
     warnings = list({code: each for log in logs for code, each in log.warnings.items()}.values())
     if logs[0].empty_profile:
         warnings.append(_EMPTY_PROFILE)
+    commit = next(filter(None, (each.commit for each in _finished(logs))), (None, None))
     return Result(
         command=workload.command(plan.group.size),
         database=database,
         workload=workload,
         machine=logs[0].opened[0].machine,
         runs=runs,
-        summary=runs[0].summary if len(runs) == 1 else _pooled_summary(runs, logs),
+        summary=runs[0].summary if len(runs) == 1 else _pooled_summary(plan, runs, logs),
         warnings=tuple(warnings),
         code={name: file for each in _finished(logs) for name, file in each.code.items()},
+        data_loader=logs[0].opened[0].data_loader,
+        created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(logs[0].started)),
+        load_average=round(logs[0].load_average, 2),
+        commit=commit[0],
+        commit_modified=commit[1],
         complete=len(runs) == workload.runs and all(log.complete for log in logs),
     )
 
@@ -105,7 +112,7 @@ def _readers(
             thread=thread,
             host=logs[worker // plan.workload.workers].host,
             items=items,
-            bytes=sum(each.bytes for each in own),
+            bytes=_sum_if_known(each.bytes for each in own),
             seconds=seconds,
             cpu_seconds=math.fsum(each.cpu_seconds for each in own),
             items_per_second=items / seconds if own else 0.0,
@@ -125,7 +132,7 @@ def _hosts(logs: Sequence[RunLog], readers: Sequence[Reader]) -> tuple[Host, ...
             readers=len(own),
             cpu_count=cpu_count(len(cpus), ranks[0].opened[0].machine["cpu_limit"]),
             items=items,
-            bytes=sum(reader.bytes for reader in own),
+            bytes=_sum_if_known(reader.bytes for reader in own),
             share=items / sum(reader.items for reader in readers),
             cached_fraction=ranks[0].cached_fraction,
             disk_bytes=_sum_if_known(rank.if_counted(rank.counters.disk_bytes) for rank in ranks),
@@ -137,12 +144,13 @@ def _hosts(logs: Sequence[RunLog], readers: Sequence[Reader]) -> tuple[Host, ...
 def _summary(
     plan: Plan, logs: Sequence[RunLog], intervals: Sequence[Interval], hosts: Sequence[Host]
 ) -> Summary:
-    items, size = sum(host.items for host in hosts), sum(host.bytes for host in hosts)
+    items, size = sum(host.items for host in hosts), _sum_if_known(host.bytes for host in hosts)
     busy_seconds = math.fsum(interval.seconds for interval in intervals)
     cpu_seconds = math.fsum(interval.cpu_seconds for interval in intervals)
     other_cpu_seconds = math.fsum(log.counters.other_cpu_seconds for log in logs)
-    # A lone reader's pauses between intervals are pauses that all readers take.
-    seconds = busy_seconds if plan.readers == 1 else max(log.until_ns for log in logs) / 1e9
+    # A lone reader's pauses between intervals stop everything, unless something works meanwhile.
+    is_alone = plan.readers == 1 and not (plan.workload.loader or plan.workload.step_time)
+    seconds = busy_seconds if is_alone else max(log.until_ns for log in logs) / 1e9
     cached = [host.cached_fraction for host in hosts if host.cached_fraction is not None]
     untimed = (log.if_counted(log.counters.untimed_disk_bytes) for log in logs)
     key_lists = sum(log.key_list_bytes for log in logs)
@@ -151,7 +159,7 @@ def _summary(
         bytes=size,
         seconds=seconds,
         items_per_second=items / seconds,
-        bytes_per_second=size / seconds,
+        bytes_per_second=size and size / seconds,
         cpu_seconds=cpu_seconds + other_cpu_seconds,
         other_cpu_seconds=other_cpu_seconds,
         spread=spread(steps(intervals)),
@@ -166,18 +174,38 @@ def _summary(
         peak_memory_bytes=sum(each.peak_memory for each in _finished(logs)) + key_lists,
         latency=_latency(logs),
         stages=_stages(logs),
+        **_of_batches(plan, logs),
     )
 
 
+def _of_batches(plan: Plan, logs: Sequence[RunLog]) -> dict[str, Any]:
+    """Returns the summary's fields for a loader and for an accelerator."""
+    tally, runs = total_tally(logs), len(logs) // plan.group.size
+    stepping = tally.steps * (plan.workload.step_time or 0)
+    # Each accelerator's first batch shows nothing, since the wait for it is left out.
+    is_known = tally.steps > plan.workers * runs
+    return {
+        "batches": tally.batches or None,
+        "first_batch_seconds": tally.first_batch_ns / 1e9 / tally.first_batches
+        if tally.first_batches
+        else None,
+        "utilisation": stepping / (stepping + tally.starved_ns / 1e9) if is_known else None,
+    }
+
+
 def _stages(logs: Sequence[RunLog]) -> Stages:
-    by_reader = (reader.stages for log in logs for reader in log.totals.values())
-    decode, reorder, consumer = (sum(stage) / 1e9 for stage in zip(*by_reader, strict=True))
+    tally = total_tally(logs)
+    decode, reorder, consumer = (
+        tally.decode_ns / 1e9,
+        tally.reorder_ns / 1e9,
+        tally.consumer_ns / 1e9,
+    )
     busy = math.fsum(interval.seconds for log in logs for interval in log.intervals)
     read = max(0.0, busy - decode - reorder - consumer)
     return Stages(read=read, decode=decode, reorder=reorder, consumer=consumer)
 
 
-def _pooled_summary(runs: Sequence[Run], logs: Sequence[RunLog]) -> Summary:
+def _pooled_summary(plan: Plan, runs: Sequence[Run], logs: Sequence[RunLog]) -> Summary:
     parts = [run.summary for run in runs]
     totals = {name: _sum_if_known(getattr(part, name) for part in parts) for name in _ADDITIVE}
     cached = [part.cached_fraction for part in parts if part.cached_fraction is not None]
@@ -185,13 +213,14 @@ def _pooled_summary(runs: Sequence[Run], logs: Sequence[RunLog]) -> Summary:
         parts[0],
         **totals,
         items_per_second=totals["items"] / totals["seconds"],
-        bytes_per_second=totals["bytes"] / totals["seconds"],
+        bytes_per_second=totals["bytes"] and totals["bytes"] / totals["seconds"],
         spread=spread([step for run in runs for step in steps(run.intervals)]),
         crc32=parts[0].crc32 if len({part.crc32 for part in parts}) == 1 else None,
         cached_fraction=sum(cached) / len(cached) if cached else None,
         peak_memory_bytes=max(part.peak_memory_bytes for part in parts),
         latency=_latency(logs),
         stages=_stages(logs),
+        **_of_batches(plan, logs),
     )
 
 

@@ -17,7 +17,7 @@ class Interval:
     seconds: float
     cpu_seconds: float
     items: int
-    bytes: int
+    bytes: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,7 @@ class Reader:
     thread: int
     host: str
     items: int
-    bytes: int
+    bytes: int | None
     seconds: float
     cpu_seconds: float
     items_per_second: float
@@ -38,7 +38,7 @@ class Host:
     readers: int
     cpu_count: int
     items: int
-    bytes: int
+    bytes: int | None
     share: float
     cached_fraction: float | None
     disk_bytes: int | None
@@ -68,10 +68,10 @@ class Stages:
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     items: int
-    bytes: int
+    bytes: int | None
     seconds: float
     items_per_second: float
-    bytes_per_second: float
+    bytes_per_second: float | None
     cpu_seconds: float
     spread: float | None
     wraps: int
@@ -86,6 +86,9 @@ class Summary:
     latency: Latency | None
     stages: Stages | None = None
     other_cpu_seconds: float | None = None
+    batches: int | None = None
+    first_batch_seconds: float | None = None
+    utilisation: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,9 +112,19 @@ class DatabaseFacts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DataLoaderFacts:
+    num_workers: int
+    prefetch_factor: int | None
+    persistent_workers: bool
+    shuffles: bool
+    batches: int | None = None  # in a pass
+
+
+@dataclass(frozen=True, kw_only=True)
 class Gate:
-    min_rate: float
+    min_rate: float | None
     passed: bool
+    min_utilisation: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +141,11 @@ class Result(Document):
     complete: bool
     gate: Gate | None = None
     code: Mapping[str, str] = field(default_factory=dict)
+    data_loader: DataLoaderFacts | None = None
+    created: str | None = None
+    load_average: float | None = None
+    commit: str | None = None
+    commit_modified: bool | None = None
 
     @property
     def rates(self) -> list[float]:

@@ -1,13 +1,15 @@
 """All that one rank's workers have reported in one run."""
 
-from collections.abc import Mapping
+import os
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import astuple
 
-from dbthroughput.measure.messages import Counters, Done, Finished, Opened, RoundRead, Timed
+from dbthroughput.measure.messages import Counters, Done, Finished, Opened, RoundRead, Tally, Timed
 from dbthroughput.measure.result import Interval
-from dbthroughput.measure.statistics import OWN_FETCH_BYTES, is_notable_fetch
+from dbthroughput.measure.statistics import OWN_FETCH_BYTES, bytes_or_a_guess, is_notable_fetch
 from dbthroughput.notice import Notice
 
 
@@ -16,6 +18,9 @@ class RunLog:
     host: str
     first_worker: int  # workers are numbered across all ranks
     warnings: Mapping[str, Notice]  # by code
+    knows_bytes: bool = True  # those of a loader's records cannot be seen
+    started: float = field(default_factory=time.time)
+    load_average: float = field(default_factory=lambda: os.getloadavg()[0])
     opened: dict[int, Opened] = field(default_factory=dict)  # by worker, as are the next two
     rounds: dict[int, RoundRead] = field(default_factory=dict)
     finished: dict[int, Finished] = field(default_factory=dict)
@@ -53,7 +58,7 @@ class RunLog:
                 seconds=wall / 1e9,
                 cpu_seconds=cpu / 1e9,
                 items=items,
-                bytes=size,
+                bytes=size if self.knows_bytes else None,
             )
             for index, (start, wall, cpu, items, size) in enumerate(timed.timings, known)
         ]
@@ -72,6 +77,11 @@ class RunLog:
         return Counters(*map(sum, zip(*by_worker, strict=True)))
 
     @property
+    def bytes_read(self) -> int:
+        counters = self.counters
+        return bytes_or_a_guess(counters.bytes if self.knows_bytes else None, counters.items)
+
+    @property
     def cached_fraction(self) -> float | None:
         """A cold run checks before each pass, and the worst one counts."""
         if self.counters.remote_readers and self.if_counted(0) is None:
@@ -82,6 +92,11 @@ class RunLog:
         """A count of bytes means nothing where the kernel does not see this dataset's fetches."""
         counters = self.counters
         counted = counters.disk_bytes + counters.untimed_disk_bytes
-        shows_itself = counted > OWN_FETCH_BYTES and is_notable_fetch(counted, counters.bytes)
+        shows_itself = counted > OWN_FETCH_BYTES and is_notable_fetch(counted, self.bytes_read)
         is_local = all(each.fetches_are_counted for each in self.opened.values())
         return fetched if shows_itself or (is_local and not counters.remote_readers) else None
+
+
+def total_tally(logs: Iterable[RunLog]) -> Tally:
+    by_reader = (astuple(timed.tally) for log in logs for timed in log.totals.values())
+    return Tally(*map(sum, zip(*by_reader, strict=True)))

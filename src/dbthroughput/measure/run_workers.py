@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from dbthroughput.errors import Error
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.messages import (
     Command,
     Done,
@@ -21,6 +20,7 @@ from dbthroughput.measure.messages import (
 )
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.run_log import RunLog
+from dbthroughput.measure.series import Series
 from dbthroughput.system.atomic import write_file
 from dbthroughput.system.worker_pool import WorkerPool
 
@@ -32,24 +32,39 @@ _SECONDS_TO_STOP_AND_RENDER = 10
 class RunWorkers:
     """They end when `resources` is closed."""
 
-    def __init__(
-        self, plan: Plan, key_list: list[int], listener: Listener, resources: ExitStack
-    ) -> None:
+    def __init__(self, plan: Plan, series: Series, resources: ExitStack) -> None:
         self.on_listed: Callable[[int], None] = lambda count: None
-        self._plan, self._listener, self._started = plan, listener, time.time()
+        self._plan, self._listener, self._started = plan, series.listener, time.time()
         self._awaited: set[int] = set()
         self._last_answer: object = None
-        workload = plan.workload
-        own = range(plan.group.rank * workload.workers, (plan.group.rank + 1) * workload.workers)
-        requests = [Start(workload, plan.dataset, key_list, each, plan.workers) for each in own]
+        self._key_list, self._checkout = (
+            series.listing_for(plan).key_list,
+            series.checkout_for(plan),
+        )
         self.lifeline, our_end = os.pipe()
         resources.callback(os.close, self.lifeline)
         try:
-            pool = WorkerPool(_JOB, requests, Reply, [*key_list, self.lifeline], workload.python)
+            descriptors = [*self._key_list, self.lifeline]
+            pool = WorkerPool(_JOB, self._requests(), Reply, descriptors, plan.workload.python)
             self._pool = resources.enter_context(pool)
         finally:
             resources.callback(os.close, our_end)  # before the workers are waited for
-        self.log = RunLog(plan.group.host, own.start, pool.warnings)
+        self.log = self._new_log()
+
+    def renew(self, plan: Plan) -> None:
+        """Starts another run of the same loader, in workers that were told to stay."""
+        self._plan = plan
+        self.log = self._new_log()
+        for index, request in enumerate(self._requests()):
+            self._awaited.add(index)
+            self._pool.workers[index].send(request)
+        self.wait()
+
+    def signal_loaders(self, number: int) -> None:
+        for opened in self.log.opened.values():
+            if opened.process_group:
+                with suppress(ProcessLookupError):  # its death will be heard of
+                    os.killpg(opened.process_group, number)
 
     def tell(self, command: Command) -> None:
         """Has all of them carry it out."""
@@ -71,9 +86,9 @@ class RunWorkers:
         while self._awaited:
             self._listen()
 
-    def finish(self) -> None:
-        self.tell(Finish())
-        while not self._pool.finished:
+    def finish(self, stay: bool = False) -> None:
+        self.tell(Finish(stay))
+        while not (stay or self._pool.finished):
             self._listen()
         self.log.complete = True
 
@@ -87,6 +102,19 @@ class RunWorkers:
         while not self._pool.finished and time.monotonic() < deadline:
             with suppress(Error, ValueError):  # ValueError: the interrupt cut a message in two
                 self._listen()
+
+    def _requests(self) -> list[Start]:
+        plan, first = self._plan, self._plan.group.rank * self._plan.workload.workers
+        shared = self._checkout, plan.probe, os.environ.get("TMPDIR")
+        return [
+            Start(plan.workload, plan.dataset, self._key_list, worker, plan.workers, *shared)
+            for worker in range(first, first + plan.workload.workers)
+        ]
+
+    def _new_log(self) -> RunLog:
+        group, workload = self._plan.group, self._plan.workload
+        first = group.rank * workload.workers
+        return RunLog(group.host, first, self._pool.warnings, knows_bytes=not workload.loader)
 
     def _listen(self) -> None:
         self._plan.group.check()

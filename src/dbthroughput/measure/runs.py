@@ -9,6 +9,15 @@ from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.series import Series
 from dbthroughput.measure.session import Session
+from dbthroughput.notice import Notice
+
+
+class Interrupted(KeyboardInterrupt):
+    """Nothing was measured, but a warning may say what hung."""
+
+    def __init__(self, warnings: tuple[Notice, ...]) -> None:
+        super().__init__()
+        self.warnings = warnings
 
 
 def measure(plan: Plan, listener: Listener) -> Result:
@@ -33,7 +42,7 @@ def measure(plan: Plan, listener: Listener) -> Result:
     by_run = zip(*group.collect(logs), strict=False)
     if runs := [ranks for ranks in by_run if any(log.intervals for log in ranks)]:
         return pool(plan, runs)
-    raise KeyboardInterrupt
+    raise Interrupted(tuple(each for log in logs for each in log.warnings.values()))
 
 
 def run_once(plan: Plan, series: Series) -> RunLog:

@@ -1,13 +1,16 @@
 """A series is the runs of one command. They share listings, and a way of filling the cache."""
 
 import os
+import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from dbthroughput.backends.dataset import Dataset
+from dbthroughput.errors import Error
 from dbthroughput.measure.listener import Listener
-from dbthroughput.measure.messages import Listing
+from dbthroughput.measure.messages import Checkout, Listing
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.workload import SELECTING
 from dbthroughput.system.process import memory_file
@@ -26,6 +29,7 @@ class Series(ExitStack):
         self._listings: list[tuple[object, SharedListing]] = []
         self._has_rivals = len({plan.dataset.identity for plan in compared}) > 1
         self._loaded: set[object] = set()
+        self._checkouts: dict[object, Checkout] = {}
 
     def listing_for(self, plan: Plan) -> SharedListing:
         in_order = plan.workload.order == "sequential"
@@ -40,6 +44,22 @@ class Series(ExitStack):
             self.callback(os.close, listing.key_list[-1])
         self._listings.append((key, listing))
         return listing
+
+    def checkout_for(self, plan: Plan) -> Checkout | None:
+        if (revision := plan.revision) is None:
+            return None
+        if revision not in self._checkouts:
+            from dbthroughput.system.git import export
+
+            try:
+                folder = self.enter_context(tempfile.TemporaryDirectory(prefix="dbthroughput-"))
+                # Code may find its neighbours through the name of its own folder.
+                copy = Path(folder).resolve() / Path(revision.root).name
+                export(revision, copy)
+            except OSError as error:
+                raise Error(f"--rev: cannot copy the revision: {error}") from None
+            self._checkouts[revision] = Checkout(*revision, str(copy))
+        return self._checkouts[revision]
 
     def must_reload(self, dataset: Dataset) -> bool:
         """How a file came to be cached changes its warm rate by up to a sixth. So datasets that

@@ -28,24 +28,29 @@ _NOTICE_NS, _NOTICE_NS_PER_READER = 2_000_000, 500_000
 class Session:
     """Its workers end when `resources` is closed. Under MPI every rank takes the same steps."""
 
-    def __init__(self, plan: Plan, series: Series, resources: ExitStack) -> None:
+    def __init__(
+        self, plan: Plan, series: Series, resources: ExitStack, workers: RunWorkers | None = None
+    ) -> None:
+        """`workers` are those of an earlier run of the same loader, which were told to stay."""
         self._plan, self._workload, self._group = plan, plan.workload, plan.group
         self._listener, self._listing = series.listener, series.listing_for(plan)
-        self.workers = RunWorkers(plan, self._listing.key_list, series.listener, resources)
+        if workers:
+            workers.renew(plan)
+        self.workers = workers or RunWorkers(plan, series, resources)
         self.cache = WorkerCacheControl(plan, series, self.workers)
         self.log = self.workers.log
 
-    def run(self) -> None:
+    def run(self, stay: bool = False) -> None:
         self.open()
         self.assign()
         self.prepare_cache()
         if self._workload.warmup:
             self.workers.tell(WarmUp())
         self._read_rounds()
-        self.finish()
+        self.finish(stay)
 
-    def finish(self) -> None:
-        self.workers.finish()
+    def finish(self, stay: bool = False) -> None:
+        self.workers.finish(stay)
         if not any(self._group.exchange(bool(self.log.intervals))):
             cause = "the --decode function skipped every record, by returning None"
             raise DatabaseError(self._plan.dataset.name, cause)
@@ -77,6 +82,9 @@ class Session:
 
     def read(self, command: Read) -> None:
         self.workers.tell(command)
+        self.require_not_stopped()
+
+    def require_not_stopped(self) -> None:
         if any(each.was_stopped for each in self.log.rounds.values()):
             raise DatabaseError(
                 self._plan.dataset.name, "a worker was stopped by SIGTERM from elsewhere"

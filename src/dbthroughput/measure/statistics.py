@@ -11,6 +11,7 @@ from dbthroughput.measure.result import Interval, Latency, Summary
 FULLY_CACHED = 0.99
 OWN_FETCH_BYTES = 1e6  # this much may be our own code being paged in
 
+_SMALL_RECORD_BYTES = 1000
 _QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
 
 
@@ -68,15 +69,19 @@ def percentiles(buckets: Iterable[Sequence[int]], largest_ns: int) -> Latency | 
     return Latency(**found, max=largest_ns / 1e9)
 
 
+def bytes_or_a_guess(size: int | None, items: int) -> int:
+    """The guess serves only to judge whether a loader's fetches are worth a mention."""
+    return _SMALL_RECORD_BYTES * items if size is None else size
+
+
 def is_notable_fetch(fetched: int, bytes_read: int) -> bool:
     return fetched > bytes_read / 100
 
 
 def came_from_memory(total: Summary) -> bool | None:
     """Returns None if that cannot be observed."""
-    if is_notable_fetch(
-        max(total.disk_bytes or 0, total.major_faults * mmap.PAGESIZE), total.bytes
-    ):
+    fetched = max(total.disk_bytes or 0, total.major_faults * mmap.PAGESIZE)
+    if is_notable_fetch(fetched, bytes_or_a_guess(total.bytes, total.items)):
         return False
     if total.disk_bytes is not None:
         return True

@@ -17,6 +17,7 @@ MAX_READERS = 1024  # of one command or rank
 MAX_INTERVALS = 1_000_000
 MAX_WORKERS = MAX_THREADS = 256
 MAX_RUNS = 1000
+STEPS_IN_A_RUN = 12  # of an accelerator, where we choose the length
 MAX_BATCH_SIZE = 1_000_000
 
 
@@ -26,7 +27,12 @@ PIPELINE = ("decode", "resize", "batch_size", "to", "scale", "round", "consumer"
 RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "runs")
 RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
-INCIDENTAL = ("python", "seed", "warmup", *RUN_LENGTH)
+INCIDENTAL = ("python", "rev", "label", "seed", "warmup", *RUN_LENGTH)
+# A user's loader reads in its own way, and cannot obey these.
+OWN_READERS_ALONE = (
+    *("engine", "lock", "option", *SELECTING, "order", "seed", "read", "threads", "shared_cursor"),
+    *("readahead", "decode", "resize", "to", "scale", "round", "verify_checksums", "checksum"),
+)
 # The options of backends that have flags of their own, and what a command takes for granted.
 BACKEND_FLAGS = {"lock": "auto", "readahead": "on", "verify_checksums": "off"}
 
@@ -52,6 +58,7 @@ class _Group(NamedTuple):
 _database, _records, _readers = map(_Group, ["Database", "Records and order", "Readers"])
 _cache, _decoding, _length = map(_Group, ["Page cache", "Decoding", "How long"])
 _checks, _profiling = map(_Group, ["Checks", "Profiling"])
+_job, _history = map(_Group, ["Your loader and accelerator", "History"])
 
 
 def flag_of(name: str) -> str:
@@ -129,7 +136,8 @@ class Workload:
     batch_size: int | None = _decoding(
         None,
         kinds.count(MAX_BATCH_SIZE),
-        "Stack N records. Default: 64 with --to or --consumer, otherwise none.",
+        "Make batches of N. Default: 64 with --to, --consumer or --step-time. With --loader, the "
+        "size of its batches, where that cannot be told.",
     )
     to: str | None = _decoding(None, kinds.TARGET, "Convert the first array, such as to f32:nchw.")
     scale: tuple[float, ...] | None = _decoding(
@@ -141,6 +149,24 @@ class Workload:
     consumer: str | None = _decoding(
         None, kinds.FUNCTION, "Call MODULE:FUNCTION or FILE.py:FUNCTION with each batch."
     )
+    loader: str | None = _job(
+        None,
+        kinds.FUNCTION,
+        "Time the batches of what FILE.py:FUNCTION returns for the path, such as a DataLoader. "
+        "It opens the data itself, so we cannot promise that nothing changes.",
+    )
+    loader_arg: Mapping[str, str] = _job(
+        {}, kinds.ASSIGNMENTS, "A keyword for that function; repeatable."
+    )
+    dataloader: Mapping[str, str] = _job(
+        {},
+        kinds.LOADER_SETTINGS,
+        "Change its DataLoader's num_workers, prefetch_factor or persistent_workers; repeatable.",
+    )
+    step_time: float | None = _job(
+        None, kinds.duration(), "Simulate an accelerator that takes this long for each batch."
+    )
+
     interval: float | None = _length(
         None, kinds.duration(), "The length of an interval. Default: 250ms."
     )
@@ -172,6 +198,15 @@ class Workload:
         kinds.choice("pyinstrument", "py-spy"),
         "py-spy sees native code. Default: py-spy for .svg, otherwise pyinstrument.",
     )
+
+    rev: str | None = _history(None, kinds.REVISION, "Take your code from this git revision.")
+    label: str | None = _history(None, kinds.LABEL, "Name the result in reports of several.")
+
+    @property
+    def functions(self) -> list[str]:
+        """Those of the user that it runs."""
+        decoder = codecs.split_chain(self.decode or "")[1]
+        return list(filter(None, [self.loader, decoder, self.consumer]))
 
     @property
     def has_pipeline(self) -> bool:

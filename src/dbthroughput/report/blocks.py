@@ -10,6 +10,11 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _BAR_CHARACTERS = 24
 
 
+def bar_of(share: float) -> str:
+    whole, part = divmod(round(share * _BAR_CHARACTERS * 8), 8)
+    return ("█" * whole + _EIGHTHS[part]).rstrip()
+
+
 class Verbatim(str):
     """A path or a command, in which every character counts."""
 
@@ -56,10 +61,7 @@ class Bars:
         return max(max(bar.value, *(bar.extremes or (0,))) for bar in self.bars) or 1
 
     def as_grid(self) -> Grid:
-        rows = []
-        for bar in self.bars:
-            whole, part = divmod(round(bar.value / self.longest * _BAR_CHARACTERS * 8), 8)
-            rows.append([bar.label, bar.text, ("█" * whole + _EIGHTHS[part]).rstrip()])
+        rows = [[bar.label, bar.text, bar_of(bar.value / self.longest)] for bar in self.bars]
         return Grid(self.caption, [], "<><", rows)
 
 
@@ -80,7 +82,14 @@ class RatioChart:
     samples: Sequence[float]
 
 
-Block = Paragraph | Command | Facts | Grid | Bars | RateChart | RatioChart
+@dataclass(frozen=True)
+class TrendChart:
+    caption: str
+    points: Sequence[tuple[float, float, float]]  # a rate, with its slowest and fastest run
+
+
+Chart = RateChart | RatioChart | TrendChart
+Block = Paragraph | Command | Facts | Grid | Bars | Chart
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from dbthroughput.report.blocks import RateChart, RatioChart
+from dbthroughput.report.blocks import Chart, RateChart, RatioChart, TrendChart
 
 _BLUE, _GREY, _RED = "#1f62b5", "#8a93a0", "#b3261e"
 _COLOURS = [
@@ -40,16 +40,18 @@ class Painter:
     def __init__(self) -> None:
         self._numbers = count()
 
-    def draw(self, chart: RateChart | RatioChart, inches: float) -> str:
+    def draw(self, chart: Chart, inches: float) -> str:
         prefix = f"chart{next(self._numbers)}-"
         # "default": not the user's matplotlibrc.
         with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": prefix}]):
-            is_rate = isinstance(chart, RateChart)
+            is_rate = not isinstance(chart, RatioChart)
             figure = Figure((inches, 3 if is_rate else 2.1), layout="constrained")
             axes = figure.add_subplot()
             axes.xaxis.set_major_locator(MaxNLocator(round(inches * 1.1), steps=[1, 2, 5, 10]))
             if isinstance(chart, RateChart):
                 _rates(axes, chart)
+            elif isinstance(chart, TrendChart):
+                _trend(axes, chart)
             else:
                 _ratio(axes, chart)
             if len(axes.get_legend_handles_labels()[1]) > 1:
@@ -67,6 +69,16 @@ def _rates(axes: Axes, chart: RateChart) -> None:
         axes.step(ends, rates, where="pre", label=name, linewidth=1.6 if len(ends) < 100 else 0.7)
     highest = max(rate for points in chart.series.values() for _, rate in points)
     axes.set(xlabel="seconds", ylabel="items/s", xlim=(0, None), ylim=(0, highest * 1.08))
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(axis="y")
+
+
+def _trend(axes: Axes, chart: TrendChart) -> None:
+    rows, (rates, lows, highs) = range(1, len(chart.points) + 1), zip(*chart.points, strict=True)
+    axes.plot(rows, rates, "o-", color=_BLUE, markersize=4)
+    axes.vlines(rows, lows, highs, color=_GREY)
+    axes.set(xlabel="row", ylabel="items/s", ylim=(0, max(highs) * 1.08))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(axis="y")
 

@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 from dbthroughput.measure.result import DatabaseFacts, Result
 from dbthroughput.measure.workload import Workload
-from dbthroughput.units import format_bytes, format_rate, format_seconds
+from dbthroughput.report.history import commit_of
+from dbthroughput.units import (
+    format_bytes,
+    format_megabytes,
+    format_rate,
+    format_seconds,
+    spell_share,
+)
 
 _LONGEST_NAME = 200
 _PHASE_NAMES = {"warmup": "warm-up"}
@@ -14,7 +21,7 @@ _PHASE_NAMES = {"warmup": "warm-up"}
 class Share(NamedTuple):
     seconds: float
     items: int
-    bytes: int
+    bytes: int | None
 
 
 def short_name(path: str, parts: int) -> str:
@@ -23,7 +30,11 @@ def short_name(path: str, parts: int) -> str:
 
 
 def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
-    facts = [database.type, format_bytes(database.size_bytes), f"{workload.engine} engine"]
+    facts = [
+        "unknown format" if database.type == "unknown" else database.type,
+        format_bytes(database.size_bytes),
+    ]
+    facts.append(f"read by {workload.loader}" if workload.loader else f"{workload.engine} engine")
     if database.parts > 1:
         facts.insert(1, f"{database.parts:,} parts")
     if database.records is not None:
@@ -37,7 +48,7 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
     if workload.decode:
         facts.append(f"decoding {workload.decode}")
     if readers > 1:
-        facts.append(f"{readers} readers")
+        facts.append(f"{readers} {'loaders' if workload.loader else 'readers'}")
     return ", ".join(facts)
 
 
@@ -47,8 +58,8 @@ def setting_of(result: Result) -> str:
 
 def rate_of(result: Result) -> str:
     total = result.summary
-    megabytes = format_rate(total.bytes_per_second / 1e6)
-    return f"{format_rate(total.items_per_second)} items/s, {megabytes} MB/s"
+    megabytes = "" if total.bytes is None else f", {format_megabytes(total.bytes_per_second)} MB/s"
+    return f"{format_rate(total.items_per_second)} items/s{megabytes}"
 
 
 def range_of_runs(result: Result) -> str:
@@ -58,13 +69,36 @@ def range_of_runs(result: Result) -> str:
 def gate_outcome(result: Result) -> str | None:
     if result.gate is None or not result.complete:
         return None
-    outcome = "passed: at least" if result.gate.passed else "failed: below"
-    return f"{outcome} {result.gate.min_rate:,.15g} items/s"
+    gate, total, floors = result.gate, result.summary, []
+    if gate.min_rate is not None and (gate.passed or total.items_per_second < gate.min_rate):
+        floors.append(f"{gate.min_rate:,.15g} items/s")
+    if (least := gate.min_utilisation) is not None and (
+        gate.passed or (total.utilisation or -1) < least
+    ):
+        floors.append(f"{spell_share(least)} utilisation")
+    is_unknown = least is not None and total.utilisation is None
+    outcome = (
+        "passed: at least"
+        if gate.passed
+        else "failed: not shown to reach"
+        if is_unknown
+        else "failed: below"
+    )
+    return f"{outcome} {' and '.join(floors)}"
+
+
+def utilisation_of(result: Result) -> str:
+    if (busy := result.summary.utilisation) is None:
+        return "unknown after a single step; run for longer"
+    step = format_seconds(result.workload.step_time or 0)
+    return f"{busy:.1%} at {step} a step: the accelerator would wait {1 - busy:.0%} of the time"
 
 
 def summary_facts(result: Result) -> dict[str, str]:
     total = result.summary
     lines = {"Rate": rate_of(result)}
+    if result.workload.step_time:
+        lines["Busy"] = utilisation_of(result)
     if len(result.runs) > 1:
         lines["Runs"] = f"{len(result.runs)}, from {range_of_runs(result)} items/s"
     if total.spread is not None:
@@ -73,15 +107,16 @@ def summary_facts(result: Result) -> dict[str, str]:
         lines["Latency"] = ", ".join(
             f"{name} {format_seconds(seconds)}" for name, seconds in vars(total.latency).items()
         )
-    lines["Read"] = (
-        f"{total.items:,} items, {format_bytes(total.bytes)} in {format_seconds(total.seconds)}"
-    )
+    size = "" if total.bytes is None else f", {format_bytes(total.bytes)}"
+    lines["Read"] = f"{total.items:,} items{size} in {format_seconds(total.seconds)}"
+    lines |= _batch_facts(result)
     if stages := stage_shares(result):
         lines["Stages"] = ", ".join(f"{name} {share:.0%}" for name, share in stages.items())
     lines["Wraps"] = f"{total.wraps:,}"
     other = total.other_cpu_seconds or 0
     busy = total.cpu_seconds - other + total.wait_seconds
-    elsewhere = f", of which {format_seconds(other)} in other threads" if other else ""
+    others = "processes and threads" if result.workload.loader else "threads"
+    elsewhere = f", of which {format_seconds(other)} in other {others}" if other else ""
     lines["CPU"] = (
         f"{format_seconds(total.cpu_seconds)}{elsewhere}; "
         f"waiting {total.wait_seconds and total.wait_seconds / busy:.0%} of the time"
@@ -102,12 +137,42 @@ def summary_facts(result: Result) -> dict[str, str]:
         lines["Verified"] = (
             "yes, by the format's checks" if result.database.verified else unverified
         )
+    if result.workload.loader:
+        lines["Caution"] = (
+            "your loader opened the data itself, so we cannot promise it is unchanged"
+        )
+    if commit := commit_of(result):
+        lines["Commit"] = commit
+    if result.workload.label:
+        lines["Label"] = result.workload.label
     if total.crc32 is not None:
         lines["CRC-32"] = f"{total.crc32} (0x{total.crc32:08x})"
     if outcome := gate_outcome(result):
         lines["Gate"] = outcome
     if not result.complete:
         lines["Status"] = "incomplete: the run was interrupted"
+    return lines
+
+
+def loader_settings(result: Result) -> str | None:
+    if (facts := result.data_loader) is None:
+        return None
+    names = [
+        "num_workers",
+        *(["prefetch_factor", "persistent_workers"] if facts.num_workers else []),
+    ]
+    return ", ".join(f"{name}={getattr(facts, name)}" for name in names)
+
+
+def _batch_facts(result: Result) -> dict[str, str]:
+    total, lines = result.summary, {}
+    if total.first_batch_seconds is not None and total.batches:
+        lines["Batches"] = (
+            f"{total.batches:,} of {format_rate(total.items / total.batches)} samples on average; "
+            f"the wait for the first of a pass was {format_seconds(total.first_batch_seconds)}"
+        )
+    if settings := loader_settings(result):
+        lines["Loader"] = f"a DataLoader with {settings}"
     return lines
 
 
@@ -139,5 +204,9 @@ def _added_up(shares: Iterable[tuple[str, Share]]) -> dict[str, Share]:
     totals: dict[str, Share] = {}
     for name, share in shares:
         seconds, items, size = totals.get(name, Share(0, 0, 0))
-        totals[name] = Share(seconds + share.seconds, items + share.items, size + share.bytes)
+        totals[name] = Share(
+            seconds + share.seconds,
+            items + share.items,
+            None if size is None or share.bytes is None else size + share.bytes,
+        )
     return totals

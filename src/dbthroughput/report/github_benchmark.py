@@ -9,7 +9,7 @@ from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.ranking import distinct
 from dbthroughput.document import Document
 from dbthroughput.measure.result import Result
-from dbthroughput.report.rows import results_in
+from dbthroughput.report.rows import results_in, series_name
 from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_rate
 
@@ -24,11 +24,10 @@ def render(documents: Sequence[Document]) -> str:
 def _entries(document: Document) -> Iterator[dict[str, Any]]:
     for result, judgement in results_in(document):
         if result:
-            side = f"{judgement['side']}: " if "side" in judgement else ""
             notes = [notice.code for notice in result.warnings]
             notes += [] if result.complete else ["incomplete"]
             yield {
-                "name": side + result.workload.name(),
+                "name": series_name(result, judgement),
                 "unit": "items/s",
                 "value": result.summary.items_per_second,
                 "range": f"± {format_rate(_deviation(result))}",

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from dbthroughput.document import Document
 from dbthroughput.report.charts import Painter
-from dbthroughput.report.outlines import outline_of
+from dbthroughput.report.outlines import outline_of, trends_in
 from dbthroughput.report.terminal import printable
 
 
@@ -23,7 +23,7 @@ def render(documents: Sequence[Document]) -> str:
     )
     painter = Painter()
     return environment.from_string(files(__package__).joinpath("page.jinja").read_text()).render(
-        outlines=list(map(outline_of, documents)),
+        outlines=[*trends_in(documents), *map(outline_of, documents)],
         kind_of=lambda value: type(value).__name__,
         draw=lambda chart, inches: Markup(painter.draw(chart, inches)),
     )

@@ -14,7 +14,7 @@ from dbthroughput.report.blocks import (
     Paragraph,
     Verbatim,
 )
-from dbthroughput.report.outlines import outline_of
+from dbthroughput.report.outlines import outline_of, trends_in
 from dbthroughput.report.terminal import printable
 
 # A backslash does not stop a link, a mention or an emoji; only code does.
@@ -22,7 +22,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#@$!{}^]|--|:\S|www\.", re.IGNORECASE)
 
 
 def render(documents: Sequence[Document]) -> str:
-    return "\n".join(_outline(outline_of(document)) for document in documents)
+    return "\n".join(map(_outline, [*trends_in(documents), *map(outline_of, documents)]))
 
 
 def _outline(outline: Outline) -> str:
@@ -36,7 +36,7 @@ def _outline(outline: Outline) -> str:
             for each in outline.warnings
         ),
     ]
-    return "\n\n".join(filter(None, [*parts, _fenced(outline.command)])) + "\n"
+    return "\n\n".join(filter(None, [*parts, outline.command and _fenced(outline.command)])) + "\n"
 
 
 def _fenced(command: str) -> str:

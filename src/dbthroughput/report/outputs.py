@@ -11,7 +11,7 @@ from dbthroughput.report.terminal import warning_lines
 from dbthroughput.system.atomic import write_file
 
 FORMATS_OF_ANY_DOCUMENT = ("text", "json", "markdown", "html")
-FORMATS = (*FORMATS_OF_ANY_DOCUMENT, "csv", "junit", "github-benchmark", "template")
+FORMATS = (*FORMATS_OF_ANY_DOCUMENT, "csv", "junit", "github-benchmark", "bencher", "template")
 
 _FORMAT_BY_ENDING = {
     **dict.fromkeys([".txt", ".text", ".log"], "text"),

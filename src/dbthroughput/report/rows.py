@@ -34,6 +34,8 @@ FIELD_TYPES: dict[str, type] = {
     **_types_in(Latency, "latency_"),
     **_types_in(DatabaseFacts),
     **_types_in(Workload),
+    **dict.fromkeys(["created", "commit"], str),
+    "load_average": float,
     "complete": bool,
     **dict.fromkeys(["kind", "warnings", "error", "command"], str),
 }
@@ -61,6 +63,11 @@ def results_in(document: Document) -> Iterator[tuple[Result | None, Row]]:
                 yield case.result, places.get(index, failure)
 
 
+def series_name(result: Result, judgement: Row) -> str:
+    """Returns the name under which a service follows it from run to run."""
+    return (f"{judgement['side']}: " if "side" in judgement else "") + result.workload.name()
+
+
 def rows_of(documents: Sequence[Document]) -> Iterator[Row]:
     """Each row has all of `FIELD_TYPES`, as numbers, printable text, booleans or None."""
     for document in documents:
@@ -85,6 +92,7 @@ def _measured(result: Result) -> Row:
         **options,
         **vars(result.database),
         "name": workload.name(),
+        **{name: getattr(result, name) for name in ("created", "commit", "load_average")},
         "complete": result.complete,
         "warnings": " ".join(notice.code for notice in result.warnings),
         "command": result.command,

@@ -13,7 +13,7 @@ from dbthroughput.report.facts import (
     summary_facts,
 )
 from dbthroughput.report.terminal import printable
-from dbthroughput.units import format_rate, format_seconds
+from dbthroughput.units import format_megabytes, format_rate, format_seconds
 
 _ROW = "{:>8}  {:>10}  {:>14}  {:>10}"
 
@@ -64,7 +64,8 @@ class RunTable:
     def _rows(self, groups: Sequence[Sequence[Interval]]) -> str:
         text = ""
         for group in groups:
-            cells = [sum(each.items for each in group), sum(each.bytes for each in group)]
+            sizes = [each.bytes for each in group if each.bytes is not None]
+            cells = sum(each.items for each in group), sum(sizes) if sizes else None
             text += _row(group[0].index + 1, max(each.seconds for each in group), *cells)
             text += f"  {group[0].worker}.{group[0].thread}\n" if self._row_each else "\n"
         return text and self._headed(text)
@@ -74,10 +75,10 @@ class RunTable:
         return heading + rows
 
 
-def _row(label: object, seconds: float, items: int, size: int) -> str:
+def _row(label: object, seconds: float, items: int, size: int | None) -> str:
     if not (items and seconds):
         return _ROW.format(label, "-", "-", "-")
-    rates = format_rate(items / seconds), format_rate(size / seconds / 1e6)
+    rates = format_rate(items / seconds), format_megabytes(size, seconds)
     return _ROW.format(label, format_seconds(seconds), *rates)
 
 

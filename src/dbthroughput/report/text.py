@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from dbthroughput.document import Document
 from dbthroughput.measure.result import Result
 from dbthroughput.report import run_text
-from dbthroughput.report.blocks import Bars, Block, Command, Facts, Grid, Paragraph
-from dbthroughput.report.outlines import outline_of
+from dbthroughput.report.blocks import Bars, Block, Command, Facts, Grid, Outline, Paragraph
+from dbthroughput.report.outlines import outline_of, trends_in
 from dbthroughput.report.terminal import printable
 
 
 def render(documents: Sequence[Document]) -> str:
-    return "\n".join(map(_document, documents))
+    return "\n".join([*map(_outline, trends_in(documents)), *map(_document, documents)])
 
 
 def _document(document: Document) -> str:
     if isinstance(document, Result):
         return run_text.render(document)
-    outline = outline_of(document)
+    return _outline(outline_of(document))
+
+
+def _outline(outline: Outline) -> str:
     parts = [[outline.headline], *filter(None, map(_lines, outline.blocks))]
     return "\n".join("".join(f"{printable(line).rstrip()}\n" for line in part) for part in parts)
 

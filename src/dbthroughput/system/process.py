@@ -10,6 +10,7 @@ from dbthroughput.errors import Error
 
 _CLOSE_ON_EXEC = 1
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
 
 _stirred_blocks: list[bytes] = []
@@ -19,11 +20,16 @@ def _prctl(option: int, argument: int) -> None:
     ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (argument, 0, 0, 0)))
 
 
-def die_with_parent(parent_pid: int) -> None:
+def die_with_parent(parent_pid: int, by: int = signal.SIGKILL) -> None:
     """Have the kernel kill this process when its parent ends, however it ends."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _prctl(_PR_SET_PDEATHSIG, by)
     if os.getppid() != parent_pid:  # it ended before we asked
         os._exit(1)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent ends."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def kill_on_hangup(pid: int, lifeline: int) -> None:

@@ -18,10 +18,10 @@ _FILES_TO_ASK = 64
 
 
 def storage_use() -> tuple[int, int]:
-    """Returns bytes fetched from storage, and major page faults."""
-    usage = resource.getrusage(resource.RUSAGE_SELF)
+    """Returns bytes fetched from storage, and major page faults. Ended children count too."""
+    own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     # The same counter as read_bytes in /proc/self/io, which not every kernel has.
-    return usage.ru_inblock * 512, usage.ru_majflt
+    return (own.ru_inblock + children.ru_inblock) * 512, own.ru_majflt + children.ru_majflt
 
 
 def fetches_are_counted(files: Sequence[Path]) -> bool:

@@ -24,6 +24,7 @@ class Surroundings:
 class Evidence:
     result: Result  # of the workload as given
     min_rate: float | None = None
+    step_rate: float | None = None  # what the simulated accelerators could take
     # CPU seconds to read one cached record and do nothing with it, by engine.
     cached_read: dict[str, float] = field(default_factory=dict)
     surroundings: Surroundings | None = None
@@ -65,5 +66,5 @@ class Evidence:
     @property
     def needed_rate(self) -> float | None:
         if self.min_rate or not self.stages.consumer:
-            return self.min_rate
+            return self.min_rate or self.step_rate
         return self.result.summary.items_per_second * self.stages.total / self.stages.consumer

@@ -28,12 +28,21 @@ class Supply:
     """Whether reading and decoding, without the consumer, deliver what is needed."""
 
     needed: float
-    needed_by: Literal["min-rate", "consumer"]
+    needed_by: str  # min-rate, step-time or consumer
     items_per_second: float
     keeps_up: bool
     workers_needed: int | None
     scaling: tuple[Scaling, ...]
     verdict: str
+    estimated_cores: int | None = None
+
+
+@dataclass(frozen=True)
+class DatabaseAlone:
+    """What one of our own readers gets from the data that a loader reads."""
+
+    items_per_second: float
+    command: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,3 +90,4 @@ class Explanation(Document):
     seconds: float
     result: Result
     complete: bool
+    database_alone: DatabaseAlone | None = None

@@ -5,7 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from dbthroughput.analysis.explain.explanation import Untested
+from dbthroughput.backends.registry import Inapplicable
+from dbthroughput.errors import Error
 from dbthroughput.measure.listener import Listener
+
+OVERRUN = 0.1
 
 
 class OutOfTime(Exception):
@@ -34,6 +39,24 @@ class Budget(Listener):
         """Allows this much from now on."""
         self._stop_at = self.spent + seconds
         self.show_progress()
+
+    def attempt(
+        self, what: str, expected_seconds: float, experiment: Callable[[], None]
+    ) -> list[Untested]:
+        """Makes the experiment if it fits. Otherwise, or if it fails, returns why."""
+        reason = "the budget left no time"
+        if expected_seconds <= self.left:
+            self.allow(min(self.left, 3 * expected_seconds) + OVERRUN * self.seconds)
+            try:
+                experiment()
+                return []
+            except Inapplicable:
+                return []
+            except OutOfTime:
+                reason = "it did not finish in the time that the budget had for it"
+            except Error as error:
+                reason = f"it failed: {error}"
+        return [Untested(what, reason)]
 
     def show_progress(self) -> None:
         self._display.advanced(round(min(self.spent, self.seconds)), round(self.seconds))

@@ -27,6 +27,7 @@ _LARGEST_COPY_BYTES = 256 << 20  # beyond any CPU's cache
 
 class Probe(Message):
     dataset: Dataset
+    database: Dataset | None  # the same, unless a loader reads it
     seconds: float
     evict: bool
     from_memory: bool
@@ -39,15 +40,14 @@ class Probed(Message):
 def measure_surroundings(
     plan: Plan, seconds: float, from_memory: bool, waiting: Callable[[], None]
 ) -> Surroundings:
-    request = Probe(plan.dataset, seconds, plan.workload.cache_policy.evicts, from_memory)
+    database = plan.known_data if plan.workload.loader else plan.dataset
+    request = Probe(plan.dataset, database, seconds, plan.workload.cache_policy.evicts, from_memory)
     return run_job(probe, request, Probed, plan.dataset, waiting=waiting)[0].found
 
 
 def probe(request: Probe, channel: Channel) -> None:
     dataset, seconds, files = request.dataset, request.seconds, request.dataset.files()
-    largest = max(dataset.split(), key=lambda part: sizes_on_disk(part.files()))
-    with OpenParts(largest, channel.warn) as opened, opened.visit(opened.parts[0]) as database:
-        scatter = inspector_of(database).scatter()
+    scatter = _scatter(request.database, channel) if request.database else None
     with errors_about(dataset.name):
         pieces = [(file, *x) for file in files[:_MOST_FILES] for x in page_cache.chunks_of(file)]
         if request.evict:
@@ -57,6 +57,12 @@ def probe(request: Probe, channel: Channel) -> None:
         raw_read = _read_rate(cycle(pieces) if request.from_memory else uncached, seconds * 2 / 3)
     size = sum(size for _, _, size in pieces)
     channel.send(Probed(Surroundings(raw_read, _copy_rate(size, seconds / 3), scatter)))
+
+
+def _scatter(dataset: Dataset, channel: Channel) -> float | None:
+    largest = max(dataset.split(), key=lambda part: sizes_on_disk(part.files()))
+    with OpenParts(largest, channel.warn) as opened, opened.visit(opened.parts[0]) as database:
+        return inspector_of(database).scatter()
 
 
 def _read_rate(pieces: Iterator[tuple[Path, int, int]], seconds: float) -> float | None:

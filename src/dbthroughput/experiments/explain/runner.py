@@ -7,12 +7,10 @@ from itertools import count
 
 from dbthroughput.analysis.comparison import Comparison, Terms
 from dbthroughput.analysis.explain.evidence import Evidence
-from dbthroughput.analysis.explain.explanation import Untested
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
 from dbthroughput.backends.format import NativeReading
-from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import Error
-from dbthroughput.experiments.explain.budget import Budget, OutOfTime
+from dbthroughput.experiments.explain.budget import OVERRUN, Budget, OutOfTime
 from dbthroughput.experiments.pairing import Pairing
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.pooling import pool
@@ -26,7 +24,6 @@ _RUNS_IN_A_BUDGET, _SHORTEST_RUN = 60, 0.1
 _WARMUP_SECONDS = 0.1
 _RUNS_AS_GIVEN, _SHARE_AS_GIVEN = 3, 0.25
 _SECONDS_FOR_ANY_FIRST_RUN = 10
-_OVERRUN = 0.1
 
 
 class ExperimentRunner:
@@ -38,7 +35,7 @@ class ExperimentRunner:
         self.has_native = isinstance(plan.dataset.backend.load(), NativeReading)
         self._seeds = count(1)
         self._logs: list[list[RunLog]] = []
-        budget.allow(max(budget.seconds * (1 + _OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))
+        budget.allow(max(budget.seconds * (1 + OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))
         try:
             self.evidence = Evidence(self._run_as_given(), min_rate)
         except OutOfTime:
@@ -66,18 +63,7 @@ class ExperimentRunner:
         return self.overhead + max(timed_seconds or self.run_seconds, self._batch_seconds)
 
     def attempt(self, what: str, expected_seconds: float, experiment: Callable[[], None]) -> None:
-        budget, reason = self.budget, "the budget left no time"
-        if expected_seconds <= budget.left:
-            budget.allow(min(budget.left, 3 * expected_seconds) + _OVERRUN * budget.seconds)
-            try:
-                return experiment()
-            except Inapplicable:
-                return None
-            except OutOfTime:
-                reason = "it did not finish in the time that the budget had for it"
-            except Error as error:
-                reason = f"it failed: {error}"
-        return self.evidence.untested.append(Untested(what, reason))
+        self.evidence.untested += self.budget.attempt(what, expected_seconds, experiment)
 
     def can_start_fairly(self, workload: Workload) -> bool:
         """Without evicting, only a new seed leads to records that no run has fetched yet."""

@@ -1,6 +1,6 @@
 """Screens each change once, and confirms the best with paired runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from dbthroughput.analysis.comparison import FEWEST_PAIRS
@@ -11,19 +11,18 @@ from dbthroughput.experiments.explain.runner import ExperimentRunner
 _CHANGES_TO_CONFIRM, _MOST_PAIRS = 2, 10
 _WORTH_CONFIRMING = 0.95  # one run is noisy
 _SECONDS_OF_TURNS = 0.5
-_NO_FAIR_START = "it would read what an earlier run has cached; give --cache cold or warm"
+NO_FAIR_START = "it would read what an earlier run has cached; give --cache cold or warm"
 
 
 def try_changes(runner: ExperimentRunner) -> None:
     options = runner.plan.dataset.backend.load().options
-    promising = _screen(runner, list(changes_to(runner.evidence, options, runner.has_native)))
-    waiting = promising[:_CHANGES_TO_CONFIRM]
+    _screen(runner, changes := list(changes_to(runner.evidence, options, runner.has_native)))
+    waiting = most_promising(changes, runner.evidence.screened, _WORTH_CONFIRMING)
     for index, change in enumerate(waiting):
         _confirm(runner, change, runner.budget.left / (len(waiting) - index))
 
 
-def _screen(runner: ExperimentRunner, changes: Sequence[Change]) -> list[Change]:
-    """Returns the best of each family, best first."""
+def _screen(runner: ExperimentRunner, changes: Sequence[Change]) -> None:
     screened, usual = runner.evidence.screened, runner.evidence.result.summary.items_per_second
 
     def screen(change: Change) -> None:
@@ -33,12 +32,18 @@ def _screen(runner: ExperimentRunner, changes: Sequence[Change]) -> list[Change]
         if runner.can_start_fairly(change.workload):
             runner.attempt(change.label, runner.cost(), partial(screen, change))
         else:
-            runner.evidence.untested.append(Untested(change.label, _NO_FAIR_START))
+            runner.evidence.untested.append(Untested(change.label, NO_FAIR_START))
+
+
+def most_promising(
+    changes: Sequence[Change], screened: Mapping[str, float], least: float
+) -> list[Change]:
+    """Returns the best of each family, best first."""
     best: dict[str, Change] = {}
     for change in sorted(changes, key=lambda each: -screened.get(each.label, 0)):
-        if screened.get(change.label, 0) > _WORTH_CONFIRMING:
+        if screened.get(change.label, 0) > least:
             best.setdefault(change.family, change)
-    return list(best.values())
+    return list(best.values())[:_CHANGES_TO_CONFIRM]
 
 
 def _confirm(runner: ExperimentRunner, change: Change, seconds: float) -> None:

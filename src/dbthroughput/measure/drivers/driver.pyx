@@ -1,5 +1,7 @@
 """The base of the drivers. Its compiled methods are explained in driver.pxd."""
 
+from dbthroughput.measure.messages import Tally
+
 
 cdef class Driver:
     def passes(self):
@@ -12,9 +14,9 @@ cdef class Driver:
     def settle(self):
         """Is called after the last interval, which may have ended a pass without knowing."""
 
-    def stages(self):
-        """Returns the nanoseconds so far in decoding, reordering and the consumer."""
-        return [0, 0, 0]
+    def tally(self):
+        """Returns what it has counted and timed so far, beyond items and bytes."""
+        return Tally()
 
     cdef int64_t produce(self, int64_t count, int64_t max_passes) except -1 nogil:
         with gil:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from time import perf_counter_ns
-from typing import Any
 
 from dbthroughput.backends.faults import name_of_key
 from dbthroughput.errors import DatabaseError, Error
-from dbthroughput.measure.drivers.user_code import load_function, with_traceback
-from dbthroughput.measure.workload import Workload, flag_of
+from dbthroughput.measure.drivers.user_code import UserCode, with_traceback
+from dbthroughput.measure.messages import Tally
+from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
 from dbthroughput.records.codecs import split_chain
 from dbthroughput.records.collation import FirstArrays, collate
@@ -20,7 +20,6 @@ from dbthroughput.system.limits import memory_bytes
 
 _SHARE_OF_MEMORY_FOR_A_BATCH = 8
 _UNPICKLERS = ("pickle", "dill", "cloudpickle")
-_DECODE, _REORDER, _CONSUMER = range(3)
 
 
 class Pipeline:
@@ -34,18 +33,21 @@ class Pipeline:
     _stacked: Sample | None  # instead of those, where the codec took all at once
 
     def __init__(
-        self, workload: Workload, part_paths: Sequence[str], warn: Callable[[Notice], None]
+        self,
+        workload: Workload,
+        part_paths: Sequence[str],
+        code: UserCode,
+        warn: Callable[[Notice], None],
     ) -> None:
         self.batch_size = workload.batch_size or 0
         self.most_bytes = memory_bytes() // _SHARE_OF_MEMORY_FOR_A_BATCH
-        self.nanoseconds = [0, 0, 0]  # in decoding, reordering and the consumer
-        self.code: dict[str, str] = {}  # the file of each of the user's functions
+        self.tally = Tally()
         self._workload, self._part_paths = workload, part_paths
         self._warn = warn if workload.consumer else None
         self._decoder = self._reordering = self._consumer = None
         if workload.decode:
             names, reference = split_chain(workload.decode)
-            function = self._load("decode", reference) if reference else None
+            function = code.load("decode", reference) if reference else None
             size = workload.resize and (workload.resize[0], workload.resize[1])
             self._decoder = Decoder(names, function, size)
         if workload.to:
@@ -53,7 +55,7 @@ class Pipeline:
                 workload.to, workload.scale, workload.round, self.most_bytes
             )
         if workload.consumer:
-            self._consumer = self._load("consumer", workload.consumer)
+            self._consumer = code.load("consumer", workload.consumer)
         self._start_batch()
 
     def rehearse(self, value: bytes) -> None:
@@ -81,7 +83,7 @@ class Pipeline:
                 skipped = self._add(keys, parts, decoder.samples(values, self.most_bytes))
         except BadRecord as bad:
             raise self._error(bad, keys, parts) from None
-        self.nanoseconds[_DECODE] += perf_counter_ns() - start
+        self.tally.decode_ns += perf_counter_ns() - start
         if self._warn:  # the first record stands for all
             if notice := decoder.caution(values[0]):
                 self._warn(notice)
@@ -100,16 +102,10 @@ class Pipeline:
             except (Exception, SystemExit) as error:
                 batch = f"the batch that starts at {name_of_key(self._keys[0])}"
                 raise with_traceback(Error, f"--consumer failed on {batch}", error) from None
-            self.nanoseconds[_CONSUMER] += perf_counter_ns() - start
+            self.tally.consumer_ns += perf_counter_ns() - start
         start = perf_counter_ns()
         self._start_batch()  # freeing the samples is part of their cost
-        self.nanoseconds[_DECODE] += perf_counter_ns() - start if self._decoder else 0
-
-    def _load(self, option: str, reference: str) -> Callable[..., Any]:
-        function, self.code[option] = load_function(
-            flag_of(option), reference, installed_first=bool(self._workload.python)
-        )
-        return function
+        self.tally.decode_ns += perf_counter_ns() - start if self._decoder else 0
 
     def _start_batch(self) -> None:
         self._keys, self._parts, self._values, self._samples = [], [], [], []
@@ -132,7 +128,7 @@ class Pipeline:
         if stacked := self._stacked:
             first, *others = stacked.content
             return [self._reordered(first, stacked.layout), *others]
-        start, reordering, ready = perf_counter_ns(), self.nanoseconds[_REORDER], None
+        start, reordering, ready = perf_counter_ns(), self.tally.reorder_ns, None
         if self._reordering or self._workload.resize:
             arrays = FirstArrays(self._samples, are_resized=bool(self._workload.resize))
             if not (misfit := arrays.misfit()):
@@ -140,8 +136,8 @@ class Pipeline:
             elif self._reordering:
                 raise misfit
         arguments = collate([sample.content for sample in self._samples], ready)
-        reordering = self.nanoseconds[_REORDER] - reordering
-        self.nanoseconds[_DECODE] += perf_counter_ns() - start - reordering
+        reordering = self.tally.reorder_ns - reordering
+        self.tally.decode_ns += perf_counter_ns() - start - reordering
         return arguments
 
     def _reordered(self, batch: Array, layout: str) -> Array:
@@ -152,7 +148,7 @@ class Pipeline:
             batch = self._reordering.apply(batch, layout)
         except Undecodable as error:
             raise BadRecord(0, f"does not fit: {error}") from None
-        self.nanoseconds[_REORDER] += perf_counter_ns() - start
+        self.tally.reorder_ns += perf_counter_ns() - start
         return batch
 
     def _error(self, bad: BadRecord, keys: Sequence[bytes], parts: Sequence[int]) -> Error:

@@ -14,6 +14,7 @@ import array
 
 from dbthroughput.backends.faults import DatasetFault
 from dbthroughput.measure.drivers.histogram import Histogram
+from dbthroughput.measure.messages import Tally
 from dbthroughput.units import format_bytes
 
 cdef extern from "<pthread.h>" nogil:
@@ -162,10 +163,10 @@ cdef class PipelineDriver(RecordDriver):
 
     def restart(self, first_pass=0):
         super().restart(first_pass)
-        self.pipeline.nanoseconds, self.last_fruitful_pass = [0, 0, 0], -1
+        self.pipeline.tally, self.last_fruitful_pass = Tally(), -1
 
-    def stages(self):
-        return self.pipeline.nanoseconds
+    def tally(self):
+        return self.pipeline.tally
 
     cdef int64_t produce(self, int64_t count, int64_t max_passes) except -1 nogil:
         return self.feed(count, max_passes)

@@ -4,71 +4,109 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from dbthroughput.errors import Error, UsageError
+from dbthroughput.measure.messages import Checkout
+from dbthroughput.measure.workload import flag_of
 
 _OUR_FOLDER = str(Path(__file__).parents[2])
 
 
-def load_function(
-    flag: str, reference: str, installed_first: bool
-) -> tuple[Callable[..., Any], str]:
-    """Loads `MODULE:FUNCTION` or `FILE.py:FUNCTION`, and also returns the module's file.
+class UserCode:
+    """Modules are found as `python -m` finds them, or in the copy of a revision.
 
-    Modules are found as `python -m` finds them. With `installed_first`, the environment's own
-    come before the current folder and PYTHONPATH, which all environments share.
+    Under `--python`, the environment's own come before the current folder and PYTHONPATH, which
+    all environments share.
     """
-    source, _, name = reference.rpartition(":")
-    if source.endswith(".py") and not Path(source).is_file():
-        raise UsageError(f"{flag}: there is no file {source}")
-    try:
-        module = _load_module(source, installed_first)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
-            raise UsageError(f"{flag}: there is no module {source}") from None
-        raise with_traceback(Error, f"{flag}: importing {source} failed", error) from None
-    function: object = module
-    for part in name.split("."):
-        function = getattr(function, part, None)
-    if not callable(function):
-        raise UsageError(f"{flag}: {source} has no function {name}")
-    return function, getattr(module, "__file__", None) or source
+
+    def __init__(self, installed_first: bool, checkout: Checkout | None) -> None:
+        self.files: dict[str, str] = {}  # of each function, by its option
+        self._installed_first, self._checkout, self._revision = installed_first, checkout, None
+        if checkout:
+            from dbthroughput.measure.drivers.revision import RevisionFinder
+
+            self._revision = RevisionFinder(checkout)
+            self._revision.install()
+
+    def load(self, option: str, reference: str) -> Callable[..., Any]:
+        """Loads `MODULE:FUNCTION` or `FILE.py:FUNCTION`."""
+        flag, (source, _, name) = flag_of(option), reference.rpartition(":")
+        file = Path(source).absolute() if source.endswith(".py") else None
+        folder, at = file.parent if file else Path.cwd(), ""
+        if revision := self._revision:
+            file, folder = file and revision.copy_of(file), revision.copy_of(folder)
+            at = f" in the commit {revision.short_commit}"
+        if file and not file.is_file():
+            raise UsageError(f"{flag}: there is no file {source}{at}")
+        try:
+            module = _load_module(file or source, folder, self._installed_first)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
+                raise UsageError(f"{flag}: there is no module {source}{at}") from None
+            raise with_traceback(Error, f"{flag}: importing {source}{at} failed", error) from None
+        function: object = module
+        for part in name.split("."):
+            function = getattr(function, part, None)
+        if not callable(function):
+            raise UsageError(f"{flag}: {source} has no function {name}{at}")
+        loaded_from = getattr(module, "__file__", None) or source
+        self.files[option] = revision.name_of(loaded_from) if revision else loaded_from
+        return function
+
+    def require_revision_in_use(self) -> None:
+        if self._checkout and self._revision and not self._revision.was_used():
+            raise UsageError(
+                f"--rev: none of your code comes from {self._checkout.root}; name it as "
+                "FILE.py:FUNCTION, or run the command inside its repository"
+            )
+
+    def commit(self) -> tuple[str, bool] | None:
+        """Returns that of the user's code, and whether the working tree differs from it."""
+        if self._checkout:
+            return self._checkout.commit, False
+        if not self.files:
+            return None
+        from dbthroughput.system.git import commit_of
+
+        return next(filter(None, (commit_of(Path(file)) for file in self.files.values())), None)
+
+
+def users_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    ours = (f"{_OUR_FOLDER}/", "src/dbthroughput/", "<frozen", "<string>", importlib.__path__[0])
+    return [frame for frame in stack if not frame.filename.startswith(ours)]
 
 
 def with_traceback(make: Callable[[str], Error], context: str, failure: BaseException) -> Error:
     report = traceback.TracebackException.from_exception(failure)
-    report.stack[:] = [
-        frame
-        for frame in report.stack
-        if not frame.filename.startswith((f"{_OUR_FOLDER}/", "<frozen", importlib.__path__[0]))
-    ]
+    report.stack[:] = users_frames(report.stack)
     place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in report.stack[-1:])
-    error = make(f"{context} with {type(failure).__name__}: {failure}{place}")
+    # A DataLoader puts its worker's whole traceback into the message, which the notes show.
+    message = str(failure).strip().rpartition("\n")[2] if "Traceback" in str(failure) else failure
+    name = f"{type(failure).__name__}: "
+    error = make(f"{context} with {name}{str(message).removeprefix(name)}{place}")
     vars(error)["__notes__"] = ["".join(report.format()).rstrip()]  # add_note needs Python 3.11
     return error
 
 
 @cache
-def _load_module(source: str, installed_first: bool) -> ModuleType:
+def _load_module(source: Path | str, folder: Path, installed_first: bool) -> ModuleType:
     sys.dont_write_bytecode = True  # it may lie inside a database of plain files
-    is_file, file = source.endswith(".py"), Path(source).absolute()
-    folder = str(file.parent if is_file else Path.cwd())
     if installed_first:
         variable = os.environ.get("PYTHONPATH")
         shared = {Path(each).resolve() for each in variable.split(":")} if variable else set()
         sys.path.sort(key=lambda each: Path(each).resolve() in shared)
-        sys.path.append(folder)
+        sys.path.append(str(folder))
     else:
-        sys.path.insert(0, folder)
-    if not is_file:
+        sys.path.insert(0, str(folder))
+    if isinstance(source, str):
         return importlib.import_module(source)
-    name = f"user_{file.stem}" if file.stem in sys.modules else file.stem
-    specification = importlib.util.spec_from_file_location(name, file)
+    name = f"user_{source.stem}" if source.stem in sys.modules else source.stem
+    specification = importlib.util.spec_from_file_location(name, source)
     assert specification
     assert specification.loader
     module = sys.modules[name] = importlib.util.module_from_spec(specification)

@@ -31,13 +31,16 @@ _EMPTY = {
 
 
 class Profiler:
-    def __init__(self, output_format: str, resources: ExitStack, lifeline: int) -> None:
+    def __init__(
+        self, output_format: str, resources: ExitStack, lifeline: int, children: bool
+    ) -> None:
         let_children_trace_us()
         folder = resources.enter_context(tempfile.TemporaryDirectory())
         self._format = output_format
         self._output, self._log = Path(folder, "profile"), Path(folder, "log")
         # Without --idle, time spent waiting for storage would not show.
         command = ["py-spy", "record", "--native", "--idle", "--pid", str(os.getpid())]
+        command += ["--subprocesses"] if children else []
         with self._log.open("wb") as log:
             spy = subprocess.Popen(
                 [*command, "--format", output_format, "--output", self._output.name],

@@ -18,7 +18,9 @@ _RENDERERS: dict[str, Callable[[], renderers.Renderer]] = {
 
 
 class Profiler:
-    def __init__(self, output_format: str, resources: ExitStack, lifeline: int) -> None:
+    def __init__(
+        self, output_format: str, resources: ExitStack, lifeline: int, children: bool
+    ) -> None:
         self._renderer = _RENDERERS[output_format]()
         self._profiler = pyinstrument.Profiler(async_mode="disabled")
 

@@ -8,13 +8,18 @@ from typing import Any
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import messages
 from dbthroughput.measure.compiled.loop import UNLIMITED, stop_requested
+from dbthroughput.measure.drivers.accelerator import Accelerator
+from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.profilers import Profiler, start_profiler
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread, all_at_once
 from dbthroughput.measure.worker.records import RecordSupply
+from dbthroughput.measure.worker.schedule import nanoseconds
+from dbthroughput.measure.worker.supply import Supply
 from dbthroughput.notice import Notice
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
+from dbthroughput.system.family import fork_keeper
 from dbthroughput.system.limits import memory_bytes
 from dbthroughput.system.process import settle_allocator, stir_heap
 from dbthroughput.units import format_bytes
@@ -27,35 +32,46 @@ _NOT_RELOADED = Notice(
 
 
 def serve(request: messages.Start, channel: Channel) -> None:
-    settle_allocator()
+    supply_class: type[Supply]
+    if request.workload.loader:
+        fork_keeper(channel.connection.fileno())
+        from dbthroughput.measure.worker.loader import LoaderSupply as supply_class
+    else:
+        settle_allocator()
+        supply_class = RecordSupply
     with ExitStack() as resources:
-        job = Job(request, channel, resources)
+        job = Job(request, supply_class, channel, resources)
         while command := channel.receive(messages.Command):
             with job.supply.explaining_errors():
                 answer = job.carry_out(command)
             channel.send(messages.Done(job.meter.phases, answer))
-            if isinstance(command, messages.Finish):
+            if isinstance(command, messages.Finish) and not command.stay:
                 return
 
 
 class Job:
-    def __init__(self, start: messages.Start, channel: Channel, resources: ExitStack) -> None:
-        self._workload, self._dataset = start.workload, start.dataset
+    _profiler: Profiler | None
+
+    def __init__(
+        self, start: messages.Start, supply: type[Supply], channel: Channel, resources: ExitStack
+    ) -> None:
         self._channel, self._resources = channel, resources
-        self.meter = Meter(is_plugin=not start.dataset.backend.built_in)
-        self.supply = resources.enter_context(RecordSupply(start, self.meter, channel))
-        self._readers: list[ReaderThread] = []
-        self._profiler: Profiler | None = None
+        self._begin_run(start)
+        self._code = UserCode(bool(start.workload.python), start.checkout)
+        self.supply = resources.enter_context(supply(start, self.meter, self._code, channel))
 
     def carry_out(self, command: messages.Command) -> Any:
         """Returns the answer."""
         match command:
+            case messages.Start():
+                self._begin_run(command)
+                self.supply.renew(command, self.meter)
             case messages.Open():
                 return self.supply.open()
             case messages.ListRecords():
                 return self.supply.list_records()
             case messages.Assign(listing):
-                self._readers += self.supply.assign(listing)
+                self._assign(listing)
             case messages.LoadCache(afresh):
                 with self.meter.phase("load_cache"):
                     self._load_cache(self.supply.files, afresh)
@@ -82,6 +98,28 @@ class Job:
                 return self._finish()
         return None
 
+    def _begin_run(self, start: messages.Start) -> None:
+        self._start, self._workload, self._dataset = start, start.workload, start.dataset
+        self.meter = Meter(is_plugin=not start.dataset.backend.built_in)
+        self._readers: list[ReaderThread] = []
+        self._profiler = None
+        step_time = start.workload.step_time
+        self._accelerator = Accelerator(nanoseconds(step_time)) if step_time else None
+
+    def _assign(self, listing: messages.Listing | None) -> None:
+        workload = self._workload
+        for reader, driver in self.supply.assign(listing):
+            if self._accelerator:
+                from dbthroughput.measure.drivers.batches import PacedDriver
+
+                # A loader makes its own batches, so any item means a whole one.
+                items = 1 if workload.loader else workload.batch_size or 1
+                driver = PacedDriver(driver, self._accelerator, items)
+            reader.drive(driver, self._start.workers * workload.threads)
+            self._readers.append(reader)
+        if self._readers and self._start.worker == 0:
+            self._code.require_revision_in_use()
+
     def _load_cache(self, files: list[Path], afresh: bool) -> None:
         if (size := page_cache.data_size(files)) > memory_bytes():
             raise UsageError(
@@ -105,7 +143,10 @@ class Job:
             reader.restart(first_pass=0)
 
     def _read(self, command: messages.Read) -> messages.RoundRead:
+        self.supply.prepare_round()
         stir_heap()
+        if self._accelerator:
+            self._accelerator.resume()
         sampling = self._profiler.sampling() if self._profiler else nullcontext()
         with self.meter.round(self._readers), sampling:
             all_at_once(self._readers, lambda reader: reader.timed_loop(command))
@@ -121,10 +162,11 @@ class Job:
         histograms = list(filter(None, (reader.driver.latencies for reader in self._readers)))
         return messages.Finished(
             crc32=self._readers[0].crc32 if self._readers else 0,
-            peak_memory=max((reader.peak_memory for reader in self._readers), default=0),
+            peak_memory=max([self.supply.finish(), *(each.peak_memory for each in self._readers)]),
             latencies=[bucket for each in histograms for bucket in each.buckets()],
             largest_latency=max((each.largest for each in histograms), default=0),
-            code=self.supply.code,
+            code=self._code.files,
+            commit=self._code.commit() if self._start.worker == 0 else None,
         )
 
     def _send_profile(self) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from dbthroughput.measure.messages import Counters
 from dbthroughput.measure.worker.readers import ReaderThread
+from dbthroughput.system.family import Use, use_of_descendants
 from dbthroughput.system.usage import cpu_of_other_threads, has_network_socket, storage_use
 
 _OWN_CPU_SECONDS_FOR_A_READER = 0.001  # handing work to a thread takes some of this
@@ -20,7 +21,7 @@ class Meter:
 
     def start_counting(self) -> None:
         """Is called once our own code is loaded, so that fetching it does not count."""
-        self._fetched_before_opening = storage_use()[0]
+        self._fetched_before_opening = _use().fetched_bytes
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -29,29 +30,29 @@ class Meter:
         self.phases[name] = self.phases.get(name, 0) + time.perf_counter() - started
 
     @contextmanager
-    def loading_code(self) -> Iterator[None]:
+    def loading_code(self, phase: str = "load_code") -> Iterator[None]:
         """What this fetches is not the dataset's."""
-        before = storage_use()[0]
-        with self.phase("load_code"):
+        before = _use().fetched_bytes
+        with self.phase(phase):
             yield
         self._fetched_before_opening = (
-            (self._fetched_before_opening or 0) + storage_use()[0] - before
+            (self._fetched_before_opening or 0) + _use().fetched_bytes - before
         )
 
     @contextmanager
     def round(self, readers: Sequence[ReaderThread]) -> Iterator[None]:
         counters = self.counters
-        fetched, faults = storage_use()
-        other_cpu = cpu_of_other_threads()
+        other_cpu, fetched, faults = _use()
         if self._fetched_before_opening is not None:
             counters.untimed_disk_bytes = fetched - self._fetched_before_opening
             self._fetched_before_opening = None
         yield
-        now_fetched, now_faults = storage_use()
-        counters.disk_bytes += now_fetched - fetched
-        counters.major_faults += now_faults - faults
+        now_cpu, now_fetched, now_faults = _use()
+        counters.disk_bytes += max(0, now_fetched - fetched)
+        counters.major_faults += max(0, now_faults - faults)
         counters.bytes = sum(reader.schedule.bytes for reader in readers)
-        other_cpu = cpu_of_other_threads() - other_cpu
+        counters.items = sum(reader.schedule.items for reader in readers)
+        other_cpu = now_cpu - other_cpu
         other_cpu -= sum(reader.cpu_seconds for reader in readers if reader.thread)
         if other_cpu > _OWN_CPU_SECONDS_FOR_A_READER * len(readers):
             counters.other_cpu_seconds += other_cpu
@@ -59,3 +60,10 @@ class Meter:
         if self._is_plugin and not counters.remote_readers:
             blocked = sum(reader.has_blocked for reader in readers)
             counters.remote_readers = blocked or int(has_network_socket())
+
+
+def _use() -> Use:
+    """Counts all but this thread's CPU time. A user's code may have child processes."""
+    (fetched, faults), living = storage_use(), use_of_descendants()
+    cpu_seconds = cpu_of_other_threads() + living.cpu_seconds
+    return Use(cpu_seconds, fetched + living.fetched_bytes, faults + living.major_faults)

@@ -109,7 +109,7 @@ class ReaderThread:
 
     def _send(self, timings: Iterable[Timing]) -> None:
         self.peak_memory = max(self.peak_memory, private_memory())
-        totals = self.schedule.end, self.driver.passes(), self.driver.stages()
+        totals = self.schedule.end, self.driver.passes(), self.driver.tally()
         self._channel.send(Timed(self.thread, list(timings), *totals))
 
 

@@ -1,12 +1,9 @@
 """Opens the dataset in a worker, and gives each reader a driver over its share of the records."""
 
-import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from pathlib import Path
 
-from dbthroughput import __version__
 from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.format import Format, NativeReading
 from dbthroughput.backends.inspecting import Verifying
@@ -15,28 +12,22 @@ from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_on_sigterm,
 from dbthroughput.measure.compiled.share import ReaderShare
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.records import NoRecords, PipelineDriver, RecordDriver, Wraparound
+from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.messages import Listed, Listing, Opened, Start
 from dbthroughput.measure.worker.division import Division, Selection, find_ranges, list_keys
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
+from dbthroughput.measure.worker.supply import Supply
 from dbthroughput.measure.workload import SELECTING
 from dbthroughput.notice import Notice
 from dbthroughput.records import bookkeeping
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.current_part import set_current_part
-from dbthroughput.system.machine import describe_machine
-from dbthroughput.system.usage import fetches_are_counted, sizes_on_disk
 
 
-class RecordSupply(ExitStack):
-    """Closing it closes the dataset."""
-
-    def __init__(self, start: Start, meter: Meter, channel: Channel) -> None:
-        super().__init__()
-        self.files: list[Path] = []
-        self.code: dict[str, str] = {}  # the file of each of the user's functions
-        self._start, self._meter, self._channel = start, meter, channel
-        self._workload, self._dataset = start.workload, start.dataset
+class RecordSupply(Supply):
+    def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
+        super().__init__(start, meter, code, channel)
         self._shares = start.workers * start.workload.shares_per_worker
         self._selection = Selection(start.workload, self._warn_of_bookkeeping)
         self._opened = OpenParts(start.dataset, channel.warn)
@@ -46,7 +37,7 @@ class RecordSupply(ExitStack):
     def open(self) -> Opened:
         # These import the engine, which must not count as time to open.
         format = self._dataset.backend.load()
-        versions = {"dbthroughput": __version__, **format.versions()}
+        versions = format.versions()
         self._engine = self._choose_engine(format)
         self._dataset.database(0, self._channel.warn)
         self._meter.start_counting()
@@ -58,15 +49,12 @@ class RecordSupply(ExitStack):
             self._check()
         databases = [part.database for part in self._opened.parts]
         locks = [each.locked for each in databases if each.locked is not None]
-        return Opened(
+        return self._report_opened(
+            versions,
             engine=self._engine,
-            machine=describe_machine(self._dataset.file_system()) | {"versions": versions},
-            cpus=list(os.sched_getaffinity(0)),
-            size_bytes=sizes_on_disk(self.files)[0],
             records=self._opened.records,
             locked=any(locks) if locks else None,
             verified=all(each.verified for each in databases),
-            fetches_are_counted=fetches_are_counted(self.files),
         )
 
     def list_records(self) -> Listing:
@@ -85,8 +73,7 @@ class RecordSupply(ExitStack):
         listing.bookkeeping = list(self._selection.skipped)
         return listing
 
-    def assign(self, listing: Listing | None) -> Iterator[ReaderThread]:
-        """Gives the readers that have records to read."""
+    def assign(self, listing: Listing | None) -> Iterator[tuple[ReaderThread, Driver]]:
         workload, per_worker = self._workload, self._workload.shares_per_worker
         self._division = Division(self._selection, self._shares, listing, self._start.key_list)
         if listing and listing.bookkeeping:
@@ -102,8 +89,7 @@ class RecordSupply(ExitStack):
                 self._wraparounds[index] = Wraparound(share, workload.shared_cursor), reader
             with self._meter.loading_code() if workload.has_pipeline else nullcontext():
                 driver = reader.call(partial(self._driver, reader, self._wraparounds[index][0]))
-            reader.drive(driver, self._start.workers * workload.threads)
-            yield reader
+            yield reader, driver
 
     def reopen(self) -> None:
         self.close()
@@ -113,7 +99,6 @@ class RecordSupply(ExitStack):
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
-        """Goes around the work of any thread."""
         set_current_part(None)
         try:
             yield
@@ -169,8 +154,7 @@ class RecordSupply(ExitStack):
             return RecordDriver(wraparound, workload.read == "keys", observe, workload.latency)
         from dbthroughput.measure.drivers.pipeline import Pipeline  # with numpy
 
-        pipeline = Pipeline(workload, self._dataset.parts, self._channel.warn)
-        self.code = pipeline.code
+        pipeline = Pipeline(workload, self._dataset.parts, self._code, self._channel.warn)
         if not reader.thread:
             self._read_one(lambda key, value: pipeline.rehearse(value))
         return PipelineDriver(pipeline, wraparound, observe, workload.latency)

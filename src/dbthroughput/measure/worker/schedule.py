@@ -27,7 +27,7 @@ class Schedule:
         self.loop = loop
         self.finished = False
         self.end = 0  # of the last read
-        self.bytes = 0
+        self.items = self.bytes = 0
         self._workload = workload
         self._most_intervals = most_intervals
         self._remaining_ns = nanoseconds(workload.duration)
@@ -64,6 +64,7 @@ class Schedule:
                 )
                 self._remaining_ns -= more_wall
                 self.end = now + more_wall
+                self.items += more_items
                 self.bytes += more_size
             is_full = items >= max_items or wall >= max_ns
             self.finished = (

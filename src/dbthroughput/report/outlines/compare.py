@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.comparison import Comparison, has_loader
 from dbthroughput.measure.result import Result
 from dbthroughput.notice import UNEVEN_CACHE
 from dbthroughput.report.blocks import Block, Facts, Grid, Outline, RateChart, RatioChart, Verbatim
-from dbthroughput.report.facts import range_of_runs
+from dbthroughput.report.facts import range_of_runs, utilisation_of
 from dbthroughput.report.outlines.run import latency_table, machine_of, rate_over_time
-from dbthroughput.units import format_rate, spell_share
+from dbthroughput.units import format_megabytes, format_rate, spell_share
 
 _TONES: dict[str, Literal["good", "doubtful", "bad"]] = {
     "pass": "good",
@@ -36,7 +36,7 @@ def outline(comparison: Comparison) -> Outline:
                 [
                     side,
                     format_rate(result.summary.items_per_second),
-                    format_rate(result.summary.bytes_per_second / 1e6),
+                    format_megabytes(result.summary.bytes_per_second),
                     range_of_runs(result),
                 ]
                 for side, result in sides
@@ -92,7 +92,9 @@ def _facts(comparison: Comparison) -> dict[str, str]:
         "Ratio": f"{comparison.ratio:.3f} (candidate / baseline), {interval}",
         "By totals": f"{comparison.total_ratio:.3f}",
         "Method": {
-            "turns": f"{new} pairs of workers, taking turns on one CPU",
+            "turns": f"{new} pairs of loaders, each frozen while the other runs"
+            if has_loader(comparison.baseline, comparison.candidate)
+            else f"{new} pairs of workers, taking turns on one CPU",
             "alternating": f"{new} pairs of whole runs, since {comparison.why_not_turns}",
             "unpaired": f"saved runs, {old} against {new}",
         }[comparison.method],
@@ -106,6 +108,11 @@ def _facts(comparison: Comparison) -> dict[str, str]:
 
 def _described(side: str, result: Result) -> Iterator[tuple[str, str]]:
     workload = result.workload
-    yield side.title(), Verbatim(f"{workload.name()} {workload.flags(['python'])}".rstrip())
+    yield (
+        side.title(),
+        Verbatim(f"{workload.name()} {workload.flags(['python', 'rev', 'label'])}".rstrip()),
+    )
+    if workload.step_time:
+        yield f"{side.title()} busy", utilisation_of(result)
     for option, file in result.code.items():
         yield f"{side.title()} {option}", Verbatim(file)

@@ -15,7 +15,7 @@ from dbthroughput.report.blocks import (
     RateChart,
     Verbatim,
 )
-from dbthroughput.report.facts import rate_of, setting_of, short_name
+from dbthroughput.report.facts import loader_settings, rate_of, setting_of, short_name
 from dbthroughput.report.outlines.run import machine_of, rate_over_time
 from dbthroughput.units import format_rate, format_seconds
 
@@ -26,8 +26,15 @@ def outline(explanation: Explanation) -> Outline:
     result = explanation.result
     name = short_name(result.database.path, result.database.parts)
     blocks: list[Block] = [Paragraph(explanation.supply.verdict)] if explanation.supply else []
+    facts = {"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}
+    if settings := loader_settings(result):
+        facts["DataLoader"] = settings
+    if (first := result.summary.first_batch_seconds) is not None:
+        facts["First batch"] = f"{format_seconds(first)} into each pass"
+    if alone := explanation.database_alone:
+        facts["Database"] = f"{format_rate(alone.items_per_second)} records/s, with one reader"
     blocks += [
-        Facts({"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}),
+        Facts(facts),
         _stages(explanation),
         *_ceilings(explanation),
         *_advice(explanation),
@@ -65,7 +72,13 @@ def _ceilings(explanation: Explanation) -> Iterator[Block]:
     if not explanation.ceilings:
         return
     own = explanation.ceilings[0].bytes_per_second * explanation.ceilings[0].reached
-    bars = [Bar("this workload", own, f"{format_rate(own / 1e6)} MB/s")]
+    bars = [
+        Bar(
+            "this workload" if explanation.result.summary.bytes else "this loader, about",
+            own,
+            f"{format_rate(own / 1e6)} MB/s",
+        )
+    ]
     for ceiling in explanation.ceilings:
         reached = f"{ceiling.reached:.0%}" if ceiling.reached >= 0.01 else "under 1%"
         label = f"{ceiling.name} ({reached} reached)"

@@ -14,7 +14,8 @@ from dbthroughput.report.facts import (
     stage_shares,
     summary_facts,
 )
-from dbthroughput.units import format_rate, format_seconds
+from dbthroughput.report.history import date_of
+from dbthroughput.units import format_megabytes, format_rate, format_seconds
 
 _MOST_READERS_IN_A_CHART = 8
 
@@ -40,7 +41,7 @@ def outline(result: Result) -> Outline:
     if latency := result.summary.latency:
         bars = [Bar(name, time, format_seconds(time)) for name, time in vars(latency).items()]
         bars.pop()  # the largest would dwarf the rest
-        blocks.append(Bars("Latency of one read", bars, only_in_html=True))
+        blocks.append(Bars(_latency_title([result]), bars, only_in_html=True))
     failed = result.gate is not None and not result.gate.passed
     return Outline(
         title="Read rate",
@@ -70,7 +71,11 @@ def latency_table(results: Sequence[tuple[str, Result]]) -> list[Grid]:
         if (latency := result.summary.latency)
     ]
     titles = ["latency", "p50", "p90", "p99", "p999", "max"]
-    return [Grid("Latency of one read", titles, "<>>>>>", rows)] if rows else []
+    return [Grid(_latency_title([x for _, x in results]), titles, "<>>>>>", rows)] if rows else []
+
+
+def _latency_title(results: Sequence[Result]) -> str:
+    return f"Latency of one {'batch' if all(x.workload.loader for x in results) else 'read'}"
 
 
 def machine_of(result: Result) -> str:
@@ -81,6 +86,7 @@ def machine_of(result: Result) -> str:
         f"Linux {machine.get('kernel')}, {machine.get('file_system')}",
         f"Python {machine.get('python')}",
         *(f"{name} {version}" for name, version in versions.items()),
+        *filter(None, [date_of(result)]),
     ]
     return "; ".join(parts)
 
@@ -90,7 +96,7 @@ def _shares(caption: str, title: str, shares: dict[str, Share]) -> Grid:
         [
             name,
             format_rate(share.seconds and share.items / share.seconds),
-            format_rate(share.seconds and share.bytes / share.seconds / 1e6),
+            format_megabytes(share.bytes, share.seconds),
             f"{share.items:,}",
         ]
         for name, share in shares.items()

@@ -4,6 +4,7 @@ from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.report.blocks import Bar, Bars, Block, Grid, Outline, Paragraph, Verbatim
 from dbthroughput.report.facts import range_of_runs
 from dbthroughput.report.outlines.run import latency_table, machine_of
+from dbthroughput.report.outlines.trend import history
 from dbthroughput.units import format_rate
 
 
@@ -13,7 +14,8 @@ def outline(sweep: Sweep) -> Outline:
     for number, (place, name, result) in enumerate(ranked, 1):
         rate, runs = result.summary.items_per_second, result.rates
         tie = place.within_noise_of
-        notes = [f"within the noise of rank {tie}"] if tie else []
+        notes = [] if (busy := result.summary.utilisation) is None else [f"{busy:.1%} busy"]
+        notes += [f"within the noise of rank {tie}"] if tie else []
         notes += [] if result.complete else [f"only {len(runs)} of {result.workload.runs} runs"]
         bars.append(Bar(Verbatim(name), rate, format_rate(rate), (min(runs), max(runs))))
         figures = [format_rate(rate), f"{place.ratio:.2f}", range_of_runs(result)]
@@ -26,6 +28,10 @@ def outline(sweep: Sweep) -> Outline:
             Grid("Ranking", titles, "><>>><", rows),
             *latency_table([(Verbatim(name), result) for _, name, result in ranked]),
         ]
+    in_order = [case.result for case in sweep.cases if case.result]
+    is_one_workload = len({each.workload.name() for each in in_order}) == 1
+    if is_one_workload and len({each.workload.rev for each in in_order}) > 1:
+        blocks += history(in_order)
     if failed := [[Verbatim(case.name), case.error] for case in sweep.cases if case.error]:
         blocks.append(Grid("Failed", ["failed case", "error"], "<<", failed))
     if skipped := [[Verbatim(case.name), case.reason] for case in sweep.skipped]:

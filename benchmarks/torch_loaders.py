@@ -1,0 +1,107 @@
+"""The DataLoaders of the benchmarks. Run as a program, it prints one's rate in a bare loop.
+
+Usage: torch_loaders.py FUNCTION LMDB NUM_WORKERS SECONDS
+"""
+
+import io
+import pickle
+import sys
+import time
+
+import lmdb
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+BATCH_SIZE = 32
+
+
+class Records(Dataset):
+    def __init__(self, path, transform):
+        self.path, self.transform, self.transaction = str(path), transform, None
+        with self.open() as environment:
+            self.keys = list(environment.begin().cursor().iternext(values=False))
+
+    def open(self):
+        return lmdb.open(self.path, readonly=True, lock=False, readahead=False)
+
+    def __len__(self):
+        return len(self.keys)
+
+    def __getitem__(self, index):
+        self.transaction = self.transaction or self.open().begin()
+        return self.transform(self.transaction.get(self.keys[index]))
+
+
+def _loader(path, transform, num_workers, collate=default_collate):
+    dataset = Records(path, transform)
+    return DataLoader(dataset, BATCH_SIZE, True, num_workers=num_workers, collate_fn=collate)
+
+
+def _pixels(value):
+    return torch.from_numpy(np.array(Image.open(io.BytesIO(value)))), 0
+
+
+def _joined(graphs):
+    """As PyTorch Geometric does."""
+    batch = {
+        name: torch.from_numpy(np.concatenate([x[name] for x in graphs])) for name in ("pos", "z")
+    }
+    return batch | {"y": torch.tensor([graph["y"] for graph in graphs])}
+
+
+def _apart(graphs):
+    return [{name: torch.as_tensor(field) for name, field in x.items()} for x in graphs]
+
+
+def _work(rounds):
+    for _ in range(rounds):
+        pass
+
+
+def jpegs(path, num_workers=0):
+    return _loader(path, _pixels, num_workers)
+
+
+def graphs(path, num_workers=0):
+    return _loader(path, pickle.loads, num_workers, _joined)
+
+
+def planted(path, cause):
+    def slow_collate(samples):
+        return _work(500_000) or _joined(samples)
+
+    transform, collate = {
+        "storage": (len, default_collate),
+        "dataset": (lambda value: _work(20_000) or pickle.loads(value), _joined),
+        "collate": (pickle.loads, slow_collate),
+        "handoff": (pickle.loads, _apart),
+    }[cause]
+    return _loader(path, transform, 2, collate)
+
+
+def slowed(path, extra=0.0):
+    """Decodes that share of its JPEGs twice."""
+    owed = 0.0
+
+    def transform(value):
+        nonlocal owed
+        if (owed := owed + extra) >= 1:
+            owed -= 1
+            _pixels(value)
+        return _pixels(value)[0][:8, :8].clone(), 0
+
+    return _loader(path, transform, 2)
+
+
+if __name__ == "__main__":
+    name, path, num_workers, seconds = sys.argv[1:]
+    loader = globals()[name](path, int(num_workers))
+    samples, start = 0, time.perf_counter()
+    while True:
+        for batch in loader:
+            samples += len(batch["y"] if name == "graphs" else batch[1])
+            if (elapsed := time.perf_counter() - start) >= float(seconds):
+                print(samples / elapsed)
+                sys.exit()

@@ -1,0 +1,57 @@
+"""What the experiments found about a user's loader, before any conclusion is drawn."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.explain.evidence import Surroundings
+from dbthroughput.analysis.explain.explanation import Untested
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.statistics import came_from_memory
+
+
+class BatchCost(NamedTuple):
+    """Seconds to make one batch, in the process that makes it."""
+
+    whole: float
+    collate: float
+    cpu: float
+
+
+@dataclass
+class LoaderEvidence:
+    result: Result  # of the loader alone, with no consumer and no accelerator
+    needed_rate: float | None = None
+    needed_by: str = "min-rate"
+    left_out_wait: float | None = None  # for a first batch, where the runs start after that
+    cost: BatchCost | None = None  # of a DataLoader
+    storage_share: float | None = None  # of the time to make a batch, by reading it again cached
+    database: Result | None = None  # of our own reader
+    surroundings: Surroundings | None = None
+    changed: dict[str, Result] = field(default_factory=dict)  # of one run, by change
+    confirmations: dict[str, Comparison] = field(default_factory=dict)
+    untested: list[Untested] = field(default_factory=list)
+
+    @property
+    def from_memory(self) -> bool:
+        return bool(came_from_memory(self.result.summary))
+
+    @property
+    def warms_itself(self) -> bool:
+        fetches = came_from_memory(self.result.summary) is False
+        return fetches and not self.result.workload.cache_policy.controls_the_start
+
+    @property
+    def screened(self) -> dict[str, float]:
+        usual = self.result.summary.items_per_second
+        return {name: x.summary.items_per_second / usual for name, x in self.changed.items()}
+
+    @property
+    def cores(self) -> int:
+        return self.result.runs[0].hosts[0].cpu_count
+
+    @property
+    def batch_seconds(self) -> float:
+        """The time between two batches of one loader."""
+        total = self.result.summary
+        return total.seconds * self.result.workload.workers / (total.batches or 1)

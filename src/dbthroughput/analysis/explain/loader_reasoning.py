@@ -1,0 +1,152 @@
+"""Draws conclusions about a user's loader. It measures nothing."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from dbthroughput.analysis.explain.explanation import (
+    Advice,
+    Ceiling,
+    DatabaseAlone,
+    Explanation,
+    Scaling,
+    Supply,
+)
+from dbthroughput.analysis.explain.loader_evidence import LoaderEvidence
+from dbthroughput.analysis.explain.loader_stages import loader_shares, loader_verdict
+from dbthroughput.analysis.explain.reasoning import WARMS_ITSELF, advice_in, ceilings_of, trials_in
+from dbthroughput.analysis.explain.stages import bottleneck_of
+from dbthroughput.analysis.explain.supply import DEMANDS
+from dbthroughput.analysis.warnings import with_length_remedy
+from dbthroughput.measure.result import Result
+from dbthroughput.notice import SLOW_START, Notice
+from dbthroughput.units import format_rate, format_seconds
+
+# Its pairs share their main processes, whose luck no interval covers.
+_WORTHWHILE_SPEEDUP = 1.1
+
+
+def conclude_about_loader(
+    evidence: LoaderEvidence, command: str, budget: float, seconds: float, complete: bool
+) -> Explanation:
+    result, shares = evidence.result, loader_shares(evidence)
+    whole, bottleneck = 1 / result.summary.items_per_second, bottleneck_of(shares, 0)
+    advice = advice_in(evidence.confirmations, _WORTHWHILE_SPEEDUP)
+    alone = evidence.database
+    warnings = with_length_remedy(result.warnings, "Raise --budget.")
+    if wait := evidence.left_out_wait:
+        finding = (
+            f"Each pass waits {format_seconds(wait)} for its first batch. These runs start after "
+            "that, since they are far shorter than a pass."
+        )
+        warnings.append(Notice(SLOW_START, finding))
+    return Explanation(
+        command=command,
+        verdict=loader_verdict(evidence, bottleneck, shares),
+        bottleneck=bottleneck,
+        stages={name: share * whole for name, share in shares.items()},
+        remainder=0,
+        seconds_per_item=whole,
+        engine_includes_binding=False,
+        ceilings=tuple(_ceilings(evidence)),
+        database_alone=DatabaseAlone(_rate(alone), alone.command) if alone else None,
+        supply=_supply(evidence, advice),
+        advice=advice,
+        trials=trials_in(evidence.screened, evidence.confirmations, advice),
+        untested=tuple(evidence.untested),
+        scatter=evidence.surroundings.scatter if evidence.surroundings else None,
+        budget=budget,
+        seconds=seconds,
+        result=result,
+        warnings=(*([WARMS_ITSELF] if evidence.warms_itself else []), *warnings),
+        complete=complete,
+    )
+
+
+def _ceilings(evidence: LoaderEvidence) -> Iterator[Ceiling]:
+    """A loader's bytes cannot be seen, so a sample counts as a record, or as what was fetched."""
+    total, alone = evidence.result.summary, evidence.database and evidence.database.summary
+    if alone and alone.bytes:
+        size = alone.bytes / alone.items
+    elif total.wraps:
+        size = evidence.result.database.size_bytes * total.wraps / total.items
+    else:
+        size = (total.disk_bytes or 0) / total.items
+    if size:
+        own = size * total.items_per_second / evidence.result.workload.workers
+        yield from ceilings_of(evidence.surroundings, own)
+
+
+def _supply(evidence: LoaderEvidence, advice: Sequence[Advice]) -> Supply | None:
+    if (needed := evidence.needed_rate) is None:
+        return None
+    result = evidence.result
+    rate = result.summary.items_per_second
+    # Only a confirmed change is said to keep up, and by the lower of its two measurements.
+    confirmed = {each.change: evidence.confirmations[each.change].candidate for each in advice}
+    reached = {
+        change: min(
+            each.summary.items_per_second, evidence.changed[change].summary.items_per_second
+        )
+        for change, each in confirmed.items()
+    }
+    enough = next((change for change, each in reached.items() if each >= needed), None)
+    demand = f"the {format_rate(needed)} {DEMANDS[evidence.needed_by]}"
+    verdict = (
+        f"it delivers {format_rate(rate)} items/s, {format_rate(rate / needed)} times {demand}."
+    )
+    cores = workers = None
+    if rate >= needed:
+        verdict = f"The loader keeps up: {verdict}"
+        workers = _workers_of(result)
+    elif enough:
+        workers = _workers_of(confirmed[enough])
+        remedy = f"With {enough} it gave enough: {format_rate(reached[enough])}."
+        verdict = f"The loader does not keep up: {verdict} {remedy}"
+    else:
+        cores, remedy = _estimate(evidence, needed)
+        verdict = f"The loader does not keep up: {verdict} {remedy}".rstrip()
+    rates = {
+        _workers_of(x): x.summary.items_per_second for x in [*evidence.changed.values(), result]
+    }
+    return Supply(
+        needed=needed,
+        needed_by=evidence.needed_by,
+        items_per_second=rate,
+        keeps_up=rate >= needed,
+        workers_needed=workers,
+        scaling=tuple(Scaling(*entry) for entry in sorted(rates.items())),
+        verdict=verdict,
+        estimated_cores=cores,
+    )
+
+
+def _estimate(evidence: LoaderEvidence, needed: float) -> tuple[int | None, str]:
+    """Scales the CPU time of an item. To use more cores, a DataLoader must have workers."""
+    results = [evidence.result, *evidence.changed.values()]
+    if any(each.summary.items_per_second >= needed for each in results):
+        return None, "A change gave enough in one run, but was not confirmed."
+    if loader_shares(evidence)["storage"] > 0.5:
+        return None, "More cores would not help while storage is the limit."
+    best = max(filter(_workers_of, results), default=evidence.result, key=_rate).summary
+    in_main = (best.cpu_seconds - (best.other_cpu_seconds or 0)) / best.items
+    most = evidence.result.workload.workers / in_main if in_main else math.inf
+    if any(map(_workers_of, results)) and most < needed:
+        return None, (
+            f"The best measured was {format_rate(max(map(_rate, results)))}. As an estimate, more "
+            "cores would not help, since the main process cannot take batches from workers "
+            "quickly enough."
+        )
+    if (cores := math.ceil(needed * best.cpu_seconds / best.items)) <= evidence.cores:
+        return None, ""
+    return cores, (
+        f"As an estimate, not a measurement, that takes about {cores:,} cores; "
+        f"this machine has {evidence.cores}."
+    )
+
+
+def _rate(result: Result) -> float:
+    return result.summary.items_per_second
+
+
+def _workers_of(result: Result) -> int:
+    return result.data_loader.num_workers if result.data_loader else 0

@@ -1,0 +1,241 @@
+"""The experiments on a user's loader."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from dbthroughput.analysis.comparison import FEWEST_PAIRS, Terms, judge
+from dbthroughput.analysis.explain.changes import Change
+from dbthroughput.analysis.explain.explanation import Untested
+from dbthroughput.analysis.explain.loader_changes import changes_to_loader, ends_passes
+from dbthroughput.analysis.explain.loader_evidence import BatchCost, LoaderEvidence
+from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
+from dbthroughput.backends.format import Capability
+from dbthroughput.errors import Error
+from dbthroughput.experiments.explain.budget import Budget, OutOfTime
+from dbthroughput.experiments.explain.ceilings import measure_surroundings
+from dbthroughput.experiments.explain.loader_runner import LoaderRunner
+from dbthroughput.experiments.explain.trials import NO_FAIR_START, most_promising
+from dbthroughput.experiments.pairing import comparing_command
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.pooling import pool
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.run_log import RunLog, total_tally
+from dbthroughput.measure.runs import run_once
+from dbthroughput.measure.series import Series
+from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.notice import SLOW_START
+from dbthroughput.system.limits import memory_bytes
+
+_RUNS_IN_A_BUDGET, _SHORTEST_RUN, _LONGEST_SHARE = 60, 0.2, 1 / 12
+_FIRST_BATCHES_IN_A_RUN = 8
+_ROUNDS, _SHARE_FOR_ROUNDS = 3, 0.3
+_SECONDS_FOR_ANY_FIRST_RUN = 60
+_SECONDS_AROUND_A_RUN = 0.2
+_MOST_PAIRS = 10
+_WORTH_CONFIRMING = 1.05
+
+
+class LoaderExperiments:
+    """Making one runs the loader once. `evidence` is usable from then on."""
+
+    def __init__(self, plan: Plan, min_rate: float | None, budget: Budget, series: Series) -> None:
+        self._budget, self._series = budget, series
+        self._runner = series.enter_context(LoaderRunner(series))
+        self._plan = plan.with_options(consumer=None, step_time=None)
+        self._seconds = max(_SHORTEST_RUN, budget.seconds / _RUNS_IN_A_BUDGET)
+        self._logs: list[RunLog] = []
+        budget.allow(max(budget.seconds, _SECONDS_FOR_ANY_FIRST_RUN))
+        try:
+            # It also takes what a loader does only once, so later runs replace it.
+            first = self._result(self._plan, [self._run(plan.with_options(step_time=None))])
+        except OutOfTime:
+            raise Error("not even one run fits into --budget; raise that") from None
+        self._start_seconds = budget.spent - first.summary.seconds
+        self._first_batch_seconds = first.summary.first_batch_seconds or 0
+        self.evidence = LoaderEvidence(first, *_need(plan, first, min_rate))
+        budget.listing_is_free = False
+
+    def carry_out(self) -> None:
+        """The most telling come first, since the budget may end after any."""
+        self._allow_for_slow_start()
+        self._time_stages()
+        self._time_database()
+        self._attempt("the ceilings", self._seconds / 2 + 0.5, self._measure_ceilings)
+        self._try_changes()
+
+    def _allow_for_slow_start(self) -> None:
+        """The wait for a pass's first batch must weigh no more in short runs than in a job."""
+        evidence, wait = self.evidence, self._first_batch_seconds
+        enough = _FIRST_BATCHES_IN_A_RUN * wait
+        longest = max(self._seconds, _LONGEST_SHARE * self._budget.seconds)
+        if enough <= longest or self._plan.workers > 1:
+            self._seconds = max(self._seconds, min(enough, longest))
+            return
+
+        def run_primed() -> None:
+            evidence.result = self._result(self._plan, [self._run(self._plan)])
+            evidence.left_out_wait = wait
+
+        as_given, self._runner.primes = evidence.result, True
+        self._attempt("the rate after the first batch", self._cost(), run_primed)
+        facts, total = evidence.result.data_loader, evidence.result.summary
+        batches = (facts and facts.batches) or math.inf
+        pass_seconds = 0 if total.wraps else batches * evidence.batch_seconds
+        if evidence.left_out_wait is None or pass_seconds < enough:  # then whole passes it is
+            whole_pass = min(wait + pass_seconds, 2 * longest)
+            self._runner.primes, self._seconds = False, max(self._seconds, whole_pass)
+            evidence.result, evidence.left_out_wait = as_given, None
+
+    def _time_stages(self) -> None:
+        """Runs as given and probes alternate, so that the machine's drift hits both."""
+        evidence, budget = self.evidence, self._budget
+        probes: list[RunLog] = []
+        replayed: list[tuple[float, float]] = []
+
+        def one_round() -> None:
+            self._logs.append(self._run(self._plan))
+            evidence.result = self._result(self._plan, self._logs)
+            if evidence.result.data_loader or not evidence.from_memory:
+                probe = self._runner.new_probe(drops_batches=bool(evidence.result.data_loader))
+                probes.append(self._run(plan := replace(self._plan, probe=probe)))
+                evidence.cost = _cost_of(probes)
+                if not evidence.from_memory and (cached := self._replay(plan, probes[-1])):
+                    replayed.append((_making_seconds(probes[-1]), _making_seconds(cached)))
+                    fetching, again = map(sum, zip(*replayed, strict=True))
+                    evidence.storage_share = max(0, 1 - again / fetching)
+
+        until = budget.spent + _SHARE_FOR_ROUNDS * budget.seconds
+        self._attempt("the loader's stages", 2 * self._cost(), one_round)
+        for _ in range(_ROUNDS - 1):
+            if not evidence.untested and budget.spent + 2 * self._cost() < until:
+                self._attempt("the loader's stages again", 2 * self._cost(), one_round)
+
+    def _replay(self, plan: Plan, log: RunLog) -> RunLog | None:
+        """Reads the same samples again. Returns None if they were not cached after all."""
+        total = self._result(plan, [log]).summary
+        is_small = total.wraps and log.opened[0].size_bytes < memory_bytes() / 2
+        items = min(each.items for each in self._result(plan, [log]).runs[0].readers)
+        length = {"duration": None, "interval": None, "report_interval": items, "repeat": 1}
+        again = self._lasting(plan).with_options(cache="warm" if is_small else "as-is", **length)
+        replay = self._runner.run(again)
+        fetched, before = replay.if_counted(replay.counters.disk_bytes), total.disk_bytes
+        if fetched is not None and before:
+            return replay if fetched < before / 10 else None
+        return replay if came_from_memory(self._result(again, [replay]).summary) else None
+
+    def _time_database(self) -> None:
+        workload, known, facts = (
+            self._plan.workload,
+            self._plan.known_data,
+            self.evidence.result.data_loader,
+        )
+        if not (known or Path(workload.path).is_dir()):
+            reason = "it is in no format that we can read"
+            return self.evidence.untested.append(Untested("the database alone", reason))
+        can_shuffle = not known or Capability.FETCH in known.backend.load().capabilities
+        options = {
+            "type": known.backend.name if known else "files",
+            "engine": "python",
+            "order": "shuffle" if facts and facts.shuffles and can_shuffle else "sequential",
+            "cache": workload.cache,
+            "python": workload.python,
+            "duration": round(self._seconds / 2, 2),
+        }
+
+        def measure() -> None:
+            plan = make_plan(make_workload(workload.path, options))
+            self.evidence.database = pool(plan, [[run_once(plan, self._series)]])
+
+        return self._attempt("the database alone", self._seconds / 2 + 2, measure)
+
+    def _measure_ceilings(self) -> None:
+        self.evidence.surroundings = measure_surroundings(
+            self._plan, self._seconds / 2, self.evidence.from_memory, self._budget.waiting
+        )
+
+    def _try_changes(self) -> None:
+        evidence, facts = self.evidence, self.evidence.result.data_loader
+        changes = list(changes_to_loader(evidence))
+        if facts and facts.num_workers and not (facts.persistent_workers or ends_passes(evidence)):
+            reason = "it matters only when a pass starts over with the data cached, and none did"
+            evidence.untested.append(Untested("persistent_workers=True", reason))
+
+        def screen(change: Change, plan: Plan) -> None:
+            if not self._runner.is_started_for(plan):
+                self._run(plan, _SHORTEST_RUN)  # for what a loader does only once
+            evidence.changed[change.label] = self._result(plan, [self._run(plan)])
+
+        for change in changes:
+            plan = replace(self._plan, workload=change.workload)
+            if evidence.warms_itself and not (facts and facts.shuffles):
+                evidence.untested.append(Untested(change.label, NO_FAIR_START))
+            else:
+                starting = 0 if self._runner.is_started_for(plan) else self._start_seconds
+                self._attempt(change.label, starting + self._cost(), partial(screen, change, plan))
+        waiting = most_promising(changes, evidence.screened, _WORTH_CONFIRMING)
+        for index, change in enumerate(waiting):
+            pair_seconds = 2 * self._cost(self._seconds * 2 / 3)
+            fitting = int(self._budget.left / (len(waiting) - index) / pair_seconds) - 1
+            pairs = max(FEWEST_PAIRS, min(_MOST_PAIRS, fitting))
+            confirm = partial(self._confirm, change, pairs)
+            self._attempt(f"confirming {change.label}", pairs * pair_seconds, confirm)
+
+    def _confirm(self, change: Change, pairs: int) -> None:
+        sides = [self._plan, replace(self._plan, workload=change.workload)]
+        logs: list[list[RunLog]] = [[], []]
+        for index in range(pairs):
+            for side in (index % 2, 1 - index % 2):
+                logs[side].append(self._run(sides[side], self._seconds * 2 / 3))
+            self._budget.show_progress()
+        baseline, candidate = map(self._result, sides, logs)
+        command = comparing_command(sides[0].workload, sides[1].workload, [])
+        comparison = judge(baseline, candidate, "alternating", Terms(), command)
+        self.evidence.confirmations[change.label] = comparison
+
+    def _attempt(self, what: str, seconds: float, experiment: Callable[[], None]) -> None:
+        self.evidence.untested += self._budget.attempt(what, seconds, experiment)
+
+    def _cost(self, seconds: float | None = None) -> float:
+        timed, wait = seconds or self._seconds, self._first_batch_seconds
+        return (timed + wait if self._runner.primes else max(timed, wait)) + _SECONDS_AROUND_A_RUN
+
+    def _lasting(self, plan: Plan, seconds: float | None = None) -> Plan:
+        seconds = round(seconds or self._seconds, 2)
+        return plan.lasting(seconds / 4, 1, 0).with_options(repeat=None, duration=seconds)
+
+    def _run(self, plan: Plan, seconds: float | None = None) -> RunLog:
+        return self._runner.run(self._lasting(plan, seconds))
+
+    def _result(self, plan: Plan, logs: list[RunLog]) -> Result:
+        plan = self._lasting(plan).with_options(runs=len(logs))
+        ignored = (*ABOUT_ONE_RUN, SLOW_START) if self._runner.primes else ABOUT_ONE_RUN
+        return with_warnings(pool(plan, [[log] for log in logs]), ignored)
+
+
+def _need(plan: Plan, first: Result, min_rate: float | None) -> tuple[float | None, str]:
+    """Returns the rate that the loaders must reach together, and what asks for it."""
+    workload, total = plan.workload, first.summary
+    if workload.step_time and not min_rate:
+        size = workload.batch_size or total.items / (total.batches or 1)
+        return workload.workers * size / workload.step_time, "step-time"
+    if total.stages and total.stages.consumer and not min_rate:
+        return workload.workers * total.items / total.stages.consumer, "consumer"
+    return min_rate, "min-rate"
+
+
+def _cost_of(probes: list[RunLog]) -> BatchCost | None:
+    tally = total_tally(probes)
+    if not tally.fetch_ns:
+        return None
+    parts = tally.fetch_ns, tally.collate_ns, tally.fetch_cpu_ns
+    return BatchCost(*(part / 1e9 / tally.batches for part in parts))
+
+
+def _making_seconds(log: RunLog) -> float:
+    """Of one batch: inside a DataLoader's workers, or else as the loop saw it."""
+    tally = total_tally([log])
+    return (tally.fetch_ns / 1e9 or sum(each.seconds for each in log.intervals)) / tally.batches

@@ -1,0 +1,1 @@
+"""Runs a user's own loader in a worker. PyTorch is imported only by the user."""

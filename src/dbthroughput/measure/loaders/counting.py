@@ -1,0 +1,153 @@
+"""Tells how many samples a batch has."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from functools import reduce
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from dbthroughput.errors import UsageError
+
+_MOST_FIELDS_ALIKE = 8  # more things of one kind in a list are its samples
+_MOST_LEVELS = 6
+_COUNTERS = ("num_graphs", "batch_size", "num_rows")  # of PyTorch Geometric, DGL and Arrow
+
+Place = tuple[Any, ...]  # the keys and indexes that lead to a field
+
+
+class _Reading(NamedTuple):
+    """One way to read a batch: each of these places has an entry for each sample."""
+
+    samples: int
+    places: tuple[Place, ...]
+
+
+class SampleCounter:
+    """It learns from the first batch which fields tell, and checks that they go on agreeing.
+
+    `given` is the user's batch size, and `declared` the loader's own.
+    """
+
+    def __init__(self, given: int | None, declared: int | None) -> None:
+        self._given, self._size = given, given or declared
+        self._places: tuple[Place, ...] | None = None
+
+    @property
+    def is_assuming(self) -> bool:
+        """Whether a short batch would count as a full one."""
+        return self._places == () and self._size != 1
+
+    def count(self, batch: object) -> int:
+        if self._places is None:
+            self._places = self._learn(batch)
+        if not self._places:
+            assert self._size
+            return self._size
+        try:
+            counts = {_length(reduce(_field, place, batch)) for place in self._places}
+        except (LookupError, TypeError):
+            counts = set()
+        if len(counts) == 1 and (count := counts.pop()) is not None:
+            return count
+        if self._given:
+            self._places = ()
+            return self._given
+        raise _cannot_tell("a batch is built otherwise than the first, or its fields disagree")
+
+    def _learn(self, batch: object) -> tuple[Place, ...]:
+        if self._given == 1:
+            return ()
+        if self._size:
+            fitting = tuple(at for at, item in _walk(batch, ()) if _length(item) == self._size)
+            # Of a list and its items, which may be of one length by chance, the list is meant.
+            readings = _readings(batch, ()) or []
+            if sure := next((each for each in readings if each.samples == self._size), None):
+                return sure.places
+            if fitting or self._given:
+                return fitting[:1]
+        readings = _readings(batch, ()) or []
+        if len({each.samples for each in readings}) > 1:
+            counts = " or ".join(str(each.samples) for each in readings)
+            raise _cannot_tell(f"the first could have {counts}")
+        if not readings or (self._size and readings[0].samples > self._size):
+            raise _cannot_tell(f"the first is a {type(batch).__name__} with no one length")
+        return readings[0].places
+
+
+def _cannot_tell(reason: str) -> UsageError:
+    return UsageError(
+        f"--loader: cannot tell how many samples a batch has, since {reason}; give --batch-size N, "
+        "or --batch-size 1 if the loader gives single samples"
+    )
+
+
+def _readings(item: Any, place: Place) -> list[_Reading] | None:
+    """Returns None for what says nothing, and no reading for what is no batch."""
+    if item is None:
+        return None
+    fields = _fields_of(item)
+    if fields is None or len(place) == _MOST_LEVELS:
+        count = _length(item)
+        return [] if count is None else [_Reading(count, (place,))]
+    if not isinstance(item, list | tuple):
+        return _agreed(fields, place)
+    kinds = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in item}
+    as_samples = [_Reading(len(item), (place,))] if len(kinds) <= 1 else []
+    if as_samples and len(item) > _MOST_FIELDS_ALIKE:
+        return as_samples
+    as_fields = _agreed(fields, place) or []
+    return (
+        as_fields if as_fields and isinstance(item, tuple) and not place else as_samples + as_fields
+    )
+
+
+def _agreed(fields: Mapping[Any, Any], place: Place) -> list[_Reading] | None:
+    agreed = None
+    for key, field in fields.items():
+        if (own := _readings(field, (*place, key))) is None:
+            continue
+        agreed = (
+            own
+            if agreed is None
+            else [
+                _Reading(ours.samples, ours.places + theirs.places)
+                for ours in agreed
+                for theirs in own
+                if ours.samples == theirs.samples
+            ]
+        )
+        agreed = list({each.samples: each for each in reversed(agreed)}.values())
+    return agreed
+
+
+def _walk(item: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+    yield place, item
+    if len(place) < _MOST_LEVELS:
+        for key, field in (_fields_of(item) or {}).items():
+            yield from _walk(field, (*place, key))
+
+
+def _fields_of(item: Any) -> Mapping[Any, Any] | None:
+    if _own_count(item) is not None:
+        return None
+    if isinstance(item, list | tuple):
+        return dict(enumerate(item))
+    return item if isinstance(item, Mapping) else vars(item) if is_dataclass(item) else None
+
+
+def _field(item: Any, key: Any) -> Any:
+    return vars(item)[key] if is_dataclass(item) else item[key]
+
+
+def _own_count(item: Any) -> int | None:
+    counts = (getattr(item, name, None) for name in _COUNTERS)
+    return next((int(count) for count in counts if isinstance(count, Integral)), None)
+
+
+def _length(item: Any) -> int | None:
+    if isinstance(item, list | tuple):
+        return len(item)
+    if (count := _own_count(item)) is not None:
+        return count
+    shape = getattr(item, "shape", None)
+    return int(shape[0]) if shape is not None and len(shape) and shape[0] is not None else None

@@ -1,0 +1,124 @@
+"""Takes batches from a user's loader, pass after pass."""
+
+from collections.abc import Callable, Iterator
+from time import perf_counter_ns
+from typing import Any
+
+from dbthroughput.errors import Error
+from dbthroughput.measure.drivers.histogram import Histogram
+from dbthroughput.measure.drivers.user_code import with_traceback
+from dbthroughput.measure.loaders import pytorch
+from dbthroughput.measure.loaders.counting import SampleCounter
+from dbthroughput.measure.messages import Tally
+from dbthroughput.measure.workload import Workload
+from dbthroughput.notice import Notice
+
+_END = object()
+_ASSUMED_SIZE = Notice(
+    "assumed-batch-size",
+    "No field of a batch shows its size, so a short last batch counts as a full one.",
+    "If passes are short, have the loader drop that batch.",
+)
+
+
+class Feed:
+    """`loader` gives the iterable for a pass; with True, it must make a new one."""
+
+    def __init__(
+        self,
+        loader: Callable[[bool], Any],
+        workload: Workload,
+        consumer: Callable[..., object] | None,
+        warn: Callable[[Notice], None],
+        on_first_batch: Callable[[], None],
+    ) -> None:
+        self._loader, self._workload, self._consumer = loader, workload, consumer
+        self._warn, self._on_first_batch = warn, on_first_batch
+        self._counter: SampleCounter | None = None
+        self._is_used = False
+        self.restart()
+
+    def restart(self) -> None:
+        self.tally, self.latencies = Tally(), Histogram() if self._workload.latency else None
+        self.end_pass()
+
+    def end_pass(self) -> None:
+        """Dropping a DataLoader's iterator ends its workers."""
+        self._batches: Iterator[object] | None = None
+        self._index = self._samples = 0
+
+    def next_batch(self) -> int | None:
+        """Returns its number of samples, or None at the end of a pass."""
+        start, tally = perf_counter_ns(), self.tally
+        try:
+            batch = self._first_batch() if self._batches is None else next(self._batches, _END)
+        except Error:
+            raise
+        except (Exception, SystemExit) as error:
+            place = f"--loader failed at batch {self._index + 1:,} of a pass"
+            raise with_traceback(Error, place, error) from None
+        if batch is _END:
+            if not self._samples:
+                raise Error(f"--loader: {self._workload.loader} gave no samples in a whole pass")
+            self.end_pass()
+            return None
+        waited = perf_counter_ns() - start
+        if not self._index:
+            tally.first_batches += 1
+            tally.first_batch_ns += waited
+            self._on_first_batch()
+        if self.latencies is not None:
+            self.latencies.add(waited)
+        samples = self._count(batch)
+        self._index, self._samples = self._index + 1, self._samples + samples
+        tally.batches += 1
+        if self._consumer:
+            self._consume(self._consumer, batch)
+        return samples
+
+    def prime(self) -> None:
+        """Takes the first batch, and keeps only the wait for it."""
+        self.next_batch()
+        self.tally = Tally(first_batches=1, first_batch_ns=self.tally.first_batch_ns)
+
+    def _first_batch(self) -> object:
+        """An iterable may be good for only one pass, and is then made anew."""
+        for anew in (False, True) if self._is_used else (False,):
+            self._batches = loader = None  # the old one must be gone before a new one is made
+            self._batches = iter(loader := self._loader(anew))
+            if (batch := next(self._batches, _END)) is not _END:
+                break
+        self._is_used = True
+        self._prepare_counting(loader)
+        return batch
+
+    def _prepare_counting(self, loader: Any) -> None:
+        given, declared, self._sizes = self._workload.batch_size, None, None
+        if pytorch.is_data_loader(loader):
+            declared = loader.batch_size
+            self._sizes = pytorch.batch_sizes(loader) if given in (None, declared) else None
+        self._counter = self._counter or SampleCounter(given, declared)
+
+    def _count(self, batch: object) -> int:
+        if isinstance(batch, pytorch.Fetched):
+            self.tally.fetch_ns += batch.fetch_ns
+            self.tally.collate_ns += batch.collate_ns
+            self.tally.fetch_cpu_ns += batch.cpu_ns
+            return 1
+        if self._sizes:
+            return self._sizes(self._index)
+        assert self._counter
+        samples = self._counter.count(batch)
+        if not self._index and self._counter.is_assuming:
+            self._warn(_ASSUMED_SIZE)
+        return samples
+
+    def _consume(self, consumer: Callable[..., object], batch: object) -> None:
+        start = perf_counter_ns()
+        try:
+            consumer(batch)
+        except (Exception, SystemExit) as error:
+            raise with_traceback(
+                Error, f"--consumer failed on batch {self._index:,}", error
+            ) from None
+        self.tally.consumer_ns += perf_counter_ns() - start

@@ -1,0 +1,67 @@
+"""Where a worker's items come from: our own reading of a dataset, or a user's loader."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any
+
+from dbthroughput import __version__
+from dbthroughput.measure.drivers.driver import Driver
+from dbthroughput.measure.drivers.user_code import UserCode
+from dbthroughput.measure.messages import Listing, Opened, Start
+from dbthroughput.measure.worker.meter import Meter
+from dbthroughput.measure.worker.readers import ReaderThread
+from dbthroughput.system.channel import Channel
+from dbthroughput.system.machine import describe_machine
+from dbthroughput.system.usage import fetches_are_counted, sizes_on_disk
+
+
+class Supply(ExitStack, ABC):
+    """Closing it releases what it has opened."""
+
+    def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
+        super().__init__()
+        self.files: list[Path] = []
+        self._code, self._channel, self._dataset = code, channel, start.dataset
+        self.renew(start, meter)
+
+    def renew(self, start: Start, meter: Meter) -> None:
+        """Is called before each run of this worker."""
+        self._start, self._workload, self._meter = start, start.workload, meter
+
+    @abstractmethod
+    def open(self) -> Opened: ...
+
+    def list_records(self) -> Listing:
+        raise NotImplementedError
+
+    @abstractmethod
+    def assign(self, listing: Listing | None) -> Iterator[tuple[ReaderThread, Driver]]:
+        """Gives the readers that have something to read, each with its driver."""
+
+    @abstractmethod
+    def reopen(self) -> None:
+        """Lets go of whatever would keep the dataset's pages in memory."""
+
+    def prepare_round(self) -> None:
+        """Is called just before the clock starts."""
+
+    def finish(self) -> int:
+        """Ends a run. Returns the most memory that it saw in use, where it looks itself."""
+        return 0
+
+    @abstractmethod
+    def explaining_errors(self) -> AbstractContextManager[None]:
+        """Goes around the work of any thread."""
+
+    def _report_opened(self, versions: Mapping[str, str], **facts: Any) -> Opened:
+        machine = describe_machine(self._dataset.file_system())
+        return Opened(
+            machine=machine | {"versions": {"dbthroughput": __version__, **versions}},
+            cpus=list(os.sched_getaffinity(0)),
+            size_bytes=sizes_on_disk(self.files)[0],
+            fetches_are_counted=fetches_are_counted(self.files),
+            **facts,
+        )

@@ -1,0 +1,106 @@
+"""A worker's child processes: what they use, and that none outlives the command."""
+
+import os
+import re
+import select
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from dbthroughput.system.process import adopt_orphans, die_with_parent
+
+_POLL_MILLISECONDS = 25
+_SECONDS_TO_EXIT = 0.25
+
+
+class Use(NamedTuple):
+    cpu_seconds: float = 0
+    fetched_bytes: int = 0
+    major_faults: int = 0
+
+
+def fork_keeper(connection: int) -> None:
+    """Returns in a child, which leads a new process group. The caller stays behind as its keeper.
+
+    The keeper inherits every orphan. Once the child ends, or the command dies or hangs up on
+    `connection`, it kills all that are left. It leaves the command's group, so as to survive it.
+    """
+    keeper, command = os.getpid(), os.getppid()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
+    die_with_parent(command, signal.SIGHUP)
+    os.setpgid(0, 0)
+    adopt_orphans()
+    if child := os.fork():
+        _keep(child, connection)
+    die_with_parent(keeper)
+    os.setpgid(0, 0)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def descendants(pid: int) -> Iterator[int]:
+    with suppress(OSError):  # it may just have ended
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            for child in map(int, _read(thread / "children").split()):
+                yield child
+                yield from descendants(child)
+
+
+def use_of_descendants() -> Use:
+    """Counts the living ones, with those that they have waited for."""
+    ticks = fetched = faults = 0
+    for pid in descendants(os.getpid()):
+        if fields := _read(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split():
+            faults += sum(map(int, fields[9:11]))
+            ticks += sum(map(int, fields[11:15]))
+            fetched += _sum_of(rb"\nread_bytes", Path(f"/proc/{pid}/io"))
+    return Use(ticks / os.sysconf("SC_CLK_TCK"), fetched, faults)
+
+
+def memory_of_family() -> int:
+    """Counts anonymous and shared memory. A page that forked processes share counts once."""
+    files = (Path(f"/proc/{pid}/smaps_rollup") for pid in [os.getpid(), *descendants(os.getpid())])
+    return 1024 * sum(_sum_of(rb"Pss_(?:Anon|Shmem)", file) for file in files)
+
+
+def _keep(child: int, connection: int) -> NoReturn:
+    (waiting := select.poll()).register(connection, select.POLLRDHUP)
+    deadline, status = float("inf"), None
+    while status is None and time.monotonic() < deadline:
+        if waiting.poll(_POLL_MILLISECONDS):
+            waiting.unregister(connection)
+            deadline = time.monotonic() + _SECONDS_TO_EXIT
+        if received := signal.sigtimedwait({signal.SIGTERM, signal.SIGHUP}, 0):
+            if received.si_signo == signal.SIGHUP:
+                break
+            os.kill(child, signal.SIGTERM)
+        while status is None and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            status = os.waitstatus_to_exitcode(ended[1]) if ended[0] == child else None
+    with suppress(ProcessLookupError):
+        os.killpg(child, signal.SIGKILL)
+    with suppress(ChildProcessError):  # none is left
+        while True:
+            for pid in list(descendants(os.getpid())):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(0.001)
+    if status is not None and status < 0:  # the command reads the cause from our own end
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        signal.raise_signal(-status)
+    os._exit(status or 0)
+
+
+def _sum_of(name: bytes, file: Path) -> int:
+    return sum(map(int, re.findall(name + rb":\s*(\d+)", _read(file))))
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return b""

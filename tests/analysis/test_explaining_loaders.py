@@ -1,0 +1,104 @@
+from dataclasses import replace
+
+import pytest
+
+from dbthroughput.analysis.comparison import Terms, judge
+from dbthroughput.analysis.explain.evidence import Evidence
+from dbthroughput.analysis.explain.loader_changes import changes_to_loader
+from dbthroughput.analysis.explain.loader_evidence import BatchCost, LoaderEvidence
+from dbthroughput.analysis.explain.loader_reasoning import conclude_about_loader
+from dbthroughput.analysis.explain.supply import supply_of
+from dbthroughput.measure.result import DataLoaderFacts
+from support.results import around, result_of, run_at
+
+
+def loader_at(rate, workers=2, cpu=2.0, in_main=0.05, **summary):
+    """It has batches of 10, keeps `cpu` cores busy, and runs on two."""
+    seconds = 1000 / rate
+    usual = {"batches": 100, "bytes": None, "disk_bytes": 0, "major_faults": 0, "wraps": 0}
+    busy = {"cpu_seconds": cpu * seconds, "other_cpu_seconds": (cpu - in_main) * seconds}
+    run = run_at(rate, **usual | busy | summary)
+    run = replace(run, hosts=(replace(run.hosts[0], cpu_count=2),))
+    result = result_of([run], loader="train.py:loader", cache="warm")
+    facts = DataLoaderFacts(
+        num_workers=workers,
+        prefetch_factor=2 if workers else None,
+        persistent_workers=False,
+        shuffles=True,
+    )
+    return replace(result, data_loader=facts, summary=run.summary)
+
+
+def concluded(evidence):
+    return conclude_about_loader(evidence, "", 60, 1, True)
+
+
+@pytest.mark.parametrize(
+    ("workers", "cost", "storage", "shares"),
+    [
+        (2, BatchCost(0.02, 0.002, 0.02), None, [0, 0.9, 0.1, 0]),
+        (2, BatchCost(0.004, 0.001, 0.004), None, [0, 0.15, 0.05, 0.8]),
+        (0, BatchCost(0.008, 0.006, 0.008), None, [0, 0.25, 0.75, 0]),
+        (2, BatchCost(0.02, 0.002, 0.02), 0.7, [0.7, 0.2, 0.1, 0]),
+    ],
+)
+def test_the_stages_add_up_to_the_measured_time(workers, cost, storage, shares):
+    result = loader_at(1000, workers, disk_bytes=10**9 if storage else 0)
+    found = concluded(LoaderEvidence(result, cost=cost, storage_share=storage))
+    assert [seconds * 1000 for seconds in found.stages.values()] == pytest.approx(shares)
+    assert found.bottleneck == list(found.stages)[shares.index(max(shares))]
+
+
+@pytest.mark.parametrize(("rate", "is_cleared"), [(50_000, True), (1200, False)])
+def test_the_database_is_cleared_only_if_it_is_well_ahead(rate, is_cleared):
+    found = concluded(LoaderEvidence(loader_at(1000), database=result_of([rate])))
+    assert ("The database is not your problem" in found.verdict) == is_cleared
+
+
+def test_only_a_measured_rate_keeps_up_and_only_a_confirmed_change_is_said_to():
+    evidence = LoaderEvidence(loader_at(1000), 900)
+    assert concluded(evidence).supply.verdict.startswith("The loader keeps up")
+    evidence.needed_rate, evidence.changed = 1500, {"num_workers=4": loader_at(2000, 4)}
+    supply = concluded(evidence).supply
+    assert (supply.keeps_up, supply.workers_needed, supply.estimated_cores) == (False, None, None)
+    assert "not confirmed" in supply.verdict
+    faster = replace(result_of(around(2000, 6)), data_loader=loader_at(1, 4).data_loader)
+    evidence.confirmations["num_workers=4"] = judge(
+        result_of(around(1000, 6)), faster, "alternating", Terms(), ""
+    )
+    found = concluded(evidence)
+    assert (found.supply.keeps_up, found.supply.workers_needed) == (False, 4)
+    assert [each.change for each in found.advice] == ["num_workers=4"]
+
+
+def test_cores_are_estimated_unless_more_would_not_help():
+    supply = concluded(LoaderEvidence(loader_at(1000), 5200)).supply
+    assert (supply.estimated_cores, "an estimate, not a measurement" in supply.verdict) == (
+        11,
+        True,
+    )
+    supply = concluded(LoaderEvidence(loader_at(1000, in_main=0.9), 5200)).supply
+    assert (supply.estimated_cores, "more cores would not help" in supply.verdict) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("result", "cost", "labels"),
+    [
+        (loader_at(1000, 0), BatchCost(0.01, 0, 0.01), ["num_workers=2"]),
+        (loader_at(1000, 0, wraps=1), None, ["num_workers=2, persistent_workers=True"]),
+        (loader_at(1000), BatchCost(0.02, 0, 0.001), ["num_workers=8", "prefetch_factor=4"]),
+        (
+            loader_at(1000, wraps=1),
+            BatchCost(0.001, 0, 0.001),
+            ["num_workers=0", "persistent_workers=True", "prefetch_factor=4"],
+        ),
+    ],
+    ids=range(4),
+)
+def test_changes_are_in_pytorchs_words(result, cost, labels):
+    assert [each.label for each in changes_to_loader(LoaderEvidence(result, cost=cost))] == labels
+
+
+def test_our_own_reader_does_not_keep_up_above_a_rate_that_falls_short():
+    supply = supply_of(Evidence(result_of([1000]), 5000, data_rates={1: 80_000}), 0.9)
+    assert (supply.keeps_up, "keeps up" in supply.verdict) == (False, False)

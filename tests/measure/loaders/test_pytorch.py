@@ -1,0 +1,131 @@
+"""Real DataLoaders. Each worker spends seconds on importing PyTorch, so the tests are few."""
+
+import importlib.util
+import json
+import pickle
+import shlex
+import textwrap
+
+import numpy as np
+import pytest
+
+from dbthroughput import run
+from dbthroughput.experiments.explain import loader
+from support.commands import PROJECT, cli
+from support.databases import some_records, write_lmdb
+
+pytestmark = [
+    pytest.mark.fresh_workers,
+    pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs make torch"),
+]
+
+USER_CODE = """
+    import time
+    import torch
+    from torch.utils.data import DataLoader, IterableDataset
+
+    ONE_WORKER = {"num_workers": 1, "multiprocessing_context": "fork"}
+
+    class Numbers:
+        def __init__(self, size=10, seconds=0):
+            self.size, self.seconds = size, seconds
+        def __len__(self):
+            return self.size
+        def __getitem__(self, index):
+            time.sleep(self.seconds)
+            return {"x": torch.zeros(3)}, index
+
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return (Numbers()[index] for index in range(10))
+
+    def joined(samples):
+        return torch.cat([x["x"] for x, _ in samples])
+
+    def forms(path):
+        for each in [
+            DataLoader(Stream(), 4),
+            DataLoader(Numbers(), batch_sampler=[[0], [1, 2, 3]]),
+        ]:
+            yield from each
+
+    def spawned(path):
+        settings = {"num_workers": 1, "multiprocessing_context": "spawn"}
+        return DataLoader(Numbers(), 4, collate_fn=joined, **settings)
+
+    class Slow:
+        def __reduce__(self):
+            return time.sleep, (0.02,)
+
+    def planted(path, cause):
+        collate = {
+            "dataset": len,
+            "collate": lambda samples: time.sleep(0.04),
+            "handoff": lambda samples: Slow(),
+        }[cause]
+        dataset = Numbers(100_000, 0.02 * (cause == "dataset"))
+        return DataLoader(dataset, 4, collate_fn=collate, **ONE_WORKER)
+
+    def failing(path):
+        return DataLoader(Numbers(), collate_fn=lambda samples: {}["missing"], **ONE_WORKER)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(textwrap.dedent(USER_CODE))
+    write_lmdb(tmp_path / "db", some_records())
+
+
+def test_collated_batches_are_counted_by_their_fields():
+    assert run("db", loader="mine:forms", passes=1).summary.items == 14
+
+
+def test_a_sampler_settles_the_count_and_workers_may_be_spawned_and_persist():
+    result = run("db", loader="mine.py:spawned", dataloader={"persistent_workers": True}, passes=3)
+    assert (result.summary.items, result.data_loader.persistent_workers) == (30, True)
+    assert result.summary.other_cpu_seconds > 0.3  # for its import
+    assert result.machine["versions"]["torch"]
+
+
+def test_the_example_divides_its_shards_among_ranks_and_is_cold_on_every_pass(tmp_path):
+    (tmp_path / "shards").mkdir()
+    graph = pickle.dumps({"pos": np.zeros((200, 3)), "z": np.ones(200), "y": 0.5})
+    for part in range(3):
+        records = [*((b"%d" % n, graph) for n in range(50)), (b"length", pickle.dumps(50))]
+        write_lmdb(tmp_path / f"shards/{part}.lmdb", records, subdir=False)
+    settings = {"num_workers": 1, "persistent_workers": True}
+    options = {"dataloader": settings, "workers": 2, "passes": 2, "cache": "cold"}
+    total = run("shards", loader=f"{PROJECT}/examples/loader.py:loader", **options).summary
+    assert (total.items, total.cached_fraction) == (300, 0)
+    assert total.disk_bytes > 300 * len(graph)
+
+
+def test_an_error_in_a_worker_shows_the_users_line():
+    done = cli("run", "db", "--loader", "mine:failing")
+    assert done.returncode == 3
+    assert '{}["missing"]' in done.stderr
+    assert "with KeyError: 'missing'" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("cause", ["dataset", "collate", "handoff"])
+def test_explain_names_a_planted_stage(cause, monkeypatch):
+    # An ample budget for a slow import, with short runs. Only one case goes on to the advice.
+    monkeypatch.setattr(loader, "_RUNS_IN_A_BUDGET", 250)
+    monkeypatch.setattr(loader, "_LONGEST_SHARE", 0.004)
+    monkeypatch.setattr(loader, "_MOST_PAIRS", 6)
+    if cause != "dataset":
+        monkeypatch.setattr(loader, "changes_to_loader", lambda evidence: [])
+    flags = ["--loader", "mine:planted", "--loader-arg", f"cause={cause}", "--cache", "warm"]
+    done = cli("explain", "db", *flags, "--budget", 100, "--min-rate", "1M", "--output", "e.json")
+    assert done.returncode == 0, done.stderr
+    assert "does not keep up" in done.stdout
+    found = json.loads(cli("report", "e.json", "--format", "json").stdout)
+    assert list(found["stages"]) == ["storage", "dataset", "collate", "handoff"]
+    assert found["bottleneck"] == cause, found["untested"]
+    assert "not your problem" in found["verdict"]
+    if cause == "dataset":
+        change, command = found["advice"][0]["change"], found["advice"][0]["command"]
+        assert change.startswith("num_workers=")
+        assert f"--dataloader {change}" in shlex.split(command)
