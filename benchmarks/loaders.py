@@ -97,14 +97,14 @@ def utilisation() -> None:
 
 def gate() -> None:
     def row(case: str, extra: float) -> list[object]:
-        comparisons, seconds = [], []
+        comparisons, seconds, path = [], [], _jpegs()
         options = {
             "loader": f"{LOADERS}:slowed",
             "candidate_options": {"loader_arg": {"extra": extra}},
         }
         for _ in range(GATE_TRIES):
             start = time.perf_counter()
-            comparisons.append(found := dbthroughput.compare(_jpegs(), _jpegs(), **options))
+            comparisons.append(found := dbthroughput.compare(path, path, cache="warm", **options))
             seconds.append(time.perf_counter() - start)
             print(
                 case,

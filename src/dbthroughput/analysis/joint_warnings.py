@@ -47,6 +47,8 @@ def _fetching(results: Iterable[Result]) -> Iterator[Result]:
         if policy.evicts or any(each.code == DIRECT_READS for each in result.warnings):
             continue
         for total in (run.summary for run in result.runs):
+            if result.workload.loader and (total.cached_fraction or 0) >= FULLY_CACHED:
+                continue  # what it fetched was its framework's code
             fetched = (total.disk_bytes or 0) + (
                 0 if policy.loads else total.untimed_disk_bytes or 0
             )

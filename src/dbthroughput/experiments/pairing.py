@@ -13,7 +13,8 @@ from dbthroughput.analysis.comparison import (
     judge,
 )
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
-from dbthroughput.experiments.loader_turns import find_pace, take_frozen_turns
+from dbthroughput.experiments.loader_pace import find_pace
+from dbthroughput.experiments.loader_turns import take_frozen_turns
 from dbthroughput.experiments.turns import (
     ROUNDS,
     SLICE_SECONDS,
@@ -49,17 +50,15 @@ class Pairing:
         self._series = series
         self._given = [side.workload for side in sides]
         self._cached = cached_at_the_start(sides, series)
-        self._has_loader = any(side.workload.loader for side in sides)
-        if self._has_loader:
-            pace = find_pace(sides, series)
-            self._obstacle, turns = pace.obstacle, (pace.turn_seconds, pace.rounds)
-            whole_run_seconds = pace.seconds
+        self._pace = find_pace(sides, series) if any(x.workload.loader for x in sides) else None
+        if self._pace:
+            self._obstacle, self._sides = self._pace.obstacle, self._pace.plans
         else:
-            self._obstacle, turns = obstacle_to_turns(sides, series), (SLICE_SECONDS, ROUNDS)
+            self._obstacle = obstacle_to_turns(sides, series)
             steps = (STEPS_IN_A_RUN * (side.workload.step_time or 0) for side in sides)
-            whole_run_seconds = max(whole_run_seconds, *steps)
-        length = (whole_run_seconds, 1) if self._obstacle else turns
-        self._sides = [side.lasting(*length, _WARMUP_SECONDS) for side in sides]
+            whole_run = max(whole_run_seconds, *steps), 1
+            length = whole_run if self._obstacle else (SLICE_SECONDS, ROUNDS)
+            self._sides = [side.lasting(*length, _WARMUP_SECONDS) for side in sides]
         self.pairs: list[Sequence[RunLog]] = []
 
     def measure(self, pairs: int) -> Iterator[int]:
@@ -71,8 +70,8 @@ class Pairing:
             sides = self._sides[::step]
             if self._obstacle:
                 logs = list(map(self._whole_run, sides))
-            elif self._has_loader:
-                logs = take_frozen_turns(sides, self._series)
+            elif self._pace:
+                logs = take_frozen_turns(sides, self._pace, self._series)
             else:
                 logs = take_turns(sides, self._series, chance)
             self.pairs.append(logs[::step])

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from msgspec.structs import astuple
 
@@ -65,6 +65,16 @@ class RunLog:
         self.intervals += intervals
         self.counts[reader], self.totals[reader] = known + len(intervals), timed
         return intervals
+
+    def scale_times(self, share: float) -> None:
+        """Corrects the wall times of loaders that ran for only this share of them."""
+        self.intervals = [
+            replace(each, start=each.start * share, seconds=each.seconds * share)
+            for each in self.intervals
+        ]
+        for timed in self.totals.values():
+            timed.until = round(timed.until * share)
+            timed.tally.first_batch_ns = round(timed.tally.first_batch_ns * share)
 
     @property
     def until_ns(self) -> int:

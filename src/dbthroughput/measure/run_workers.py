@@ -1,5 +1,6 @@
 """The workers of one run, as the command sees them: it gives commands and logs the replies."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -82,9 +83,15 @@ class RunWorkers:
             self._awaited.add(index)
             worker.send(command)
 
-    def wait(self) -> None:
-        while self._awaited:
-            self._listen()
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._awaited)
+
+    def wait(self, seconds: float | None = None) -> None:
+        """Waits for their answers, but no longer than that."""
+        deadline = time.monotonic() + (seconds or math.inf)
+        while self._awaited and (left := deadline - time.monotonic()) > 0:
+            self._listen(left)
 
     def finish(self, stay: bool = False) -> None:
         self.tell(Finish(stay))
@@ -116,11 +123,11 @@ class RunWorkers:
         first = group.rank * workload.workers
         return RunLog(group.host, first, self._pool.warnings, knows_bytes=not workload.loader)
 
-    def _listen(self) -> None:
+    def _listen(self, seconds: float = math.inf) -> None:
         self._plan.group.check()
         self._listener.waiting()
         with self._plan.dataset.explaining_deaths(self._started):
-            for worker, reply in self._pool.receive():
+            for worker, reply in self._pool.receive(seconds):
                 match reply:
                     case Done():
                         self.log.note(worker, reply)

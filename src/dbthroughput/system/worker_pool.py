@@ -1,5 +1,6 @@
 """The workers of one command, which live and end together."""
 
+import math
 import select
 import signal
 import tempfile
@@ -69,7 +70,7 @@ class WorkerPool:
     def finished(self) -> bool:
         return all(worker.finished for worker in self.workers)
 
-    def receive(self) -> Iterator[tuple[int, Message]]:
+    def receive(self, seconds: float = math.inf) -> Iterator[tuple[int, Message]]:
         """Gives each message with its worker's index, or waits briefly. Raises a job's error."""
         quiet = True
         waiting = select.poll()
@@ -84,7 +85,7 @@ class WorkerPool:
             elif message is not None:
                 yield index, message
         if quiet:
-            waiting.poll(_POLL_MILLISECONDS)
+            waiting.poll(min(_POLL_MILLISECONDS, 1000 * seconds))
 
     def _dismiss(self) -> None:
         # Asked first and killed only then: a killed LMDB reader leaves its lock behind.

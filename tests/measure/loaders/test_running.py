@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from dbthroughput import compare, run
+from dbthroughput.experiments import loader_pace
 from support.commands import (
     BIN,
     assert_refused,
@@ -99,6 +100,13 @@ USER_CODE = """
     def sleepy(path, seconds):
         while True:
             yield [time.sleep(seconds) or "a"]
+
+    def busy(path, seconds):
+        while True:
+            end = time.thread_time() + seconds
+            while time.thread_time() < end:
+                pass
+            yield ["a"]
 
     nothing, empty, number = lambda path: None, lambda path: [], lambda path: 7
 """
@@ -274,12 +282,17 @@ def test_a_sweep_varies_an_argument_and_every_format_shows_a_loader():
         assert "mine:generator" in cli("report", "r.json", "s.json", "--format", name).stdout
 
 
-def test_a_comparison_freezes_one_loader_while_the_other_runs(monkeypatch):
-    monkeypatch.setattr("dbthroughput.experiments.loader_turns._SECONDS_FOR_A_SIDE", 0.1)
-    sides = [{"loader_arg": {"seconds": seconds}} for seconds in (0.001, 0.005)]
+@pytest.mark.parametrize("name", ["sleepy", "busy"])
+def test_a_comparison_freezes_one_loader_while_the_other_runs(name, monkeypatch):
+    monkeypatch.setattr(loader_pace, "_SECONDS_FOR_A_SIDE", 0.1)
+    monkeypatch.setattr(loader_pace, "_TRIAL_SECONDS", 0.1)
+    monkeypatch.setattr(loader_pace, "_BUSY_SHARE", 0 if name == "busy" else 2)
+    sides = [{"loader_arg": {"seconds": seconds}} for seconds in (0.001, 0.01)]
     options = {"baseline_options": sides[0], "candidate_options": sides[1], "pairs": 6}
-    found = compare("data", "data", loader="mine:sleepy", **options)
+    found = compare("data", "data", loader=f"mine:{name}", **options)
     assert (found.method, found.verdict) == ("turns", "regression")
+    assert (len(found.baseline.runs[0].intervals) == 1) == (name == "busy")
+    assert found.baseline.summary.items_per_second <= 1100
     assert [each.ratio for each in found.samples] == [
         x.candidate / x.baseline for x in found.samples
     ]
