@@ -1,4 +1,4 @@
-"""A loader's loop over each kind of value, with the usual library. Prints records per second.
+"""A loader's loop over each kind of value, with the usual library. Prints items and CPU seconds.
 
 Usage: bare_codecs.py CHAIN LMDB WARMUP_SECONDS SECONDS
 """
@@ -6,6 +6,7 @@ Usage: bare_codecs.py CHAIN LMDB WARMUP_SECONDS SECONDS
 import json
 import pickle
 import sys
+import time
 import zlib
 from functools import partial
 
@@ -44,4 +45,8 @@ if __name__ == "__main__":
 
     passes_per_second(one_pass, float(warmup))
     stir_heap()  # likewise
-    print(environment.stat()["entries"] * passes_per_second(one_pass, float(timed)))
+    start, cpu_before, passes = time.perf_counter(), time.process_time(), 0
+    while time.perf_counter() - start < float(timed):
+        one_pass()
+        passes += 1
+    print(passes * environment.stat()["entries"], time.process_time() - cpu_before)

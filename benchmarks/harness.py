@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,6 +23,8 @@ PAIRS = 15
 RATIO_TITLES = ["ratio", "range of pairs"]  # the last two of Comparison.cells
 WARMUP_SECONDS = 0.3
 TIMED_SECONDS = 0.5
+AT_ONCE_FLAGS = ["--cache", "warm", "--warmup", "300ms", "--duration", "1s"]
+AT_ONCE_FLAGS += ["--template", "{items} {cpu_seconds}"]
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,10 @@ def compare(
         order = [ours, theirs] if index % 2 else [theirs, ours]
         figures = {side: side() for side in order}
         samples.append((figures[ours], figures[theirs]))
+    return _summary(samples)
+
+
+def _summary(samples: Sequence[Sequence[float]]) -> Comparison:
     ratios = [our / their for our, their in samples]
     medians = map(statistics.median, (*zip(*samples, strict=True), ratios))
     return Comparison(*medians, min(ratios), max(ratios))
@@ -139,6 +145,27 @@ def on_one_cpu() -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, cpus)
+
+
+@on_one_cpu()
+def compare_at_once(ours: Sequence[object], theirs: Sequence[object], pairs: int) -> Comparison:
+    """Both commands run at once on one CPU, so that its drift hits them alike.
+
+    Each prints its items and its CPU seconds.
+    """
+
+    def rates(*commands: Sequence[object]) -> list[float]:
+        settings = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with ExitStack() as stack:
+            runs = [
+                stack.enter_context(subprocess.Popen(list(map(str, command)), **settings))
+                for command in commands
+            ]
+            outputs = [run.communicate()[0].split() for run in runs]
+        return [float(items) / float(seconds) for items, seconds in outputs]
+
+    # Neither side is always the first to start.
+    return _summary([rates(*[ours, theirs][::step])[::step] for step in ([1, -1] * pairs)[:pairs]])
 
 
 def print_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -13,20 +13,16 @@ import msgpack
 import msgpack_numpy
 import numpy as np
 from harness import (
+    AT_ONCE_FLAGS,
+    DBTHROUGHPUT,
     HERE,
     RATIO_TITLES,
-    TIMED_SECONDS,
-    WARMUP_SECONDS,
     WORK,
-    compare,
-    on_one_cpu,
-    output_of,
+    compare_at_once,
     print_table,
 )
 
-import dbthroughput
-
-RECORDS = 2000
+RECORDS, PAIRS = 2000, 11
 
 
 def _as_ase_does(array: np.ndarray) -> object:
@@ -64,20 +60,13 @@ def written(chain: str, make_sample, records: int = RECORDS) -> Path:
     return path
 
 
-@on_one_cpu()
 def codecs() -> None:
     def row(make_sample, chain: str) -> list[object]:
         path = written(chain, make_sample)
-
-        def ours() -> float:
-            timing = {"warmup": WARMUP_SECONDS, "duration": TIMED_SECONDS, "cache": "warm"}
-            return dbthroughput.run(path, decode=chain, **timing).summary.items_per_second
-
-        def bare() -> float:
-            arguments = [chain, path, WARMUP_SECONDS, TIMED_SECONDS]
-            return float(output_of(sys.executable, HERE / "bare_codecs.py", *arguments))
-
-        return [make_sample.__name__, f"`{chain}`", *compare(ours, bare).cells(",.0f")]
+        ours = [DBTHROUGHPUT, "run", path, "--decode", chain, *AT_ONCE_FLAGS]
+        bare = [sys.executable, HERE / "bare_codecs.py", chain, path, 0.4, 1]
+        found = compare_at_once(ours, bare, PAIRS)
+        return [make_sample.__name__, f"`{chain}`", *found.cells(",.0f")]
 
     titles = ["sample", "`--decode`", "ours, items/s", "bare loop, items/s", *RATIO_TITLES]
     print_table(titles, starmap(row, product([graph, tokens, tiny], ENCODERS)))

@@ -19,7 +19,7 @@ from dbthroughput.notice import PARTIAL_COVERAGE, Notice
 from dbthroughput.units import parse_share, spell_share
 
 DEFAULT_PAIRS, FEWEST_PAIRS, FEWEST_RUNS = 20, 6, 5
-DEFAULT_LOADER_PAIRS = 12  # each pair imports a framework twice
+DEFAULT_LOADER_PAIRS = 15  # each pair imports a framework twice
 DEFAULT_TOLERANCE = 0.05
 _UNPAIRED = Notice(
     "unpaired",

@@ -13,7 +13,7 @@ from dbthroughput.measure.statistics import FULLY_CACHED
 from dbthroughput.units import format_seconds
 
 _TRIAL_SECONDS, _WARMUP_SECONDS = 1.0, 0.1
-_SECONDS_FOR_A_SIDE, _MOST_SECONDS_FOR_A_START = 2.0, 10.0
+_SECONDS_FOR_A_SIDE, _MOST_SECONDS_FOR_A_START = 1.5, 10.0
 _FEWEST_BATCHES = _FIRST_BATCHES_IN_A_RUN = 10
 _SHORTEST_TURN, _LONGEST_TURN = 0.1, 1.5
 _BUSY_SHARE = 0.8

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 from dbthroughput.system.process import adopt_orphans, die_with_parent
 
 _POLL_MILLISECONDS = 25
-_SECONDS_TO_EXIT = 0.25
+_SECONDS_TO_EXIT = 0.1
 
 
 class Use(NamedTuple):
