@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from dbthroughput.experiments.explain import runner, trials
+from dbthroughput.experiments.explain import budget, runner, trials
 from dbthroughput.experiments.explain.steps import explain
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
@@ -64,7 +64,7 @@ def test_a_backends_own_option_becomes_advice_and_a_hanging_trial_is_cut_off(
 ):
     # Short runs in a long budget, so that a slow machine leaves nothing out.
     monkeypatch.setattr(runner, "_RUNS_IN_A_BUDGET", 1000)
-    monkeypatch.setattr(runner, "_OVERRUN", 0.03)
+    monkeypatch.setattr(budget, "OVERRUN", 0.03)
     monkeypatch.setattr(trials, "_MOST_PAIRS", 6)
     plugin("tunable", TUNABLE)
     found = explain(make_workload(minidb, {"type": "tunable"}), 100, None, Listener()).to_dict()
