@@ -3,10 +3,13 @@
 //
 // Usage: baseline TYPE PATH WARMUP_SECONDS SECONDS. Prints items, bytes and seconds.
 // The type lmdb-get instead fetches shuffled keys with mdb_get, each into a std::string.
+// lmdb-cold takes READAHEAD (0 or 1) and COUNT instead, and fetches so many after evicting.
 // It opens LevelDB directly, which writes: give it only databases made for the benchmark.
 
+#include <fcntl.h>
 #include <leveldb/db.h>
 #include <lmdb.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -56,14 +59,14 @@ class LevelDbCursor : public Cursor {
 
 class LmdbCursor : public Cursor {
  public:
-  explicit LmdbCursor(const char* path) {
-    MDB_env* env;
-    Check(mdb_env_create(&env));
-    Check(mdb_env_open(env, path, MDB_RDONLY | MDB_NOTLS | MDB_NOLOCK, 0664));
-    Check(mdb_txn_begin(env, nullptr, MDB_RDONLY, &txn_));
+  explicit LmdbCursor(const char* path, unsigned flags = 0) {
+    Check(mdb_env_create(&env_));
+    Check(mdb_env_open(env_, path, MDB_RDONLY | MDB_NOTLS | MDB_NOLOCK | flags, 0664));
+    Check(mdb_txn_begin(env_, nullptr, MDB_RDONLY, &txn_));
     Check(mdb_dbi_open(txn_, nullptr, 0, &dbi_));
     Check(mdb_cursor_open(txn_, dbi_, &cursor_));
   }
+  ~LmdbCursor() override { mdb_env_close(env_); }
   void SeekToFirst() override { Move(MDB_FIRST); }
   void Next() override { Move(MDB_NEXT); }
   bool Valid() override { return valid_; }
@@ -88,6 +91,7 @@ class LmdbCursor : public Cursor {
     if (valid_) Check(code);
   }
 
+  MDB_env* env_;
   MDB_txn* txn_;
   MDB_dbi dbi_;
   MDB_cursor* cursor_;
@@ -162,11 +166,34 @@ __attribute__((noipa)) static Totals Scan(Cursor* cursor, double warmup, double 
   return ReadFor(seconds, read);
 }
 
-static Totals GetShuffled(LmdbCursor cursor, double warmup, double seconds) {
+static std::vector<std::string> ShuffledKeys(const char* path, unsigned seed) {
+  LmdbCursor cursor(path, MDB_NORDAHEAD);
   std::vector<std::string> keys;
   for (cursor.SeekToFirst(); cursor.Valid(); cursor.Next()) keys.push_back(cursor.key());
   require(!keys.empty(), "no records");
-  std::shuffle(keys.begin(), keys.end(), std::mt19937_64(0));
+  std::shuffle(keys.begin(), keys.end(), std::mt19937_64(seed));
+  return keys;
+}
+
+static Totals GetCold(const char* path, bool readahead, uint64_t count) {
+  const std::vector<std::string> keys = ShuffledKeys(path, std::random_device()());
+  const int file = open((std::string(path) + "/data.mdb").c_str(), O_RDONLY);
+  require(!fdatasync(file) && !posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), "cannot evict");
+  LmdbCursor cursor(path, readahead ? 0 : MDB_NORDAHEAD);
+  Totals totals;
+  const auto start = std::chrono::steady_clock::now();
+  for (; totals.items < count; ++totals.items) {
+    std::string value = cursor.Get(keys.at(totals.items));
+    asm volatile("" : : "r"(value.data()) : "memory");
+    totals.bytes += keys[totals.items].size() + value.size();
+  }
+  totals.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return totals;
+}
+
+static Totals GetShuffled(const char* path, double warmup, double seconds) {
+  const std::vector<std::string> keys = ShuffledKeys(path, 0);
+  LmdbCursor cursor(path);
   size_t next = 0;
   auto read = [&] {
     const std::string& key = keys[next];
@@ -190,7 +217,8 @@ int main(int argc, char** argv) {
   require(argc == 5, "usage: baseline TYPE PATH WARMUP_SECONDS SECONDS");
   const std::string type = argv[1];
   const double warmup = std::atof(argv[3]), seconds = std::atof(argv[4]);
-  const Totals totals = type == "lmdb-get" ? GetShuffled(LmdbCursor(argv[2]), warmup, seconds)
-                                           : Scan(Open(type, argv[2]).get(), warmup, seconds);
+  const Totals totals = type == "lmdb-cold"  ? GetCold(argv[2], warmup, seconds)
+                        : type == "lmdb-get" ? GetShuffled(argv[2], warmup, seconds)
+                                             : Scan(Open(type, argv[2]).get(), warmup, seconds);
   std::printf("%lu %lu %.9f\n", totals.items, totals.bytes, totals.seconds);
 }

@@ -74,7 +74,7 @@ def our_rate(backend: str, shape: Shape, engine: str, **options: Any) -> float:
 
 
 @cache
-def _baseline_program() -> Path:
+def baseline_program() -> Path:
     program = WORK / "baseline"
     WORK.mkdir(exist_ok=True)
     output_of(
@@ -89,7 +89,7 @@ def _peer_arguments(mode: str, shape: Shape) -> list[object]:
 
 
 def baseline_rate(mode: str, shape: Shape) -> float:
-    totals = output_of(_baseline_program(), *_peer_arguments(mode, shape))
+    totals = output_of(baseline_program(), *_peer_arguments(mode, shape))
     return checked_rate(shape, *map(float, totals.split()))
 
 

@@ -26,7 +26,7 @@ import dbthroughput
 
 LOADERS = HERE / "torch_loaders.py"
 SECONDS, PAIRS = 2, 9
-TRIES, BUDGET_SECONDS = 5, 15
+TRIES, BUDGET_SECONDS = 5, 20
 GATE_TRIES = int(os.environ.get("GATE_TRIES", 20))
 SLOWER_BY = 0.15
 

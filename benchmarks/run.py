@@ -4,10 +4,12 @@ import sys
 
 import damage
 import diagnosis
+import epochs
 import gate
 import loaders
 import overheads
 import parts
+import prefetching
 import records
 import release
 import sequential
@@ -17,6 +19,11 @@ import training
 FIGURES = {
     "native": sequential.native,
     "python": sequential.python,
+    "engines": sequential.engines,
+    "prefetch": prefetching.prefetch,
+    "get-many": prefetching.get_many,
+    "held": epochs.held,
+    "advice": epochs.advice,
     "shuffle": training.shuffle,
     "scaling": training.scaling,
     "cold": training.cold,

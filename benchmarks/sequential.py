@@ -3,9 +3,12 @@
 import statistics
 from collections.abc import Callable
 from functools import partial
+from itertools import product, starmap
 
 from harness import (
+    AT_ONCE_FLAGS,
     BACKENDS,
+    DBTHROUGHPUT,
     PAIRS,
     RATIO_TITLES,
     SHAPES,
@@ -13,6 +16,8 @@ from harness import (
     bare_rate,
     baseline_rate,
     compare,
+    compare_at_once,
+    database,
     on_one_cpu,
     our_rate,
     print_table,
@@ -46,3 +51,13 @@ def _against(engine: str, peer: str, peer_rate: Callable[[str, Shape], float], p
         (row(backend, shape) for backend in BACKENDS for shape in SHAPES),
     )
     print(f"worst {min(ratios):.2f}, geometric mean {statistics.geometric_mean(ratios):.2f}\n")
+
+
+def engines() -> None:
+    def row(backend: str, shape: Shape) -> list[object]:
+        words = [DBTHROUGHPUT, "run", database(backend, shape), *AT_ONCE_FLAGS, "--engine"]
+        found = compare_at_once([*words, "native"], [*words, "python"], pairs=5)
+        return [backend, shape, *found.cells(",.0f")]
+
+    titles = ["type", "records", "native, items/s", "python, items/s", *RATIO_TITLES]
+    print_table(titles, starmap(row, product(BACKENDS, SHAPES)))

@@ -5,8 +5,10 @@ Usage: torch_loaders.py FUNCTION LMDB NUM_WORKERS SECONDS
 
 import io
 import pickle
+import runpy
 import sys
 import time
+from pathlib import Path
 
 import lmdb
 import numpy as np
@@ -18,13 +20,15 @@ BATCH_SIZE = 32
 
 
 class Records(Dataset):
-    def __init__(self, path, transform):
+    def __init__(self, path, transform, readahead=False):
+        self.readahead = False  # while the keys are listed
         self.path, self.transform, self.transaction = str(path), transform, None
         with self.open() as environment:
             self.keys = list(environment.begin().cursor().iternext(values=False))
+        self.readahead = readahead
 
     def open(self):
-        return lmdb.open(self.path, readonly=True, lock=False, readahead=False)
+        return lmdb.open(self.path, readonly=True, lock=False, readahead=self.readahead)
 
     def __len__(self):
         return len(self.keys)
@@ -66,6 +70,15 @@ def jpegs(path, num_workers=0):
 
 def graphs(path, num_workers=0):
     return _loader(path, pickle.loads, num_workers, _joined)
+
+
+def sizes(path, readahead):
+    return DataLoader(Records(path, len, readahead), 64, True)
+
+
+def prefetching(path):
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/prefetching_dataset.py"))
+    return DataLoader(example["Records"](path, Records(path, len).keys, len), 64, True)
 
 
 def planted(path, cause):

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -58,6 +59,12 @@ def scratch(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     yield folder
     assert not list(folder.iterdir())
+
+
+@pytest.fixture
+def on_a_disk(tmp_path):
+    if subprocess.check_output(["stat", "-fc", "%T", tmp_path]).strip() in (b"tmpfs", b"ramfs"):
+        pytest.skip("the temporary folder is in memory")
 
 
 @pytest.fixture

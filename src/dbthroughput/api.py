@@ -1,5 +1,6 @@
 """The library's functions."""
 
+import multiprocessing.util
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -38,13 +39,15 @@ class CompareOptions(OpenOptions, total=False):
     exclude: str | bytes | Sequence[str | bytes]
     limit: int | str | None
     shard: tuple[int, int] | str | None
-    order: Literal["sequential", "shuffle", "random", "zipf"]
+    order: Literal["sequential", "shuffle", "blocks", "random", "zipf"]
+    block_size: int | str | None
+    prefetch: int
     seed: int
     read: Literal["records", "keys"]
     workers: int
     threads: int
     shared_cursor: bool
-    cache: Literal["as-is", "warm", "cold"]
+    cache: str
     decode: str | None
     resize: tuple[int, int] | str | None
     batch_size: int | None
@@ -60,6 +63,7 @@ class CompareOptions(OpenOptions, total=False):
     label: str | None
     warmup: float | str | None
     latency: bool
+    passes: int | str | None
 
 
 class RunOptions(CompareOptions, total=False):
@@ -68,7 +72,6 @@ class RunOptions(CompareOptions, total=False):
     report_interval: int | str | None
     repeat: int | str | None
     duration: float | str | None
-    passes: int | str | None
     runs: int
     checksum: bool
     profile: str | os.PathLike[str] | None
@@ -128,5 +131,9 @@ def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Bac
     format = dataset.backend.load()
     backend = format.backend if isinstance(format, PluginFormat) else backend_class(format)
     if len(dataset.parts) > 1 or dataset.left_out:
-        return PartedBackend(dataset, backend)
-    return backend(Path(dataset.parts[0]), dataset.options)
+        opened: Backend = PartedBackend(dataset, backend)
+    else:
+        opened = backend(Path(dataset.parts[0]), dataset.options)
+    # A DataLoader's worker ends without running atexit, and would leave a temporary folder.
+    multiprocessing.util.Finalize(opened, opened.resources.close, exitpriority=0)
+    return opened

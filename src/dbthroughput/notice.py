@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 # The codes that our own judgements depend on.
 DIRECT_READS, PARTIAL_COVERAGE, UNEVEN_CACHE = "direct-reads", "partial-coverage", "uneven-cache"
-SLOW_START = "slow-start"
+SLOW_START, EARLY_IN_PASS = "slow-start", "early-in-pass"
+READ_AMPLIFICATION, OVERSUBSCRIBED = "read-amplification", "oversubscribed"
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,13 @@ def spell_share(share: float) -> str:
     return f"{(Decimal(repr(share)) * 100).normalize():f}%"
 
 
+def spell_size(size: int) -> str:
+    """Returns the shortest exact spelling."""
+    units = ["B", "kB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB"]
+    exact = ((Decimal(size) / _BYTES[unit.lower()], unit) for unit in units)
+    return min((f"{number.normalize():f}{unit}" for number, unit in exact if number >= 1), key=len)
+
+
 def _three_digits(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else format(Decimal(f"{number:.3g}"), "f")
 
@@ -93,6 +100,13 @@ def format_seconds(seconds: float) -> str:
         if seconds >= factor:
             return f"{_three_digits(seconds / factor)} {unit}"
     return f"{_three_digits(seconds / 1e-9)} ns"
+
+
+def format_long_time(seconds: float) -> str:
+    for unit, factor in (("h", 3600), ("min", 60)):
+        if seconds >= 2 * factor:
+            return f"{_three_digits(seconds / factor)} {unit}"
+    return format_seconds(seconds)
 
 
 def format_bytes(size: float) -> str:

@@ -7,9 +7,11 @@ import pytest
 from dbthroughput import BackendOption
 from dbthroughput.analysis.comparison import Terms, judge
 from dbthroughput.analysis.explain.changes import changes_to
-from dbthroughput.analysis.explain.evidence import Evidence, Surroundings
+from dbthroughput.analysis.explain.evidence import Confirmation, Evidence, Surroundings
 from dbthroughput.analysis.explain.reasoning import conclude
+from dbthroughput.experiments.explain.trials import most_promising
 from dbthroughput.measure.result import Stages
+from dbthroughput.notice import Notice
 from support.commands import all_warning_codes
 from support.results import around, result_of, run_at
 
@@ -82,7 +84,7 @@ def test_verdicts_where_no_one_stage_can_be_named():
     ("evidence", "keeps_up", "workers", "fragment"),
     [
         ({}, True, 1, "1,000 items/s, 4 times the 250 that the consumer takes"),
-        ({"data_rates": {1: 100, 2: 190, 4: 300}}, False, 4, "4 workers would, at 300"),
+        ({"data_rates": {1: 100, 2: 190, 4: 300}}, False, 4, "4 workers gave 300, but that is not"),
         ({"data_rates": {1: 100, 2: 190, 4: 150}}, False, None, "up to 4 workers, which reach 190"),
         ({"min_rate": 2000}, False, None, "2,000 asked for; more workers were not measured"),
     ],
@@ -97,8 +99,8 @@ def test_whether_the_data_side_keeps_up(evidence, keeps_up, workers, fragment):
 def test_only_what_beat_the_noise_is_advice():
     rates = {"a": around(200, 6), "b": [99, *around(150)], "c": around(102, 6), "d": around(50, 6)}
     confirmations = {
-        change: judge(
-            result_of([100] * 6), result_of(each), "alternating", Terms(), f"show {change}"
+        change: Confirmation.of(
+            judge(result_of([100] * 6), result_of(each), "alternating", Terms(), f"show {change}")
         )
         for change, each in rates.items()
     }
@@ -126,7 +128,14 @@ def test_ceilings_are_for_each_reader_and_what_to_point_out():
     [
         (
             took(1, fetched=FETCHED, cache="cold", readahead="off"),
-            ["--readahead on", "--order sequential", "--workers 2", "--workers 8"],
+            [
+                "--prefetch 32",
+                "--readahead on",
+                "--order blocks",
+                "--order sequential",
+                "--workers 2",
+                "--workers 8",
+            ],
         ),
         (took(1, order="sequential", **PYTHON), ["--engine native", "--workers 2"]),
         (
@@ -145,4 +154,41 @@ def test_ceilings_are_for_each_reader_and_what_to_point_out():
 )
 def test_which_changes_are_tried(result, labels):
     options = {"x": BackendOption(default="a", choices=("a", "b"))}
-    assert [each.label for each in changes_to(Evidence(result), options, True)] == labels
+    assert [each.label for each in changes_to(Evidence(result), options, True, True)] == labels
+
+
+@pytest.mark.parametrize(
+    ("ratio", "low", "fragment", "needed"),
+    [(3, 2, "8 workers would, at 3,000", 8), (1.4, 0.9, "showed no gain", None)],
+)
+def test_more_workers_keep_up_only_if_paired_runs_agree(ratio, low, fragment, needed):
+    candidate = result_of([3000])
+    candidate = replace(candidate, workload=replace(candidate.workload, workers=8))
+    confirmations = {"--workers 8": Confirmation(ratio, low, 4, "", candidate)}
+    found = explained(took(1), min_rate=2000, data_rates={8: 5000}, confirmations=confirmations)
+    assert (fragment in found.supply.verdict, found.supply.workers_needed) == (True, needed)
+
+
+def test_a_verdict_names_the_largest_parts_and_clears_the_database_only_if_it_is_small():
+    found = explained(took(6, 4), cached_read=cached(native=0.5))
+    assert "the remainder takes 50% of the time, and decode 40%" in found.verdict
+    found = explained(took(5.5, 4.5, **PYTHON), cached_read=cached(python=5.5, native=2.7))
+    assert (found.bottleneck, "not your bottleneck" in found.verdict) == ("decode", False)
+
+
+def test_no_warning_guesses_at_a_change_that_is_measured():
+    guess = Notice("read-amplification", "Storage gave 9 times the bytes.", "Try --readahead off.")
+    found = explained(replace(took(1, cache="cold"), warnings=(guess,)))
+    assert "readahead off" not in str(found.to_dict())
+    assert (all_warning_codes(found), found.epoch) == (["read-amplification"], "first")
+
+
+def test_what_keeps_the_shuffle_is_confirmed_first_and_blocks_before_a_scan():
+    evidence = Evidence(took(1, fetched=FETCHED, cache="cold"))
+    changes = list(changes_to(evidence, {}, True, True))
+    screened = {"--prefetch 32": 2, "--order blocks": 3, "--order sequential": 9, "--workers 8": 4}
+    assert [each.label for each in most_promising(changes, screened, 1)] == [
+        *("--prefetch 32", "--workers 8", "--order blocks")
+    ]
+    screened["--order blocks"] = 1.1
+    assert most_promising(changes, screened, 1)[-1].label == "--order sequential"

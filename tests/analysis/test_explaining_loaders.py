@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from dbthroughput.analysis.comparison import Terms, judge
-from dbthroughput.analysis.explain.evidence import Evidence
+from dbthroughput.analysis.explain.evidence import Confirmation, Evidence
 from dbthroughput.analysis.explain.loader_changes import changes_to_loader
 from dbthroughput.analysis.explain.loader_evidence import BatchCost, LoaderEvidence
 from dbthroughput.analysis.explain.loader_reasoning import conclude_about_loader
@@ -63,8 +63,8 @@ def test_only_a_measured_rate_keeps_up_and_only_a_confirmed_change_is_said_to():
     assert (supply.keeps_up, supply.workers_needed, supply.estimated_cores) == (False, None, None)
     assert "not confirmed" in supply.verdict
     faster = replace(result_of(around(2000, 6)), data_loader=loader_at(1, 4).data_loader)
-    evidence.confirmations["num_workers=4"] = judge(
-        result_of(around(1000, 6)), faster, "alternating", Terms(), ""
+    evidence.confirmations["num_workers=4"] = Confirmation.of(
+        judge(result_of(around(1000, 6)), faster, "alternating", Terms(), "")
     )
     found = concluded(evidence)
     assert (found.supply.keeps_up, found.supply.workers_needed) == (False, 4)

@@ -47,6 +47,10 @@ def warnings(
     return {notice.code: notice.message for notice in with_warnings(result).warnings}
 
 
+def held(share):
+    return {"held_fraction": share, "held_bytes": share * GB}
+
+
 COLD = {"cache": "cold"}
 LISTED = {"selected_records": 5, "untimed_disk_bytes": GB}
 UNCOUNTED = {"disk_bytes": None, "untimed_disk_bytes": None}
@@ -86,8 +90,20 @@ QUICK = Latency(p50=5e-8, p90=1, p99=1, p999=1, max=1)
         ),
         (
             "read-amplification",
-            "--order sequential",
+            "--order blocks",
             {"disk_bytes": 9 * GB, "options": {"order": "zipf"}},
+        ),
+        (
+            "read-amplification",
+            "judge by whole --passes",
+            {"disk_bytes": 26 * GB, "wraps": 0, "options": {"readahead": "on", **COLD}},
+        ),
+        ("cache-not-held", "900 MB (90%), and not 10%", {"options": {"cache": "10%"}, **held(0.9)}),
+        ("cache-not-held", "Memory is short", {"options": {"cache": "500MB"}, **held(0.1)}),
+        (
+            "early-in-pass",
+            "1.7 times",
+            {"options": {"cache": "50%", "order": "shuffle"}, "wraps": 0, **held(0.5)},
         ),
         ("oversubscribed", "3 readers shared 2 CPUs", {"readers": 3}),
         ("short-intervals", "20 us", {"seconds": 2e-5, "rates": [1000] * 4 + [100] * 6}),
@@ -120,6 +136,8 @@ def test_one_cause_gives_one_warning(code, words, facts):
         {"rates": [1000] * 9 + [500]},
         {"rates": [1000] * 5 + [500] + [1000] * 4},
         {"readers": 2},
+        {"options": {"cache": "50%", "order": "shuffle"}, **held(0.52)},
+        {"options": {"cache": "4GB"}, **held(1)},
         {"readers": 2, "cpu_limit": 2.5},
         {"latency": replace(QUICK, p50=1e-4)},
     ],

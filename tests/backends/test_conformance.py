@@ -92,6 +92,17 @@ def test_cursors_and_handles_are_independent(write):
 
 
 @every_backend
+def test_get_many_gives_values_in_the_order_asked(write):
+    absent = [b"", b"key", b"z" * 5000, b"../db", b"\0"]
+    keys = [RECORDS[9][0], *absent, RECORDS[2][0], RECORDS[9][0]]
+    with open_db(write()) as database:
+        assert database.get_many(iter(keys), table="") == list(map(dict(RECORDS).get, keys))
+        assert database.get_many([], table="", part=0) == []
+    with pytest.raises(UsageError, match="closed"):
+        database.get_many(keys)
+
+
+@every_backend
 def test_a_cursor_keeps_its_database_open(write):
     records = iter(open_db(write()).cursor())
     assert list(records) == RECORDS

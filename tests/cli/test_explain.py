@@ -112,3 +112,33 @@ def test_the_lenet_example_takes_mnist_shaped_batches(tmp_path):
         env={**os.environ, "PYTHONPATH": str(PROJECT / "examples")},
     )
     assert done.stderr.splitlines()[:2] == ["64 10 64 431080", "36 10 36 431080"]
+
+
+# "quick" is ahead for the first tenth of a pass, and far behind at its end.
+DECEPTIVE = """
+    class Plugin(Backend):
+        known_options = {"pace": BackendOption(default="even", choices=("even", "quick", "best"))}
+
+        def open_cursor(self, table):
+            return Cursor.over(self.scan)
+
+        def scan(self):
+            pauses = {"even": [4] * 40, "quick": [0.5] * 30 + [30] * 10, "best": [0.5] * 40}
+            with open(self.path, "rb") as file:
+                for pause in pauses[self.options["pace"]]:
+                    time.sleep(pause / 1000)
+                    yield b"k", file.read(1000)
+"""
+
+
+@pytest.mark.usefixtures("on_a_disk")
+def test_cold_advice_holds_for_a_whole_pass(plugin, minidb, monkeypatch):
+    monkeypatch.setattr(runner, "_RUNS_IN_A_BUDGET", 1000)
+    monkeypatch.setattr(trials, "_MOST_PAIRS", 6)
+    plugin("deceptive", DECEPTIVE)
+    workload = make_workload(minidb, {"type": "deceptive", "cache": "cold"})
+    found = explain(workload, 100, None, Listener())
+    assert [each.change for each in found.advice] == ["--option pace=best"]
+    assert "--passes 1" in found.advice[0].command
+    assert {x.change: x.screened < 1 for x in found.trials}["--option pace=quick"]
+    assert (found.epoch, found.result.workload.passes) == ("first", 1)

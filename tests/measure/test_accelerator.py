@@ -35,8 +35,8 @@ def test_the_timetable_counts_every_wait_but_the_first_and_no_pause(monkeypatch)
     monkeypatch.setattr(accelerator.time, "monotonic_ns", lambda: next(clock))
     device = accelerator.Accelerator(10)
     assert [device.queue_batch() for _ in range(3)] == [(110, 0), (120, 0), (150, 20)]
-    device.resume()
-    assert device.queue_batch() == (1013, 3)
+    device.resume(elapsed=160, moment=None)
+    assert device.queue_batch() == (173, 3)
 
 
 @pytest.mark.parametrize(

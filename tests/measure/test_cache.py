@@ -1,26 +1,20 @@
 import json
 import os
 import resource
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from dbthroughput import compare, run
+from dbthroughput import UsageError, compare, run
 from dbthroughput.system import page_cache
 from support.commands import all_warning_codes, cli, drop_privileges, other_process, run_json
 from support.databases import WRITERS, snapshot, some_records, write_lmdb, write_minidb
 from support.tracing import joined, numbers, sized_records, trace
 
+pytestmark = pytest.mark.usefixtures("on_a_disk")
 RECORDS = some_records(4000, 3000)
 SIZE = 4000 * 3011
-
-
-@pytest.fixture(autouse=True)
-def _needs_a_disk(tmp_path):
-    if subprocess.check_output(["stat", "-fc", "%T", tmp_path]).strip() in (b"tmpfs", b"ramfs"):
-        pytest.skip("the temporary folder is in memory")
 
 
 @pytest.fixture
@@ -182,3 +176,31 @@ def test_a_side_that_starts_uncached_makes_a_comparison_inconclusive(tmp_path):
     comparison = compare(*paths, pairs=6, warmup="1ms", tolerance="90%")
     assert comparison.verdict == "inconclusive"
     assert "The sides started 100% and" in comparison.warnings[0].message
+
+
+def test_a_comparison_can_be_of_whole_passes(tmp_path):
+    path = write_minidb(tmp_path / "db", RECORDS[:200])
+    found = compare(path, path, cache="cold", passes=2, pairs=6, candidate_options={"threads": 2})
+    assert [each.summary.items for each in found.candidate.runs] == [400] * 6
+    assert (found.method, "--passes 2" in found.command) == ("alternating", True)
+    with pytest.raises(UsageError, match="same for both"):
+        compare(path, path, candidate_options={"passes": 1})
+
+
+@pytest.mark.parametrize(
+    ("flags", "records", "is_shown"),
+    [
+        ("--cache warm --report-interval 10 --repeat 1", 4000, True),
+        ("--cache cold --report-interval 10 --repeat 1", 4000, False),
+        ("--cache cold --passes 1 --limit 50", 50, True),
+        ("--cache warm --duration 10ms --prefix key00001", None, False),
+    ],
+)
+def test_the_time_of_an_epoch_is_shown_where_it_holds(flags, records, is_shown, tmp_path):
+    path = write_lmdb(tmp_path / "db", RECORDS)
+    text = cli("run", path, *flags.split(), "--output", tmp_path / "r.json").stdout
+    total = json.loads((tmp_path / "r.json").read_text())["summary"]
+    assert total["epoch_seconds"] == (
+        records and pytest.approx(records / total["items_per_second"])
+    )
+    assert ("\nEpoch" in text) == is_shown

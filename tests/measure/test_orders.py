@@ -37,6 +37,18 @@ def test_a_shuffle_keeps_no_locality(size):
     assert_fits([jumps[bucket] for bucket in range(20)], [1] * 20)
 
 
+@given(st.integers(1, 2000), st.integers(1, 300), seeds, st.integers(0, 10**6))
+def test_blocks_have_each_record_once_among_its_neighbours(size, block, seed, number):
+    records = ORDERS["blocks"](size, seed, block).records(number)
+    assert sorted(records) == list(range(size))
+    assert all(after == before + 1 for before, after in pairwise(records) if after % block)
+
+
+def test_blocks_come_in_every_order_the_short_one_too():
+    order = ORDERS["blocks"](7, 0, 2)
+    assert len({tuple(order.records(number)) for number in range(1000)}) == 24
+
+
 def draws(name, size, passes):
     order = ORDERS[name](size, 3)
     return Counter(record for number in range(passes) for record in order.records(number))

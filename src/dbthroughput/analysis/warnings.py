@@ -9,8 +9,15 @@ from dataclasses import replace
 from itertools import accumulate
 
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, steps
-from dbthroughput.notice import PARTIAL_COVERAGE, SLOW_START, Notice
+from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, head_start, steps
+from dbthroughput.notice import (
+    EARLY_IN_PASS,
+    OVERSUBSCRIBED,
+    PARTIAL_COVERAGE,
+    READ_AMPLIFICATION,
+    SLOW_START,
+    Notice,
+)
 from dbthroughput.system.page_cache import NOTABLY_CACHED
 from dbthroughput.units import format_bytes, format_rate, format_seconds
 
@@ -21,6 +28,7 @@ _LARGE_DATABASE_BYTES = 100e6
 _SMALL_COVERAGE = 0.1
 _NOTABLE_START = 0.15
 _DROPPED_TO = 0.6
+_HELD_WITHIN, _LEAST_HELD_BYTES, _NOTABLE_HEAD_START = 1.25, 16e6, 1.2
 _UNSTEADY_SPREAD = 0.2
 _AMPLIFICATION = 4
 _NOTABLE_FETCH_BYTES = 4e6
@@ -59,7 +67,7 @@ def _latency_overhead(result: Result) -> Notice | None:
 
 
 def _not_cold(result: Result) -> Notice | None:
-    if not result.workload.cache_policy.evicts:
+    if not result.workload.cache_policy.is_cold:
         return None
     cached, from_memory = result.summary.cached_fraction or 0, came_from_memory(result.summary)
     if from_memory is None:
@@ -77,6 +85,48 @@ def _not_cold(result: Result) -> Notice | None:
         return Notice("cold-failed", f"{sign}: this file system is memory.", remedy)
     remedy = "Stop other processes that have the database open."
     return Notice("cold-failed", f"{sign}, so this run was not cold.", remedy)
+
+
+def _not_held(result: Result) -> Notice | None:
+    held, share = result.summary.held_bytes, result.summary.held_fraction
+    if held is None or share is None:
+        return None
+    wanted = result.workload.cache_policy.held_size(held / share if share else math.inf)
+    if 1 / _HELD_WITHIN <= held / wanted <= _HELD_WITHIN:
+        return None
+    if held < wanted:
+        cause = "Memory is short, or the file system forgets a file when it is opened again."
+    elif result.machine["file_system"] in ("tmpfs", "ramfs"):
+        cause = "This file system is memory: copy the data to the storage in question."
+    elif held < _LEAST_HELD_BYTES:
+        cause = "Reading fetches more than that at once: hold more."
+    elif result.data_loader and result.data_loader.num_workers:
+        cause = (
+            "The kernel cannot evict what another process has mapped, and only forked workers can "
+            "be made to let go: try --dataloader num_workers=0."
+        )
+    else:
+        cause = "The kernel cannot evict what another process has mapped: stop that process."
+    finding = f"The cache held {format_bytes(held)} ({share:.0%}), and not {result.workload.cache}."
+    return Notice("cache-not-held", finding, cause)
+
+
+def _early_in_pass(result: Result) -> Notice | None:
+    total, workload = result.summary, result.workload
+    is_shuffled = workload.order in ("shuffle", "blocks") or (
+        result.data_loader and result.data_loader.shuffles
+    )
+    # Where readahead fills the cache, it is as useful at the end of a pass as at the start.
+    is_amplified = (total.disk_bytes or 0) > 2 * (total.bytes or math.inf)
+    if total.wraps or is_amplified or not is_shuffled or came_from_memory(total):
+        return None
+    if (factor := head_start(total.held_fraction)) < _NOTABLE_HEAD_START:
+        return None
+    finding = (
+        "This read only the start of a pass, when a held cache is most useful. A whole pass may "
+        f"take up to {factor:.1f} times as long for each item."
+    )
+    return Notice(EARLY_IN_PASS, finding, "Use --passes 1.")
 
 
 def _not_warm(result: Result) -> Notice | None:
@@ -105,7 +155,7 @@ def _warmed_by_listing(result: Result) -> Notice | None:
 
 
 def _fits_in_cache(result: Result) -> Notice | None:
-    if result.workload.cache_policy.evicts or not came_from_memory(result.summary):
+    if result.workload.cache_policy.is_cold or not came_from_memory(result.summary):
         return None
     signs = {None: "The data was cached", 0: "Nothing came from storage"}
     sign = signs.get(result.summary.disk_bytes, "Under 1% came from storage")
@@ -117,14 +167,19 @@ def _read_amplification(result: Result) -> Notice | None:
     total, workload, fetched = result.summary, result.workload, result.summary.disk_bytes or 0
     if total.bytes is None or fetched < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
         return None
-    if workload.readahead == "on":
+    fits = result.database.size_bytes < result.machine.get("memory_bytes", math.inf)
+    if fits and not (total.wraps or workload.cache_policy.holds):
+        remedy = "Later reads may find those bytes cached, so judge by whole --passes."
+    elif workload.readahead == "on" and not workload.prefetch:
         remedy = "Try --readahead off."
-    elif workload.order != "sequential":
-        remedy = "Whole pages are fetched for each record: try --order sequential."
+    elif workload.order not in ("sequential", "blocks"):
+        remedy = "Whole pages are fetched for each record: try --order blocks."
+    elif workload.order == "blocks":
+        remedy = "Whole pages are fetched for each block: try a larger --block-size."
     else:
         remedy = "Skipped or deleted data is fetched too: store what you read by itself."
     finding = f"Storage gave {fetched / max(total.bytes, 1):,.0f} times the bytes read."
-    return Notice("read-amplification", finding, remedy)
+    return Notice(READ_AMPLIFICATION, finding, remedy)
 
 
 def _partial_coverage(result: Result) -> Notice | None:
@@ -162,11 +217,11 @@ def _oversubscribed(result: Result) -> Notice | None:
         if limit and limit < min(host.readers, host.cpu_count + 1):
             finding = f"The container allows {limit:g} CPUs, which throttles busy readers."
             fewer = ", or use fewer --workers or --threads" if host.readers > 1 else ""
-            return Notice("oversubscribed", finding, f"Raise its limit{fewer}.")
+            return Notice(OVERSUBSCRIBED, finding, f"Raise its limit{fewer}.")
         if host.readers > host.cpu_count:
             finding = f"{host.readers} readers shared {host.cpu_count} CPUs."
             remedy = "Unless they wait for storage, use fewer --workers or --threads."
-            return Notice("oversubscribed", finding, remedy)
+            return Notice(OVERSUBSCRIBED, finding, remedy)
     return None
 
 
@@ -206,7 +261,7 @@ def _unsteady(result: Result) -> Notice | None:
     if (spread := result.summary.spread or 0) <= _UNSTEADY_SPREAD:
         return None
     if result.workload.cache_policy.evicts:
-        remedy = "A cold cache fills as a pass goes on, so compare whole --passes."
+        remedy = "What is cached changes as a pass goes on, so compare whole --passes."
     else:
         is_warm = result.workload.warmup or result.workload.loader  # which starts each pass anew
         other = "use longer intervals" if is_warm else "add --warmup 1s"
@@ -216,6 +271,7 @@ def _unsteady(result: Result) -> Notice | None:
 
 _CHECKS: list[Callable[[Result], Notice | None]] = [
     *(_profiled, _checksummed, _latency_overhead, _not_cold, _not_warm, _warmed_by_listing),
+    *(_not_held, _early_in_pass),
     *(_fits_in_cache, _read_amplification, _partial_coverage, _slow_start, _oversubscribed),
     # Each of these would explain the next.
     lambda result: _short_intervals(result) or _rate_dropped(result) or _unsteady(result),
@@ -238,5 +294,8 @@ def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
 
 def with_length_remedy(notices: Iterable[Notice], remedy: str) -> list[Notice]:
     """A command that sets its own run length has another remedy for reading too little."""
-    codes = PARTIAL_COVERAGE, SLOW_START
+    return with_remedy(notices, [PARTIAL_COVERAGE, SLOW_START], remedy)
+
+
+def with_remedy(notices: Iterable[Notice], codes: Collection[str], remedy: str) -> list[Notice]:
     return [replace(x, remedy=remedy) if x.code in codes else x for x in notices]

@@ -1,5 +1,6 @@
 """The public class that plug-ins subclass and that `open_db` returns."""
 
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,9 +9,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.database import select_tables
+from dbthroughput.backends.database import only_table, select_tables
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.format import BackendOption
+from dbthroughput.backends.part_names import PartName, PartNames
 from dbthroughput.backends.table import DEFAULT_TABLE
 from dbthroughput.backends.table_chain import TableChain
 from dbthroughput.compat import Self
@@ -47,6 +49,7 @@ class Backend(ABC):
         self.warnings = []
         self._on_warning = _on_warning
         self._cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
+        self._thread = threading.local()
         self._release = weakref.finalize(self, self.resources.close)
         try:
             with errors_about(path):
@@ -59,10 +62,32 @@ class Backend(ABC):
 
     def cursor(self, *tables: str) -> Cursor:
         """Returns a cursor over the named tables in turn; by default, over all."""
-        if not self._release.alive:
-            raise UsageError(f"{self.path} is closed")
+        self._require_open()
         self._cursors.add(cursor := self._cursor_over(tables))
         return cursor
+
+    def get_many(
+        self,
+        keys: Iterable[bytes],
+        *,
+        table: str | None = None,
+        part: PartName | Sequence[PartName] | None = None,
+    ) -> list[bytes | None]:
+        """Returns their values in that order, and None for a missing key.
+
+        Where the backend can, it has storage fetch them all at once. `table` and `part` are needed
+        where there are several. A part is named by its path or its place in reading order, for all
+        the keys or in a list with one for each.
+        """
+        self._require_open()
+        wanted = list(keys)
+        if not all(isinstance(key, bytes) for key in wanted):
+            raise UsageError("get_many takes a list of keys, each of them bytes")
+        if part is None or isinstance(part, str) or not isinstance(part, Iterable):
+            return self._values_in_parts(wanted, table, [part] * len(wanted))
+        if len(part) != len(wanted):
+            raise UsageError(f"get_many got {len(wanted):,} keys, but {len(part):,} parts")
+        return self._values_in_parts(wanted, table, part)
 
     def close(self) -> None:
         """Close the database and its cursors."""
@@ -129,9 +154,40 @@ class Backend(ABC):
         """Returns the versions of the libraries in use. Raises ImportError if one is missing."""
         return {}
 
+    def _require_open(self) -> None:
+        if not self._release.alive:
+            raise UsageError(f"{self.path} is closed")
+
+    def _values_in_parts(
+        self, keys: list[bytes], table: str | None, parts: Sequence[PartName | None]
+    ) -> list[bytes | None]:
+        for part in set(parts):
+            PartNames([str(self.path)]).number_of(part)
+        return self._values_of(keys, table)
+
+    def _request(self, keys: list[bytes], table: str | None) -> None:
+        """Has storage start on them, if the backend can."""
+
+    def _values_of(self, keys: list[bytes], table: str | None) -> list[bytes | None]:
+        getters = vars(self._thread).setdefault("getters", {})
+        with errors_about(self.path):
+            if table not in getters:
+                try:
+                    getters[table] = self.getter(only_table(self.path, self.tables(), table))
+                except NotImplementedError:
+                    raise UsageError(f"{self.path}: its backend cannot fetch by key") from None
+            return [_or_none(getters[table], key) for key in keys]
+
     def _cursor_over(self, tables: Sequence[str]) -> Cursor:
         with errors_about(self.path):
             names = select_tables(self.path, self.tables(), tables)
             return TableChain(
                 [self.open_cursor(name) for name in names], lambda: errors_about(self.path)
             )
+
+
+def _or_none(get: Callable[[bytes], bytes | None], key: bytes) -> bytes | None:
+    try:
+        return get(key)
+    except KeyError:
+        return None

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dbthroughput.backends.faults import describe_exception, errors_about
+from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
 from dbthroughput.compat import Self
-from dbthroughput.errors import DatabaseError
+from dbthroughput.errors import DatabaseError, UsageError
 from dbthroughput.notice import Notice
+from dbthroughput.units import some_of
 
 Warn = Callable[[Notice], None]
 
@@ -39,6 +41,7 @@ class Database(ABC):
     def __init__(self, opening: Opening) -> None:
         self.path, self.options, self.warn, self.lean = opening
         self.resources = ExitStack()
+        self._mappings: dict[Path, MappedFile] = {}
         self.verified = self.options.get("verify_checksums") == "on"
         """Whether the format's own checks cover what is read."""
 
@@ -68,6 +71,10 @@ class Database(ABC):
         """
         return self.source(name)
 
+    def prefetcher(self, name: str) -> Prefetcher:
+        """Without `Capability.PREFETCH`, it asks for nothing."""
+        return Prefetcher()
+
     def why_keys_fetch_values(self, name: str) -> str | None:
         return "this backend gives only whole records"
 
@@ -81,6 +88,13 @@ class Database(ABC):
 
     def explaining_errors(self) -> AbstractContextManager[None]:
         return errors_about(self.path, self.explain)
+
+    def _mapped(self, file: Path) -> MappedFile:
+        """All prefetchers share one mapping, since a process may have only so many."""
+        if file not in self._mappings:
+            self._mappings[file] = MappedFile(file)
+            self.resources.callback(self._mappings.clear)
+        return self._mappings[file]
 
     def __enter__(self) -> Self:
         with ExitStack() as on_failure, self.explaining_errors():
@@ -100,3 +114,10 @@ def select_tables(path: Path | str, names: Sequence[str], wanted: Sequence[str])
         known = ", ".join(map(repr, names[:30])) + (", ..." if names[30:] else "")
         raise DatabaseError(path, f"no table {unknown[0]!r}; its tables are {known}")
     return [name for name in names if not wanted or name in wanted]
+
+
+def only_table(path: Path, names: Sequence[str], wanted: str | None) -> str:
+    if wanted is None and len(names) > 1:
+        known = some_of(list(map(repr, names)))
+        raise UsageError(f"{path} has several tables, so give table=; they are {known}")
+    return select_tables(path, names, [] if wanted is None else [wanted])[0]

@@ -32,6 +32,10 @@ def name_of_key(key: bytes) -> str:
     return repr(key[:80])[1:] + ("..." if len(key) > 80 else "")
 
 
+def repeated_key(key: bytes) -> Fault:
+    return Fault(f"the key {name_of_key(key)} names several records; read them with a cursor")
+
+
 def describe_exception(error: BaseException) -> str:
     if isinstance(error, Fault):
         return str(error)

@@ -31,6 +31,7 @@ class Capability(Flag):
     TABLES = auto()  # a database may have several
     FETCH = auto()  # a record can be fetched by its locator, for shuffled orders
     RANGES = auto()  # a scan can start at a locator, for parallel readers
+    PREFETCH = auto()  # the pages of a record can be asked for before it is fetched
 
 
 class Format(ABC):

@@ -11,6 +11,7 @@ from dbthroughput.backends.database import Database, Warn, select_tables
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import DatasetFault, errors_about
 from dbthroughput.backends.lazy_source import LazySource, Slot, blank_like
+from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.compat import Self
 from dbthroughput.notice import Notice
@@ -90,6 +91,13 @@ class OpenParts(ExitStack):
         return [
             self._source(part, name) if part.stays_open else source
             for (part, name), source in zip(self.tables, lazy, strict=True)
+        ]
+
+    def prefetchers(self) -> list[Prefetcher]:
+        """Returns one for each of `tables`. A part that cannot stay open is not prefetched."""
+        return [
+            part.database.prefetcher(name) if part.stays_open else Prefetcher()
+            for part, name in self.tables
         ]
 
     @contextmanager

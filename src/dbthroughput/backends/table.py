@@ -1,7 +1,7 @@
 """A table is one sequence of records. Every format implements this for the Python engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from dbthroughput.backends.cursor import Cursor, Record
 
@@ -45,6 +45,13 @@ class Table(ABC):
     def locator(self, key: bytes) -> bytes:
         """Returns the locator of the last record that `steps` gave."""
         return key
+
+    def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """Gives None for a key that the getter must not be asked for. Any thread may call this.
+
+        It raises `repeated_key` for one that names several records.
+        """
+        return list(keys)
 
     def cursor(self) -> Cursor:
         return Cursor.over(self.records, lambda key: self.records(key, is_key=True))

@@ -16,6 +16,7 @@ _WORDS = {
     "detect": Capability.DETECT,
     "tables": Capability.TABLES,
     "shuffle": Capability.FETCH,
+    "prefetch": Capability.PREFETCH,
     "ranges": Capability.RANGES,
 }
 

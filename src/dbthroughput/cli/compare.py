@@ -25,7 +25,7 @@ from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.compare import compare_paths
 from dbthroughput.measure.options import convert_options
-from dbthroughput.measure.workload import RUN_ALONE, RUN_LENGTH
+from dbthroughput.measure.workload import RUN_ALONE, SET_BY_COMPARE
 from dbthroughput.system.shell import split_command
 from dbthroughput.units import spell_share
 
@@ -41,7 +41,9 @@ def _side_options(text: str) -> dict[str, Any]:
 
 
 @click.command(
-    "compare", cls=GroupedCommand, params=[*workload_flags(RUN_ALONE + RUN_LENGTH), *output_flags()]
+    "compare",
+    cls=GroupedCommand,
+    params=[*workload_flags(RUN_ALONE + SET_BY_COMPARE), *output_flags()],
 )
 @click.argument("baseline")
 @click.argument("candidate")

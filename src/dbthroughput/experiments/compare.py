@@ -22,7 +22,7 @@ from dbthroughput.measure.options import (
 )
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.workload import MAX_RUNS, RUN_LENGTH
+from dbthroughput.measure.workload import MAX_RUNS, SET_BY_COMPARE
 from dbthroughput.system.shell import our_command
 
 Options = Mapping[str, Any]
@@ -51,8 +51,14 @@ def compare_paths(
         return _compare_saved(names, terms, force)
     for options in sides:
         refuse_those_of_run(options)
-        refuse_options(options, RUN_LENGTH, "does not apply: compare sets its own run length")
+        refuse_options(
+            options,
+            SET_BY_COMPARE,
+            "does not apply: compare sets its own run length, or takes --passes",
+        )
     workloads = list(map(make_workload, names, sides))
+    if workloads[0].passes != workloads[1].passes:
+        raise UsageError("--passes must be the same for both sides")
     with usage_errors_in("--pairs"):
         count = kinds.count(MAX_RUNS, FEWEST_PAIRS).convert(
             usual_pairs(workloads) if pairs is None else pairs

@@ -59,7 +59,7 @@ def _obstacle(plans: Sequence[Plan], sessions: Sequence[Session]) -> str | None:
     if any(plan.readers > 1 for plan in plans):
         return "a side has several readers"
     if any(plan.workload.cache_policy.evicts for plan in plans):
-        return "a side starts from a cold cache"
+        return "a side starts from a cold cache, or holds one"
     if any(plan.workload.step_time for plan in plans):
         return "a side has a simulated accelerator"
     # The first trial may have cached all the data for the second.

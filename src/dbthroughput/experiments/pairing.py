@@ -28,7 +28,7 @@ from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.series import Series
-from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, STEPS_IN_A_RUN, Workload
+from dbthroughput.measure.workload import OPTIONS, SET_BY_COMPARE, STEPS_IN_A_RUN, Workload
 from dbthroughput.system.shell import our_command
 
 WHOLE_RUN_SECONDS = 0.25
@@ -39,19 +39,18 @@ class Pairing:
     """Making one tries the two sides out, to choose the method."""
 
     def __init__(
-        self,
-        sides: Sequence[Plan],
-        series: Series,
-        whole_run_seconds: float = WHOLE_RUN_SECONDS,
-        fresh_seeds: Iterator[int] | None = None,
+        self, sides: Sequence[Plan], series: Series, whole_run_seconds: float = WHOLE_RUN_SECONDS
     ) -> None:
-        """With `fresh_seeds`, whole runs each read in another order."""
-        self._fresh_seeds = fresh_seeds
         self._series = series
         self._given = [side.workload for side in sides]
         self._cached = cached_at_the_start(sides, series)
-        self._pace = find_pace(sides, series) if any(x.workload.loader for x in sides) else None
-        if self._pace:
+        self._pace = self._obstacle = None
+        if passes := self._given[0].passes:
+            self._obstacle = "each run is of whole passes"
+            timed = (side.lasting(whole_run_seconds, 1, _WARMUP_SECONDS) for side in sides)
+            self._sides = [side.for_passes(passes) for side in timed]
+        elif any(side.workload.loader for side in sides):
+            self._pace = find_pace(sides, series)
             self._obstacle, self._sides = self._pace.obstacle, self._pace.plans
         else:
             self._obstacle = obstacle_to_turns(sides, series)
@@ -69,7 +68,7 @@ class Pairing:
             step = -1 if index % 2 else 1
             sides = self._sides[::step]
             if self._obstacle:
-                logs = list(map(self._whole_run, sides))
+                logs = [run_once(side, self._series) for side in sides]
             elif self._pace:
                 logs = take_frozen_turns(sides, self._pace, self._series)
             else:
@@ -90,11 +89,6 @@ class Pairing:
         method: Method = "alternating" if self._obstacle else "turns"
         return judge(baseline, candidate, method, terms, command, self._obstacle, self._cached)
 
-    def _whole_run(self, side: Plan) -> RunLog:
-        if self._fresh_seeds:
-            side = side.with_options(seed=side.workload.seed ^ next(self._fresh_seeds))
-        return run_once(side, self._series)
-
 
 def usual_pairs(sides: Sequence[Workload]) -> int:
     return DEFAULT_LOADER_PAIRS if any(side.loader for side in sides) else DEFAULT_PAIRS
@@ -114,7 +108,7 @@ def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: List
 
 
 def comparing_command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> str:
-    names = [name for name in OPTIONS if name not in RUN_LENGTH]
+    names = [name for name in OPTIONS if name not in SET_BY_COMPARE]
     differing = [name for name in names if baseline.changed([name]) != candidate.changed([name])]
     words = baseline.words(name for name in names if name not in differing)
     for flag, side in [("--baseline-args", baseline), ("--candidate-args", candidate)]:

@@ -32,7 +32,7 @@ def obstacle_to_turns(plans: Sequence[Plan], series: Series) -> str | None:
     if any(plan.readers > 1 for plan in plans):
         return "a side has several readers"
     if any(plan.workload.cache_policy.evicts for plan in plans):
-        return "a side starts from a cold cache"
+        return "a side starts from a cold cache, or holds one"
     if any(plan.workload.step_time for plan in plans):
         return "a side has a simulated accelerator"
     with _opened(plans, series) as sessions:

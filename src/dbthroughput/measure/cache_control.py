@@ -3,8 +3,20 @@
 import mmap
 from typing import Any
 
-from dbthroughput.measure.messages import CheckCache, Command, Evict, LoadCache, Reopen
+from dbthroughput.measure.messages import (
+    CheckCache,
+    Command,
+    Evict,
+    Fill,
+    LoadCache,
+    MeasureData,
+    Reopen,
+    Trim,
+    Trimmed,
+    Unmap,
+)
 from dbthroughput.measure.plan import Plan
+from dbthroughput.measure.run_log import HeldRound
 from dbthroughput.measure.run_workers import RunWorkers
 from dbthroughput.measure.series import Series
 from dbthroughput.measure.statistics import FULLY_CACHED, is_notable_fetch
@@ -14,6 +26,9 @@ class WorkerCacheControl:
     def __init__(self, plan: Plan, series: Series, workers: RunWorkers) -> None:
         self._dataset, self._group = plan.dataset, plan.group
         self._series, self._workers, self._log = series, workers, workers.log
+        self._plan = plan
+        self._data_size: int | None = None
+        self._cached = self._trimmed_at = 0
 
     def load(self) -> None:
         self._once_per_host(LoadCache(afresh=self._series.must_reload(self._dataset)))
@@ -29,6 +44,22 @@ class WorkerCacheControl:
             self._log.cached_fractions.append(share)
         return share
 
+    def data_size(self) -> int:
+        if self._data_size is None:
+            self._data_size = round(
+                max(self._group.exchange(self._once_per_host(MeasureData()) or 0))
+            )
+        return self._data_size
+
+    def fill(self, size: float) -> None:
+        facts, plan = self._log.opened[0].data_loader, self._plan
+        scans = plan.workload.order == "sequential" and not (facts and facts.shuffles)
+        self._note(self._once_per_host(Fill(size, plan.shares if scans else None)))
+
+    def trim(self, size: float) -> float:
+        self._workers.tell(Unmap())
+        return max(self._group.exchange(self._note(self._once_per_host(Trim(size)))))
+
     def read_only_memory(self) -> bool:
         return all(self._group.exchange(not self.has_fetched()))
 
@@ -39,6 +70,16 @@ class WorkerCacheControl:
             return (self._log.cached_fraction or 0) < FULLY_CACHED and self._group.leads_host
         faulted = counters.major_faults * mmap.PAGESIZE
         return is_notable_fetch(max(fetched, faulted), self._log.bytes_read)
+
+    def _note(self, trimmed: Trimmed | None) -> float:
+        """Returns how much the cache had grown."""
+        if trimmed is None:
+            return 0
+        start, self._cached = self._cached, trimmed.after
+        since, self._trimmed_at = self._trimmed_at, self._log.until_ns
+        mean = (start + trimmed.before) / 2
+        self._log.held.append(HeldRound(self._trimmed_at - since, mean, self.data_size()))
+        return trimmed.before - start
 
     def _once_per_host(self, command: Command) -> Any:
         self._group.exchange(None)

@@ -4,13 +4,23 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dbthroughput.errors import UsageError
+from dbthroughput.measure.cache import POLICIES
 from dbthroughput.records import codecs
 from dbthroughput.records.descriptors import parse_shape, parse_target
-from dbthroughput.units import parse_count, parse_duration, spell_duration
+from dbthroughput.units import (
+    parse_count,
+    parse_duration,
+    parse_share,
+    parse_size,
+    spell_duration,
+    spell_share,
+    spell_size,
+)
 
 _LARGEST_COUNT = 10**15
 _LONGEST_SECONDS = 365 * 24 * 3600
@@ -154,6 +164,18 @@ def _loader_settings(value: Any) -> dict[str, str]:
     return settings
 
 
+def _cache(value: object) -> str:
+    if (text := str(value).strip().lower()) in POLICIES:
+        return text
+    with suppress(UsageError):
+        if text.endswith("%") and (share := parse_share(text)):
+            return spell_share(share)
+        # A bare number could be either.
+        if not text[-1:].isdigit() and (size := parse_size(text)):
+            return spell_size(size)
+    raise UsageError(f"{value!r} is not {', '.join(POLICIES)}, or a size such as 10% or 4GB")
+
+
 def _shard(value: Any) -> tuple[int, int]:
     parts = value.split("/") if isinstance(value, str) else value
     if len(parts) != 2:
@@ -164,6 +186,7 @@ def _shard(value: Any) -> tuple[int, int]:
     return index, shards
 
 
+CACHE = Kind("|".join([*POLICIES, "SIZE"]), _cache)
 SHARD = Kind("I/N", _shard, lambda shard: [f"{shard[0]}/{shard[1]}"])
 SIZE = Kind("HxW", _size, lambda size: [f"{size[0]}x{size[1]}"])
 TARGET = Kind("TYPE[:LAYOUT]", _target)

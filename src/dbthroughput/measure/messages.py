@@ -69,6 +69,7 @@ class Counters(Message):
     bytes: int = 0
     disk_bytes: int = 0
     untimed_disk_bytes: int = 0
+    paused_disk_bytes: int = 0  # between rounds
     major_faults: int = 0
     other_cpu_seconds: float = 0
     remote_readers: int = 0  # those of a plug-in that may be reading from a server
@@ -87,6 +88,13 @@ class Finished(Message):
     largest_latency: int
     code: dict[str, str]
     commit: tuple[str, bool] | None  # and whether the working tree differs from it
+
+
+class Trimmed(Message):
+    """The bytes that were cached."""
+
+    before: int
+    after: int
 
 
 class Open(Message):
@@ -115,6 +123,27 @@ class Evict(Message):
 
 class CheckCache(Message):
     """Is answered with the cached share, if it is known."""
+
+
+class MeasureData(Message):
+    """Is answered with the bytes of the pages that hold data."""
+
+
+class Fill(Message):
+    """Follows `MeasureData`, and is answered with `Trimmed`."""
+
+    size: float
+    ranges: int | None  # of readers that scan
+
+
+class Unmap(Message):
+    """Lets go of the mapped pages, which would resist a `Trim`."""
+
+
+class Trim(Message):
+    """Is answered with `Trimmed`."""
+
+    size: float
 
 
 class WarmUp(Message):
@@ -146,16 +175,18 @@ class Read(Message):
     start_at: int | None = None  # on the monotonic clock
     pause_at: int | None = None  # after this pass
     intervals: int | None = None  # or after this many
+    pause_after: int | None = None  # or after so many nanoseconds
 
 
-Command = (
-    Open | ListRecords | Assign | LoadCache | Reopen | Evict | CheckCache | WarmUp | TimeOneBatch
-) | (Pin | AttachProfiler | Read | Finish | Start)
+CacheCommand = LoadCache | Reopen | Evict | MeasureData | Fill | Unmap | Trim
+Command = (Start | Open | ListRecords | Assign | CacheCommand | CheckCache | WarmUp) | (
+    TimeOneBatch | Pin | AttachProfiler | Read | Finish
+)
 
 
 class Done(Message):
     phases: dict[str, float]
-    answer: Opened | Listing | RoundRead | Finished | float | None
+    answer: Opened | Listing | RoundRead | Finished | Trimmed | float | None
 
 
 class Listed(Message):

@@ -54,6 +54,10 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
             raise UsageError(f"{flag_of(name)} needs {' or '.join(map(flag_of, needed))}{hint}")
     if (workload.to or workload.consumer or workload.step_time) and not workload.loader:
         workload = replace(workload, batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
+    if workload.block_size and workload.order != "blocks":
+        raise UsageError("--block-size needs --order blocks")
+    if workload.prefetch and workload.read == "keys":
+        raise UsageError("--read keys leaves no values to --prefetch")
     if workload.has_pipeline and workload.read == "keys":
         raise UsageError("--read keys leaves no values for --decode or --consumer")
     if workload.cache_policy.evicts and workload.warmup:

@@ -15,6 +15,7 @@ from dbthroughput.measure.messages import Probe
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
+    DEFAULT_BLOCK_SIZE,
     MAX_INTERVALS,
     MAX_READERS,
     OPTIONS,
@@ -66,6 +67,10 @@ class Plan:
         length = {**dict.fromkeys(RUN_LENGTH), "interval": interval, "repeat": repeat, "runs": 1}
         return self.with_options(**length, warmup=own)
 
+    def for_passes(self, passes: int, most_seconds: float | None = None) -> "Plan":
+        """No command can give both limits, so a result must name only the one that ended it."""
+        return self.with_options(repeat=None, passes=passes, duration=most_seconds)
+
 
 def make_plan(
     workload: Workload, outputs: Sequence[Path] = (), group: RankGroup | None = None
@@ -114,12 +119,22 @@ def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
         workload,
         type=registration.name,
         engine="python" if needs_python else workload.engine,
+        block_size=workload.block_size or DEFAULT_BLOCK_SIZE
+        if workload.order == "blocks"
+        else None,
         **_as_flags(dataset.options, format.options),
     )
     plan = Plan(resolved, dataset, group)
     if workload.order != "sequential" and Capability.FETCH not in format.capabilities:
         raise Inapplicable(
             f"{registration.name} cannot fetch by key, which --order {workload.order} needs"
+        )
+    if workload.prefetch and workload.order == "sequential":
+        raise Inapplicable("--prefetch needs a shuffled --order; a scan has the kernel's readahead")
+    if workload.prefetch and Capability.PREFETCH not in format.capabilities:
+        raise Inapplicable(
+            f"{registration.name} cannot prefetch. To keep several reads in flight, use more "
+            "--workers in place of --prefetch, or convert it to lmdb"
         )
     can_split = Capability.RANGES in format.capabilities
     if workload.order == "sequential" and plan.needs_listing and not can_split:

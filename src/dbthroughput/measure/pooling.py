@@ -21,8 +21,8 @@ from dbthroughput.measure.result import (
     Summary,
 )
 from dbthroughput.measure.run_log import RunLog, total_tally
-from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
-from dbthroughput.measure.workload import Workload
+from dbthroughput.measure.statistics import OWN_FETCH_BYTES, by_reader, percentiles, spread, steps
+from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.notice import Notice
 from dbthroughput.system.limits import cpu_count
 
@@ -34,6 +34,12 @@ _EMPTY_PROFILE = Notice(
     "empty-profile",
     "The run ended before the profiler took a sample.",
     "Let it run a second or more.",
+)
+_READ_WHILE_PAUSED = Notice(
+    "read-while-paused",
+    "Threads went on reading while the clock stood still to trim the cache, so this rate is too "
+    "high.",
+    "Leave --cache out, and limit the memory of a container instead.",
 )
 
 
@@ -59,6 +65,10 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
     warnings = list({code: each for log in logs for code, each in log.warnings.items()}.values())
     if logs[0].empty_profile:
         warnings.append(_EMPTY_PROFILE)
+    paused = sum(log.counters.paused_disk_bytes for log in logs)
+    notable = max(OWN_FETCH_BYTES, sum(log.counters.disk_bytes for log in logs) / 10)
+    if workload.cache_policy.holds and paused > notable:
+        warnings.append(_READ_WHILE_PAUSED)
     commit = next(filter(None, (each.commit for each in _finished(logs))), (None, None))
     return Result(
         command=workload.command(plan.group.size),
@@ -154,7 +164,7 @@ def _summary(
     cached = [host.cached_fraction for host in hosts if host.cached_fraction is not None]
     untimed = (log.if_counted(log.counters.untimed_disk_bytes) for log in logs)
     key_lists = sum(log.key_list_bytes for log in logs)
-    return Summary(
+    total = Summary(
         items=items,
         bytes=size,
         seconds=seconds,
@@ -175,7 +185,29 @@ def _summary(
         latency=_latency(logs),
         stages=_stages(logs),
         **_of_batches(plan, logs),
+        **_of_held_cache(logs),
     )
+    return _with_epoch(plan, logs, total)
+
+
+def _of_held_cache(logs: Sequence[RunLog]) -> dict[str, Any]:
+    rounds = [each for log in logs for each in log.held]
+    if not (whole := sum(each.nanoseconds for each in rounds)):
+        return {}
+    held = sum(each.nanoseconds * each.cached_bytes for each in rounds) / whole
+    return {"held_bytes": round(held), "held_fraction": held / rounds[0].data_bytes}
+
+
+def _with_epoch(plan: Plan, logs: Sequence[RunLog], total: Summary) -> Summary:
+    workload, opened = plan.workload, logs[0].opened[0]
+    count: float | None = total.selected_records
+    if workload.passes and total.wraps and all(log.complete for log in logs):
+        count = total.items / total.wraps
+    elif opened.data_loader and opened.data_loader.batches and total.batches:
+        count = plan.workers * opened.data_loader.batches * total.items / total.batches
+    elif not workload.changed(SELECTING):
+        count = count or opened.records
+    return replace(total, epoch_seconds=count / total.items_per_second if count else None)
 
 
 def _of_batches(plan: Plan, logs: Sequence[RunLog]) -> dict[str, Any]:
@@ -209,7 +241,7 @@ def _pooled_summary(plan: Plan, runs: Sequence[Run], logs: Sequence[RunLog]) -> 
     parts = [run.summary for run in runs]
     totals = {name: _sum_if_known(getattr(part, name) for part in parts) for name in _ADDITIVE}
     cached = [part.cached_fraction for part in parts if part.cached_fraction is not None]
-    return replace(
+    total = replace(
         parts[0],
         **totals,
         items_per_second=totals["items"] / totals["seconds"],
@@ -221,7 +253,9 @@ def _pooled_summary(plan: Plan, runs: Sequence[Run], logs: Sequence[RunLog]) -> 
         latency=_latency(logs),
         stages=_stages(logs),
         **_of_batches(plan, logs),
+        **_of_held_cache(logs),
     )
+    return _with_epoch(plan, logs, total)
 
 
 def _sum_if_known(counts: Iterable[Any]) -> Any:

@@ -89,6 +89,9 @@ class Summary:
     batches: int | None = None
     first_batch_seconds: float | None = None
     utilisation: float | None = None
+    epoch_seconds: float | None = None
+    held_bytes: int | None = None
+    held_fraction: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from msgspec.structs import astuple
 
@@ -11,6 +12,12 @@ from dbthroughput.measure.messages import Counters, Done, Finished, Opened, Roun
 from dbthroughput.measure.result import Interval
 from dbthroughput.measure.statistics import OWN_FETCH_BYTES, bytes_or_a_guess, is_notable_fetch
 from dbthroughput.notice import Notice
+
+
+class HeldRound(NamedTuple):
+    nanoseconds: int
+    cached_bytes: float  # on average
+    data_bytes: int
 
 
 @dataclass
@@ -29,6 +36,7 @@ class RunLog:
     counts: dict[tuple[int, int], int] = field(default_factory=dict)  # of intervals, by reader
     totals: dict[tuple[int, int], Timed] = field(default_factory=dict)  # by reader
     cached_fractions: list[float] = field(default_factory=list)  # one before each round
+    held: list[HeldRound] = field(default_factory=list)
     selected_records: int | None = None
     key_list_bytes: int = 0
     empty_profile: bool = False

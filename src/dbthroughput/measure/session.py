@@ -47,6 +47,7 @@ class Session:
         if self._workload.warmup:
             self.workers.tell(WarmUp())
         self._read_rounds()
+        self._workload.cache_policy.finish(self.cache)
         self.finish(stay)
 
     def finish(self, stay: bool = False) -> None:
@@ -109,13 +110,14 @@ class Session:
 
     def _read_rounds(self) -> None:
         workload, group, elapsed = self._workload, self._group, 0
-        for index, pause_at in enumerate(workload.cache_policy.rounds(self.cache)):
+        for index, pause in enumerate(workload.cache_policy.rounds(self.cache)):
             if index == 0 and workload.profile and group.rank == 0:
                 self.workers.ask_first(AttachProfiler(self.workers.lifeline))
             group.exchange(None)
             notice = _NOTICE_NS + _NOTICE_NS_PER_READER * workload.workers * workload.threads
             start_at = time.monotonic_ns() + notice if self._plan.readers > 1 else None
-            self.read(Read(elapsed, start_at, pause_at))
+            after = round(pause.after_seconds * 1e9) if pause.after_seconds else None
+            self.read(Read(elapsed, start_at, pause.after_pass, pause_after=after))
             has_more = any(each.has_more for each in self.log.rounds.values())
             untils, more = zip(*group.exchange((self.log.until_ns, has_more)), strict=True)
             if not any(more):

@@ -86,3 +86,13 @@ def came_from_memory(total: Summary) -> bool | None:
     if total.disk_bytes is not None:
         return True
     return None if total.cached_fraction is None else total.cached_fraction >= FULLY_CACHED
+
+
+def head_start(held_fraction: float | None) -> float:
+    """Returns how much faster a shuffled pass can start than it is on the whole.
+
+    With a share x cached, its first reads miss 1 - x of the time. Records that it has read then
+    push out those that it has not, so that the whole pass misses (1 - x)(1 - ln(1 - x)).
+    """
+    share = held_fraction or 0
+    return 1 - math.log(1 - share) if share < FULLY_CACHED else 1

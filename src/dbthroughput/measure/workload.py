@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, TypeVar, cast
 
 from dbthroughput.measure import kinds
-from dbthroughput.measure.cache import POLICIES
+from dbthroughput.measure.cache import policy_called
 from dbthroughput.measure.cache.policy import CachePolicy
 from dbthroughput.measure.kinds import Kind
 from dbthroughput.records import codecs
@@ -19,12 +19,15 @@ MAX_WORKERS = MAX_THREADS = 256
 MAX_RUNS = 1000
 STEPS_IN_A_RUN = 12  # of an accelerator, where we choose the length
 MAX_BATCH_SIZE = 1_000_000
+MAX_PREFETCH, USUAL_PREFETCH = 4096, 32
+DEFAULT_BLOCK_SIZE = 64
 
 
 SELECTING = ("table", "prefix", "exclude", "limit", "shard")
 PARALLEL = ("workers", "threads", "mpi")
 PIPELINE = ("decode", "resize", "batch_size", "to", "scale", "round", "consumer")
 RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "runs")
+SET_BY_COMPARE = tuple(name for name in RUN_LENGTH if name != "passes")
 RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
 INCIDENTAL = ("python", "rev", "label", "seed", "warmup", *RUN_LENGTH)
@@ -32,6 +35,7 @@ INCIDENTAL = ("python", "rev", "label", "seed", "warmup", *RUN_LENGTH)
 OWN_READERS_ALONE = (
     *("engine", "lock", "option", *SELECTING, "order", "seed", "read", "threads", "shared_cursor"),
     *("readahead", "decode", "resize", "to", "scale", "round", "verify_checksums", "checksum"),
+    *("block_size", "prefetch"),
 )
 # The options of backends that have flags of their own, and what a command takes for granted.
 BACKEND_FLAGS = {"lock": "auto", "readahead": "on", "verify_checksums": "off"}
@@ -101,8 +105,12 @@ class Workload:
     )
     order: str = _records(
         "sequential",
-        kinds.choice("sequential", "shuffle", "random", "zipf"),
-        "shuffle reads each record once a pass; random and zipf draw. Default: sequential.",
+        kinds.choice("sequential", "shuffle", "blocks", "random", "zipf"),
+        "shuffle reads each record once a pass, and blocks does so in runs of neighbours; random "
+        "and zipf draw. Default: sequential.",
+    )
+    block_size: int | None = _records(
+        None, kinds.count(), f"The records in one of those runs. Default: {DEFAULT_BLOCK_SIZE}."
     )
     seed: int = _records(0, kinds.count(2**64 - 1, smallest=0), "Decides the order. Default: 0.")
     read: str = _records(
@@ -115,11 +123,17 @@ class Workload:
     shared_cursor: bool = _readers(
         False, kinds.FLAG, "A worker's threads share one cursor under a lock."
     )
+    prefetch: int = _readers(
+        0,
+        kinds.count(MAX_PREFETCH, smallest=0),
+        f"Keep each reader's next N shuffled records in flight; try {USUAL_PREFETCH}.",
+    )
     mpi: bool = _readers(False, kinds.FLAG, "Divide the records among the ranks of mpiexec.")
     cache: str = _cache(
         "as-is",
-        kinds.choice(*POLICIES),
-        "Load the database first, or evict it before each pass. Default: as-is.",
+        kinds.CACHE,
+        "warm loads the data first, and cold evicts it before each pass. A size such as 10% or "
+        "4GB holds that much of it in the cache. Default: as-is.",
     )
     readahead: str | None = _cache(
         None,
@@ -215,7 +229,7 @@ class Workload:
 
     @property
     def cache_policy(self) -> CachePolicy:
-        return POLICIES[self.cache]
+        return policy_called(self.cache)
 
     @property
     def shares_per_worker(self) -> int:

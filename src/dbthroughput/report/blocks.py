@@ -31,6 +31,12 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Code:
+    caption: str
+    lines: Sequence[str]  # of Python
+
+
+@dataclass(frozen=True)
 class Facts:
     lines: Mapping[str, str]
 
@@ -89,7 +95,7 @@ class TrendChart:
 
 
 Chart = RateChart | RatioChart | TrendChart
-Block = Paragraph | Command | Facts | Grid | Bars | Chart
+Block = Paragraph | Command | Code | Facts | Grid | Bars | Chart
 
 
 @dataclass(frozen=True, kw_only=True)

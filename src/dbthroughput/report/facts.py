@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dbthroughput.analysis.epoch import trusted_epoch_seconds
 from dbthroughput.measure.result import DatabaseFacts, Result
 from dbthroughput.measure.workload import Workload
 from dbthroughput.report.history import commit_of
 from dbthroughput.units import (
     format_bytes,
+    format_long_time,
     format_megabytes,
     format_rate,
     format_seconds,
@@ -43,7 +45,11 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
         facts.append("under a reader's lock")
     if workload.order != "sequential":
         facts.append(f"{workload.order} order")
-    if workload.cache != "as-is":
+    if workload.prefetch:
+        facts.append(f"prefetching {workload.prefetch}")
+    if workload.cache_policy.holds:
+        facts.append(f"cache held at {workload.cache}")
+    elif workload.cache != "as-is":
         facts.append(f"{workload.cache} cache")
     if workload.decode:
         facts.append(f"decoding {workload.decode}")
@@ -99,6 +105,8 @@ def summary_facts(result: Result) -> dict[str, str]:
     lines = {"Rate": rate_of(result)}
     if result.workload.step_time:
         lines["Busy"] = utilisation_of(result)
+    if epoch := trusted_epoch_seconds(result):
+        lines["Epoch"] = f"{format_long_time(epoch)} for one pass at this rate"
     if len(result.runs) > 1:
         lines["Runs"] = f"{len(result.runs)}, from {range_of_runs(result)} items/s"
     if total.spread is not None:
@@ -123,9 +131,12 @@ def summary_facts(result: Result) -> dict[str, str]:
     )
     cached = "unknown share" if total.cached_fraction is None else f"{total.cached_fraction:.0%}"
     fetched = "unknown bytes" if total.disk_bytes is None else format_bytes(total.disk_bytes)
-    lines["Storage"] = (
-        f"{cached} cached at the start; {fetched} fetched, {total.major_faults:,} major faults"
-    )
+    cached += " cached at the start"
+    if total.held_fraction is not None:
+        cached = (
+            f"{total.held_fraction:.1%} held in the cache ({format_bytes(total.held_bytes or 0)})"
+        )
+    lines["Storage"] = f"{cached}; {fetched} fetched, {total.major_faults:,} major faults"
     if total.peak_memory_bytes:
         lines["Memory"] = f"{format_bytes(total.peak_memory_bytes)} at the peak"
     lines["Untimed"] = ", ".join(

@@ -7,6 +7,7 @@ from dbthroughput.document import Document
 from dbthroughput.report.blocks import (
     Bars,
     Block,
+    Code,
     Command,
     Facts,
     Grid,
@@ -39,9 +40,9 @@ def _outline(outline: Outline) -> str:
     return "\n\n".join(filter(None, [*parts, outline.command and _fenced(outline.command)])) + "\n"
 
 
-def _fenced(command: str) -> str:
-    fence = _backticks_around(command, 3)
-    return f"{fence}sh\n{printable(command)}\n{fence}"
+def _fenced(*lines: str, language: str = "sh") -> str:
+    fence = _backticks_around("".join(lines), 3)
+    return "\n".join([fence + language, *map(printable, lines), fence])
 
 
 def _block(block: Block) -> str:
@@ -50,6 +51,8 @@ def _block(block: Block) -> str:
             return _inline(block.text)
         case Command():
             return f"{_inline(block.caption)}\n\n{_fenced(block.text)}"
+        case Code():
+            return f"{_inline(block.caption)}\n\n{_fenced(*block.lines, language='python')}"
         case Facts():
             return "\n".join(f"- {label}: {_inline(text)}" for label, text in block.lines.items())
         case Bars(only_in_html=False):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dbthroughput.document import Document
 from dbthroughput.measure.result import Result
 from dbthroughput.report import run_text
-from dbthroughput.report.blocks import Bars, Block, Command, Facts, Grid, Outline, Paragraph
+from dbthroughput.report.blocks import Bars, Block, Code, Command, Facts, Grid, Outline, Paragraph
 from dbthroughput.report.outlines import outline_of, trends_in
 from dbthroughput.report.terminal import printable
 
@@ -31,6 +31,8 @@ def _lines(block: Block) -> list[str]:
             return [block.text]
         case Command():
             return [block.caption, f"  {block.text}"]
+        case Code():
+            return [block.caption, *(f"  {line}" for line in block.lines)]
         case Facts():
             return _columns(list(block.lines.items()), "<<")
         case Bars(only_in_html=False):

@@ -48,6 +48,12 @@ def descendants(pid: int) -> Iterator[int]:
                 yield from descendants(child)
 
 
+def signal_descendants(number: int) -> None:
+    for pid in list(descendants(os.getpid())):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 def use_of_descendants() -> Use:
     """Counts the living ones, with those that they have waited for."""
     ticks = fetched = faults = 0
@@ -82,9 +88,7 @@ def _keep(child: int, connection: int) -> NoReturn:
         os.killpg(child, signal.SIGKILL)
     with suppress(ChildProcessError):  # none is left
         while True:
-            for pid in list(descendants(os.getpid())):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            signal_descendants(signal.SIGKILL)
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 time.sleep(0.001)
     if status is not None and status < 0:  # the command reads the cause from our own end

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,23 +29,17 @@ def cached_fraction(files: Sequence[Path]) -> float | None:
     chunks = [(file, *chunk) for file in _evenly(files) for chunk in chunks_of(file)]
     pages = cached = 0
     for file, offset, size in _evenly(chunks):
-        with _opened(file) as descriptor:
-            if descriptor is None:
-                continue
-            # For any other file, the kernel claims that everything is cached.
-            is_ours = os.geteuid() == os.fstat(descriptor).st_uid or os.access(file, os.W_OK)
-            residence = _residence(descriptor, offset, size) if is_ours else None
-        if residence is None:
+        if (found := residence(file, offset, size)) is None:
             return None
-        pages += len(residence)
-        cached += len(residence) - residence.count(0)
+        pages += len(found)
+        cached += len(found) - found.count(0)
     return cached / pages if pages else None
 
 
 def load(files: Sequence[Path]) -> None:
     buffer = bytearray(_CHUNK_BYTES)
     for file in files:
-        with _opened(file) as descriptor:
+        with opened(file) as descriptor:
             for offset, _ in chunks_of(file):
                 if descriptor is not None:
                     os.preadv(descriptor, [buffer], offset)
@@ -55,7 +50,7 @@ def evict(files: Sequence[Path]) -> None:
     for attempt in range(_EVICTION_ATTEMPTS):
         time.sleep(0.01 * attempt)
         for file in files:
-            with _opened(file) as descriptor:
+            with opened(file) as descriptor:
                 if descriptor is None:
                     continue
                 if attempt == 1:
@@ -69,7 +64,7 @@ def evict(files: Sequence[Path]) -> None:
 
 def unmap(files: Sequence[Path]) -> None:
     """Let go of the pages that this process has mapped of `files`. The mappings stay valid."""
-    names = {os.fsencode(os.path.realpath(file)) for file in files}
+    names = _real_names(tuple(files))
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         addresses, permissions, *_, name = line.split(maxsplit=5)
         # A private writable mapping would lose its changes.
@@ -80,15 +75,21 @@ def unmap(files: Sequence[Path]) -> None:
 
 def data_size(files: Sequence[Path]) -> int:
     """Holes do not count: an LMDB file can be as large as its map, and mostly hole."""
-    return sum(end - start for file in files for start, end in _extents_of(file))
+    return sum(end - start for file in files for start, end in extents_of(file))
 
 
-def _residence(descriptor: int, offset: int, size: int) -> bytes | None:
-    """Returns a byte for each page, 0 if it is not in memory."""
+def residence(file: Path, offset: int, size: int) -> bytes | None:
+    """Returns a byte for each page, 0 if it is not in memory; and none if the file is gone."""
     length = ctypes.c_size_t(size)
-    address = _libc.mmap(
-        None, length, _PROT_NONE, mmap.MAP_SHARED, descriptor, ctypes.c_long(offset)
-    )
+    with opened(file) as descriptor:
+        if descriptor is None:
+            return b""
+        # For any other file, the kernel claims that everything is cached.
+        if os.geteuid() != os.fstat(descriptor).st_uid and not os.access(file, os.W_OK):
+            return None
+        address = _libc.mmap(
+            None, length, _PROT_NONE, mmap.MAP_SHARED, descriptor, ctypes.c_long(offset)
+        )
     if address == -1:
         return None
     pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
@@ -101,14 +102,14 @@ def chunks_of(file: Path) -> list[tuple[int, int]]:
     """Returns the offset and size of each piece of its data."""
     return [
         (offset, min(_CHUNK_BYTES, end - offset))
-        for start, end in _extents_of(file)
+        for start, end in extents_of(file)
         for offset in range(start - start % mmap.PAGESIZE, end, _CHUNK_BYTES)
     ]
 
 
-def _extents_of(file: Path) -> list[tuple[int, int]]:
+def extents_of(file: Path) -> list[tuple[int, int]]:
     extents = []
-    with _opened(file) as descriptor:
+    with opened(file) as descriptor:
         end = 0
         while descriptor is not None:
             try:
@@ -122,12 +123,17 @@ def _extents_of(file: Path) -> list[tuple[int, int]]:
     return extents
 
 
+@lru_cache(maxsize=1)
+def _real_names(files: tuple[Path, ...]) -> set[bytes]:
+    return {os.fsencode(os.path.realpath(file)) for file in files}
+
+
 def _evenly(items: Sequence[_Item]) -> Sequence[_Item]:
     return items[:: -(-len(items) // _MOST_CHUNKS_CHECKED) or 1]
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[int | None]:
+def opened(file: Path) -> Iterator[int | None]:
     """Yields None for a file that a live owner has removed, or that is not ours to read."""
     try:
         descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)

@@ -1,12 +1,19 @@
 """The few changes to a workload that could make it faster."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from dbthroughput.analysis.explain.evidence import Evidence
 from dbthroughput.backends.format import BackendOption
-from dbthroughput.measure.workload import BACKEND_FLAGS, MAX_READERS, MAX_WORKERS, Workload
+from dbthroughput.measure.workload import (
+    BACKEND_FLAGS,
+    MAX_READERS,
+    MAX_WORKERS,
+    USUAL_PREFETCH,
+    Workload,
+)
 from dbthroughput.system.shell import shell_command
 
 _MOST_WORKERS = 32
@@ -15,12 +22,16 @@ _WORTH_CHANGING = 0.05
 
 class Change(NamedTuple):
     label: str
-    family: str  # of those in one, only the best is confirmed
+    family: str  # of those in one, only the first is confirmed
     workload: Workload
+    rank: int = 0  # those with a lower one come first, where they gain enough
 
 
 def changes_to(
-    evidence: Evidence, options: Mapping[str, BackendOption], has_native: bool
+    evidence: Evidence,
+    options: Mapping[str, BackendOption],
+    has_native: bool,
+    can_prefetch: bool = False,
 ) -> Iterator[Change]:
     """Worker counts come last: finding their ranges can take long."""
     workload = evidence.result.workload
@@ -29,13 +40,22 @@ def changes_to(
         changed = replace(workload, **{name: value})  # type: ignore[arg-type]
         return Change(changed.flags([name], always=True), name, changed)
 
+    is_shuffled = workload.order != "sequential"
+    is_open_to_it = can_prefetch and is_shuffled and workload.read == "records"
+    if is_open_to_it and evidence.storage_matters and workload.prefetch < USUAL_PREFETCH:
+        yield setting("prefetch", USUAL_PREFETCH)._replace(rank=-1)
     if workload.readahead and evidence.storage_matters:
         changed = workload.with_backend_option(
             "readahead", "off" if workload.readahead == "on" else "on"
         )
         yield Change(changed.flags(["readahead"], always=True), "readahead", changed)
-    if workload.order != "sequential" and evidence.reading_share > _WORTH_CHANGING:
-        yield setting("order", "sequential")
+    # These two change what a model sees, so they come after the others.
+    if is_shuffled and evidence.reading_share > _WORTH_CHANGING:
+        if workload.order != "blocks":
+            yield setting("order", "blocks")._replace(rank=1)
+        in_order = workload.without(["order", "block_size", "prefetch"])
+        label = "--order sequential" + (" --prefetch 0" if workload.prefetch else "")
+        yield Change(label, "order", in_order, rank=2)
     if workload.engine == "python" and has_native and not workload.has_pipeline:
         yield setting("engine", "native")
     if workload.verify_checksums:
@@ -53,9 +73,11 @@ def changes_to(
         changed = replace(workload, workers=readers, threads=1)
         yield Change(changed.flags(["workers", "threads"], always=True), "workers", changed)
     more = more_workers(evidence)
+    needed = evidence.needed_rate or math.inf
+    enough = [count for count in more if evidence.data_rates.get(count, 0) >= needed]
     fitting = max(1, _cpu_count(evidence) // workload.threads)
     fewer = [fitting] if fitting < workload.workers else []
-    for count in dict.fromkeys([*more[:1], *more[-1:], *fewer]):
+    for count in dict.fromkeys([*more[:1], *enough[:1], *more[-1:], *fewer]):
         yield setting("workers", count)
 
 

@@ -1,6 +1,8 @@
 """What the experiments found, before any conclusion is drawn."""
 
+import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explain.explanation import Untested
@@ -20,6 +22,21 @@ class Surroundings:
     scatter: float | None
 
 
+class Confirmation(NamedTuple):
+    """What paired runs showed of a change."""
+
+    ratio: float
+    low: float | None
+    high: float | None
+    command: str
+    candidate: Result
+    is_lower_bound: bool = False  # the unchanged side was stopped before its pass ended
+
+    @classmethod
+    def of(cls, found: Comparison) -> "Confirmation":
+        return cls(found.ratio, found.low, found.high, found.command, found.candidate)
+
+
 @dataclass
 class Evidence:
     result: Result  # of the workload as given
@@ -30,7 +47,8 @@ class Evidence:
     surroundings: Surroundings | None = None
     data_rates: dict[int, float] = field(default_factory=dict)  # without the consumer, by workers
     screened: dict[str, float] = field(default_factory=dict)  # speed-ups, by change
-    confirmations: dict[str, Comparison] = field(default_factory=dict)
+    pass_seconds: dict[str, float] = field(default_factory=dict)  # where screening ended a pass
+    confirmations: dict[str, Confirmation] = field(default_factory=dict)
     untested: list[Untested] = field(default_factory=list)
 
     @property
@@ -62,6 +80,22 @@ class Evidence:
         is_direct = any(each.code == DIRECT_READS for each in self.result.warnings)
         keeps_it = not (self.result.workload.cache_policy.evicts or is_direct)
         return fetches and keeps_it and self.storage_matters
+
+    @property
+    def needs_whole_passes(self) -> bool:
+        """The start of a cold pass can rank two settings the wrong way round.
+
+        That of a held one is off by at most its `head_start`, so it will do where none fits.
+        """
+        policy = self.result.workload.cache_policy
+        is_in_reach = policy.is_cold or (policy.holds and self.result.summary.wraps > 0)
+        return is_in_reach and self.storage_matters
+
+    @property
+    def usual_pass_seconds(self) -> float:
+        """It is infinite if no run as given ended a pass."""
+        total = self.result.summary
+        return total.seconds / total.wraps if total.wraps >= len(self.result.runs) else math.inf
 
     @property
     def needed_rate(self) -> float | None:

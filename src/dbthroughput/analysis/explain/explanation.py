@@ -43,6 +43,9 @@ class DatabaseAlone:
 
     items_per_second: float
     command: str
+    prefetched_items_per_second: float | None = None
+    whole_passes: bool = False
+    code: tuple[str, ...] = ()  # the lines that make a loader prefetch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +56,8 @@ class Advice:
     high: float
     command: str
     workers: int | None = None  # after the change
+    at_least: bool = False  # the figures are lower bounds
+    code: tuple[str, ...] = ()  # the lines that make the change in a loader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,3 +96,4 @@ class Explanation(Document):
     result: Result
     complete: bool
     database_alone: DatabaseAlone | None = None
+    epoch: Literal["first", "every"] | None = None

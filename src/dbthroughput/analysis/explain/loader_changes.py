@@ -41,7 +41,7 @@ def changes_to_loader(evidence: LoaderEvidence) -> Iterator[Change]:
 def ends_passes(evidence: LoaderEvidence) -> bool:
     """Only then can workers that persist make a difference. Cold passes each start new ones."""
     result = evidence.result
-    return bool(result.summary.wraps) and not result.workload.cache_policy.evicts
+    return bool(result.summary.wraps) and not result.workload.cache_policy.is_cold
 
 
 def _worker_counts(evidence: LoaderEvidence, now: int) -> list[int]:

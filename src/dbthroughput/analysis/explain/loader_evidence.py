@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dbthroughput.analysis.comparison import Comparison
-from dbthroughput.analysis.explain.evidence import Surroundings
+from dbthroughput.analysis.explain.evidence import Confirmation, Surroundings
 from dbthroughput.analysis.explain.explanation import Untested
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import came_from_memory
@@ -27,9 +26,10 @@ class LoaderEvidence:
     cost: BatchCost | None = None  # of a DataLoader
     storage_share: float | None = None  # of the time to make a batch, by reading it again cached
     database: Result | None = None  # of our own reader
+    prefetched: Result | None = None  # the same, with --prefetch
     surroundings: Surroundings | None = None
     changed: dict[str, Result] = field(default_factory=dict)  # of one run, by change
-    confirmations: dict[str, Comparison] = field(default_factory=dict)
+    confirmations: dict[str, Confirmation] = field(default_factory=dict)
     untested: list[Untested] = field(default_factory=list)
 
     @property

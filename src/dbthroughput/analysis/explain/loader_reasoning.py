@@ -13,26 +13,33 @@ from dbthroughput.analysis.explain.explanation import (
 )
 from dbthroughput.analysis.explain.loader_evidence import LoaderEvidence
 from dbthroughput.analysis.explain.loader_stages import loader_shares, loader_verdict
-from dbthroughput.analysis.explain.reasoning import WARMS_ITSELF, advice_in, ceilings_of, trials_in
+from dbthroughput.analysis.explain.prefetch_code import prefetch_code
+from dbthroughput.analysis.explain.reasoning import (
+    WARMS_ITSELF,
+    advice_in,
+    ceilings_of,
+    epoch_of,
+    trials_in,
+    without_guesses,
+)
 from dbthroughput.analysis.explain.stages import bottleneck_of
 from dbthroughput.analysis.explain.supply import DEMANDS
-from dbthroughput.analysis.warnings import with_length_remedy
 from dbthroughput.measure.result import Result
 from dbthroughput.notice import SLOW_START, Notice
 from dbthroughput.units import format_rate, format_seconds
 
 # Its pairs share their main processes, whose luck no interval covers.
 _WORTHWHILE_SPEEDUP = 1.1
+_WORTH_PREFETCHING = 1.5  # by one run of each
 
 
 def conclude_about_loader(
     evidence: LoaderEvidence, command: str, budget: float, seconds: float, complete: bool
 ) -> Explanation:
-    result, shares = evidence.result, loader_shares(evidence)
+    result, shares = without_guesses(evidence.result), loader_shares(evidence)
     whole, bottleneck = 1 / result.summary.items_per_second, bottleneck_of(shares, 0)
-    advice = advice_in(evidence.confirmations, _WORTHWHILE_SPEEDUP)
-    alone = evidence.database
-    warnings = with_length_remedy(result.warnings, "Raise --budget.")
+    advice = advice_in(evidence.confirmations, _WORTHWHILE_SPEEDUP, result)
+    warnings = list(result.warnings)
     if wait := evidence.left_out_wait:
         finding = (
             f"Each pass waits {format_seconds(wait)} for its first batch. These runs start after "
@@ -48,7 +55,8 @@ def conclude_about_loader(
         seconds_per_item=whole,
         engine_includes_binding=False,
         ceilings=tuple(_ceilings(evidence)),
-        database_alone=DatabaseAlone(_rate(alone), alone.command) if alone else None,
+        database_alone=_database_alone(evidence),
+        epoch=epoch_of(result),
         supply=_supply(evidence, advice),
         advice=advice,
         trials=trials_in(evidence.screened, evidence.confirmations, advice),
@@ -59,6 +67,20 @@ def conclude_about_loader(
         result=result,
         warnings=(*([WARMS_ITSELF] if evidence.warms_itself else []), *warnings),
         complete=complete,
+    )
+
+
+def _database_alone(evidence: LoaderEvidence) -> DatabaseAlone | None:
+    if not (alone := evidence.database):
+        return None
+    ahead = evidence.prefetched
+    is_whole = all(each.summary.wraps for each in filter(None, [alone, ahead]))
+    is_steady = is_whole or alone.workload.cache_policy.holds
+    gain = _rate(ahead) / _rate(alone) if ahead else 0
+    helps = is_steady and gain >= _WORTH_PREFETCHING and loader_shares(evidence)["storage"] > 0.25
+    code = prefetch_code(alone) if helps else ()
+    return DatabaseAlone(
+        _rate(alone), alone.command, _rate(ahead) if ahead else None, is_whole, code
     )
 
 

@@ -1,35 +1,45 @@
 """Draws conclusions from evidence. It measures nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Literal
 
-from dbthroughput.analysis.comparison import Comparison
-from dbthroughput.analysis.explain.evidence import Evidence, Surroundings
+from dbthroughput.analysis.explain.evidence import Confirmation, Evidence, Surroundings
 from dbthroughput.analysis.explain.explanation import Advice, Ceiling, Explanation, Trial
+from dbthroughput.analysis.explain.prefetch_code import prefetch_code
 from dbthroughput.analysis.explain.stages import bottleneck_of, is_unsplit, shares_of, verdict_on
 from dbthroughput.analysis.explain.supply import supply_of
-from dbthroughput.analysis.warnings import with_length_remedy
-from dbthroughput.notice import UNEVEN_CACHE, Notice
+from dbthroughput.analysis.warnings import with_length_remedy, with_remedy
+from dbthroughput.measure.result import Result
+from dbthroughput.notice import (
+    EARLY_IN_PASS,
+    OVERSUBSCRIBED,
+    READ_AMPLIFICATION,
+    UNEVEN_CACHE,
+    Notice,
+)
 from dbthroughput.system.shell import our_command
 from dbthroughput.units import format_bytes
 
 _WORTHWHILE_SPEEDUP = 1.05
 _SCATTERED = 0.5
+_RAISE_THE_BUDGET = "Raise --budget."
 WARMS_ITSELF = Notice(
     UNEVEN_CACHE,
     "Part of the data came from storage, and each experiment leaves more of it cached.",
-    "For advice from one state, give --cache cold, or --cache warm if it fits in memory.",
+    "For advice from one state, give --cache cold, warm, or a size such as 10%.",
 )
 
 
 def conclude(
     evidence: Evidence, command: str, budget: float, seconds: float, complete: bool
 ) -> Explanation:
-    result = evidence.result
+    result = without_guesses(evidence.result)
     whole, shares = 1 / result.summary.items_per_second, shares_of(evidence)
     rest = max(0.0, 1 - sum(shares.values()))
     bottleneck = bottleneck_of(shares, rest)
-    advice = advice_in(evidence.confirmations, _WORTHWHILE_SPEEDUP)
+    advice = advice_in(evidence.confirmations, _WORTHWHILE_SPEEDUP, result)
     own_bytes = (result.summary.bytes_per_second or 0) / len(result.runs[0].readers)
     return Explanation(
         command=command,
@@ -40,7 +50,7 @@ def conclude(
         seconds_per_item=whole,
         engine_includes_binding=is_unsplit(evidence),
         ceilings=tuple(ceilings_of(evidence.surroundings, own_bytes)),
-        supply=supply_of(evidence, shares["consumer"]),
+        supply=supply_of(evidence, shares["consumer"], advice),
         advice=advice,
         trials=trials_in(evidence.screened, evidence.confirmations, advice),
         untested=tuple(evidence.untested),
@@ -48,9 +58,22 @@ def conclude(
         budget=budget,
         seconds=seconds,
         result=result,
-        warnings=tuple(_warnings(evidence)),
+        warnings=tuple(_warnings(evidence, result)),
+        epoch=epoch_of(result),
         complete=complete,
     )
+
+
+def without_guesses(result: Result) -> Result:
+    """A lone run's remedies are guesses, which the experiments may contradict."""
+    warnings = with_remedy(result.warnings, [READ_AMPLIFICATION, OVERSUBSCRIBED], "")
+    warnings = with_remedy(warnings, [EARLY_IN_PASS], _RAISE_THE_BUDGET)
+    return replace(result, warnings=tuple(with_length_remedy(warnings, _RAISE_THE_BUDGET)))
+
+
+def epoch_of(result: Result) -> Literal["first", "every"] | None:
+    policy = result.workload.cache_policy
+    return "first" if policy.is_cold else "every" if policy.holds else None
 
 
 def ceilings_of(found: Surroundings | None, own: float) -> Iterator[Ceiling]:
@@ -61,7 +84,9 @@ def ceilings_of(found: Surroundings | None, own: float) -> Iterator[Ceiling]:
                 yield Ceiling(name, rate, own / rate)
 
 
-def advice_in(confirmations: Mapping[str, Comparison], least: float) -> tuple[Advice, ...]:
+def advice_in(
+    confirmations: Mapping[str, Confirmation], least: float, given: Result
+) -> tuple[Advice, ...]:
     """The best comes first."""
     advice = (
         Advice(
@@ -71,6 +96,10 @@ def advice_in(confirmations: Mapping[str, Comparison], least: float) -> tuple[Ad
             high=found.high,
             command=found.command,
             workers=found.candidate.workload.workers,
+            at_least=found.is_lower_bound,
+            code=prefetch_code(given)
+            if found.candidate.workload.prefetch > given.workload.prefetch
+            else (),
         )
         for change, found in confirmations.items()
         if found.low and found.high and found.low > 1 and found.ratio >= least
@@ -79,7 +108,9 @@ def advice_in(confirmations: Mapping[str, Comparison], least: float) -> tuple[Ad
 
 
 def trials_in(
-    screened: Mapping[str, float], confirmations: Mapping[str, Comparison], advice: Sequence[Advice]
+    screened: Mapping[str, float],
+    confirmations: Mapping[str, Confirmation],
+    advice: Sequence[Advice],
 ) -> tuple[Trial, ...]:
     def trial(change: str) -> Trial:
         make = partial(Trial, change=change, screened=screened[change])
@@ -92,15 +123,14 @@ def trials_in(
     return tuple(map(trial, sorted(screened, key=lambda change: -screened[change])))
 
 
-def _warnings(evidence: Evidence) -> Iterator[Notice]:
-    result = evidence.result
+def _warnings(evidence: Evidence, result: Result) -> Iterator[Notice]:
     size, memory = result.database.size_bytes, result.machine.get("memory_bytes") or 0
-    if size > memory > 0:
+    if size > memory > 0 and not result.workload.cache_policy.holds:
         yield Notice(
             "larger-than-memory",
             f"The database has {format_bytes(size)} and the memory {format_bytes(memory)}, so a "
             "real job fetches part of it from storage in every pass.",
-            "--cache cold shows that.",
+            f"--cache {max(1, memory // 2 // 10**6)}MB shows that, with half the memory.",
         )
     scatter = evidence.surroundings.scatter if evidence.surroundings else None
     if scatter and scatter > _SCATTERED:
@@ -114,4 +144,4 @@ def _warnings(evidence: Evidence) -> Iterator[Notice]:
         )
     if evidence.warms_itself:
         yield WARMS_ITSELF
-    yield from with_length_remedy(result.warnings, "Raise --budget.")
+    yield from result.warnings

@@ -11,6 +11,8 @@ _DOMINANT_SHARE, _DOMINANT_LEAD = 0.4, 1.25
 # Between other work, reading runs on cold CPU caches. Beyond this factor it is waiting.
 _COLD_CPU_FACTOR = 2
 _DATABASE = ("storage", "engine", "binding")
+_OTHER_WORK = {"decode": "decoding", "consumer": "the consumer"}
+_WAITING = "the remainder"
 _CULPRITS = {
     "storage": "Storage is the bottleneck: fetching from the device takes {}.",
     "engine": "The database engine is the bottleneck: its own CPU work takes {}.",
@@ -67,21 +69,19 @@ def verdict_on(
             "Storage is the bottleneck, as far as can be seen: waiting for a source that we cannot "
             f"observe, such as a server, takes {shares['storage']:.0%} of the time."
         )
+    reading = sum(shares[name] for name in _DATABASE)
+    if bottleneck in _OTHER_WORK and reading >= shares[bottleneck]:
+        return (
+            f"The largest stage is {_OTHER_WORK[bottleneck]}, with {shares[bottleneck]:.0%} of the "
+            f"time, but the stages of reading together take {reading:.0%}."
+        )
     if bottleneck:
         return _CULPRITS[bottleneck].format(f"{shares[bottleneck]:.0%} of the time")
-    if rest >= max(shares.values()):
-        return (
-            f"No stage stands out: {rest:.0%} of the time goes to waiting, and not for a device; "
-            "that can be for a free CPU, a lock, the GIL or a server."
-        )
-    reading = sum(shares[name] for name in _DATABASE)
+    parts = {**shares, _WAITING: rest}
+    first, second, *_ = sorted(parts, key=lambda name: -parts[name])
+    largest = f"{first} takes {parts[first]:.0%} of the time, and {second} {parts[second]:.0%}"
+    if _WAITING in (first, second):
+        largest += "; the remainder is waiting for a free CPU, a lock, the GIL or a server"
     if reading + rest < 0.25:
-        return (
-            f"The database is not your bottleneck: reading takes {reading:.0%} of the time, and "
-            "decoding and the consumer share the rest."
-        )
-    first, second, *_ = sorted(shares, key=lambda name: -shares[name])
-    return (
-        f"No stage stands out: {first} takes {shares[first]:.0%} of the time, and {second} "
-        f"{shares[second]:.0%}."
-    )
+        return f"The database is not your bottleneck: {largest}."
+    return f"No stage stands out: {largest}."

@@ -10,9 +10,11 @@ from pathlib import Path
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.faults import is_lfs_pointer, name_of_key
+from dbthroughput.backends.files.prefetcher import FilesPrefetcher
 from dbthroughput.backends.files.tree import list_tree, write_tree
 from dbthroughput.backends.format import Capability, Format, Tables, Writing
 from dbthroughput.backends.inspecting import Inspecting, Strata
+from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.table import Getter, Table
 from dbthroughput.notice import Notice
 
@@ -41,13 +43,21 @@ class FilesTable(Table):
     def getter(self, keys_only: bool) -> Getter:
         return (lambda key: os.access(self._prefix + key, os.F_OK)) if keys_only else self._read
 
+    def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """Only a listed name is opened, so that no key leads out of the folder."""
+        places = (bisect_left(self._keys, key) for key in keys)
+        return [
+            key if key in self._keys[place : place + 1] else None
+            for key, place in zip(keys, places, strict=True)
+        ]
+
     def _read(self, key: bytes) -> bytes:
         with FileIO(self._prefix + key) as file:
             return file.readall()
 
 
 class FilesFormat(Format, Writing):
-    capabilities = Capability.FETCH | Capability.RANGES
+    capabilities = Capability.FETCH | Capability.RANGES | Capability.PREFETCH
 
     def database(self, opening: Opening) -> Database:
         return _Folder(opening)
@@ -77,6 +87,9 @@ class _Folder(Database, Inspecting):
 
     def table(self, name: str) -> Table:
         return FilesTable(self.path, self._keys)
+
+    def prefetcher(self, name: str) -> Prefetcher:
+        return FilesPrefetcher(os.fsencode(self.path.absolute()))
 
     def count(self) -> int:
         return len(self._keys)

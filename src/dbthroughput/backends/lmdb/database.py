@@ -19,6 +19,7 @@ from dbthroughput.backends.lmdb.locking import blame_writer, decide_locking
 from dbthroughput.backends.lmdb.native_store import NativeStore, native_obstacle
 from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, Tree, truncation
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
 from dbthroughput.notice import Notice
@@ -91,6 +92,12 @@ class Lmdb(Database, Inspecting, Verifying):
             if (store := NativeStore(settings, resources)).snapshot == self._snapshot:
                 return store.cursor(*self._address(name))
         return self.source(name)
+
+    def prefetcher(self, name: str) -> Prefetcher:
+        from dbthroughput.backends.lmdb.prefetcher import LmdbPrefetcher
+
+        file, page_size = self._mapped(self._layout.data_file), self._meta.page_size
+        return LmdbPrefetcher(file, self._tree(name), page_size, self._settings.is_1_0)
 
     def why_keys_fetch_values(self, name: str) -> str | None:
         if (tree := self._tree(name)).overflow_pages < tree.entries / 2:

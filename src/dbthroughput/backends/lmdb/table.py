@@ -1,10 +1,11 @@
 """One LMDB table through the Python binding."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.faults import repeated_key
 from dbthroughput.backends.lmdb.checked_records import CheckedRecords
 from dbthroughput.backends.lmdb.locators import join_duplicate, split_duplicate
 from dbthroughput.backends.lmdb.pages import DUPSORT
@@ -53,6 +54,19 @@ class LmdbTable(Table):
         elif self._is_table is None:
             get = partial(self._transaction.get, db=self._handle)
         return get
+
+    def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        # LMDB takes an empty key for an error.
+        usable = [key if key and key not in self._table_keys else None for key in keys]
+        return [x and self._only_duplicate(x) for x in usable] if self._has_duplicates else usable
+
+    def _only_duplicate(self, key: bytes) -> bytes | None:
+        cursor = self._transaction.cursor(self._handle)
+        if not cursor.set_key(key):
+            return None
+        if cursor.count() > 1:
+            raise repeated_key(key)
+        return join_duplicate(key, cursor.value())
 
     def _seek_duplicate(self, cursor: Any, locator: bytes) -> bool:
         # The binding's cursor goes on pointing into these arguments, so they must stay alive.

@@ -10,17 +10,19 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
+from dbthroughput.backends.lmdb.page_fields cimport (
+    BIG_VALUE, BRANCH, DEEPEST, DUPSORT, KEYS_FROM_THE_END, LEAF, NODE_HEADER, compare, int_at, short_at, word_at,
+)
 from dbthroughput.backends.source cimport Field
 
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.lmdb.pages import ADVICE, damage_at, parse_tree, truncation
 
 cdef enum:
-    BRANCH = 0x01, LEAF = 0x02, OVERFLOW = 0x04, FIXED_SIZE = 0x20, INSIDE_A_NODE = 0x40
-    BIG_VALUE = 0x01, SUBTREE = 0x02, DUPLICATES = 0x04
-    # Integers on a little-endian machine compare like reversed bytes.
-    KEYS_FROM_THE_END = 0x02 | 0x08, DUPSORT = 0x04, DUPLICATES_FROM_THE_END = 0x20 | 0x40
-    NODE_HEADER = 8, TREE_RECORD = 48, META_PAGES = 2, DEEPEST = 32
+    OVERFLOW = 0x04, FIXED_SIZE = 0x20, INSIDE_A_NODE = 0x40
+    SUBTREE = 0x02, DUPLICATES = 0x04
+    DUPLICATES_FROM_THE_END = 0x20 | 0x40
+    TREE_RECORD = 48, META_PAGES = 2
     # Damage that leaves the structure whole misplaces a key or two; a comparator misplaces many.
     MISPLACED_BY_A_COMPARATOR = 16
 
@@ -32,37 +34,6 @@ ctypedef struct Walk:
     int64_t duplicate_pages  # which only newer writers count as the table's
     Field previous
     bint after_separator
-
-
-cdef inline uint16_t short_at(const char *place) noexcept:
-    cdef uint16_t number
-    memcpy(&number, place, sizeof(number))
-    return number
-
-
-cdef inline uint32_t int_at(const char *place) noexcept:
-    cdef uint32_t number
-    memcpy(&number, place, sizeof(number))
-    return number
-
-
-cdef inline uint64_t word_at(const char *place) noexcept:
-    cdef uint64_t number
-    memcpy(&number, place, sizeof(number))
-    return number
-
-
-cdef inline int compare(Field one, Field other, bint from_the_end) noexcept:
-    cdef size_t common = min(one.size, other.size), index
-    cdef int order = 0
-    if not from_the_end:
-        order = memcmp(one.data, other.data, common)
-    else:
-        for index in range(1, common + 1):
-            order = <unsigned char>one.data[one.size - index] - <unsigned char>other.data[other.size - index]
-            if order:
-                break
-    return order if order else (one.size > other.size) - (one.size < other.size)
 
 
 @cython.final

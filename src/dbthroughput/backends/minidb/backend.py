@@ -7,9 +7,10 @@ from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
-from dbthroughput.backends.format import NativeReading
+from dbthroughput.backends.format import Capability, NativeReading
 from dbthroughput.backends.minidb.format import HEADER, encode_record, parse_records, record_at
-from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
+from dbthroughput.backends.minidb.native_cursor import MiniDbCursor, MiniDbPrefetcher
+from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.support.mapped import (
     MappedDatabase,
@@ -24,6 +25,8 @@ _LONGEST_LIKELY_KEY = 1 << 16
 
 
 class MiniDbFormat(MappedFormat, NativeReading):
+    capabilities = MappedFormat.capabilities | Capability.PREFETCH
+
     def detect(self, path: Path) -> bool:
         if not path.is_file():
             return False
@@ -56,6 +59,9 @@ class MiniDbTable(MappedTable):
 
 class _MiniDb(MappedDatabase):
     table_class = MiniDbTable
+
+    def prefetcher(self, name: str) -> Prefetcher:
+        return MiniDbPrefetcher(self._mapped(self.path))
 
     def _cheapest_source(self, content: Content, resources: ExitStack) -> RecordSource:
         return resources.enter_context(closing(MiniDbCursor(content)))

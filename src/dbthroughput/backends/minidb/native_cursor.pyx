@@ -1,10 +1,11 @@
-"""The native minidb cursor, over a mapping of the file. A record's locator is its offset."""
+"""The native minidb cursor and prefetcher. A record's locator is its offset."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
+from dbthroughput.backends.prefetcher cimport RECORD, REST, MappedFile, Prefetcher
 from dbthroughput.backends.source cimport Field, RecordSource, Sink, put
 
 from dbthroughput.backends.minidb.format import fault_at
@@ -92,3 +93,31 @@ cdef class MiniDbCursor(RecordSource):
 
     cdef int fail(self, int64_t offset) except -1 with gil:
         raise fault_at(self.content, offset)
+
+
+@cython.final
+cdef class MiniDbPrefetcher(Prefetcher):
+    """Only a record's header tells its size, so it first asks for as much as the smallest had."""
+
+    cdef MappedFile file
+    cdef size_t smallest
+
+    def __init__(self, MappedFile file not None):
+        self.file = file
+
+    cdef void request(self, Field *locator, int stage) noexcept nogil:
+        cdef size_t offset = offset_in(locator.data), size
+        if offset + HEADER_SIZE > self.file.size:
+            return
+        if stage == RECORD:
+            self.smallest = self.smallest or self.size_at(offset)
+            self.file.request(offset, self.smallest)
+        elif stage == REST:
+            size = self.size_at(offset)
+            if size > self.smallest:
+                self.file.request(offset + self.smallest, size - self.smallest)
+            self.smallest = min(self.smallest, size)
+
+    cdef inline size_t size_at(self, size_t offset) noexcept nogil:
+        cdef const char *header = self.file.data + offset
+        return HEADER_SIZE + <size_t>max(0, little_endian(header)) + max(0, little_endian(header + 4))

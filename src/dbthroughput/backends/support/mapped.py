@@ -4,13 +4,14 @@ import mmap
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.database import Database
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, repeated_key
 from dbthroughput.backends.format import (
     READAHEAD,
     BackendOption,
@@ -25,6 +26,7 @@ from dbthroughput.backends.support.varints import Content
 from dbthroughput.backends.table import Getter, Table
 
 _LARGE_VALUE_BYTES = 64 << 10
+_REPEATED = b""
 
 
 class MappedFormat(Format, Writing):
@@ -84,8 +86,23 @@ class MappedTable(Table):
 
         return get
 
+    def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        locators = [self._index.get(key) for key in keys]
+        if _REPEATED in locators:
+            raise repeated_key(keys[locators.index(_REPEATED)])
+        return locators
+
     def cursor(self) -> Cursor:
         return Cursor.over(self.records)
+
+    @cached_property
+    def _index(self) -> dict[bytes, bytes]:
+        """The file has none, so this takes a scan of its keys."""
+        index: dict[bytes, bytes] = {}
+        scanning = type(self)(self._content)
+        for key in scanning.steps(None, False, keys_only=True):
+            index[key] = _REPEATED if key in index else scanning.locator(key)
+        return index
 
 
 class MappedDatabase(Database, Inspecting):

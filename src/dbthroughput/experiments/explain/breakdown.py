@@ -14,7 +14,7 @@ _MOST_PAIRS = 3
 
 def time_cached_reads(runner: ExperimentRunner) -> None:
     evidence, workload = runner.evidence, runner.evidence.result.workload
-    sides = [workload.without([*PIPELINE, "warmup", "latency", "cache"])]
+    sides = [workload.without([*PIPELINE, "warmup", "latency", "cache", "prefetch"])]
     if workload.engine == "python" and runner.has_native:
         sides.append(replace(sides[0], engine="native"))
 
@@ -26,6 +26,10 @@ def time_cached_reads(runner: ExperimentRunner) -> None:
 
     def replay(side: Workload) -> None:
         items = min(each.items for each in evidence.result.runs[-1].readers if each.items)
+        if workload.cache_policy.holds and not evidence.from_memory:
+            # The run left only some of them cached, and all of them might not fit.
+            share = min(1, runner.run_seconds / 2 / evidence.result.runs[-1].summary.seconds)
+            runner.measure(side, items := max(1, round(items * share)))
         total = runner.measure(side, None if evidence.from_memory else items)
         evidence.cached_read[side.engine] = total.cpu_seconds / total.items
 
@@ -34,7 +38,9 @@ def time_cached_reads(runner: ExperimentRunner) -> None:
     elif workload.has_pipeline or not evidence.from_memory:
         for side in sides:
             what = f"cached reads on the {side.engine} engine"
-            runner.attempt(what, _SECONDS_FOR_A_REPLAY, partial(replay, side))
+            runner.attempt(
+                what, _SECONDS_FOR_A_REPLAY + runner.run_seconds / 2, partial(replay, side)
+            )
 
 
 def measure_ceilings(runner: ExperimentRunner) -> None:

@@ -4,27 +4,27 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Terms, judge
 from dbthroughput.analysis.explain.changes import Change
+from dbthroughput.analysis.explain.evidence import Confirmation
 from dbthroughput.analysis.explain.explanation import Untested
 from dbthroughput.analysis.explain.loader_changes import changes_to_loader, ends_passes
 from dbthroughput.analysis.explain.loader_evidence import BatchCost, LoaderEvidence
+from dbthroughput.analysis.explain.loader_stages import loader_shares
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
-from dbthroughput.backends.format import Capability
 from dbthroughput.errors import Error
 from dbthroughput.experiments.explain.budget import Budget, OutOfTime
 from dbthroughput.experiments.explain.ceilings import measure_surroundings
+from dbthroughput.experiments.explain.database_alone import time_database
 from dbthroughput.experiments.explain.loader_runner import LoaderRunner
-from dbthroughput.experiments.explain.trials import NO_FAIR_START, most_promising
+from dbthroughput.experiments.explain.passes import NO_TIME_FOR_PASSES, confirm_by_passes
+from dbthroughput.experiments.explain.trials import NO_FAIR_START, doubt_about, most_promising
 from dbthroughput.experiments.pairing import comparing_command
-from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog, total_tally
-from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.series import Series
 from dbthroughput.measure.statistics import came_from_memory
 from dbthroughput.notice import SLOW_START
@@ -32,11 +32,11 @@ from dbthroughput.system.limits import memory_bytes
 
 _RUNS_IN_A_BUDGET, _SHORTEST_RUN, _LONGEST_SHARE = 60, 0.2, 1 / 12
 _FIRST_BATCHES_IN_A_RUN = 8
-_ROUNDS, _SHARE_FOR_ROUNDS = 3, 0.3
+_ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.45
 _SECONDS_FOR_ANY_FIRST_RUN = 60
 _SECONDS_AROUND_A_RUN = 0.2
 _MOST_PAIRS = 10
-_WORTH_CONFIRMING = 1.05
+_WORTH_CONFIRMING, _NOTABLE_STORAGE = 1.05, 0.15
 
 
 class LoaderExperiments:
@@ -63,7 +63,7 @@ class LoaderExperiments:
         """The most telling come first, since the budget may end after any."""
         self._allow_for_slow_start()
         self._time_stages()
-        self._time_database()
+        time_database(self._plan, self.evidence, self._budget, self._series)
         self._attempt("the ceilings", self._seconds / 2 + 0.5, self._measure_ceilings)
         self._try_changes()
 
@@ -127,31 +127,6 @@ class LoaderExperiments:
             return replay if fetched < before / 10 else None
         return replay if came_from_memory(self._result(again, [replay]).summary) else None
 
-    def _time_database(self) -> None:
-        workload, known, facts = (
-            self._plan.workload,
-            self._plan.known_data,
-            self.evidence.result.data_loader,
-        )
-        if not (known or Path(workload.path).is_dir()):
-            reason = "it is in no format that we can read"
-            return self.evidence.untested.append(Untested("the database alone", reason))
-        can_shuffle = not known or Capability.FETCH in known.backend.load().capabilities
-        options = {
-            "type": known.backend.name if known else "files",
-            "engine": "python",
-            "order": "shuffle" if facts and facts.shuffles and can_shuffle else "sequential",
-            "cache": workload.cache,
-            "python": workload.python,
-            "duration": round(self._seconds / 2, 2),
-        }
-
-        def measure() -> None:
-            plan = make_plan(make_workload(workload.path, options))
-            self.evidence.database = pool(plan, [[run_once(plan, self._series)]])
-
-        return self._attempt("the database alone", self._seconds / 2 + 2, measure)
-
     def _measure_ceilings(self) -> None:
         self.evidence.surroundings = measure_surroundings(
             self._plan, self._seconds / 2, self.evidence.from_memory, self._budget.waiting
@@ -177,12 +152,32 @@ class LoaderExperiments:
                 starting = 0 if self._runner.is_started_for(plan) else self._start_seconds
                 self._attempt(change.label, starting + self._cost(), partial(screen, change, plan))
         waiting = most_promising(changes, evidence.screened, _WORTH_CONFIRMING)
+        fetches = loader_shares(evidence)["storage"] > _NOTABLE_STORAGE
         for index, change in enumerate(waiting):
-            pair_seconds = 2 * self._cost(self._seconds * 2 / 3)
+            what = f"confirming {change.label}"
+            is_whole = fetches and self._plan.workload.cache_policy.is_cold
+            pass_seconds = evidence.result.summary.epoch_seconds or math.inf
+            pair_seconds = 2 * self._cost(pass_seconds if is_whole else self._seconds * 2 / 3)
+            if fetches and evidence.warms_itself:
+                evidence.untested.append(Untested(what, NO_FAIR_START))
+                continue
+            if is_whole and FEWEST_PAIRS * pair_seconds > self._budget.left:
+                evidence.untested.append(Untested(what, NO_TIME_FOR_PASSES))
+                continue
             fitting = int(self._budget.left / (len(waiting) - index) / pair_seconds) - 1
             pairs = max(FEWEST_PAIRS, min(_MOST_PAIRS, fitting))
-            confirm = partial(self._confirm, change, pairs)
-            self._attempt(f"confirming {change.label}", pairs * pair_seconds, confirm)
+            confirm = self._confirm_by_passes if is_whole else self._confirm
+            self._attempt(what, pairs * pair_seconds, partial(confirm, change, pairs))
+
+    def _confirm_by_passes(self, change: Change, pairs: int) -> None:
+        sides = [self._plan, replace(self._plan, workload=change.workload)]
+        whole = [self._lasting(side).for_passes(1) for side in sides]
+        primed, self._runner.primes = self._runner.primes, False
+        try:
+            found = confirm_by_passes(whole, pairs, self._runner.run)
+        finally:
+            self._runner.primes = primed
+        self.evidence.confirmations[change.label] = found
 
     def _confirm(self, change: Change, pairs: int) -> None:
         sides = [self._plan, replace(self._plan, workload=change.workload)]
@@ -192,9 +187,12 @@ class LoaderExperiments:
                 logs[side].append(self._run(sides[side], self._seconds * 2 / 3))
             self._budget.show_progress()
         baseline, candidate = map(self._result, sides, logs)
-        command = comparing_command(sides[0].workload, sides[1].workload, [])
-        comparison = judge(baseline, candidate, "alternating", Terms(), command)
-        self.evidence.confirmations[change.label] = comparison
+        command = comparing_command(baseline.workload, candidate.workload, [])
+        found = Confirmation.of(judge(baseline, candidate, "alternating", Terms(), command))
+        if doubt := doubt_about(found, baseline):
+            self.evidence.untested.append(Untested(f"confirming {change.label}", doubt))
+        else:
+            self.evidence.confirmations[change.label] = found
 
     def _attempt(self, what: str, seconds: float, experiment: Callable[[], None]) -> None:
         self.evidence.untested += self._budget.attempt(what, seconds, experiment)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from itertools import count
 
-from dbthroughput.measure.cache.policy import CacheControl, CachePolicy
+from dbthroughput.measure.cache.held import Held
+from dbthroughput.measure.cache.policy import CacheControl, CachePolicy, Pause
+from dbthroughput.units import parse_share, parse_size
 
 
 class Warm(CachePolicy):
@@ -16,15 +18,21 @@ class Warm(CachePolicy):
 class Cold(CachePolicy):
     evicts = True
 
-    def rounds(self, cache: CacheControl) -> Iterator[int | None]:
+    def rounds(self, cache: CacheControl) -> Iterator[Pause]:
         for number in count(1):
             cache.evict()
             cache.check()
-            yield number
+            yield Pause(after_pass=number)
             # Where eviction does nothing, as on tmpfs, pausing for each pass could take hours.
             if cache.read_only_memory():
                 break
-        yield None
+        yield Pause()
 
 
 POLICIES = {"as-is": CachePolicy(), "warm": Warm(), "cold": Cold()}
+
+
+def policy_called(name: str) -> CachePolicy:
+    if name in POLICIES:
+        return POLICIES[name]
+    return Held(share=parse_share(name)) if name.endswith("%") else Held(most=parse_size(name))

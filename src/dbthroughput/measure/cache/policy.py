@@ -1,7 +1,14 @@
 """A cache policy decides what is in the page cache before and during timing."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+
+class Pause(NamedTuple):
+    """When a round of reading ends. With neither, it lasts as long as the run."""
+
+    after_pass: int | None = None
+    after_seconds: float | None = None
 
 
 class CacheControl(Protocol):
@@ -15,6 +22,17 @@ class CacheControl(Protocol):
     def check(self) -> float | None:
         """Returns the cached share, if it is known, and notes it for the result."""
 
+    def data_size(self) -> int: ...
+
+    def fill(self, size: float) -> None:
+        """Loads this much of it, as an earlier pass would have left it."""
+
+    def trim(self, size: float) -> float:
+        """Evicts the oldest pages beyond `size`, and notes the share that was held until now.
+
+        Returns how many bytes had come since the last call, on the host with the most.
+        """
+
     def read_only_memory(self) -> bool:
         """Whether it is certain that nothing has come from storage so far."""
 
@@ -25,16 +43,28 @@ class CachePolicy:
     loads = False
     """Whether all the data should be cached when timing starts."""
     evicts = False
-    """Whether each run starts with none of it cached, which rules a warm-up out."""
+    """Whether each run starts by evicting it, which rules a warm-up out."""
+    holds = False
+    """Whether only some of it may be cached at a time, as if memory were short."""
+
+    @property
+    def is_cold(self) -> bool:
+        return self.evicts and not self.holds
 
     @property
     def controls_the_start(self) -> bool:
         return self.loads or self.evicts
 
+    def held_size(self, data_size: float) -> float:
+        return data_size
+
     def prepare(self, cache: CacheControl) -> None:
         """Is called once, before any warm-up."""
 
-    def rounds(self, cache: CacheControl) -> Iterator[int | None]:
-        """Before each round of reading, yields the pass after which to pause, or None for never."""
+    def rounds(self, cache: CacheControl) -> Iterator[Pause]:
+        """Yields before each round of reading."""
         cache.check()
-        yield None
+        yield Pause()
+
+    def finish(self, cache: CacheControl) -> None:
+        """Is called after the last round."""

@@ -2,6 +2,7 @@ from collections.abc import Iterable
 
 from _typeshed import ReadableBuffer
 
+from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.measure.compiled.orders import Order
 from dbthroughput.measure.compiled.share import ReaderShare
@@ -16,4 +17,6 @@ class Lookups(ReaderShare):
         order: Order,
         first: int,
         last: int,
+        prefetchers: Iterable[Prefetcher] = (),
+        depth: int = 0,
     ) -> None: ...

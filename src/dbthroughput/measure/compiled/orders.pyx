@@ -71,6 +71,31 @@ cdef class Shuffle(Order):
 
 
 @cython.final
+cdef class Blocks(Order):
+    """Shuffles runs of neighbours. The short run at the end goes between two of the others."""
+
+    cdef Shuffle whole_blocks
+    cdef uint64_t block_size, short_size, short_start
+
+    def __init__(self, size, seed, block_size):
+        self.block_size, self.short_size = block_size, size % block_size
+        self.whole_blocks = Shuffle(size // block_size, seed)
+        super().__init__(size, seed)
+
+    cdef void begin_pass(self, int64_t number) noexcept nogil:
+        self.whole_blocks.begin_pass(number)
+        self.short_start = self.block_size * scale(mix(self.whole_blocks.key), self.whole_blocks.size + 1)
+
+    cdef int64_t record_at(self, int64_t position) noexcept nogil:
+        cdef uint64_t place = position
+        if place >= self.short_start + self.short_size:
+            place -= self.short_size
+        elif place >= self.short_start:
+            return self.size - self.short_size + place - self.short_start
+        return self.whole_blocks.record_at(place // self.block_size) * self.block_size + place % self.block_size
+
+
+@cython.final
 cdef class Uniform(Order):
     cdef int64_t record_at(self, int64_t position) noexcept nogil:
         return scale(mix(self.key + position * GOLDEN), self.size)
@@ -107,4 +132,4 @@ cdef class Zipf(Order):
                 return self.by_rank.record_at(rank - 1)
 
 
-ORDERS = {"shuffle": Shuffle, "random": Uniform, "zipf": Zipf}
+ORDERS = {"shuffle": Shuffle, "blocks": Blocks, "random": Uniform, "zipf": Zipf}

@@ -20,6 +20,10 @@ cdef class ReaderShare:
     def __dealloc__(self):
         free(self.tables)
 
+    def drain(self, batch_size):
+        """Is like a driver's."""
+        return 0
+
     cdef int begin_pass(self, int64_t number) except -1 nogil:
         with gil:
             raise NotImplementedError

@@ -60,6 +60,9 @@ cdef class PacedDriver(Driver):
         self.passes_done = self.waited_ns = self.steps = self.starved_ns = self.last_end = 0
         self.bytes_done = self.inner.byte_count()
 
+    def drain(self):
+        return self.inner.drain()
+
     def tally(self):
         tally = self.inner.tally().__copy__()
         tally.consumer_ns += self.waited_ns
@@ -88,7 +91,7 @@ cdef class PacedDriver(Driver):
             self.accelerator.wait_until(self.last_end)
         elif items:
             self.accelerator.wait_for_room(self.last_end)
-        while self.queued and self.queued[0][0] <= now(CLOCK_MONOTONIC):
+        while self.queued and self.queued[0][0] <= self.accelerator.now():
             _, items, self.bytes_done = self.queued.popleft()
             finished += items
         self.passes_done, self.found_nothing = passes, self.inner.found_nothing

@@ -14,6 +14,13 @@ cdef class Driver:
     def settle(self):
         """Is called after the last interval, which may have ended a pass without knowing."""
 
+    def drain(self):
+        """Asks storage for no more until so many items are read, and returns that number.
+
+        What is in flight would otherwise arrive for free during a pause.
+        """
+        return 0
+
     def tally(self):
         """Returns what it has counted and timed so far, beyond items and bytes."""
         return Tally()

@@ -124,6 +124,9 @@ cdef class RecordDriver(Driver):
         if self.latencies is not None:
             self.latencies = Histogram()
 
+    def drain(self):
+        return self.wraparound.share.drain(self.batch_size or 1)
+
     def settle(self):
         if self.wraparound.items_in_pass:
             self.wraparound.read_unlocked(&self.sink, 1)

@@ -46,6 +46,7 @@ class Feed:
         """Dropping a DataLoader's iterator ends its workers."""
         self._batches: Iterator[object] | None = None
         self._index = self._samples = 0
+        self._last_batch: object = None
 
     def next_batch(self) -> int | None:
         """Returns its number of samples, or None at the end of a pass."""
@@ -63,6 +64,8 @@ class Feed:
             self.end_pass()
             return None
         waited = perf_counter_ns() - start
+        # A job holds each batch until the next has come, which changes what malloc gives back.
+        self._last_batch = batch
         if not self._index:
             tally.first_batches += 1
             tally.first_batch_ns += waited

@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.key_patterns import KeyPatterns
+from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.measure.compiled.lookups import Lookups
 from dbthroughput.measure.compiled.loop import UNLIMITED
@@ -133,7 +134,9 @@ class Division:
     def is_empty(self, index: int) -> bool:
         return bool(self._listing and not positions_of(index, self._shares, self._listing.records))
 
-    def share(self, index: int, sources: Sources) -> ReaderShare:
+    def share(
+        self, index: int, sources: Sources, prefetchers: Sequence[Prefetcher] = ()
+    ) -> ReaderShare:
         workload, listing = self._selection.workload, self._listing
         if listing is None:
             return self._selection.scan(sources)
@@ -141,6 +144,8 @@ class Division:
         if workload.order == "sequential":
             return self._selection.scan(sources, listing.starts[index], len(positions))
         locators, bounds = self._key_list[0], memoryview(self._key_list[1]).cast("q")
-        order = ORDERS[workload.order](listing.records, workload.seed)
+        settings = filter(None, [workload.block_size])
+        order = ORDERS[workload.order](listing.records, workload.seed, *settings)
         ends = array("q", listing.table_ends)
-        return Lookups(sources, locators, bounds, ends, order, positions.start, positions.stop)
+        first, last, depth = positions.start, positions.stop, workload.prefetch
+        return Lookups(sources, locators, bounds, ends, order, first, last, prefetchers, depth)

@@ -2,33 +2,23 @@
 
 import os
 from contextlib import ExitStack, nullcontext
-from pathlib import Path
 from typing import Any
 
-from dbthroughput.errors import UsageError
 from dbthroughput.measure import messages
 from dbthroughput.measure.compiled.loop import UNLIMITED, stop_requested
 from dbthroughput.measure.drivers.accelerator import Accelerator
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.profilers import Profiler, start_profiler
+from dbthroughput.measure.worker.cache import CacheWork
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread, all_at_once
 from dbthroughput.measure.worker.records import RecordSupply
 from dbthroughput.measure.worker.schedule import nanoseconds
 from dbthroughput.measure.worker.supply import Supply
-from dbthroughput.notice import Notice
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import fork_keeper
-from dbthroughput.system.limits import memory_bytes
 from dbthroughput.system.process import settle_allocator, stir_heap
-from dbthroughput.units import format_bytes
-
-_NOT_RELOADED = Notice(
-    "cache-history",
-    "It could not be evicted and loaded like the others, which alone can move a ratio by a sixth.",
-    "Move it off tmpfs, or stop the other process that has it mapped.",
-)
 
 
 def serve(request: messages.Start, channel: Channel) -> None:
@@ -59,9 +49,12 @@ class Job:
         self._begin_run(start)
         self._code = UserCode(bool(start.workload.python), start.checkout)
         self.supply = resources.enter_context(supply(start, self.meter, self._code, channel))
+        self._cache = CacheWork(self.supply, channel)
 
     def carry_out(self, command: messages.Command) -> Any:
         """Returns the answer."""
+        if isinstance(command, messages.CacheCommand):
+            return self._cache.carry_out(command, self.meter)
         match command:
             case messages.Start():
                 self._begin_run(command)
@@ -72,15 +65,6 @@ class Job:
                 return self.supply.list_records()
             case messages.Assign(listing):
                 self._assign(listing)
-            case messages.LoadCache(afresh):
-                with self.meter.phase("load_cache"):
-                    self._load_cache(self.supply.files, afresh)
-            case messages.Reopen():
-                self.supply.reopen()
-                page_cache.unmap(self.supply.files)
-            case messages.Evict():
-                with self.meter.phase("evict"):
-                    page_cache.evict(self.supply.files)
             case messages.CheckCache():
                 return page_cache.cached_fraction(self.supply.files or self._dataset.files())
             case messages.WarmUp():
@@ -120,20 +104,6 @@ class Job:
         if self._readers and self._start.worker == 0:
             self._code.require_revision_in_use()
 
-    def _load_cache(self, files: list[Path], afresh: bool) -> None:
-        if (size := page_cache.data_size(files)) > memory_bytes():
-            raise UsageError(
-                f"--cache warm: {format_bytes(size)} cannot fit in "
-                f"{format_bytes(memory_bytes())} of memory; use --cache as-is with --warmup"
-            )
-        if afresh:
-            page_cache.unmap(files)
-            page_cache.evict(files)
-            if (page_cache.cached_fraction(files) or 0) > page_cache.NOTABLY_CACHED:
-                self._channel.warn(_NOT_RELOADED)
-        if page_cache.cached_fraction(files) != 1:
-            page_cache.load(files)
-
     def _warm_up(self) -> None:
         # In an order of its own, or it would fetch just the records that are timed first.
         for reader in self._readers:
@@ -145,11 +115,12 @@ class Job:
     def _read(self, command: messages.Read) -> messages.RoundRead:
         self.supply.prepare_round()
         stir_heap()
-        if self._accelerator:
-            self._accelerator.resume()
         sampling = self._profiler.sampling() if self._profiler else nullcontext()
+        running = self.supply.only_while_timed if command.pause_after else nullcontext
         with self.meter.round(self._readers), sampling:
-            all_at_once(self._readers, lambda reader: reader.timed_loop(command))
+            if self._accelerator:
+                self._accelerator.resume(command.elapsed, command.start_at)
+            all_at_once(self._readers, lambda reader: reader.timed_loop(command, running))
         has_more = not all(reader.schedule.finished for reader in self._readers)
         if not has_more:
             self._send_profile()

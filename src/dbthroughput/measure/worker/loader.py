@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from dbthroughput.backends.faults import errors_about
@@ -28,8 +28,9 @@ from dbthroughput.measure.worker.supply import Supply
 from dbthroughput.notice import Notice
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
-from dbthroughput.system.family import descendants
+from dbthroughput.system.family import descendants, signal_descendants
 
+_UNMAP = signal.SIGURG  # any other process ignores it
 _LIBRARIES = ("torch", "tensorflow", "datasets", "lmdb")
 _SAME_SAMPLES = Notice(
     "same-samples",
@@ -42,6 +43,7 @@ class LoaderSupply(Supply):
     _built: Any = None  # as the user's function returned it
     _loader: Any = None  # with this run's settings
     _feed: Feed | None = None
+    _is_frozen = False
 
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
         super().__init__(start, meter, code, channel)
@@ -57,6 +59,10 @@ class LoaderSupply(Supply):
         self.files = self.files or self._dataset.files()
         self._meter.start_counting()
         self._watcher.reset()
+        if self._workload.cache_policy.holds:
+            # Only a process itself can unmap its pages. Those that fork inherit this.
+            signal.signal(_UNMAP, lambda *_: page_cache.unmap(self.files))
+            signal.siginterrupt(_UNMAP, False)
         with self._meter.loading_code("open"):
             loader = self._current()
         if self._start.workers > 1 and not self._function.takes_rank:
@@ -86,6 +92,17 @@ class LoaderSupply(Supply):
             self._drop()
         with self._meter.phase("open"):
             self._current()
+
+    def unmap(self) -> None:
+        super().unmap()
+        signal_descendants(_UNMAP)
+
+    @contextmanager
+    def only_while_timed(self) -> Iterator[None]:
+        self._thaw()
+        yield
+        self._is_frozen = True
+        signal_descendants(signal.SIGSTOP)
 
     def prepare_round(self) -> None:
         if self._feed and (probe := self._start.probe) and probe.is_primed:
@@ -129,7 +146,13 @@ class LoaderSupply(Supply):
     def _build(self) -> None:
         self._built = self._function()
 
+    def _thaw(self) -> None:
+        if self._is_frozen:
+            self._is_frozen = False
+            signal_descendants(signal.SIGCONT)
+
     def _release_loader(self) -> None:
+        self._thaw()
         if self._feed:
             self._feed.end_pass()
         self._changes.close()

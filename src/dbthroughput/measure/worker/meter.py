@@ -18,6 +18,7 @@ class Meter:
         self.counters = Counters()
         self._is_plugin = is_plugin
         self._fetched_before_opening: int | None = None
+        self._fetched_at_pause: int | None = None
 
     def start_counting(self) -> None:
         """Is called once our own code is loaded, so that fetching it does not count."""
@@ -46,8 +47,11 @@ class Meter:
         if self._fetched_before_opening is not None:
             counters.untimed_disk_bytes = fetched - self._fetched_before_opening
             self._fetched_before_opening = None
+        if self._fetched_at_pause is not None:
+            counters.paused_disk_bytes += max(0, fetched - self._fetched_at_pause)
         yield
         now_cpu, now_fetched, now_faults = _use()
+        self._fetched_at_pause = now_fetched
         counters.disk_bytes += max(0, now_fetched - fetched)
         counters.major_faults += max(0, now_faults - faults)
         counters.bytes = sum(reader.schedule.bytes for reader in readers)

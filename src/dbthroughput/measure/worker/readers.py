@@ -84,18 +84,23 @@ class ReaderThread:
                 break
         return seconds
 
-    def timed_loop(self, command: Read) -> None:
+    def timed_loop(
+        self, command: Read, running: Callable[[], AbstractContextManager[None]]
+    ) -> None:
         cpu_before = time.thread_time()
         if command.start_at is not None:
             time.sleep(max(0, command.start_at - time.monotonic_ns()) / 1e9)
         unsent: list[Timing] = []
         blocked = times_blocked()
-        timings = self.schedule.run_round(command.start_at, command.elapsed, command.pause_at)
-        for timing in islice(timings, command.intervals):
-            unsent.append(timing)
-            if self.schedule.end - unsent[0][0] >= _SEND_EVERY_NS:
-                self._send(unsent)
-                unsent = []
+        timings = self.schedule.run_round(
+            command.start_at, command.elapsed, command.pause_at, command.pause_after
+        )
+        with running():
+            for timing in islice(timings, command.intervals):
+                unsent.append(timing)
+                if self.schedule.end - unsent[0][0] >= _SEND_EVERY_NS:
+                    self._send(unsent)
+                    unsent = []
         self.has_blocked |= times_blocked() > blocked
         self._send(unsent)
         self.cpu_seconds = time.thread_time() - cpu_before

@@ -137,7 +137,9 @@ class RecordSupply(Supply):
         self.files = self._dataset.files()
 
     def _share(self, index: int) -> ReaderShare:
-        return self._division.share(index, self._opened.sources(self._warn_of_reopening))
+        prefetchers = self._opened.prefetchers() if self._workload.prefetch else []
+        sources = self._opened.sources(self._warn_of_reopening)
+        return self._division.share(index, sources, prefetchers)
 
     def _warn_of_reopening(self) -> None:
         if not self._has_reopened:

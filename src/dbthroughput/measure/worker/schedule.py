@@ -18,7 +18,7 @@ def read_records(loop: Loop, max_items: int, max_ns: int, max_passes: int) -> Ti
 
 
 class Schedule:
-    """A run has one round, or one for each pass if it pauses between them.
+    """A run has one round, or several if the cache policy pauses it.
 
     Times are on the run's own axis, which starts at the common start and leaves the pauses out.
     """
@@ -35,9 +35,14 @@ class Schedule:
         self._open: Timing | None = None  # an interval goes on across a pause
 
     def run_round(
-        self, start_at: int | None, elapsed: int, pause_at: int | None
+        self,
+        start_at: int | None,
+        elapsed: int,
+        pause_at: int | None,
+        pause_after: int | None = None,
     ) -> Iterator[Timing]:
-        """Each interval as it finishes, until the run ends or `pause_at` passes are done.
+        """Each interval as it finishes, until the run ends, `pause_at` passes are done, or
+        `pause_after` nanoseconds have passed and nothing is in flight.
 
         The clock's time `start_at`, or else the first read, is `elapsed` on the axis.
         """
@@ -45,10 +50,14 @@ class Schedule:
         max_items, max_ns = workload.report_interval or UNLIMITED, nanoseconds(workload.interval)
         last_pass = workload.passes or UNLIMITED
         max_passes = min(last_pass, pause_at or UNLIMITED)
+        round_ns, round_items = pause_after or UNLIMITED, UNLIMITED
         while not self.finished:
             start, wall, cpu, items, size = self._open or (None, 0, 0, 0, 0)
             clock, more_wall, more_cpu, more_items, more_size = read_records(
-                self.loop, max_items - items, min(max_ns - wall, self._remaining_ns), max_passes
+                self.loop,
+                min(max_items - items, round_items),
+                min(max_ns - wall, self._remaining_ns, round_ns),
+                max_passes,
             )
             start_at = clock if start_at is None else start_at
             now = elapsed + clock - start_at
@@ -76,7 +85,10 @@ class Schedule:
             )
             if is_full or self.finished:
                 yield from self.close_interval()
-            if driver.passes() >= max_passes:
+            round_ns, round_items = round_ns - more_wall, round_items - more_items
+            if round_ns <= 0:
+                round_ns, round_items = UNLIMITED, driver.drain()
+            if driver.passes() >= max_passes or round_items <= 0:
                 return
 
     def close_interval(self) -> Iterator[Timing]:

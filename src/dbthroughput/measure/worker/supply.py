@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.messages import Listing, Opened, Start
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
+from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.machine import describe_machine
 from dbthroughput.system.usage import fetches_are_counted, sizes_on_disk
@@ -44,6 +45,14 @@ class Supply(ExitStack, ABC):
     @abstractmethod
     def reopen(self) -> None:
         """Lets go of whatever would keep the dataset's pages in memory."""
+
+    def unmap(self) -> None:
+        """Lets go of the mapped pages, in the middle of a pass."""
+        page_cache.unmap(self.files)
+
+    def only_while_timed(self) -> AbstractContextManager[None]:
+        """Goes around each reader's round, where a pause will interrupt work in progress."""
+        return nullcontext()
 
     def prepare_round(self) -> None:
         """Is called just before the clock starts."""

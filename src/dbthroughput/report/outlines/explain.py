@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 
-from dbthroughput.analysis.explain.explanation import Explanation
+from dbthroughput.analysis.epoch import trusted_epoch_seconds
+from dbthroughput.analysis.explain.explanation import DatabaseAlone, Explanation
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.statistics import came_from_memory
 from dbthroughput.report.blocks import (
     Bar,
     Bars,
     Block,
+    Code,
     Command,
     Facts,
     Grid,
@@ -17,7 +21,7 @@ from dbthroughput.report.blocks import (
 )
 from dbthroughput.report.facts import loader_settings, rate_of, setting_of, short_name
 from dbthroughput.report.outlines.run import machine_of, rate_over_time
-from dbthroughput.units import format_rate, format_seconds
+from dbthroughput.units import format_long_time, format_rate, format_seconds
 
 _NOTABLE_REMAINDER = 0.005
 
@@ -27,12 +31,16 @@ def outline(explanation: Explanation) -> Outline:
     name = short_name(result.database.path, result.database.parts)
     blocks: list[Block] = [Paragraph(explanation.supply.verdict)] if explanation.supply else []
     facts = {"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}
+    if explanation.epoch:
+        facts["Answers"] = _scope(explanation)
+    if epoch := trusted_epoch_seconds(result):
+        facts["Epoch"] = f"{format_long_time(epoch)} for one pass at this rate"
     if settings := loader_settings(result):
         facts["DataLoader"] = settings
     if (first := result.summary.first_batch_seconds) is not None:
         facts["First batch"] = f"{format_seconds(first)} into each pass"
     if alone := explanation.database_alone:
-        facts["Database"] = f"{format_rate(alone.items_per_second)} records/s, with one reader"
+        facts["Database"] = _database_rates(alone, result)
     blocks += [
         Facts(facts),
         _stages(explanation),
@@ -51,6 +59,28 @@ def outline(explanation: Explanation) -> Outline:
         machine=machine_of(result),
         warnings=explanation.warnings,
         command=explanation.command,
+    )
+
+
+def _scope(explanation: Explanation) -> str:
+    total = explanation.result.summary
+    if explanation.epoch == "every":
+        return f"every epoch of a dataset of which {total.held_fraction or 0:.0%} fits in the cache"
+    if total.wraps:
+        return "a first epoch, with nothing cached at its start"
+    return "a first epoch; the rate and the stages are those of its start, with nothing cached"
+
+
+def _database_rates(alone: DatabaseAlone, result: Result) -> str:
+    text = f"{format_rate(alone.items_per_second)} records/s with one reader"
+    if alone.prefetched_items_per_second:
+        text += f", and {format_rate(alone.prefetched_items_per_second)} with prefetching"
+        is_steady = alone.whole_passes or result.workload.cache_policy.holds
+        return text if is_steady else f"{text}; the start of a pass, which can mislead"
+    return (
+        f"{text}; cached, so prefetching would not help"
+        if came_from_memory(result.summary)
+        else text
     )
 
 
@@ -89,18 +119,21 @@ def _ceilings(explanation: Explanation) -> Iterator[Block]:
 
 def _advice(explanation: Explanation) -> Iterator[Block]:
     for each in explanation.advice:
-        interval = f"95% interval {each.low:.2f} to {each.high:.2f}"
+        speedup, interval = f"{each.speedup:.2f}", f"95% interval {each.low:.2f} to {each.high:.2f}"
+        if each.at_least:
+            speedup, interval = f"at least {each.low:.2f}", "the slower passes were stopped early"
         workload = explanation.result.workload
         if workload.consumer and each.workers not in (None, workload.workers):
             interval += "; with a consumer in each worker"
         yield Command(
-            f"Advice: {each.change} is {each.speedup:.2f} times as fast ({interval})", each.command
+            f"Advice: {each.change} is {speedup} times as fast ({interval})", each.command
         )
+        if each.code:
+            yield Code("To prefetch in your own Dataset, fetch each batch at once:", each.code)
+    if (alone := explanation.database_alone) and alone.code:
+        yield Code("To try prefetching in your Dataset, fetch each batch at once:", alone.code)
     if not explanation.advice:
-        tried = (
-            "no change was shown to beat the noise" if explanation.trials else "no change was tried"
-        )
-        yield Paragraph(f"No advice: {tried}.")
+        yield Paragraph(f"No change was {'confirmed' if explanation.trials else 'tried'}.")
     if rows := [[Verbatim(x.change), f"{x.screened:.2f}", x.outcome] for x in explanation.trials]:
         yield Grid("Changes tried", ["change", "speed-up in one run", "outcome"], "<><", rows)
     if rows := [[each.what, each.reason] for each in explanation.untested]:

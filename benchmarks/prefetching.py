@@ -1,0 +1,100 @@
+"""Shuffled reads of data that is not cached: prefetching against C++, fio and the binding."""
+
+import json
+import random
+import sys
+from collections.abc import Callable
+from functools import partial
+from itertools import starmap
+
+from harness import (
+    HERE,
+    RATIO_TITLES,
+    Shape,
+    baseline_program,
+    checked_rate,
+    compare,
+    database,
+    output_of,
+    print_table,
+)
+
+import dbthroughput
+
+LARGE, MEDIUM = Shape(20_000, 110_000), Shape(400_000, 3_082)
+SHARE_READ, PAIRS = 0.08, 9
+
+
+def _count(shape: Shape) -> int:
+    return round(SHARE_READ * shape.records)
+
+
+def _cold_rate(shape: Shape, **options: object) -> float:
+    length = {"cache": "cold", "report_interval": _count(shape), "repeat": 1}
+    total = dbthroughput.run(database("lmdb", shape), **length, **options).summary
+    if total.disk_bytes < total.items * shape.value_size:
+        raise SystemExit("the run was not cold")
+    return total.items_per_second
+
+
+def _better_of(*rates: Callable[[], float]) -> Callable[[], float]:
+    return max(rates, key=lambda rate: rate() + rate())
+
+
+def prefetch() -> None:
+    def ours(shape: Shape, engine: str) -> float:
+        seed = random.getrandbits(32)  # the same records again could be in a cache of the host's
+        return _cold_rate(shape, engine=engine, order="shuffle", prefetch=32, seed=seed)
+
+    def baseline(shape: Shape, readahead: int) -> float:
+        words = ["lmdb-cold", database("lmdb", shape), readahead, _count(shape)]
+        return checked_rate(shape, *map(float, output_of(baseline_program(), *words).split()))
+
+    def fio(shape: Shape) -> float:
+        job = "--name=cold --readonly --rw=randread --direct=1 --ioengine=libaio --iodepth=32"
+        words = [*job.split(), f"--bs={-(-shape.value_size // 4096) * 4096}", "--randrepeat=0"]
+        words += [f"--number_ios={_count(shape)}", f"--filename={database('lmdb', shape)}/data.mdb"]
+        return json.loads(output_of("fio", *words, "--output-format=json"))["jobs"][0]["read"][
+            "iops"
+        ]
+
+    def rows(shape: Shape):
+        peer = _better_of(*(partial(baseline, shape, readahead) for readahead in (0, 1)))
+        name = f"C++, readahead {'on' if peer.args[1] else 'off'}"
+        cases = [
+            ("native", name, peer),
+            ("native", "fio", partial(fio, shape)),
+            ("python", name, peer),
+        ]
+        for engine, title, theirs in cases:
+            found = compare(partial(ours, shape, engine), theirs, PAIRS)
+            yield [shape, engine, title, *found.cells(",.0f")]
+
+    titles = ["records", "engine", "peer", "ours, items/s", "peer, items/s", *RATIO_TITLES]
+    print_table(titles, (row for shape in (LARGE, MEDIUM) for row in rows(shape)))
+
+
+def get_many() -> None:
+    def gets(way: str, cache: str) -> float:
+        count = _count(LARGE) if cache == "cold" else LARGE.records // 2
+        words = [way, cache, database("lmdb", LARGE), count]
+        return float(output_of(sys.executable, HERE / "bare_gets.py", *words))
+
+    def loader(function: str, **arguments: object) -> float:
+        return _cold_rate(LARGE, loader=f"{HERE}/torch_loaders.py:{function}", loader_arg=arguments)
+
+    def row(name: str, ours: Callable[[], float], *peers: Callable[[], float]) -> list[object]:
+        return [name, *compare(ours, _better_of(*peers), 7).cells(",.0f")]
+
+    ways = ("get_many", "get", "get-without-readahead")
+    cases = [
+        ("`get_many`, cold", *(partial(gets, way, "cold") for way in ways)),
+        ("`get_many`, warm", *(partial(gets, way, "warm") for way in ways[:2])),
+        (
+            "the example `Dataset`, cold",
+            partial(loader, "prefetching"),
+            *(partial(loader, "sizes", readahead=setting) for setting in (True, False)),
+        ),
+    ]
+    titles = ["fetching with", "ours, items/s", "`txn.get`, items/s", *RATIO_TITLES]
+    print_table(titles, starmap(row, cases))

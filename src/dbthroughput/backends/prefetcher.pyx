@@ -1,0 +1,63 @@
+"""The base of the prefetchers, which asks for nothing. The contract is in prefetcher.pxd."""
+
+cimport cython
+from cpython.exc cimport PyErr_SetFromErrno
+from libc.stdlib cimport free, malloc
+from posix.mman cimport MADV_RANDOM, MADV_WILLNEED, MAP_FAILED, MAP_SHARED, PROT_READ, madvise, mmap, munmap
+
+import os
+
+cdef size_t PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
+
+
+cdef class Prefetcher:
+    cdef void request(self, Field *locator, int stage) noexcept nogil:
+        pass
+
+    def request_all(self, list locators not None):
+        """Skips any that is None."""
+        cdef tuple kept = tuple(locators)  # they must outlive the GIL
+        cdef Field *fields = <Field *>malloc((len(kept) + 1) * sizeof(Field))
+        cdef Py_ssize_t count = 0, index
+        cdef int stage
+        if fields == NULL:
+            raise MemoryError
+        for locator in kept:
+            if isinstance(locator, bytes):
+                fields[count] = Field(len(locator), <bytes>locator)
+                count += 1
+        with nogil:
+            for stage in range(STAGES):
+                for index in range(count):
+                    self.request(&fields[index], stage)
+        free(fields)
+
+
+cdef class MappedFile:
+    """Unlike Python's mmap it keeps no descriptor, and thousands of parts need all there are."""
+
+    def __init__(self, path):
+        cdef void *address
+        cdef size_t size = 0
+        with open(path, "rb", buffering=0) as file:
+            if not (size := os.fstat(file.fileno()).st_size):
+                return
+            address = mmap(NULL, size, PROT_READ, MAP_SHARED, file.fileno(), 0)
+            if address == MAP_FAILED:
+                PyErr_SetFromErrno(OSError)
+        madvise(address, size, MADV_RANDOM)
+        self.data, self.size = <const char *>address, size
+
+    def __dealloc__(self):
+        if self.size:
+            munmap(<void *>self.data, self.size)
+
+    @cython.cdivision(True)
+    cdef void request(self, size_t offset, size_t size) noexcept nogil:
+        if offset >= self.size:
+            return
+        cdef size_t end = offset + min(size, self.size - offset)
+        offset -= offset % PAGE_SIZE
+        while offset < end:
+            madvise(<void *>(self.data + offset), min(end - offset, <size_t>LARGEST_REQUEST), MADV_WILLNEED)
+            offset += LARGEST_REQUEST

@@ -1,0 +1,41 @@
+"""A cache of a fixed size, as a dataset that is larger than memory has in every epoch."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dbthroughput.measure.cache.policy import CacheControl, CachePolicy, Pause
+
+_SWING = 0.25  # of the size: what may come in between two trims
+_LEAST_SWING_BYTES = 4e6
+_FASTEST_STORAGE = 4e9  # bytes a second
+_SHORTEST_ROUND, _LONGEST_ROUND, _MOST_LENGTHENING = 0.001, 10.0, 3
+
+
+@dataclass(frozen=True)
+class Held(CachePolicy):
+    """Reading pauses whenever the cache has grown a little, so that it swings around its size."""
+
+    share: float = 1
+    most: float = math.inf  # bytes
+
+    evicts = holds = True
+
+    def held_size(self, data_size: float) -> float:
+        return min(self.share * data_size, self.most)
+
+    def rounds(self, cache: CacheControl) -> Iterator[Pause]:
+        cache.evict()
+        size = self.held_size(data_size := cache.data_size())
+        swing = min(max(_SWING * size, _LEAST_SWING_BYTES), (data_size - size) / 2)
+        cache.fill(floor := max(0, size - swing / 2))
+        cache.check()
+        seconds = swing / _FASTEST_STORAGE
+        while swing:
+            yield Pause(after_seconds=(seconds := max(seconds, _SHORTEST_ROUND)))
+            factor = min(_MOST_LENGTHENING, swing / max(cache.trim(floor), 1))
+            seconds = min(seconds * factor, _LONGEST_ROUND)
+        yield Pause()
+
+    def finish(self, cache: CacheControl) -> None:
+        cache.trim(cache.data_size())

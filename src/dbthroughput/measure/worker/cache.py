@@ -1,0 +1,95 @@
+"""The worker's side of cache control."""
+
+from typing import TYPE_CHECKING
+
+from dbthroughput.errors import UsageError
+from dbthroughput.measure import messages
+from dbthroughput.measure.worker.meter import Meter
+from dbthroughput.measure.worker.supply import Supply
+from dbthroughput.notice import Notice
+from dbthroughput.system import page_cache
+from dbthroughput.system.channel import Channel
+from dbthroughput.system.limits import memory_bytes
+from dbthroughput.units import format_bytes
+
+if TYPE_CHECKING:
+    from dbthroughput.system.held_pages import HeldPages
+
+_LARGEST_HELD_DATASET = 2e12  # each trim looks at all its pages
+_NOT_RELOADED = Notice(
+    "cache-history",
+    "It could not be evicted and loaded like the others, which alone can move a ratio by a sixth.",
+    "Move it off tmpfs, or stop the other process that has it mapped.",
+)
+
+
+class CacheWork:
+    _held: "HeldPages"
+
+    def __init__(self, supply: Supply, channel: Channel) -> None:
+        self._supply, self._channel = supply, channel
+
+    def carry_out(
+        self, command: messages.CacheCommand, meter: Meter
+    ) -> messages.Trimmed | int | None:
+        files = self._supply.files
+        match command:
+            case messages.LoadCache(afresh):
+                with meter.phase("load_cache"):
+                    self._load(afresh)
+            case messages.Reopen():
+                self._supply.reopen()
+                page_cache.unmap(self._supply.files)
+            case messages.Evict():
+                with meter.phase("evict"):
+                    page_cache.evict(files)
+            case messages.MeasureData():
+                return self._measure_data()
+            case messages.Fill(size, ranges):
+                with meter.phase("load_cache"):
+                    _require_room(size, "--cache", "hold less")
+                    self._held.fill(size, ranges)
+                    return messages.Trimmed(0, self._held.look())
+            case messages.Unmap():
+                self._supply.unmap()
+            case messages.Trim(size):
+                with meter.phase("evict"):
+                    return messages.Trimmed(*self._held.trim(size))
+        return None
+
+    def _load(self, afresh: bool) -> None:
+        files = self._supply.files
+        _require_room(
+            page_cache.data_size(files), "--cache warm", "use --cache as-is with --warmup"
+        )
+        if afresh:
+            page_cache.unmap(files)
+            page_cache.evict(files)
+            if (page_cache.cached_fraction(files) or 0) > page_cache.NOTABLY_CACHED:
+                self._channel.warn(_NOT_RELOADED)
+        if page_cache.cached_fraction(files) != 1:
+            page_cache.load(files)
+
+    def _measure_data(self) -> int:
+        from dbthroughput.system.held_pages import HeldPages  # with numpy
+
+        self._held = HeldPages(self._supply.files)
+        if self._held.size > _LARGEST_HELD_DATASET:
+            raise UsageError(
+                f"--cache can be held for at most {format_bytes(_LARGEST_HELD_DATASET)} of data; "
+                "give some of its parts, or use --cache cold"
+            )
+        if page_cache.cached_fraction(self._supply.files) is None:
+            raise UsageError(
+                "--cache cannot be held, since the kernel shows what is cached only of local "
+                "files that you own or may write; use a copy of your own, or --cache cold"
+            )
+        return self._held.size
+
+
+def _require_room(size: float, option: str, remedy: str) -> None:
+    if size > memory_bytes():
+        raise UsageError(
+            f"{option}: {format_bytes(size)} cannot fit in {format_bytes(memory_bytes())} of "
+            f"memory; {remedy}"
+        )

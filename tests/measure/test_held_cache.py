@@ -1,0 +1,121 @@
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from dbthroughput import UsageError, run
+from dbthroughput.measure.options import make_workload
+from dbthroughput.system import page_cache
+from support.commands import all_warning_codes, assert_refused, cli, drop_privileges
+from support.databases import ALL_WRITERS, crc_of, snapshot, some_records, write_minidb
+
+pytestmark = pytest.mark.usefixtures("on_a_disk")
+RECORDS, SIZE = some_records(2000, 40_000), 80e6
+FORKING_LOADER = """
+import mmap, multiprocessing, random
+
+def read(path, queue):
+    with open(path, "rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    data.madvise(mmap.MADV_RANDOM)
+    for index in random.sample(range(2000), 2000):
+        queue.put([len(data[index * 40_000 : (index + 1) * 40_000])])
+
+def loader(path):
+    context = multiprocessing.get_context("fork")
+    queue = context.Queue(4)
+    (child := context.Process(target=read, args=(path, queue), daemon=True)).start()
+    yield from (queue.get() for _ in range(2000))
+    child.join()
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("lmdb", {"prefetch": 8, "workers": 2}),
+        ("minidb", {"prefetch": 8, "engine": "python", "threads": 2}),
+        ("files", {}),
+        ("rocksdb", {}),
+    ],
+    ids=str,
+)
+def test_every_pass_fetches_what_does_not_fit(kind, options, tmp_path):
+    path = ALL_WRITERS[kind](tmp_path / "db", RECORDS)
+    neighbour = write_minidb(tmp_path / "neighbour", RECORDS[:10])
+    result = run(path, type=kind, order="shuffle", cache="50%", passes=2, **options)
+    total = result.summary
+    assert (total.items, total.wraps) == (4000, 2)
+    assert 0.4 < total.held_fraction < 0.62
+    # Half would be a cache that knew the future, and a cache of no use would fetch all.
+    assert 0.6 < total.disk_bytes / (2 * SIZE) < 1.05
+    assert total.epoch_seconds == pytest.approx(total.seconds / 2)
+    assert not {"cache-not-held", "cold-failed"} & set(all_warning_codes(result))
+    assert page_cache.cached_fraction([neighbour]) == 1
+
+
+def test_a_scan_finds_nothing_left_and_the_pauses_change_nothing(tmp_path):
+    path = write_minidb(tmp_path / "db", RECORDS)
+    before = snapshot(tmp_path)
+    total = run(path, cache="30MB", passes=2, checksum=True).summary
+    assert total.crc32 == crc_of(RECORDS * 2)
+    assert total.disk_bytes > 1.7 * SIZE
+    assert 20e6 < total.held_bytes < 40e6
+    assert snapshot(tmp_path) == before
+
+
+def test_batches_stay_whole_and_an_accelerator_rests_during_the_pauses(tmp_path):
+    path = write_minidb(tmp_path / "db", RECORDS)
+    options = {"order": "shuffle", "prefetch": 8, "batch_size": 20, "step_time": "5ms"}
+    total = run(path, cache="10%", passes=1, **options).summary
+    assert (total.items, total.batches) == (2000, 100)
+    assert total.seconds >= 0.48
+
+
+def test_a_loaders_forked_workers_let_go_of_their_pages(tmp_path):
+    path = write_minidb(tmp_path / "db", RECORDS)
+    (tmp_path / "job.py").write_text(FORKING_LOADER)
+    result = run(path, loader=f"{tmp_path}/job.py:loader", cache="30%", passes=2, batch_size=1)
+    assert 0.2 < result.summary.held_fraction < 0.4
+    assert result.summary.disk_bytes > 1.4 * SIZE
+    assert "read-while-paused" not in all_warning_codes(result)
+
+
+def test_room_for_everything_is_a_warm_cache(tmp_path):
+    path = write_minidb(tmp_path / "db", RECORDS[:100])
+    flags = ["--vary", "cache=1TB,100%", "--runs", 1, "--passes", 1, "--format", "json"]
+    for case in json.loads(cli("sweep", path, *flags).stdout)["cases"]:
+        assert case["summary"]["held_fraction"] > 0.98
+        assert "fits-in-cache" in all_warning_codes(case)
+
+
+def test_a_file_system_in_memory_cannot_be_held():
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        result = run(write_minidb(Path(folder, "db"), RECORDS[:100]), cache="10%", passes=3)
+    assert result.summary.held_fraction == 1
+    assert "file system is memory" in result.warnings[0].message
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to make a file of another user")
+def test_it_needs_no_rights_but_to_see_what_is_cached(tmp_path):
+    path = write_minidb(tmp_path / "db", RECORDS[:100])
+    path.chmod(0o444)
+    words = ["run", path, "--cache", "50%", "--passes", 1]
+    assert "held in the cache" in cli(*words, preexec_fn=drop_privileges).stdout
+    os.chown(path, 12345, 12345)
+    assert_refused(cli(*words, preexec_fn=drop_privileges), 2, "own or may write")
+
+
+def test_sizes_are_spelt_in_one_way():
+    for given, spelt in {
+        "4gb": "4GB",
+        "4000 MB": "4GB",
+        "1.5GiB": "1.5GiB",
+        "10.0%": "10%",
+    }.items():
+        assert make_workload("db", {"cache": given}).cache == spelt
+    for given in ("0.5", "100", "0%", "101%", "0GB", "hot", ""):
+        with pytest.raises(UsageError, match="10% or 4GB"):
+            make_workload("db", {"cache": given})
