@@ -7,7 +7,7 @@ import os
 
 from torch.utils.data import DataLoader, Dataset
 
-import dbthroughput
+from dbthroughput import open_db
 
 
 class Records(Dataset):
@@ -26,13 +26,13 @@ class Records(Dataset):
 
     def __getitems__(self, indices):  # a DataLoader calls this once for each batch
         if os.getpid() not in self.databases:
-            self.databases[os.getpid()] = dbthroughput.open_db(self.path)
+            self.databases[os.getpid()] = open_db(self.path)
         values = self.databases[os.getpid()].get_many([self.keys[i] for i in indices])
         return [self.decode(value) for value in values]
 
 
 def loader(path, num_workers=0, context=None):
-    with dbthroughput.open_db(path) as database:
+    with open_db(path) as database:
         keys = [key for key, _ in database.cursor()]  # a whole scan, so store them if it is large
     settings = {"num_workers": num_workers, "multiprocessing_context": context}
     return DataLoader(Records(path, keys, decode=len), batch_size=64, shuffle=True, **settings)

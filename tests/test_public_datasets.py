@@ -4,9 +4,11 @@ import json
 import os
 from pathlib import Path
 
+import msgpack
 import pytest
 
 from dbthroughput import open_db, run
+from dbthroughput.records.recognition import AnyCodec
 from support.commands import assert_refused, cli
 from support.databases import crc_of, snapshot
 
@@ -49,3 +51,37 @@ def test_pickles_of_other_classes_are_refused_but_inspected():
     assert_refused(cli("run", path, "--decode", "auto"), 3, "torch._utils", "--decode pickle:loads")
     fields = json.loads(cli("inspect", path, "--format", "json").stdout)["fields"]
     assert {"pymatgen.core.structure.Structure", "float"} <= {each["type"] for each in fields}
+
+
+def samples_of(name):
+    return [
+        AnyCodec().decode(value, None).content
+        for _, value in open_db(Path(DATASETS, name)).cursor()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "records", "size"),
+    [("tfx-taxi-gzip", 5012, 2_539_177), ("torchdata-sequence", 4, 2696)],
+)
+def test_tfrecords_give_the_known_answer(name, records, size, engine):
+    total = run(Path(DATASETS, name), engine=engine, passes=1, checksum=True).summary
+    assert (total.items, total.bytes) == (records, size + 8 * records)
+    assert run(Path(DATASETS, name), decode="auto", batch_size=3, passes=1).summary.items == records
+
+
+def test_examples_have_the_known_features():
+    assert sum(x["trip_start_hour"].sum() for x in samples_of("tfx-taxi-gzip")) == 68_600
+
+
+def test_a_webdataset_shard_has_the_known_samples():
+    records = list(open_db(Path(DATASETS, "webdataset-sample")).cursor())
+    assert (len(records), records[0][0]) == (90, b"10")
+    assert sum(len(msgpack.unpackb(value)[".png"]) for _, value in records) == 24_163
+    samples = samples_of("webdataset-sample")
+    assert sum(each["cls"] for each in samples) == 392
+    assert {each["png"].shape[:2] for each in samples} == {(28, 28)}
+
+
+def test_a_parquet_file_with_no_binary_column_reads():
+    assert run(Path(DATASETS, "croissant-lerobot"), passes=1).summary.items == 10

@@ -8,17 +8,27 @@ import pytest
 from dbthroughput import Backend, DatabaseError, UsageError, open_db, run
 from dbthroughput.backends.registry import lookup, registrations
 from support.commands import cli
-from support.databases import ALL_WRITERS, WRITERS, crc_of, snapshot, some_records, write_zip
+from support.databases import (
+    ALL_WRITERS,
+    WRITERS,
+    by_position,
+    crc_of,
+    snapshot,
+    some_records,
+    write_zip,
+)
 from support.shelf import write_shelf
 from support.wire import as_named_tensors
 
 BACKENDS = {**ALL_WRITERS, "zip": write_zip, "shelf": write_shelf}
 ORDERED = {"files", "leveldb", "lmdb", "rocksdb", "shelf"}
-RECORDS = as_named_tensors(some_records())  # which is all that a protodb holds
+NATIVE = [*WRITERS, "tar", "tfrecord"]
+# A protodb holds only tensors, and a TFRecord's keys are positions.
+RECORDS = as_named_tensors(by_position(some_records()))
 
 every_backend = pytest.mark.parametrize("kind", BACKENDS)
 every_engine = pytest.mark.parametrize(
-    ("kind", "engine"), [*((k, "native") for k in WRITERS), *((k, "python") for k in BACKENDS)]
+    ("kind", "engine"), [*((k, "native") for k in NATIVE), *((k, "python") for k in BACKENDS)]
 )
 
 
@@ -29,7 +39,7 @@ def write(kind, tmp_path, installed_example, add_site, shelf_plugin):
 
 
 def fitted(kind, records):
-    return as_named_tensors(records) if kind == "protodb" else records
+    return {"protodb": as_named_tensors, "tfrecord": by_position}.get(kind, list)(records)
 
 
 @pytest.fixture(autouse=True)
@@ -160,7 +170,7 @@ def test_no_records_is_an_error(kind, engine, write):
 @pytest.mark.parametrize("order", ["sequential", "shuffle"])
 @pytest.mark.parametrize("read", ["records", "keys"])
 def test_parallel_readers_cover_a_selection(order, read, write):
-    total = run(write(), prefix="key000001", order=order, read=read, threads=3, passes=2).summary
+    total = run(write(), prefix="000001", order=order, read=read, threads=3, passes=2).summary
     size = len(RECORDS[0][0]) + len(RECORDS[0][1]) * (read == "records")
     assert (total.items, total.bytes) == (200, 200 * size)
 
@@ -183,7 +193,9 @@ def test_an_open_database_has_the_documented_members(kind, write, tmp_path):
         assert database.options.keys() == database.known_options.keys()
         assert database.detect(path) == (kind != "files")
         assert all(file.is_file() for file in database.data_files(path))
-        assert bool(database.versions()) == (kind in ("leveldb", "lmdb", "rocksdb", "shelf"))
+        assert bool(database.versions()) == (
+            kind in ("leveldb", "lmdb", "parquet", "rocksdb", "shelf")
+        )
         assert list(database.open_cursor("")) == RECORDS
         database.write(tmp_path / "new", RECORDS[:3])
     assert list(open_db(tmp_path / "new").cursor()) == RECORDS[:3]
@@ -202,3 +214,18 @@ def test_every_hook_of_a_plugin_takes_effect(shelf_plugin, tmp_path):
         == 0
     )
     assert list(open_db(tmp_path / "copy").cursor()) == RECORDS[:7]
+
+
+@pytest.mark.parametrize("name", ["tar", "archive"])
+def test_a_plugin_keeps_a_name_and_files_that_a_later_built_in_would_take(name, plugin, tmp_path):
+    plugin(
+        name,
+        """
+        class Plugin(Backend):
+            detect = staticmethod(lambda path: path.suffix == ".tar")
+            def open_cursor(self, table):
+                return Cursor.over(lambda: [(b"own", b"way")])
+        """,
+    )
+    with open_db(ALL_WRITERS["tar"](tmp_path / "db.tar", RECORDS)) as database:
+        assert list(database.cursor()) == [(b"own", b"way")]

@@ -1,9 +1,11 @@
 import importlib.util
 import resource
+import time
 
 import pytest
 
 from dbthroughput import DatabaseError, UsageError, open_db
+from dbthroughput.backends.fetcher import Fetcher
 from support.commands import PROJECT, cli
 from support.databases import WRITERS, some_records, write_lmdb, write_minidb, write_parts
 
@@ -79,3 +81,26 @@ def test_the_example_works_in_forked_and_spawned_workers(database, tmp_path):
     assert list(map(int, done.stdout.split())) == [sums[0], sum(sums), sum(sums), sums[0]], (
         done.stderr
     )
+
+
+def test_prefetching_pauses_while_reads_are_quick_and_resumes_when_they_stall():
+    class Slowing:
+        delay, requested = 0, 0
+        locators_of = staticmethod(list)
+
+        def getter(self, keys_only):
+            return lambda key: (self.delay and time.sleep(self.delay)) or key
+
+        def request_all(self, locators):
+            self.requested += len(locators)
+
+    fetcher, keys = Fetcher(source := Slowing(), source), [b"%d" % n for n in range(64)]
+    for _ in range(500):
+        before = source.requested
+        assert fetcher.values_of(keys) == keys
+        if source.requested == before:
+            break
+    assert 2048 <= source.requested == before
+    source.delay = 0.001
+    assert fetcher.values_of(keys) == keys
+    assert source.requested - before >= 62

@@ -19,11 +19,12 @@ COMMANDS = ("run", "inspect", "convert")
 WARNINGS_OF_LOSS = ("torn-log", "missing-log", "unlisted-tables")
 # The words of docs/limits.md.
 CHANGED = "Changed bytes inside a record"
-CUT = "A minidb or protodb cut exactly between two records"
+CUT = "A minidb, protodb or plain TFRecord cut exactly between two records"
 MISSING_FILE = "A missing file in a folder of files"
 LOG_END = "A log that lost its end from the start of a record on"
 WARNED = "Damage that looks like a writer's crash"
-UNSEEN = (CHANGED, CUT, MISSING_FILE, LOG_END, WARNED)
+TAR_END = "A plain tar whose last members were overwritten with zeros"
+UNSEEN = (CHANGED, CUT, TAR_END, MISSING_FILE, LOG_END, WARNED)
 
 
 def _records(count, first=0):
@@ -67,6 +68,11 @@ def _plain(write, records):
     return lambda path: write(path, records) and records
 
 
+def _checked_parquet(path, records):
+    return databases.write_parquet(path, records, write_page_checksum=True)
+
+
+_POSITIONED = databases.by_position(_records(500))
 # By name: the type, the type of a copy, and a function that writes it and gives its records.
 SUBJECTS = {
     "lmdb": ("lmdb", "lmdb", _lmdb),
@@ -81,6 +87,15 @@ SUBJECTS = {
         _plain(databases.write_protodb, as_named_tensors(_records(500))),
     ),
     "files": ("files", "minidb", _plain(databases.write_files, _records(20))),
+    "parquet": ("parquet", "minidb", _plain(_checked_parquet, _records(500))),
+    "tar": ("tar", "minidb", _plain(databases.write_tar, _records(200))),
+    "tar, gzip": ("tar", "minidb", _plain(databases.gzipped(databases.write_tar), _records(200))),
+    "tfrecord": ("tfrecord", "minidb", _plain(databases.write_tfrecord, _POSITIONED)),
+    "tfrecord, gzip": (
+        "tfrecord",
+        "minidb",
+        _plain(databases.gzipped(databases.write_tfrecord), _POSITIONED),
+    ),
 }
 
 
@@ -135,11 +150,16 @@ def _unseen(type_name, file, kind, count, sound_count, errors):
     if type_name in ("leveldb", "rocksdb"):
         lost_its_end = file.suffix == ".log" and (kind == "cut" or file.read_bytes()[-1:] == b"\0")
         return LOG_END if lost_its_end and count < sound_count else None
+    is_gzip = file.is_file() and file.read_bytes().startswith(b"\x1f\x8b")
+    if is_gzip or (type_name == "tfrecord" and kind != "cut"):
+        return None
+    if type_name == "tar" and count < sound_count:
+        return TAR_END if kind in ("zeros", "moved") else None
     if count == sound_count and (kind != "cut" or type_name == "files"):
         return CHANGED
     if type_name == "files":
         return MISSING_FILE if kind == "gone" else None
-    return CUT if kind == "cut" and type_name != "lmdb" else None
+    return CUT if kind == "cut" and type_name in ("minidb", "protodb", "tfrecord") else None
 
 
 def trials(subject, seeds, folder):

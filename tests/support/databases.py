@@ -1,13 +1,19 @@
 """Makes and damages databases with the libraries themselves, not with the code under test."""
 
+import gzip
+import io
 import os
 import random
 import struct
 import sys
+import tarfile
 import zipfile
 import zlib
 
+import google_crc32c
 import lmdb
+import pyarrow
+import pyarrow.parquet
 import pytest
 import rocksdict
 
@@ -104,6 +110,61 @@ def write_rocksdb(path, records, tables=None, options=None):
     return path
 
 
+def tfrecord_bytes(values):
+    def checked(content):
+        crc = google_crc32c.value(content)
+        return content + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    return b"".join(checked(struct.pack("<Q", len(value))) + checked(value) for value in values)
+
+
+def write_tfrecord(path, records, compress=bytes):
+    """The keys must be positions."""
+    path.write_bytes(compress(tfrecord_bytes(value for _, value in records)))
+    return path
+
+
+def by_position(records):
+    return [(b"%08d" % number, value) for number, (_, value) in enumerate(records)]
+
+
+def tar_bytes(members, format=tarfile.PAX_FORMAT):
+    """A member is a name and its content, or a `TarInfo`."""
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w", format=format) as archive:
+        for member in members:
+            if isinstance(member, tarfile.TarInfo):
+                archive.addfile(member)
+                continue
+            info = tarfile.TarInfo(os.fsdecode(member[0]))
+            info.size, info.mtime = (
+                len(member[1]),
+                0.5,
+            )  # needs a pax header, as WebDataset's do
+            archive.addfile(info, io.BytesIO(member[1]))
+    return content.getvalue()
+
+
+def write_tar(path, records, compress=bytes):
+    path.write_bytes(compress(tar_bytes((key + b".bin", value) for key, value in records)))
+    return path
+
+
+def write_parquet(path, records, **settings):
+    columns = {
+        name: pyarrow.array([record[index] for record in records], pyarrow.binary())
+        for index, name in enumerate(["key", "value"])
+    }
+    with path.open("wb") as file:
+        pyarrow.parquet.write_table(
+            pyarrow.table(columns), file, **{"row_group_size": 64} | settings
+        )
+    return path
+
+
+def gzipped(write):
+    return lambda path, records: write(path, records, lambda content: gzip.compress(content, 1))
+
+
 def write_parts(folder, write, parts):
     folder.mkdir()
     for number, records in enumerate(parts):
@@ -114,6 +175,7 @@ def write_parts(folder, write, parts):
 # Those with both engines, and all.
 WRITERS = {"leveldb": write_leveldb, "lmdb": write_lmdb, "minidb": write_minidb}
 ALL_WRITERS = {"files": write_files, **WRITERS, "protodb": write_protodb, "rocksdb": write_rocksdb}
+ALL_WRITERS |= {"parquet": write_parquet, "tar": write_tar, "tfrecord": write_tfrecord}
 
 
 def opened(path, engine="python"):

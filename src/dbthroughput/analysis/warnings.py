@@ -174,7 +174,7 @@ def _read_amplification(result: Result) -> Notice | None:
         remedy = "Try --readahead off."
     elif workload.order not in ("sequential", "blocks"):
         remedy = "Whole pages are fetched for each record: try --order blocks."
-    elif workload.order == "blocks":
+    elif workload.block_size:
         remedy = "Whole pages are fetched for each block: try a larger --block-size."
     else:
         remedy = "Skipped or deleted data is fetched too: store what you read by itself."

@@ -41,6 +41,7 @@ class Database(ABC):
     def __init__(self, opening: Opening) -> None:
         self.path, self.options, self.warn, self.lean = opening
         self.resources = ExitStack()
+        self._warned_of: set[str] = set()
         self._mappings: dict[Path, MappedFile] = {}
         self.verified = self.options.get("verify_checksums") == "on"
         """Whether the format's own checks cover what is read."""
@@ -85,6 +86,12 @@ class Database(ABC):
     def table_called(self, name: str) -> str:
         """Returns our name for the table that a user calls this."""
         return name
+
+    def warn_once(self, notice: Notice) -> None:
+        """Is for what every pass or reader would find again."""
+        if notice.code not in self._warned_of:
+            self._warned_of.add(notice.code)
+            self.warn(notice)
 
     def explaining_errors(self) -> AbstractContextManager[None]:
         return errors_about(self.path, self.explain)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dbthroughput.backends.database import Database, Opening, Warn
 from dbthroughput.backends.faults import allocation_limit, errors_about
-from dbthroughput.backends.format import NativeReading
+from dbthroughput.backends.format import Capability, NativeReading
 from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.notice import Notice
@@ -27,6 +27,7 @@ class Dataset:
     options: Mapping[str, str]
     folders: tuple[str, ...] = ()  # in which the parts were found
     left_out: tuple[str, ...] = ()  # files beside the parts that could be data
+    is_stream: bool = False  # some part reads only from its start
 
     @classmethod
     def at(cls, path: str, backend: Registration) -> "Dataset":
@@ -39,7 +40,9 @@ class Dataset:
 
         backend, *found = find_parts(name, type_name)
         parts, folders, left_out = (tuple(map(str, paths)) for paths in found)
-        return cls(name, parts, backend, backend.resolve_options({}), folders, left_out)
+        with errors_about(name):
+            is_stream = any(map(backend.load().is_stream, found[0]))
+        return cls(name, parts, backend, backend.resolve_options({}), folders, left_out, is_stream)
 
     @classmethod
     def find_if_any(cls, name: str, type_name: str | None = None) -> "Dataset | None":
@@ -49,7 +52,16 @@ class Dataset:
             return None
 
     def with_options(self, given: Mapping[str, str]) -> "Dataset":
-        return replace(self, options=self.backend.resolve_options(given))
+        options = self.backend.resolve_options(given)
+        with errors_about(self.parts[0]):
+            return replace(self, options=self.backend.load().settle(Path(self.parts[0]), options))
+
+    @property
+    def capabilities(self) -> Capability:
+        """They are its format's, less what a stream cannot do."""
+        seeking = Capability.FETCH | Capability.RANGES | Capability.PREFETCH
+        of_format = self.backend.load().capabilities
+        return of_format & ~seeking if self.is_stream else of_format
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -58,7 +70,7 @@ class Dataset:
 
     def split(self) -> "list[Dataset]":
         """Returns each part as a dataset of its own."""
-        return [Dataset(part, (part,), self.backend, self.options) for part in self.parts]
+        return [replace(self, name=x, parts=(x,), folders=(), left_out=()) for x in self.parts]
 
     def files(self) -> list[Path]:
         """Returns the files that hold the records."""
@@ -75,8 +87,9 @@ class Dataset:
     def notice_of_left_out(self) -> Notice | None:
         if not self.left_out:
             return None
-        finding = f"Files of no known type are left out: {some_of(self.left_out)}."
-        return Notice("skipped-files", finding, "If one is a part, it is damaged.")
+        finding = f"Files that are no {self.backend.name} are left out: {some_of(self.left_out)}."
+        remedy = "If one is a part, it is damaged; --type chooses another kind."
+        return Notice("skipped-files", finding, remedy)
 
     def database(self, part: int, warn: Warn, native: bool = False, lean: bool = False) -> Database:
         """Imports the engine, and returns that part, which is not open yet."""

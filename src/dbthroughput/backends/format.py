@@ -32,6 +32,7 @@ class Capability(Flag):
     FETCH = auto()  # a record can be fetched by its locator, for shuffled orders
     RANGES = auto()  # a scan can start at a locator, for parallel readers
     PREFETCH = auto()  # the pages of a record can be asked for before it is fetched
+    GROUPS = auto()  # records are stored in groups, whose number is a locator's first 8 bytes
 
 
 class Format(ABC):
@@ -39,6 +40,8 @@ class Format(ABC):
 
     capabilities: Capability
     options: Mapping[str, BackendOption] = {}
+    companion_rank = 0
+    """Above 0, its files often lie beside other data. In a folder, the lowest rank is the data."""
 
     @abstractmethod
     def database(self, opening: Opening) -> Database:
@@ -47,6 +50,14 @@ class Format(ABC):
     def detect(self, path: Path) -> bool:
         """Reads a little and writes nothing. For a near miss it may raise DatabaseError."""
         return False
+
+    def is_stream(self, path: Path) -> bool:
+        """Whether this database is compressed as a whole, and so reads only from its start."""
+        return False
+
+    def settle(self, first_part: Path, options: Mapping[str, str]) -> Mapping[str, str]:
+        """Fills in the options whose defaults depend on the data, so that all parts agree."""
+        return options
 
     def data_files(self, path: Path) -> Sequence[Path]:
         """Returns the files that hold the records."""
@@ -81,6 +92,8 @@ class Writing(ABC):
     """A format that can be generated and converted to."""
 
     writes_tables = False
+    holds_keys = True
+    """If not, `write` stores only the values."""
 
     @abstractmethod
     def write(self, path: Path, tables: Tables) -> None:

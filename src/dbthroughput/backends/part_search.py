@@ -29,7 +29,7 @@ class Found(NamedTuple):
     backend: Registration
     parts: list[Path]  # in name order
     folders: list[Path]  # that were searched
-    left_out: list[Path]  # files that could be data, but are of no known type
+    left_out: list[Path]  # files that could be data, but are not of this type
 
 
 def find_parts(name: str, type_name: str | None) -> Found:
@@ -98,10 +98,12 @@ class _Search:
         claimed = self.claimed
         # A plug-in may claim a companion, as one for ZIP does metadata.npz.
         main = {path: kind for path, kind in claimed.items() if not _is_companion_file(path)}
+        accompanying = self._accompanying(main)
+        main = {path: kind for path, kind in main.items() if path not in accompanying}
         backend = self._one_type(main or claimed)
         parts = [path for path, kind in claimed.items() if kind == backend]
         looks = set(map(_look_of, parts))
-        left_out = []
+        left_out = sorted(accompanying)
         for path in self._others:
             if path in claimed:
                 continue
@@ -127,6 +129,14 @@ class _Search:
         self.claimed[path] = backend
         if len(self.claimed) > MAX_PARTS:
             raise Fault(f"it has over {MAX_PARTS:,} parts, which is the limit")
+
+    def _accompanying(self, claimed: dict[Path, Registration]) -> set[Path]:
+        """Returns such files as the archive that the parts came in, or a table about them."""
+        ranks = {kind: kind.load().companion_rank for kind in set(claimed.values())}
+        if self._named and self._named in ranks:
+            ranks[self._named] = 0
+        lowest = min(ranks.values(), default=0)
+        return {path for path, kind in claimed.items() if ranks[kind] > lowest}
 
     def _one_type(self, claimed: dict[Path, Registration]) -> Registration:
         examples = {kind: path for path, kind in reversed(claimed.items())}

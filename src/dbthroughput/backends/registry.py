@@ -12,6 +12,8 @@ from dbthroughput.backends.format import Capability, Format, Writing
 from dbthroughput.errors import Error, UsageError
 
 ENTRY_POINT_GROUP = "dbthroughput.backends"
+# Every other built-in backend gives way, since a user's plug-in for its format may be older.
+_BEFORE_PLUGINS = ("files", "leveldb", "lmdb", "minidb", "protodb", "rocksdb")
 
 
 class BrokenBackend(Error):
@@ -78,19 +80,25 @@ class Registration:
 
 
 def registrations() -> Iterator[Registration]:
-    """Built-in backends come first, so that a plug-in cannot take their names or their files.
+    """Gives the backends in the order in which they get names and files.
 
-    Each is a folder here, whose module `backend` has a `FORMAT`. Looking for plug-ins takes a
-    tenth of a short command, so it waits until a caller reads that far.
+    A built-in one is a folder here, whose module `backend` has a `FORMAT`. Looking for plug-ins
+    takes a tenth of a short command, so it waits until a caller reads that far.
     """
-    names = sorted(file.parent.name for file in Path(__file__).parent.glob("*/backend.py"))
-    yield from (Registration(name, f"{__package__}.{name}.backend:FORMAT") for name in names)
+    folders = sorted(file.parent.name for file in Path(__file__).parent.glob("*/backend.py"))
+    names = [name for name in folders if name in _BEFORE_PLUGINS]
+    yield from map(_built_in, names)
     from importlib.metadata import entry_points
 
     for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name.lower()):
         if (name := point.name.lower()) not in names:
             names.append(name)
             yield Registration(name, point.value)
+    yield from (_built_in(name) for name in folders if name not in names)
+
+
+def _built_in(name: str) -> Registration:
+    return Registration(name, f"{__package__}.{name}.backend:FORMAT")
 
 
 def lookup(name: str) -> Registration:

@@ -50,26 +50,36 @@ static inline void sink_copy(char *to, const char *from, size_t size) {
     }
 }
 
-/* Copies one record in full. Returns -1 if there is no memory for it. */
-static inline int sink_take(Sink *sink, const char *key, size_t key_size, const char *value,
-                            size_t value_size) {
+/* Copies a record's key, and returns where its value must go, which starts at `value` now.
+ * Returns NULL if there is no memory for it. */
+static inline char *sink_place(Sink *sink, const char *key, size_t key_size, const char *value,
+                               size_t value_size) {
     size_t size = key_size + value_size;
     if (__builtin_expect(size > sink->capacity, 0) && sink_grow(sink, size))
-        return -1;
+        return NULL;
     /* A copy can be several times slower when both ends have nearly the same offset within a
      * page, so keep them half a page apart. Small ones stay put, clear of page headers. */
     uintptr_t source_offset = value_size < SINK_PAGE / 4 ? 0 : (uintptr_t)value;
     char *value_copy = sink->buffer + (source_offset + SINK_PAGE / 2) % SINK_PAGE;
     char *key_copy = value_copy + value_size;
     sink_copy(key_copy, key, key_size);
-    sink_copy(value_copy, value, value_size);
-    /* The next record overwrites this one: the compiler must not drop the copies as dead. */
-    __asm__ volatile("" : : "r"(value_copy) : "memory");
     sink->key = key_copy;
     sink->value = value_copy;
     sink->key_size = key_size;
     sink->value_size = value_size;
     sink->bytes += size;
+    return value_copy;
+}
+
+/* Copies one record in full. Returns -1 if there is no memory for it. */
+static inline int sink_take(Sink *sink, const char *key, size_t key_size, const char *value,
+                            size_t value_size) {
+    char *value_copy = sink_place(sink, key, key_size, value, value_size);
+    if (__builtin_expect(!value_copy, 0))
+        return -1;
+    sink_copy(value_copy, value, value_size);
+    /* The next record overwrites this one: the compiler must not drop the copies as dead. */
+    __asm__ volatile("" : : "r"(value_copy) : "memory");
     return 0;
 }
 

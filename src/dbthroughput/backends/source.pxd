@@ -16,6 +16,7 @@ cdef extern from "sink.h" nogil:
         void *objects
 
     int sink_grow(Sink *sink, size_t size)
+    char *sink_place(Sink *sink, const char *key, size_t key_size, const char *value, size_t value_size)
     int sink_take(Sink *sink, const char *key, size_t key_size, const char *value, size_t value_size)
 
 

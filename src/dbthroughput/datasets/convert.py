@@ -18,6 +18,7 @@ from dbthroughput.backends.support.batches import in_batches
 from dbthroughput.datasets.copy_plan import Choices, CopyPlan
 from dbthroughput.datasets.jobs import OnProgress, Progress, new_dataset, run_job
 from dbthroughput.datasets.splitting import place_for
+from dbthroughput.errors import UsageError
 from dbthroughput.notice import Notice
 from dbthroughput.records import bookkeeping
 from dbthroughput.system.channel import Channel, Message
@@ -45,6 +46,10 @@ def convert(
     choices: Choices,
     on_progress: OnProgress | None = None,
 ) -> tuple[Converted, tuple[Notice, ...]]:
+    if not (backend.writer().holds_keys or choices.renumber):
+        raise UsageError(
+            f"{backend.name} cannot hold keys; give --renumber to copy just the values"
+        )
     if not path.exists():  # that has a better message
         check_destinations([path], [source])
     with new_dataset(path, backend) as staged:
@@ -73,7 +78,10 @@ def copy_and_check(request: Convert, channel: Channel) -> None:
             part = Dataset.at(str(Path(path, name)), backend)
             with part.database(0, lambda notice: None, lean=True) as copy:
                 for table, records in tables:
-                    _require_same(checked.counting(in_batches(records)), _records(copy, table))
+                    originals = checked.counting(in_batches(records))
+                    if not backend.writer().holds_keys:
+                        originals = _keyed_by_position(originals)
+                    _require_same(originals, _records(copy, table))
     if plan.bookkeeping:
         channel.warn(_notice_of(plan.bookkeeping, choices))
     seconds = time.perf_counter() - started
@@ -103,6 +111,10 @@ def _records(database: Database, table: str) -> Iterator[Record]:
         # An LMDB lists no default table if only the others have records.
         if table in database.table_names():
             yield from database.table(table).records()
+
+
+def _keyed_by_position(records: Iterable[Record]) -> Iterator[Record]:
+    return ((b"%08d" % number, value) for number, (_, value) in enumerate(records))
 
 
 def _require_same(originals: Iterable[Record], copies: Iterable[Record]) -> None:

@@ -1,6 +1,6 @@
 """What a session and its workers say to each other. A worker answers each command with `Done`."""
 
-from typing import Any
+from typing import Any, Literal
 
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.measure.result import DataLoaderFacts
@@ -27,6 +27,10 @@ class Probe(Message):
     is_primed: bool = False  # the clock starts after the run's first batch
 
 
+# Shares are made of ranges of records, positions in a list of all keys, or stored blocks.
+DivisionKind = Literal["ranges", "keys", "blocks"]
+
+
 class Start(Message):
     """Starts a worker. Sent again after `Finish`, it starts another run of the same loader."""
 
@@ -35,6 +39,7 @@ class Start(Message):
     key_list: list[int]  # descriptors of the shared files
     worker: int  # counted across all ranks
     workers: int
+    division: DivisionKind
     checkout: Checkout | None = None
     probe: Probe | None = None
     temporary_folder: str | None = None  # the user's own
@@ -56,10 +61,11 @@ class Opened(Message):
 class Listing(Message):
     """What listing the selected records found."""
 
-    records: int
+    records: int | None  # streams are not counted, since that would take as long as a pass
     starts: list[tuple[int, bytes] | None] = []  # of each share's range: a table and a locator
     table_ends: list[int] = []  # in the key list
     bookkeeping: list[bytes] = []  # the keys of that kind that were left out
+    blocks: list[tuple[int, bytes, int | None]] = []  # a table, a locator and a count of records
 
 
 class Counters(Message):

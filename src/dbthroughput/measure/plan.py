@@ -11,7 +11,7 @@ from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.format import BackendOption, Capability, NativeReading
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.messages import Probe
+from dbthroughput.measure.messages import DivisionKind, Probe
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
@@ -56,6 +56,13 @@ class Plan:
     def needs_listing(self) -> bool:
         is_divided = self.shares > 1 and not self.workload.loader
         return is_divided or self.workload.order != "sequential"
+
+    @property
+    def division(self) -> DivisionKind:
+        workload = self.workload
+        if self.dataset.is_stream or (workload.order == "blocks" and not workload.block_size):
+            return "blocks"
+        return "ranges" if workload.order == "sequential" else "keys"
 
     def with_options(self, **changes: Any) -> "Plan":
         """It suits only options that the backend has no say in."""
@@ -115,32 +122,52 @@ def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
     needs_python = workload.engine == "auto" and (
         workload.profiler == "pyinstrument" or workload.has_pipeline
     )
+    has_own_blocks = dataset.is_stream or Capability.GROUPS in format.capabilities
+    usual_block_size = None if has_own_blocks else DEFAULT_BLOCK_SIZE
     resolved = replace(
         workload,
         type=registration.name,
         engine="python" if needs_python else workload.engine,
-        block_size=workload.block_size or DEFAULT_BLOCK_SIZE
-        if workload.order == "blocks"
-        else None,
+        block_size=workload.block_size or usual_block_size if workload.order == "blocks" else None,
         **_as_flags(dataset.options, format.options),
     )
     plan = Plan(resolved, dataset, group)
-    if workload.order != "sequential" and Capability.FETCH not in format.capabilities:
+    (_check_order_of_stream if dataset.is_stream else _check_order)(plan)
+    return plan
+
+
+def _check_order_of_stream(plan: Plan) -> None:
+    workload = plan.workload
+    unfit = [
+        "block_size",
+        "prefetch",
+        *["order"] * (workload.order not in ("sequential", "blocks")),
+    ]
+    if workload.changed(unfit):
+        raise Inapplicable(
+            f"a compressed {plan.dataset.backend.name} reads only from its start, which rules out "
+            f"{workload.flags(unfit)}. Use --order blocks alone, which shuffles the parts, or "
+            "decompress the files"
+        )
+
+
+def _check_order(plan: Plan) -> None:
+    workload, registration, can = plan.workload, plan.dataset.backend, plan.dataset.capabilities
+    if workload.order != "sequential" and Capability.FETCH not in can:
         raise Inapplicable(
             f"{registration.name} cannot fetch by key, which --order {workload.order} needs"
         )
     if workload.prefetch and workload.order == "sequential":
         raise Inapplicable("--prefetch needs a shuffled --order; a scan has the kernel's readahead")
-    if workload.prefetch and Capability.PREFETCH not in format.capabilities:
+    if workload.prefetch and Capability.PREFETCH not in can:
         raise Inapplicable(
             f"{registration.name} cannot prefetch. To keep several reads in flight, use more "
             "--workers in place of --prefetch, or convert it to lmdb"
         )
-    can_split = Capability.RANGES in format.capabilities
+    can_split = Capability.RANGES in can
     if workload.order == "sequential" and plan.needs_listing and not can_split:
         flags = workload.flags(PARALLEL)
         raise Inapplicable(f"{registration.name} cannot be split into ranges for {flags}")
-    return plan
 
 
 def check_readers(workload: Workload, ranks: int = 1) -> None:

@@ -114,7 +114,15 @@ class RunWorkers:
         plan, first = self._plan, self._plan.group.rank * self._plan.workload.workers
         shared = self._checkout, plan.probe, os.environ.get("TMPDIR")
         return [
-            Start(plan.workload, plan.dataset, self._key_list, worker, plan.workers, *shared)
+            Start(
+                plan.workload,
+                plan.dataset,
+                self._key_list,
+                worker,
+                plan.workers,
+                plan.division,
+                *shared,
+            )
             for worker in range(first, first + plan.workload.workers)
         ]
 

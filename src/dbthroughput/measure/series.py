@@ -18,7 +18,7 @@ from dbthroughput.system.process import memory_file
 
 @dataclass
 class SharedListing:
-    key_list: list[int]  # descriptors of the shared files; none for a sequential order
+    key_list: list[int]  # descriptors of the shared files; only where all keys are listed
     found: Listing | None = None
 
 
@@ -32,14 +32,14 @@ class Series(ExitStack):
         self._checkouts: dict[object, Checkout] = {}
 
     def listing_for(self, plan: Plan) -> SharedListing:
-        in_order = plan.workload.order == "sequential"
         selection = plan.workload.changed(["type", "option", "python", *SELECTING])
         selection["without_bookkeeping"] = bool(plan.workload.decode)
-        key = plan.dataset.identity, selection, plan.shares if in_order else None
+        shares = plan.shares if plan.division == "ranges" else None
+        key = plan.dataset.identity, selection, plan.division, shares
         if known := next((listing for own, listing in self._listings if own == key), None):
             return known
         listing = SharedListing([])
-        for name in [] if in_order else ["locators", "bounds"]:
+        for name in ["locators", "bounds"] if plan.division == "keys" else []:
             listing.key_list.append(memory_file(f"dbthroughput-{name}"))
             self.callback(os.close, listing.key_list[-1])
         self._listings.append((key, listing))

@@ -85,7 +85,7 @@ class Workload:
         "LMDB's reader lock. Default: auto, only when another process has it open.",
     )
     option: Mapping[str, str] = _database(
-        {}, kinds.ASSIGNMENTS, "An option of a plug-in backend; repeatable."
+        {}, kinds.ASSIGNMENTS, "A backend's option, such as Parquet's column; repeatable."
     )
     python: str | None = _database(
         None, kinds.PROGRAM, "Run the workers on this Python, with its environment's packages."
@@ -110,7 +110,10 @@ class Workload:
         "and zipf draw. Default: sequential.",
     )
     block_size: int | None = _records(
-        None, kinds.count(), f"The records in one of those runs. Default: {DEFAULT_BLOCK_SIZE}."
+        None,
+        kinds.count(),
+        f"The records in one of those runs. Default: {DEFAULT_BLOCK_SIZE}, or a row group or "
+        "compressed part.",
     )
     seed: int = _records(0, kinds.count(2**64 - 1, smallest=0), "Decides the order. Default: 0.")
     read: str = _records(
@@ -138,7 +141,7 @@ class Workload:
     readahead: str | None = _cache(
         None,
         kinds.choice("on", "off"),
-        "The kernel's readahead, for LMDB, minidb and protodb. Default: on.",
+        "The kernel's readahead, where the backend has a say. Default: on.",
     )
     decode: str | None = _decoding(
         None,

@@ -49,6 +49,6 @@ class Codec(ABC):
         """Returns new stacked arrays, if it has a faster way than one value at a time."""
         return None
 
-    def caution(self, value: bytes) -> Notice | None:
-        """Returns what a consumer should know about the arrays of such a value."""
+    def caution(self, value: bytes, has_consumer: bool) -> Notice | None:
+        """Returns what a user should know about how such a value is decoded."""
         return None

@@ -26,10 +26,11 @@ class Decoder:
         self._decode: Callable[[bytes, Size | None], Sample | None]
         self._decode = self._lone.decode if self._lone else self._through_chain
 
-    def caution(self, value: bytes) -> Notice | None:
+    def caution(self, value: bytes, has_consumer: bool) -> Notice | None:
         with suppress(Undecodable):
             if self._codecs:
-                return self._codecs[-1].caution(self._unwrapped(value, len(self._codecs) - 1))
+                inner = self._unwrapped(value, len(self._codecs) - 1)
+                return self._codecs[-1].caution(inner, has_consumer)
         return None
 
     def whole_batch(self, values: Sequence[bytes]) -> Sample | None:

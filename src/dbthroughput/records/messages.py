@@ -14,6 +14,7 @@ PARSE_ERRORS = (message.DecodeError, SystemError)
 _CLASSES: dict[str, Any] = message_factory.GetMessages(
     descriptor_pb2.FileDescriptorSet.FromString(FILE_DESCRIPTOR_SET).file
 )
-Datum, TensorProto, TensorProtos = (
-    _CLASSES[f"{__package__}.{name}"] for name in ["Datum", "TensorProto", "TensorProtos"]
+Datum, SequenceExample, TensorProto, TensorProtos = (
+    _CLASSES[f"{__package__}.{name}"]
+    for name in ["Datum", "SequenceExample", "TensorProto", "TensorProtos"]
 )

@@ -43,10 +43,10 @@ class AnyCodec(Codec):
         batches = (codec.decode_batch(values) for codec in _candidates(values[0]))
         return next(filter(None, batches), None)
 
-    def caution(self, value: bytes) -> Notice | None:
+    def caution(self, value: bytes, has_consumer: bool) -> Notice | None:
         def caution(codec: Codec, inner: bytes) -> Notice | None:
             codec.describe(inner)  # raises if it is of another kind
-            return codec.caution(inner)
+            return codec.caution(inner, has_consumer)
 
         return _with_first_that_fits(value, caution)
 
@@ -83,6 +83,9 @@ def _with_first_that_fits(
         except WrongKind as error:
             near_miss = near_miss or (error if isinstance(codec, Compression) else None)
         except Undecodable as error:
+            # A codec without a signature must not pass off a faulty value as one of its own.
+            if codec.has_signature and not isinstance(codec, Compression):
+                raise
             fault = fault or error
     what = "what it decompresses to" if wrappers else "it"
     raise fault or near_miss or WrongKind(f"{what} is none of {', '.join(codecs.NAMES)}")

@@ -41,6 +41,8 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
         facts.insert(1, f"{database.parts:,} parts")
     if database.records is not None:
         facts.insert(1, f"{database.records:,} records")
+    if "column" in workload.option:
+        facts.append(f"column {workload.option['column']!r}")
     if database.locked:
         facts.append("under a reader's lock")
     if workload.order != "sequential":

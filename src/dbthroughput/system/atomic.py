@@ -18,7 +18,7 @@ def _is_stream(path: Path) -> bool:
 @contextmanager
 def _staging_beside(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".dbthroughput-partial-", dir=path.parent) as folder:
-        yield Path(folder, "partial")
+        yield Path(folder, path.name)  # a writer may go by its ending
 
 
 def require_writable(path: Path) -> None:

@@ -4,14 +4,14 @@ import mmap
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database
-from dbthroughput.backends.faults import Fault, repeated_key
+from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.format import (
     READAHEAD,
     BackendOption,
@@ -22,11 +22,11 @@ from dbthroughput.backends.format import (
 )
 from dbthroughput.backends.inspecting import Inspecting
 from dbthroughput.backends.source import PythonSource, RecordSource
+from dbthroughput.backends.support.unindexed import UnindexedTable
 from dbthroughput.backends.support.varints import Content
 from dbthroughput.backends.table import Getter, Table
 
 _LARGE_VALUE_BYTES = 64 << 10
-_REPEATED = b""
 
 
 class MappedFormat(Format, Writing):
@@ -38,17 +38,22 @@ class MappedFormat(Format, Writing):
 
     def write(self, path: Path, tables: Tables) -> None:
         with path.open("xb", buffering=1 << 20) as file:
-            for _, records in tables:
-                file.writelines(self.encode(records))
+            with self.compressing(file, path.name) as output:
+                for _, records in tables:
+                    output.writelines(self.encode(records))
             file.flush()
             os.fsync(file.fileno())
+
+    def compressing(self, file: BinaryIO, name: str) -> AbstractContextManager[Any]:
+        """Gives what to write to, which compresses if a file of this name should be."""
+        return nullcontext(file)
 
     def explain_crash(self, path: Path, options: Mapping[str, str], started: float) -> str:
         return "the file shrank while it was being read, or its storage failed"
 
 
-class MappedTable(Table):
-    """Keys may repeat and have no order, so a record's locator is its offset."""
+class MappedTable(UnindexedTable):
+    """A record's locator is its offset."""
 
     framing_bytes = 0  # of each record, beyond its key and value
 
@@ -86,23 +91,8 @@ class MappedTable(Table):
 
         return get
 
-    def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        locators = [self._index.get(key) for key in keys]
-        if _REPEATED in locators:
-            raise repeated_key(keys[locators.index(_REPEATED)])
-        return locators
-
-    def cursor(self) -> Cursor:
-        return Cursor.over(self.records)
-
-    @cached_property
-    def _index(self) -> dict[bytes, bytes]:
-        """The file has none, so this takes a scan of its keys."""
-        index: dict[bytes, bytes] = {}
-        scanning = type(self)(self._content)
-        for key in scanning.steps(None, False, keys_only=True):
-            index[key] = _REPEATED if key in index else scanning.locator(key)
-        return index
+    def another(self) -> Table:
+        return type(self)(self._content)
 
 
 class MappedDatabase(Database, Inspecting):
@@ -144,8 +134,11 @@ class MappedDatabase(Database, Inspecting):
         return resources.enter_context(mapping)
 
     def _has_large_values(self) -> bool:
+        return self._first_value_bytes() >= _LARGE_VALUE_BYTES
+
+    def _first_value_bytes(self) -> int:
         _, start, end = self.table_class.record_at(self._content, 0)
-        return end - start >= _LARGE_VALUE_BYTES
+        return end - start
 
 
 def offset_in(locator: bytes | None) -> int:

@@ -25,7 +25,7 @@ def time_database(plan: Plan, evidence: LoaderEvidence, budget: Budget, series: 
         evidence.untested.append(Untested("the database alone", "it is in no format that we read"))
         return
     backend = known.backend if known else lookup("files")
-    can = backend.load().capabilities
+    can = known.capabilities if known else backend.load().capabilities
     is_shuffled = bool(facts and facts.shuffles) and Capability.FETCH in can
     share = _SHARE_FOR_A_PASS if workload.cache_policy.evicts else _SHARE_FOR_A_RUN
     seconds = round(max(_SHORTEST_RUN, share * budget.seconds), 2)

@@ -34,7 +34,7 @@ class ExperimentRunner:
         self.plan, self.budget, self._series = plan, budget, series
         self.run_seconds = round(max(_SHORTEST_RUN, budget.seconds / _RUNS_IN_A_BUDGET), 2)
         self.has_native = isinstance(plan.dataset.backend.load(), NativeReading)
-        self.can_prefetch = Capability.PREFETCH in plan.dataset.backend.load().capabilities
+        self.can_prefetch = Capability.PREFETCH in plan.dataset.capabilities
         self._seeds = count(1)
         self._logs: list[RunLog] = []
         budget.allow(max(budget.seconds * (1 + OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))

@@ -43,7 +43,7 @@ class Pipeline:
         self.most_bytes = memory_bytes() // _SHARE_OF_MEMORY_FOR_A_BATCH
         self.tally = Tally()
         self._workload, self._part_paths = workload, part_paths
-        self._warn = warn if workload.consumer else None
+        self._warn = warn
         self._decoder = self._reordering = self._consumer = None
         if workload.decode:
             names, reference = split_chain(workload.decode)
@@ -63,6 +63,9 @@ class Pipeline:
 
         A function of the user's own is left alone: it may count on one call for each record.
         """
+        has_consumer = self._consumer is not None
+        if self._decoder and (notice := self._decoder.caution(value, has_consumer)):
+            self._warn(notice)  # the first record stands for all
         reference = split_chain(self._workload.decode or "")[1]
         if self._decoder and reference.partition(":")[0] in ("", *_UNPICKLERS):
             with suppress(BadRecord):  # the run will tell, if it reads this record
@@ -84,10 +87,6 @@ class Pipeline:
         except BadRecord as bad:
             raise self._error(bad, keys, parts) from None
         self.tally.decode_ns += perf_counter_ns() - start
-        if self._warn:  # the first record stands for all
-            if notice := decoder.caution(values[0]):
-                self._warn(notice)
-            self._warn = None
         return skipped and [len(keys[index]) + len(values[index]) for index in skipped]
 
     def deliver(self) -> None:

@@ -14,9 +14,11 @@ from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.records import NoRecords, PipelineDriver, RecordDriver, Wraparound
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.messages import Listed, Listing, Opened, Start
-from dbthroughput.measure.worker.division import Division, Selection, find_ranges, list_keys
+from dbthroughput.measure.worker.division import Division
+from dbthroughput.measure.worker.listing import find_blocks, find_ranges, list_keys
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
+from dbthroughput.measure.worker.selection import Selection
 from dbthroughput.measure.worker.supply import Supply
 from dbthroughput.measure.workload import SELECTING
 from dbthroughput.notice import Notice
@@ -63,11 +65,13 @@ class RecordSupply(Supply):
                 raise DatasetFault("the worker process was stopped by SIGTERM")
             self._channel.send_progress(Listed(records))
 
-        is_sequential = self._workload.order == "sequential"
-        phase = self._meter.phase("find_ranges" if is_sequential else "list_keys")
+        division = self._start.division
+        phase = self._meter.phase("list_keys" if division == "keys" else "find_ranges")
         with phase, self._opened.key_sources() as sources:
-            if is_sequential:
+            if division == "ranges":
                 listing = find_ranges(sources, self._selection, self._shares, progress)
+            elif division == "blocks":
+                listing = find_blocks(sources, self._selection, self._dataset.is_stream, progress)
             else:
                 listing = list_keys(sources, self._selection, self._start.key_list, progress)
         listing.bookkeeping = list(self._selection.skipped)
@@ -76,6 +80,9 @@ class RecordSupply(Supply):
     def assign(self, listing: Listing | None) -> Iterator[tuple[ReaderThread, Driver]]:
         workload, per_worker = self._workload, self._workload.shares_per_worker
         self._division = Division(self._selection, self._shares, listing, self._start.key_list)
+        unit = "compressed part" if self._dataset.is_stream else "row group"
+        if notice := self._division.notice_of_few_blocks(unit):
+            self._channel.warn(notice)
         if listing and listing.bookkeeping:
             self._selection.skipped.update(listing.bookkeeping)
             self._warn_of_bookkeeping()

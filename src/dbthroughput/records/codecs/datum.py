@@ -61,10 +61,10 @@ class DatumCodec(Codec):
         data = _raw_data(datum)
         return Description(self.title, describe(data.dtype.name, data.shape, "chw"))
 
-    def caution(self, value: bytes) -> Notice | None:
+    def caution(self, value: bytes, has_consumer: bool) -> Notice | None:
         datum = _parse(value)
         shape = images.read_header(datum.data)[2] if datum.encoded else ()
-        return _RGB_ORDER if shape[2:] >= (3,) else None
+        return _RGB_ORDER if has_consumer and shape[2:] >= (3,) else None
 
 
 CODEC = DatumCodec()

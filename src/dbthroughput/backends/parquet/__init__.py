@@ -1,0 +1,1 @@
+"""Parquet files, one column at a time."""

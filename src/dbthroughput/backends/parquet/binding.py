@@ -1,0 +1,22 @@
+"""pyarrow, which is an extra."""
+
+from dbthroughput.backends.faults import Fault, describe_exception
+
+try:
+    import pyarrow as arrow
+    from pyarrow import parquet
+except ImportError as error:
+    raise Fault(
+        f"Parquet needs pyarrow ({error}); get it with: pip install 'dbthroughput[parquet]'"
+    ) from None
+
+__all__ = ["arrow", "explain", "parquet"]
+
+
+def explain(error: Exception) -> str:
+    # pyarrow raises an OSError without a number for what it cannot parse.
+    is_unparsed = isinstance(error, OSError) and error.errno is None
+    if is_unparsed or isinstance(error, arrow.ArrowInvalid | UnicodeDecodeError):
+        cause = " ".join(str(error).split())[:200]
+        return f"the file is damaged or no Parquet ({cause}); restore it from a good copy"
+    return describe_exception(error)

@@ -1,0 +1,158 @@
+"""The base of the cursors over TFRecord and tar files. The contract is in framed_cursor.pxd."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.string cimport memcpy
+
+from dbthroughput.backends.prefetcher cimport RECORD, MappedFile, Prefetcher
+from dbthroughput.backends.source cimport Sink, not_found, out_of_memory, sink_place
+
+from dbthroughput.backends.faults import Fault
+
+
+cdef class FramedCursor(RecordSource):
+    """`content` is the mapped file, or a function that opens it as a stream."""
+
+    def __init__(self, content):
+        self.is_stream = callable(content)
+        if self.is_stream:
+            self.open_stream = content
+        else:
+            PyObject_GetBuffer(content, &self.view, PyBUF_SIMPLE)
+            self.window, self.window_end = <const char *>self.view.buf, self.view.len
+        self.start_at(None)
+
+    def close(self):
+        self.start_at(None)
+        PyBuffer_Release(&self.view)
+        self.window_end, self.is_closed = 0, True
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    def keys(self, bytes start):
+        """`value` and `current_locator` answer for the last one."""
+        self.start_at(start)
+        while self.advance():
+            yield self.key.data[:self.key.size]
+
+    def records(self, bytes start):
+        self.start_at(start)
+        while self.advance():
+            yield self.key.data[:self.key.size], self.value()
+
+    def value(self):
+        if self.is_closed:
+            closed()
+        value = PyBytes_FromStringAndSize(NULL, self.value_size)
+        self.copy_value(PyBytes_AS_STRING(value))
+        return value
+
+    def current_locator(self):
+        return self.locator(&self.key)
+
+    def record_at(self, bytes locator not None, bint keys_only):
+        self.go_to(locator)
+        return self.key.data[:self.key.size], b"" if keys_only else self.value()
+
+    @property
+    def offset(self):
+        """It is where the next record starts."""
+        return self.place.end
+
+    cdef int start_at(self, bytes locator) except -1:
+        if locator is None:
+            self.place = Place(0, 0, 0)
+        else:
+            memcpy(&self.place, <char *>locator, sizeof(Place))
+        self.place.end = self.place.start
+        self.place.number -= 1
+        if self.stream is not None:
+            self.stream.close()
+            self.stream = self.buffer = None
+            self.window_start = self.window_end = 0
+        return 0
+
+    cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
+        cdef int64_t done = 0
+        while done < count and self.advance():
+            self.take(sink, &self.key)
+            done += 1
+        return done
+
+    cdef int step(self, Sink *sink, Field *key) except -1 nogil:
+        cdef int found = self.advance()
+        key[0] = self.key
+        return found
+
+    cdef int take(self, Sink *sink, Field *key) except -1 nogil:
+        cdef size_t size = 0 if sink.keys_only else self.value_size
+        cdef char *to = sink_place(sink, key.data, key.size, self.at(self.value_start), size)
+        if to == NULL:
+            out_of_memory()
+        return 0 if sink.keys_only else self.copy_value(to)
+
+    cdef bytes locator(self, Field *key):
+        return (<const char *>&self.place)[:sizeof(Place)]
+
+    cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
+        self.go_to(locator.data)
+        return self.take(sink, &self.key)
+
+    cdef int advance(self) except -1 nogil:
+        if self.is_closed:
+            closed()
+        self.place.start = self.place.end
+        self.place.number += 1
+        if self.parse(False):
+            return 1
+        with gil:
+            return self.start_at(None)  # so that each of many parts does not keep its stream
+
+    cdef int go_to(self, const char *locator) except -1 nogil:
+        cdef Field named = Field(sizeof(Place), locator)
+        if self.is_closed:
+            closed()
+        memcpy(&self.place, locator, sizeof(Place))
+        return 0 if self.parse(True) else not_found(&named)
+
+    cdef int parse(self, bint is_placed) except -1 nogil:
+        return 0
+
+    cdef int copy_value(self, char *to) except -1 nogil:
+        memcpy(to, self.at(self.value_start), self.value_size)
+        return 0
+
+    cdef int refill(self, int64_t end) except -1 nogil:
+        with gil:
+            if end - self.place.start > LARGEST_RECORD:
+                raise Fault(f"the record at offset {self.place.start:,} has over 2 GiB, which is the limit")
+            if self.stream is None:
+                self.stream, self.buffer = self.open_stream(), bytearray()
+            while self.window_end < end and (piece := self.stream.read()):
+                behind = min(self.place.start, self.window_end) - self.window_start
+                del self.buffer[:behind]
+                self.buffer += piece
+                self.window = self.buffer
+                self.window_start += behind
+                self.window_end += len(piece)
+            return self.window_end >= end
+
+
+cdef int closed() except -1 with gil:
+    raise ValueError("the database is closed")
+
+
+@cython.final
+cdef class PlacePrefetcher(Prefetcher):
+    cdef MappedFile file
+
+    def __init__(self, MappedFile file not None):
+        self.file = file
+
+    cdef void request(self, Field *locator, int stage) noexcept nogil:
+        cdef Place place
+        if stage == RECORD:
+            memcpy(&place, locator.data, sizeof(Place))
+            self.file.request(place.start, place.end - place.start)

@@ -1,0 +1,1 @@
+"""Tar files of WebDataset samples."""

@@ -1,0 +1,12 @@
+from collections.abc import Callable
+
+from dbthroughput.backends.support.framed_cursor import FramedCursor, Input
+
+LONGEST_NAME: int
+PLAIN_FIELD: bytes
+
+def starts_with_a_header(start: bytes) -> bool: ...
+def key_of(name: bytes) -> bytes | None: ...
+
+class TarCursor(FramedCursor):
+    def __init__(self, content: Input, on_skipping: Callable[[bytes], object]) -> None: ...

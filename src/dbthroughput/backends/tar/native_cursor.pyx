@@ -1,0 +1,263 @@
+"""Parses a tar file into WebDataset samples: runs of members whose names agree up to a dot.
+
+A sample's value is a MessagePack map from each member's ending, such as ".jpg", to its bytes. A lone
+member that ends in ".bin" is the value itself, which lets a tar hold any other database's records.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free, realloc
+from libc.string cimport memchr, memcmp, memcpy
+
+from dbthroughput.backends.source cimport Field, out_of_memory
+from dbthroughput.backends.support.framed_cursor cimport LARGEST_RECORD, FramedCursor
+from dbthroughput.backends.tar.headers cimport (
+    BLOCK, MAGIC_AT, NAME_SIZE, PREFIX_AT, PREFIX_SIZE, TYPE_AT,
+    is_header, key_size_of, number_in, size_in, starts_with, sum_of, up_to_zero,
+)
+
+from dbthroughput.backends.faults import Fault, name_of_key
+
+cdef enum:
+    NAME_ROOM = 4096
+    MOST_MEMBERS = 0xFFFF
+    # The map always takes the same forms, which marks it as ours.
+    MAP_16 = 0xDE
+    STRING_16 = 0xDA
+    BINARY_32 = 0xC6
+    MAP_HEADER = 3
+    FIELD_HEADER = 3
+    CONTENT_HEADER = 5
+
+LONGEST_NAME, PLAIN_FIELD = NAME_ROOM, b".bin"
+
+ctypedef struct Member:
+    int64_t first_header, start, size, end
+    size_t name_size, key_size
+    char name[NAME_ROOM]
+
+# One member of the current sample.
+ctypedef struct Piece:
+    int64_t start, size
+    size_t field_start, field_size  # in `fields`
+    uint64_t field_hash
+
+
+def starts_with_a_header(bytes start not None):
+    return len(start) >= BLOCK and is_header(start)
+
+
+def key_of(bytes name not None):
+    return name[:key_size_of(Field(len(name), name))] or None
+
+
+@cython.final
+cdef class TarCursor(FramedCursor):
+    """`on_skipping` gets the name of the first member that belongs to no sample."""
+
+    cdef object on_skipping
+    cdef bint has_skipped, is_plain
+    cdef Member member  # the last one found; in a scan, the first of the next sample
+    cdef char key_text[NAME_ROOM]
+    cdef Piece *pieces
+    cdef char *fields
+    cdef size_t count, fields_size, pieces_room, fields_room
+
+    def __init__(self, content, on_skipping):
+        super().__init__(content)
+        self.on_skipping = on_skipping
+
+    def __dealloc__(self):
+        free(self.pieces)
+        free(self.fields)
+
+    cdef int start_at(self, bytes locator) except -1:
+        self.member.first_header = -1
+        return FramedCursor.start_at(self, locator)
+
+    cdef int parse(self, bint is_placed) except -1 nogil:
+        cdef int64_t end = self.place.end if is_placed else -1
+        if (is_placed or self.member.first_header != self.place.start) and not self.find(self.place.start):
+            return self.require_only_zeros_from(self.member.end)
+        self.place.start = self.member.first_header
+        memcpy(self.key_text, self.member.name, self.member.key_size)
+        self.key = Field(self.member.key_size, &self.key_text[0])
+        self.count = self.fields_size = 0
+        self.value_start, self.value_size = self.member.start, MAP_HEADER
+        self.add_member()
+        while self.member.end != end and self.find(self.member.end) and self.is_of_this_sample():
+            self.add_member()
+        self.is_plain = self.count == 1 and self.fields_size == 4 and memcmp(self.fields, b".bin", 4) == 0
+        if self.is_plain:
+            self.value_size = self.pieces[0].size
+        return 1
+
+    cdef int copy_value(self, char *to) except -1 nogil:
+        cdef size_t index
+        cdef Piece *piece
+        if self.is_plain:
+            return FramedCursor.copy_value(self, to)
+        to = put_header(to, MAP_16, self.count, MAP_HEADER)
+        for index in range(self.count):
+            piece = &self.pieces[index]
+            to = put_header(to, STRING_16, piece.field_size, FIELD_HEADER)
+            memcpy(to, self.fields + piece.field_start, piece.field_size)
+            to = put_header(to + piece.field_size, BINARY_32, piece.size, CONTENT_HEADER)
+            memcpy(to, self.at(piece.start), piece.size)
+            to += piece.size
+        return 0
+
+    cdef inline bint is_of_this_sample(self) noexcept nogil:
+        return self.member.key_size == self.key.size and memcmp(self.member.name, self.key.data, self.key.size) == 0
+
+    cdef int add_member(self) except -1 nogil:
+        cdef Member *member = &self.member
+        cdef Piece piece = Piece(member.start, member.size, self.fields_size, member.name_size - member.key_size, 0)
+        cdef size_t index
+        cdef char letter
+        if not self.reach(member.end):
+            self.fail(member.first_header, "is truncated in a member")
+        self.value_size += FIELD_HEADER + piece.field_size + CONTENT_HEADER + piece.size
+        if self.count == MOST_MEMBERS or self.value_size > LARGEST_RECORD:
+            self.refuse_member("takes its sample over 65,535 members or 2 GiB, which are the limits")
+        self.fields = <char *>with_room(self.fields, &self.fields_room, self.fields_size + piece.field_size)
+        self.pieces = <Piece *>with_room(self.pieces, &self.pieces_room, (self.count + 1) * sizeof(Piece))
+        for index in range(piece.field_size):
+            letter = member.name[member.key_size + index]
+            letter += ord("a") - ord("A") if ord("A") <= letter <= ord("Z") else 0
+            self.fields[piece.field_start + index] = letter
+            piece.field_hash = (piece.field_hash ^ <unsigned char>letter) * 0x100000001B3ULL
+        for index in range(self.count):
+            if self.pieces[index].field_hash == piece.field_hash and self.have_one_field(&self.pieces[index], &piece):
+                self.refuse_member("repeats a field of its sample, which WebDataset forbids")
+        self.pieces[self.count] = piece
+        self.count += 1
+        self.fields_size += piece.field_size
+        self.place.end = member.end
+        return 0
+
+    cdef inline bint have_one_field(self, Piece *one, Piece *other) noexcept nogil:
+        return one.field_size == other.field_size and not memcmp(
+            self.fields + one.field_start, self.fields + other.field_start, one.field_size
+        )
+
+    cdef int find(self, int64_t offset) except -1 nogil:
+        """Moves `member` to the next that belongs to a sample. At the closing zeros it returns 0."""
+        cdef Member *member = &self.member
+        cdef int64_t stated_size = -1
+        cdef char kind
+        member.first_header, member.name_size = offset, 0
+        while True:
+            if not self.reach(offset + BLOCK):
+                self.fail(offset, "is truncated: it lacks its closing zeros")
+            if not is_header(self.at(offset)) or size_in(self.at(offset)) < 0:
+                if sum_of(self.at(offset)) or member.first_header != offset:
+                    self.fail(offset, "is damaged: a header fails its checksum")
+                member.first_header, member.end = -1, offset
+                return 0
+            kind, member.start, member.size = self.at(offset)[TYPE_AT], offset + BLOCK, size_in(self.at(offset))
+            if kind in b"xXLKg":
+                if not self.reach(member.start + member.size):
+                    self.fail(offset, "is truncated in a header")
+                if kind == ord("L"):
+                    self.set_name(up_to_zero(self.at(member.start), member.size))
+                elif kind in b"xX":
+                    self.read_pax(Field(member.size, self.at(member.start)), &stated_size)
+                offset = member.start + padded(member.size)
+                if kind == ord("g"):
+                    member.first_header = offset
+                continue
+            if not member.name_size:
+                self.name_from_header(self.at(offset))
+            if kind == ord("S"):
+                self.refuse_sparse()
+            # Links, devices and folders have no content, whatever size they state.
+            member.size = 0 if kind in b"123456" else member.size if stated_size < 0 else stated_size
+            offset = member.end = member.start + padded(member.size)
+            member.key_size = key_size_of(Field(member.name_size, &member.name[0])) if kind in b"\x0007" else 0
+            if member.key_size:
+                return 1
+            if kind != ord("5") and not self.has_skipped:
+                self.tell_of_skipping()
+            member.first_header, member.name_size, stated_size = offset, 0, -1
+
+    cdef int read_pax(self, Field rest, int64_t *size) except -1 nogil:
+        """Each entry is its own length in decimal, a space, NAME=VALUE and a newline."""
+        cdef const char *space
+        cdef int64_t length
+        cdef Field entry
+        while rest.size and rest.data[0]:
+            space, length = <const char *>memchr(rest.data, ord(" "), rest.size), number_in(rest.data, rest.size, 10)
+            if space == NULL or not space - rest.data + 1 < length <= <int64_t>rest.size or rest.data[length - 1] != 10:
+                self.fail(self.member.first_header, "is damaged: a pax header makes no sense")
+            entry = Field(rest.data + length - space - 2, space + 1)
+            if starts_with(entry, "path=", 5):
+                self.set_name(Field(entry.size - 5, entry.data + 5))
+            elif starts_with(entry, "size=", 5):
+                size[0] = number_in(entry.data + 5, entry.size - 5, 10)
+            elif starts_with(entry, "GNU.sparse.", 11):
+                self.refuse_sparse()
+            rest = Field(rest.size - length, rest.data + length)
+        return 0
+
+    cdef inline void name_from_header(self, const char *header) noexcept nogil:
+        cdef Field name = up_to_zero(header, NAME_SIZE)
+        cdef size_t size = 0
+        if header[PREFIX_AT] and memcmp(header + MAGIC_AT, b"ustar\0", 6) == 0:
+            size = up_to_zero(header + PREFIX_AT, PREFIX_SIZE).size + 1
+            memcpy(self.member.name, header + PREFIX_AT, size - 1)
+            self.member.name[size - 1] = ord("/")
+        memcpy(self.member.name + size, name.data, name.size)
+        self.member.name_size = size + name.size
+
+    cdef int set_name(self, Field name) except -1 nogil:
+        if name.size > NAME_ROOM:
+            self.fail(self.member.first_header, "has a name of over 4,096 bytes, which is the limit")
+        memcpy(self.member.name, name.data, name.size)
+        self.member.name_size = name.size
+        return 0
+
+    cdef int require_only_zeros_from(self, int64_t offset) except -1 nogil:
+        """A header that was wiped looks like the end."""
+        cdef int64_t end = offset
+        while self.reach(offset + BLOCK):
+            if sum_of(self.at(offset)):
+                self.fail(end, "is damaged, or is several joined with cat: data follows its closing zeros")
+            offset = self.place.start = offset + BLOCK
+        return 0
+
+    cdef int tell_of_skipping(self) except -1 with gil:
+        self.has_skipped = True
+        self.on_skipping(self.member.name[:self.member.name_size])
+        return 0
+
+    cdef int refuse_sparse(self) except -1 with gil:
+        raise Fault(f"the member at offset {self.member.first_header:,} is sparse; pack the tar without --sparse")
+
+    cdef int refuse_member(self, const char *problem) except -1 with gil:
+        raise Fault(f"the member {name_of_key(self.member.name[:self.member.name_size])} {problem.decode()}")
+
+    cdef int fail(self, int64_t offset, const char *problem) except -1 with gil:
+        advice = "restore it from a good copy" + ("" if offset else ", if it is a plain or gzip tar at all")
+        raise Fault(f"at offset {offset:,} the tar {problem.decode()}; {advice}")
+
+
+cdef inline int64_t padded(int64_t size) noexcept nogil:
+    return (size + BLOCK - 1) & ~<int64_t>(BLOCK - 1)
+
+
+cdef inline char *put_header(char *to, int form, size_t number, int size) noexcept nogil:
+    cdef int index
+    to[0] = <char>form
+    for index in range(1, size):
+        to[index] = <char>(number >> 8 * (size - 1 - index))
+    return to + size
+
+
+cdef inline void *with_room(void *memory, size_t *room, size_t size) except NULL nogil:
+    if size > room[0]:
+        memory = realloc(memory, 2 * size)
+        if memory == NULL:
+            out_of_memory()
+        room[0] = 2 * size
+    return memory

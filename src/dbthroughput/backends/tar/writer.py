@@ -1,0 +1,65 @@
+"""Writes records as WebDataset samples, so that they read back the same."""
+
+import re
+import struct
+import tarfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import msgpack
+
+from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.tar.native_cursor import LONGEST_NAME, PLAIN_FIELD, key_of
+
+_FIELD = re.compile(rb"\.[^/A-Z\0]*")
+_LARGEST_VALUE = 2**31 - 2**20  # a reader's limit, less the headers
+_NAMES = {"encoding": "utf-8", "errors": "surrogateescape"}
+
+
+def encode_samples(records: Iterable[Record]) -> Iterator[bytes]:
+    last_key = None
+    for key, value in records:
+        if len(value) > _LARGEST_VALUE:
+            raise Fault(f"tar cannot hold the record {name_of_key(key)}, which has 2 GiB or more")
+        for field, content in (_fields_in(value) or {PLAIN_FIELD: value}).items():
+            if problem := "it repeats" if key == last_key else _problem_with(key, key + field):
+                raise Fault(
+                    f"tar cannot hold the key {name_of_key(key)}, since {problem}; "
+                    "--renumber gives each record a new key"
+                )
+            member = tarfile.TarInfo((key + field).decode(**_NAMES))
+            member.size = len(content)
+            yield member.tobuf(tarfile.PAX_FORMAT, **_NAMES)
+            yield content
+            yield bytes(-len(content) % tarfile.BLOCKSIZE)
+        last_key = key
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def _problem_with(key: bytes, name: bytes) -> str | None:
+    if b"\0" in key or len(name) > LONGEST_NAME:
+        return "it cannot be a file's name"
+    if key.startswith(b"/") or b".." in key.split(b"/"):
+        return "unpacking would write it outside the folder"
+    if key_of(name) != key:
+        return "a sample's name ends at its first dot, and is not empty or under __meta__/"
+    return None
+
+
+def _fields_in(value: bytes) -> dict[bytes, bytes] | None:
+    """Returns the members of a value that came from a tar, if they would give just that again."""
+    if value.startswith(b"\xde"):
+        with suppress(ValueError, TypeError, struct.error, msgpack.UnpackException):
+            fields: dict[bytes, bytes] = msgpack.unpackb(value, raw=True)
+            if all(map(_FIELD.fullmatch, fields)) and _packed(fields) == value:
+                return None if list(fields) == [PLAIN_FIELD] else fields
+    return None
+
+
+def _packed(fields: dict[bytes, bytes]) -> bytes:
+    pieces = [struct.pack(">BH", 0xDE, len(fields))]
+    for name, content in fields.items():
+        pieces += struct.pack(">BH", 0xDA, len(name)), name
+        pieces += struct.pack(">BI", 0xC6, len(content)), content
+    return b"".join(pieces)

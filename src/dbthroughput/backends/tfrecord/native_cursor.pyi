@@ -1,0 +1,9 @@
+from collections.abc import Callable
+
+from dbthroughput.backends.support.framed_cursor import FramedCursor, Input
+
+def starts_with_a_length(start: bytes) -> bool: ...
+def framed(value: bytes, crc: int) -> bytes: ...
+
+class TfRecordCursor(FramedCursor):
+    def __init__(self, content: Input, crc_of: Callable[[bytes], int] | None) -> None: ...
