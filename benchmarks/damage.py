@@ -14,7 +14,7 @@ sys.path.append(str(HERE.parent / "tests"))
 from support import forking
 from support.damage import SUBJECTS, UNSEEN, WARNED, trials
 
-COPIES = 3000
+COPIES = 375  # of each subject
 
 
 def damage() -> None:
@@ -36,5 +36,5 @@ def _outcomes(subject: str) -> Counter[str]:
     forking.start_server()
     worker.Popen = forking.popen  # the imports would take nine tenths of the time
     with tempfile.TemporaryDirectory() as folder:
-        seeds = range(COPIES // len(SUBJECTS))
+        seeds = range(COPIES)
         return Counter(outcome for _, outcome in trials(subject, seeds, Path(folder)))

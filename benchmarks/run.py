@@ -5,6 +5,7 @@ import sys
 import damage
 import diagnosis
 import epochs
+import formats
 import gate
 import loaders
 import overheads
@@ -35,6 +36,8 @@ FIGURES = {
     "codecs": serialisations.codecs,
     "parts": parts.reading,
     "parts-growth": parts.growth,
+    "formats": formats.formats,
+    "formats-memory": formats.memory,
     "convert": records.convert,
     "convert-memory": records.convert_memory,
     "rocksdb": records.rocksdb,

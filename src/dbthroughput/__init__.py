@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from dbthroughput.backends.format import BackendOption
     from dbthroughput.measure.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Backend",
     "BackendOption",

@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from support.databases import NATIVE
 from dbthroughput import Backend, DatabaseError, UsageError, open_db, run
 from dbthroughput.backends.registry import lookup, registrations
 from support.commands import cli
@@ -22,7 +23,6 @@ from support.wire import as_named_tensors
 
 BACKENDS = {**ALL_WRITERS, "zip": write_zip, "shelf": write_shelf}
 ORDERED = {"files", "leveldb", "lmdb", "rocksdb", "shelf"}
-NATIVE = [*WRITERS, "tar", "tfrecord"]
 # A protodb holds only tensors, and a TFRecord's keys are positions.
 RECORDS = as_named_tensors(by_position(some_records()))
 

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from support.databases import NATIVE
 from dbthroughput import DatabaseError, open_db, run
 from support.commands import assert_refused, cli, run_json, warning_codes
 from support.databases import crc_of, write_lmdb, write_zip
@@ -75,7 +76,7 @@ def test_a_broken_plugin_stops_no_other(source, cause, plugin, minidb):
     listing = cli("backends")
     assert listing.returncode == 0
     assert cause in listing.stdout
-    assert listing.stdout.count("native, python") == 3
+    assert listing.stdout.count("native, python") == len(NATIVE)
     assert_refused(cli("run", minidb, "--type", "broken"), 3, cause)
 
 

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from support.databases import by_position
 from dbthroughput.experiments.explain import budget, runner, trials
 from dbthroughput.experiments.explain.steps import explain
 from dbthroughput.measure.listener import Listener
@@ -35,14 +36,15 @@ def explain_json(*arguments, **settings):
 
 @pytest.mark.parametrize("kind", ALL_WRITERS)
 def test_every_backend_is_explained_untouched_and_unevicted(kind, tmp_path):
-    path = ALL_WRITERS[kind](tmp_path / "db", as_named_tensors(some_records()))
+    records = as_named_tensors(by_position(some_records()))
+    path = ALL_WRITERS[kind](tmp_path / "db", records)
     before = snapshot(tmp_path)
     found = explain_json(path, "--type", kind, "--order", "shuffle", "--budget", "3s")
     assert page_cache.cached_fraction([each for each in before if each.is_file()]) > 0.9
     # The files are cached, nothing is decoded, and each record has the size that we wrote.
     assert [name for name in ("storage", "decode", "consumer") if found["stages"][name]] == []
     total = found["result"]["summary"]
-    assert total["bytes"] == total["items"] * len(b"".join(as_named_tensors(some_records())[0]))
+    assert total["bytes"] == total["items"] * len(b"".join(records[0]))
     assert not [each for each in found["untested"] if "failed" in each["reason"]]
     assert snapshot(tmp_path) == before
 

@@ -84,7 +84,7 @@ def test_a_failed_write_leaves_nothing(kind, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_write_leaves_nothing(kind, number, tmp_path):
     with started(*arguments(tmp_path / "db", kind, "--records 20M --value-size 1")) as process:
-        wait_until(lambda: list(tmp_path.glob(".*/partial")))
+        wait_until(lambda: list(tmp_path.glob(".*/*")))
         assert not (tmp_path / "db").exists()
         process.send_signal(number)
         assert process.wait() == 128 + number

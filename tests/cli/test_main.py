@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.databases import NATIVE
 from dbthroughput import __version__
 from dbthroughput.cli.main import _COMMANDS
 from support.commands import cli, started
@@ -37,7 +38,7 @@ def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     done = cli("demo", cwd=tmp_path)
     rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +[\d,.]+$", done.stdout, re.M)
     assert rows == [
-        (kind, e) for kind in ALL_WRITERS for e in ENGINES if kind in WRITERS or e == "python"
+        (kind, e) for kind in ALL_WRITERS for e in ENGINES if kind in NATIVE or e == "python"
     ]
     assert "skipped broken" in done.stderr
     assert not list(tmp_path.iterdir())

@@ -35,7 +35,7 @@ def test_a_round_trip_through_every_backend_keeps_the_records(tmp_path):
     )
     random.Random(0).shuffle(records)
     source, source_kind = write_minidb(tmp_path / "start", records), "minidb"
-    for kind in ALL_WRITERS:
+    for kind in [each for each in ALL_WRITERS if each != "tfrecord"]:  # which holds no keys
         before = snapshot(source)
         done = convert(source, tmp_path / kind, kind, "--type", source_kind)
         assert (done.returncode, done.stderr) == (0, "")
@@ -150,7 +150,7 @@ def test_an_interrupt_leaves_nothing(plugin, minidb, tmp_path):
     with started(
         "convert", minidb, tmp_path / "copy", "--type", "endless", "--to-type", "minidb"
     ) as process:
-        wait_until(lambda: list(tmp_path.glob(".*/partial")))
+        wait_until(lambda: list(tmp_path.glob(".*/*")))
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
     assert list(tmp_path.iterdir()) == [minidb]

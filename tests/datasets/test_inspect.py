@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from support.databases import by_position
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.datasets import inspect, sampling
 from support.commands import assert_refused, cli
@@ -29,7 +30,7 @@ def inspect_json(*arguments):
 
 @pytest.mark.parametrize("kind", ALL_WRITERS)
 def test_every_backend_is_inspected_untouched(kind, tmp_path):
-    records = as_named_tensors(some_records())
+    records = as_named_tensors(by_position(some_records()))
     path = ALL_WRITERS[kind](tmp_path / "db", records)
     before = snapshot(tmp_path)
     found = inspect_json(path, "--type", kind, "--verify")

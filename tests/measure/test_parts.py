@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from support.databases import by_position
 from dbthroughput import UsageError, compare, open_db, run
 from support.commands import BIN, assert_refused, cli, run_json, warning_codes
 from support.databases import (
@@ -45,7 +46,7 @@ def few_files(limit):
 
 @every_engine
 def test_every_backend_reads_its_parts_in_order_and_shuffles_them_all(kind, engine, tmp_path):
-    parts = list(map(as_named_tensors, PARTS))
+    parts = list(map(by_position if kind == "tfrecord" else as_named_tensors, PARTS))
     folder = write_parts(tmp_path / "d", BACKENDS[kind], parts)
     path, options = (f"{folder}/*", {"type": kind}) if kind == "files" else (folder, {})
     before, records = snapshot(folder), joined(parts)

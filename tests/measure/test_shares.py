@@ -10,10 +10,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from dbthroughput.measure.worker.selection import Selection
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
 from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.worker import division
+from dbthroughput.measure.worker import division, listing
 from support import databases
 from support.databases import lmdb_format, write_leveldb, write_lmdb, write_minidb
 from support.tracing import joined
@@ -40,8 +41,8 @@ DATABASES = {
 @pytest.fixture(params=DATABASES)
 def opened(request, engine, tmp_path, monkeypatch):
     records, write = DATABASES[request.param]
-    monkeypatch.setattr(division, "_MOST_MARKS", 4)  # so that small databases outgrow them too
-    monkeypatch.setattr(division, "_LISTING_BATCH", 5)
+    monkeypatch.setattr(listing, "_MOST_MARKS", 4)  # so that small databases outgrow them too
+    monkeypatch.setattr(listing, "_LISTING_BATCH", 5)
     with databases.opened(write(tmp_path / "db"), engine) as parts:
         yield SimpleNamespace(
             sources=lambda: parts.sources(lambda: None),
@@ -53,14 +54,14 @@ def opened(request, engine, tmp_path, monkeypatch):
 def read_shares(opened, shares, **options):
     """For each share, the records of its first and of its second pass."""
     workload, sources = make_workload("db", options), opened.sources()
-    selection = division.Selection(workload)
+    selection = Selection(workload)
     with ExitStack() as files:
         key_list, found, listed = [], None, files.enter_context(opened.key_sources())
         if workload.order != "sequential":
             key_list = [files.enter_context(TemporaryFile()).fileno() for _ in range(2)]
-            found = division.list_keys(listed, selection, key_list, lambda count: None)
+            found = listing.list_keys(listed, selection, key_list, lambda count: None)
         elif shares > 1:
-            found = division.find_ranges(listed, selection, shares, lambda count: None)
+            found = listing.find_ranges(listed, selection, shares, lambda count: None)
         divided = division.Division(selection, shares, found, key_list)
     passes = [[[], []] for _ in range(shares)]
     for index in range(shares):

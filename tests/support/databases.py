@@ -172,8 +172,9 @@ def write_parts(folder, write, parts):
     return folder
 
 
-# Those with both engines, and all.
+# The key/value stores with both engines; all formats with both; and all formats.
 WRITERS = {"leveldb": write_leveldb, "lmdb": write_lmdb, "minidb": write_minidb}
+NATIVE = [*WRITERS, "tar", "tfrecord"]
 ALL_WRITERS = {"files": write_files, **WRITERS, "protodb": write_protodb, "rocksdb": write_rocksdb}
 ALL_WRITERS |= {"parquet": write_parquet, "tar": write_tar, "tfrecord": write_tfrecord}
 
