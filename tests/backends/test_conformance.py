@@ -5,12 +5,12 @@ from functools import partial
 
 import pytest
 
-from support.databases import NATIVE
 from dbthroughput import Backend, DatabaseError, UsageError, open_db, run
 from dbthroughput.backends.registry import lookup, registrations
 from support.commands import cli
 from support.databases import (
     ALL_WRITERS,
+    NATIVE,
     WRITERS,
     by_position,
     crc_of,

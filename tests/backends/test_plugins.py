@@ -4,10 +4,9 @@ import shlex
 
 import pytest
 
-from support.databases import NATIVE
 from dbthroughput import DatabaseError, open_db, run
 from support.commands import assert_refused, cli, run_json, warning_codes
-from support.databases import crc_of, write_lmdb, write_zip
+from support.databases import NATIVE, crc_of, write_lmdb, write_zip
 
 STEPPING = """
     print("noise on import")

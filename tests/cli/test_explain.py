@@ -5,14 +5,13 @@ import signal
 
 import pytest
 
-from support.databases import by_position
 from dbthroughput.experiments.explain import budget, runner, trials
 from dbthroughput.experiments.explain.steps import explain
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
 from dbthroughput.system import page_cache
 from support.commands import PROJECT, assert_refused, cli, started, wait_until
-from support.databases import ALL_WRITERS, snapshot, some_records
+from support.databases import ALL_WRITERS, by_position, snapshot, some_records
 from support.wire import as_named_tensors
 
 # With a speed for each choice of its option, and a worker that hangs on one of them.

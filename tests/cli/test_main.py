@@ -4,11 +4,10 @@ import re
 
 import pytest
 
-from support.databases import NATIVE
 from dbthroughput import __version__
 from dbthroughput.cli.main import _COMMANDS
 from support.commands import cli, started
-from support.databases import ALL_WRITERS, ENGINES, WRITERS
+from support.databases import ALL_WRITERS, ENGINES, NATIVE
 
 
 def test_version_by_script_and_by_module():

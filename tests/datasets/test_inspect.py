@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from support.databases import by_position
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.datasets import inspect, sampling
 from support.commands import assert_refused, cli
 from support.databases import (
     ALL_WRITERS,
+    by_position,
     flip_bit,
     overwrite,
     snapshot,

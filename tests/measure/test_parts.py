@@ -7,12 +7,12 @@ from functools import partial
 
 import pytest
 
-from support.databases import by_position
 from dbthroughput import UsageError, compare, open_db, run
 from support.commands import BIN, assert_refused, cli, run_json, warning_codes
 from support.databases import (
     ALL_WRITERS,
     WRITERS,
+    by_position,
     crc_of,
     flip_bit,
     snapshot,

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from dbthroughput.measure.worker.selection import Selection
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
 from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.worker import division, listing
+from dbthroughput.measure.worker.selection import Selection
 from support import databases
 from support.databases import lmdb_format, write_leveldb, write_lmdb, write_minidb
 from support.tracing import joined
