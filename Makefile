@@ -22,7 +22,7 @@ torch: $(VENV)/.installed-test
 
 # The tests on the oldest Python, with each dependency at the lowest version that we allow.
 test-floors: $(FLOORS)/floors.txt
-	PIP_CONSTRAINT=$< $(MAKE) test VENV=$(FLOORS)
+	PIP_CONSTRAINT=$(abspath $<) $(MAKE) test VENV=$(FLOORS)
 
 # Enough of them to use each dependency.
 check-floors:
