@@ -24,11 +24,12 @@ def tar(path: str, value_size: int) -> Iterator[int]:
 
 
 def parquet(path: str, value_size: int) -> Iterator[int]:
-    """Small batches and `to_numpy` are the quickest way to `bytes`."""
+    """Small buffers, small batches and `to_numpy` are the quickest way to `bytes`."""
     from pyarrow.parquet import ParquetFile
 
     rows = 1 + (1 << 20) // value_size
-    for batch in ParquetFile(path).iter_batches(rows, columns=["value"], use_threads=False):
+    file = ParquetFile(path, buffer_size=64 << 10, pre_buffer=False)
+    for batch in file.iter_batches(rows, columns=["value"], use_threads=False):
         for _ in batch.column(0).to_numpy(zero_copy_only=False):
             pass
         yield len(batch)

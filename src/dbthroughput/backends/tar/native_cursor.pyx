@@ -18,7 +18,11 @@ from dbthroughput.backends.tar.headers cimport (
 
 from dbthroughput.backends.faults import Fault, name_of_key
 
+cdef extern from *:
+    void __builtin_prefetch(const void *address) nogil
+
 cdef enum:
+    CACHE_LINE = 64
     NAME_ROOM = 4096
     MOST_MEMBERS = 0xFFFF
     # The map always takes the same forms, which marks it as ours.
@@ -144,18 +148,19 @@ cdef class TarCursor(FramedCursor):
     cdef int find(self, int64_t offset) except -1 nogil:
         """Moves `member` to the next that belongs to a sample. At the closing zeros it returns 0."""
         cdef Member *member = &self.member
-        cdef int64_t stated_size = -1
+        cdef int64_t stated_size = -1, size, line
         cdef char kind
         member.first_header, member.name_size = offset, 0
         while True:
             if not self.reach(offset + BLOCK):
                 self.fail(offset, "is truncated: it lacks its closing zeros")
-            if not is_header(self.at(offset)) or size_in(self.at(offset)) < 0:
+            size = size_in(self.at(offset))
+            if not is_header(self.at(offset)) or size < 0:
                 if sum_of(self.at(offset)) or member.first_header != offset:
                     self.fail(offset, "is damaged: a header fails its checksum")
                 member.first_header, member.end = -1, offset
                 return 0
-            kind, member.start, member.size = self.at(offset)[TYPE_AT], offset + BLOCK, size_in(self.at(offset))
+            kind, member.start, member.size = self.at(offset)[TYPE_AT], offset + BLOCK, size
             if kind in b"xXLKg":
                 if not self.reach(member.start + member.size):
                     self.fail(offset, "is truncated in a header")
@@ -176,6 +181,9 @@ cdef class TarCursor(FramedCursor):
             offset = member.end = member.start + padded(member.size)
             member.key_size = key_size_of(Field(member.name_size, &member.name[0])) if kind in b"\x0007" else 0
             if member.key_size:
+                # The CPU loads the next member's headers during the copy. They tend to be like these.
+                for line in range(min(member.start - member.first_header, 3 * BLOCK) // CACHE_LINE):
+                    __builtin_prefetch(self.at(member.end + line * CACHE_LINE))
                 return 1
             if kind != ord("5") and not self.has_skipped:
                 self.tell_of_skipping()
