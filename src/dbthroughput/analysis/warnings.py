@@ -102,8 +102,8 @@ def _not_held(result: Result) -> Notice | None:
         cause = "Reading fetches more than that at once: hold more."
     elif result.data_loader and result.data_loader.num_workers:
         cause = (
-            "The kernel cannot evict what another process has mapped, and only forked workers can "
-            "be made to let go: try --dataloader num_workers=0."
+            "The loader's workers read on until they are frozen, and keep their pages unless they "
+            "were forked: hold more, or try --dataloader num_workers=0."
         )
     else:
         cause = "The kernel cannot evict what another process has mapped: stop that process."

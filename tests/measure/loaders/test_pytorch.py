@@ -66,6 +66,10 @@ USER_CODE = """
         dataset = Numbers(100_000, 0.02 * (cause == "dataset"))
         return DataLoader(dataset, 4, collate_fn=collate, **ONE_WORKER)
 
+    def slow_to_start(path, persists):
+        settings = {"worker_init_fn": lambda _: time.sleep(1), "persistent_workers": persists}
+        return DataLoader(Numbers(200, 0.002), 4, collate_fn=len, **settings, **ONE_WORKER)
+
     def failing(path):
         return DataLoader(Numbers(), collate_fn=lambda samples: {}["missing"], **ONE_WORKER)
 """
@@ -129,3 +133,16 @@ def test_explain_names_a_planted_stage(cause, monkeypatch):
         change, command = found["advice"][0]["change"], found["advice"][0]["command"]
         assert change.startswith("num_workers=")
         assert f"--dataloader {change}" in shlex.split(command)
+
+
+@pytest.mark.parametrize("persists", [False, True])
+def test_explain_counts_a_slow_start_as_often_as_a_job_would(persists, monkeypatch):
+    monkeypatch.setattr(loader, "_RUNS_IN_A_BUDGET", 500)
+    monkeypatch.setattr(loader, "_LONGEST_SHARE", 0.002)
+    monkeypatch.setattr(loader, "_ROUNDS", 1)
+    monkeypatch.setattr(loader, "changes_to_loader", lambda evidence: [])
+    flags = ["--loader", "mine:slow_to_start", "--loader-arg", f"persists={persists}"]
+    done = cli("explain", "db", *flags, "--cache", "warm", "--budget", 100, "--format", "json")
+    found = json.loads(done.stdout)
+    assert found["bottleneck"] == ("dataset" if persists else "handoff")
+    assert found["result"]["summary"]["items"] > 4  # more than the first batch

@@ -42,8 +42,8 @@ def conclude_about_loader(
     warnings = list(result.warnings)
     if wait := evidence.left_out_wait:
         finding = (
-            f"Each pass waits {format_seconds(wait)} for its first batch. These runs start after "
-            "that, since they are far shorter than a pass."
+            f"The first batch took {format_seconds(wait)}. These runs start after it, since it "
+            "would weigh more in them than in a job."
         )
         warnings.append(Notice(SLOW_START, finding))
     return Explanation(

@@ -80,14 +80,26 @@ class LoaderExperiments:
             evidence.result = self._result(self._plan, [self._run(self._plan)])
             evidence.left_out_wait = wait
 
+        def run_a_pass() -> None:
+            evidence.result = self._result(self._plan, [self._run(self._plan)])
+            evidence.left_out_wait = None
+
         as_given, self._runner.primes = evidence.result, True
         self._attempt("the rate after the first batch", self._cost(), run_primed)
         facts, total = evidence.result.data_loader, evidence.result.summary
         batches = (facts and facts.batches) or math.inf
         pass_seconds = 0 if total.wraps else batches * evidence.batch_seconds
-        if evidence.left_out_wait is None or pass_seconds < enough:  # then whole passes it is
-            whole_pass = min(wait + pass_seconds, 2 * longest)
-            self._runner.primes, self._seconds = False, max(self._seconds, whole_pass)
+        waits_once = (
+            facts and facts.persistent_workers and not self._plan.workload.cache_policy.is_cold
+        )
+        if evidence.left_out_wait and (waits_once or pass_seconds >= enough):
+            return
+        self._runner.primes = False  # then whole passes it is
+        if evidence.left_out_wait and wait + pass_seconds > 2 * longest:
+            self._seconds = wait + pass_seconds
+            self._attempt("a whole pass", self._cost(), run_a_pass)
+        else:
+            self._seconds = max(self._seconds, min(wait + pass_seconds, 2 * longest))
             evidence.result, evidence.left_out_wait = as_given, None
 
     def _time_stages(self) -> None:
