@@ -147,6 +147,7 @@ def test_a_report_of_several_runs_names_them_and_shows_their_trend(tmp_path):
     assert [line.split()[1] for line in lines[3:6]] == ["<b>first", "abcdef0123", "2026-03-01"]
     page = cli("report", *files, "--format", "html").stdout
     assert ("Items a second by row" in page, "<b>first" in page) == (True, False)
+    assert ("█" in lines[3], "█" in page) == (True, False)
     measures = json.loads(cli("report", *files, "--format", "bencher").stdout).values()
     assert [each["throughput"] for each in measures] == [
         {"value": pytest.approx(x)} for x in (300, 100, 150)

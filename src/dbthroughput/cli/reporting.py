@@ -51,4 +51,5 @@ def deliver(
         for index in reversed(range(len(outputs.paths))):
             writes.callback(outputs.write_file, index, documents)
         show(shown() if shown else outputs.render(outputs.shown, documents))
-    tell("".join(warning_lines(document.warnings) for document in documents))
+    warnings = [warning for document in documents for warning in document.warnings]
+    tell("".join(dict.fromkeys(warning_lines([warning]) for warning in warnings)))

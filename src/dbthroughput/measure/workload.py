@@ -201,7 +201,9 @@ class Workload:
     runs: int = _length(
         1, kinds.count(MAX_RUNS), "Measure N times, in fresh workers. Default: 1; in a sweep, 5."
     )
-    verify_checksums: bool = _checks(False, kinds.FLAG, "Have LevelDB check each block. Slower.")
+    verify_checksums: bool = _checks(
+        False, kinds.FLAG, "Check the checksums of LevelDB, TFRecord or Parquet. Slower."
+    )
     checksum: bool = _checks(False, kinds.FLAG, "Turn all checks on, and report a CRC-32. Slower.")
     latency: bool = _checks(False, kinds.FLAG, "Time each read, and report percentiles.")
     profile: str | None = _profiling(

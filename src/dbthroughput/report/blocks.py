@@ -47,6 +47,7 @@ class Grid:
     titles: Sequence[str]
     align: str  # < or > for each column
     rows: Sequence[Sequence[str]]
+    ends_in_bars: bool = False  # which stand in for a chart, so HTML leaves them out
 
 
 class Bar(NamedTuple):

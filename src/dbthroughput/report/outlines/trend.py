@@ -47,5 +47,5 @@ def history(results: Sequence[Result]) -> list[Block]:
     points = [(rate, min(x.rates), max(x.rates)) for rate, x in zip(rates, results, strict=True)]
     return [
         TrendChart("Items a second by row, with the slowest and fastest run", points),
-        Grid("History", titles, "><<<>>><", rows),
+        Grid("History", titles, "><<<>>><", rows, ends_in_bars=True),
     ]
