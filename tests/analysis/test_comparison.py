@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 
 from dbthroughput.analysis.comparison import Terms, judge
+from dbthroughput.analysis.joint_warnings import merged_warnings
 from dbthroughput.analysis.ranking import Case, rank
+from dbthroughput.notice import Notice
 from support.commands import all_warning_codes
 from support.results import around, result_of, run_at
 
@@ -109,3 +111,19 @@ def test_sides_that_start_unevenly_cached_get_no_verdict(candidate):
 def test_different_files_that_were_not_loaded_alike_are_told(cache, codes):
     sides = [result_of([100] * 6, path=path, cache=cache) for path in ("a", "b")]
     assert all_warning_codes(judge(*sides, "alternating", Terms(), "")) == codes
+
+
+@pytest.mark.parametrize(
+    ("findings", "message"),
+    [
+        ([["8 readers."], ["8 readers."]], "8 readers."),
+        ([["8 readers."], ["16 readers."]], "a (like 1 more): 8 readers."),
+        ([[], ["16 readers."]], "b: 16 readers."),
+    ],
+)
+def test_a_warning_names_its_case_unless_it_is_true_of_all(findings, message):
+    results = {
+        name: replace(result_of([100]), warnings=tuple(Notice("code", each) for each in own))
+        for name, own in zip("ab", findings, strict=True)
+    }
+    assert [each.message for each in merged_warnings(results)] == [message]

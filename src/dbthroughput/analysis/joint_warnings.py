@@ -62,7 +62,7 @@ def _fetching(results: Iterable[Result]) -> Iterator[Result]:
 
 
 def merged_warnings(results: Mapping[str, Result]) -> list[Notice]:
-    """Each code once. Where not all of `results` have it, the message names those that do."""
+    """Each code once. A message that is not true of all `results` names the one that it is about."""
     by_code: dict[str, dict[str, Notice]] = {}
     for name, result in results.items():
         for notice in result.warnings:
@@ -70,6 +70,7 @@ def merged_warnings(results: Mapping[str, Result]) -> list[Notice]:
     merged = []
     for notices in by_code.values():
         (name, notice), *others = notices.items()
-        subject = f"{name} and {len(others)} more" if others else name
-        merged.append(notice.about(subject) if len(notices) < len(results) else notice)
+        subject = f"{name} (like {len(others)} more)" if others else name
+        is_true_of_all = list(notices.values()).count(notice) == len(results)
+        merged.append(notice if is_true_of_all else notice.about(subject))
     return merged

@@ -106,7 +106,10 @@ def _not_held(result: Result) -> Notice | None:
             "were forked: hold more, or try --dataloader num_workers=0."
         )
     else:
-        cause = "The kernel cannot evict what another process has mapped: stop that process."
+        cause = (
+            "Either another process has the data mapped, or the storage sped up suddenly between "
+            "two trims: stop that process, or run again."
+        )
     finding = f"The cache held {format_bytes(held)} ({share:.0%}), and not {result.workload.cache}."
     return Notice("cache-not-held", finding, cause)
 

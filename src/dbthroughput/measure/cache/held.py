@@ -9,7 +9,7 @@ from dbthroughput.measure.cache.policy import CacheControl, CachePolicy, Pause
 _SWING = 0.25  # of the size: what may come in between two trims
 _LEAST_SWING_BYTES = 4e6
 _FASTEST_STORAGE = 4e9  # bytes a second
-_SHORTEST_ROUND, _LONGEST_ROUND, _MOST_LENGTHENING = 0.001, 10.0, 3
+_SHORTEST_ROUND, _LONGEST_ROUND, _MOST_LENGTHENING = 0.001, 10.0, 2
 
 
 @dataclass(frozen=True)
