@@ -9,6 +9,8 @@ from dbthroughput.experiments.explain import budget, runner, trials
 from dbthroughput.experiments.explain.steps import explain
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.series import Series
 from dbthroughput.system import page_cache
 from support.commands import PROJECT, assert_refused, cli, started, wait_until
 from support.databases import ALL_WRITERS, by_position, snapshot, some_records
@@ -143,3 +145,11 @@ def test_cold_advice_holds_for_a_whole_pass(plugin, minidb, monkeypatch):
     assert "--passes 1" in found.advice[0].command
     assert {x.change: x.screened < 1 for x in found.trials}["--option pace=quick"]
     assert (found.epoch, found.result.workload.passes) == ("first", 1)
+
+
+@pytest.mark.usefixtures("on_a_disk")
+def test_the_pauses_of_a_held_cache_are_a_cost_that_grows_with_a_run(minidb):
+    plan = make_plan(make_workload(minidb, {"cache": "50%"}))
+    with Series(allowed := budget.Budget(60, Listener())) as series:
+        found = runner.ExperimentRunner(plan, None, allowed, series)
+    assert found.cost(200) - found.cost(100) > 100.01

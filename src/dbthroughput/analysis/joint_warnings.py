@@ -62,7 +62,7 @@ def _fetching(results: Iterable[Result]) -> Iterator[Result]:
 
 
 def merged_warnings(results: Mapping[str, Result]) -> list[Notice]:
-    """Each code once. A message that is not true of all `results` names the one that it is about."""
+    """Each code once. A message that is not true of all `results` names its own."""
     by_code: dict[str, dict[str, Notice]] = {}
     for name, result in results.items():
         for notice in result.warnings:

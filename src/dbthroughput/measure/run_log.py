@@ -37,6 +37,7 @@ class RunLog:
     totals: dict[tuple[int, int], Timed] = field(default_factory=dict)  # by reader
     cached_fractions: list[float] = field(default_factory=list)  # one before each round
     held: list[HeldRound] = field(default_factory=list)
+    paused_seconds: float = 0  # from the first round's start to the last one's end, but not timed
     selected_records: int | None = None
     key_list_bytes: int = 0
     empty_profile: bool = False

@@ -109,17 +109,19 @@ class Session:
         return found
 
     def _read_rounds(self) -> None:
-        workload, group, elapsed = self._workload, self._group, 0
+        workload, group, elapsed, started = self._workload, self._group, 0, 0
         for index, pause in enumerate(workload.cache_policy.rounds(self.cache)):
             if index == 0 and workload.profile and group.rank == 0:
                 self.workers.ask_first(AttachProfiler(self.workers.lifeline))
             group.exchange(None)
+            started = started or time.monotonic_ns()
             notice = _NOTICE_NS + _NOTICE_NS_PER_READER * workload.workers * workload.threads
             start_at = time.monotonic_ns() + notice if self._plan.readers > 1 else None
             after = round(pause.after_seconds * 1e9) if pause.after_seconds else None
             self.read(Read(elapsed, start_at, pause.after_pass, pause_after=after))
             has_more = any(each.has_more for each in self.log.rounds.values())
             untils, more = zip(*group.exchange((self.log.until_ns, has_more)), strict=True)
+            elapsed = max(untils)
+            self.log.paused_seconds = max(0, time.monotonic_ns() - started - elapsed) / 1e9
             if not any(more):
                 return
-            elapsed = max(untils)

@@ -43,6 +43,7 @@ class ExperimentRunner:
         except OutOfTime:
             raise Error("not even one run fits into --budget; raise that") from None
         budget.listing_is_free = False
+        self.run_seconds = round(max(_SHORTEST_RUN, self.run_seconds / self.stretch), 2)
 
     def repeat_as_given(self) -> None:
         evidence, budget = self.evidence, self.budget
@@ -62,7 +63,8 @@ class ExperimentRunner:
 
     def cost(self, timed_seconds: float | None = None) -> float:
         """Returns the whole time of a run, which cannot end inside a batch."""
-        return self.overhead + max(timed_seconds or self._screening_seconds, self._batch_seconds)
+        timed = max(timed_seconds or self._screening_seconds, self._batch_seconds)
+        return self.overhead + self.stretch * timed
 
     def attempt(self, what: str, expected_seconds: float, experiment: Callable[[], None]) -> None:
         self.evidence.untested += self.budget.attempt(what, expected_seconds, experiment)
@@ -122,5 +124,8 @@ class ExperimentRunner:
         self._last_run_seconds = self.budget.spent - before
         if plan.workload.cache_policy.loads:  # which takes time only once
             self._last_run_seconds -= last.phases.get("load_cache", 0)
-        self.overhead = self._last_run_seconds - last.summary.seconds
+        # The pauses that hold a cache grow with the run, unlike the rest of what is not timed.
+        pauses = self._logs[-1].paused_seconds if plan.workload.cache_policy.holds else 0
+        self.stretch = 1 + pauses / last.summary.seconds
+        self.overhead = self._last_run_seconds - last.summary.seconds - pauses
         return with_warnings(result, ABOUT_ONE_RUN)

@@ -97,9 +97,9 @@ def _confirm(runner: ExperimentRunner, what: str, change: Change, seconds: float
 
 def _confirm_by_passes(runner: ExperimentRunner, what: str, change: Change, seconds: float) -> None:
     evidence, own = runner.evidence, runner.evidence.pass_seconds[change.label]
-    fixed = own + 2 * runner.overhead + _queueing_seconds(runner, change)
-    limit = max(_LEAST_PATIENCE * own, seconds / FEWEST_PAIRS - fixed)
-    pair_seconds = fixed + min(limit, evidence.usual_pass_seconds)
+    fixed = runner.stretch * own + 2 * runner.overhead + _queueing_seconds(runner, change)
+    limit = max(_LEAST_PATIENCE * own, (seconds / FEWEST_PAIRS - fixed) / runner.stretch)
+    pair_seconds = fixed + runner.stretch * min(limit, evidence.usual_pass_seconds)
     pairs = max(FEWEST_PAIRS, min(_MOST_PAIRS, int(seconds / pair_seconds) - 1))
 
     def confirm() -> None:

@@ -33,8 +33,10 @@ class Held(CachePolicy):
         seconds = swing / _FASTEST_STORAGE
         while swing:
             yield Pause(after_seconds=(seconds := max(seconds, _SHORTEST_ROUND)))
-            factor = min(_MOST_LENGTHENING, swing / max(cache.trim(floor), 1))
-            seconds = min(seconds * factor, _LONGEST_ROUND)
+            grown = cache.trim(floor)
+            seconds = min(seconds * min(_MOST_LENGTHENING, swing / max(grown, 1)), _LONGEST_ROUND)
+            # A round cannot end inside a batch, so even the shortest may bring in more.
+            floor = max(0, size - max(swing, grown if seconds < _SHORTEST_ROUND else 0) / 2)
         yield Pause()
 
     def finish(self, cache: CacheControl) -> None:

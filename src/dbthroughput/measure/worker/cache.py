@@ -51,7 +51,8 @@ class CacheWork:
                     self._held.fill(size, ranges)
                     return messages.Trimmed(0, self._held.look())
             case messages.Unmap():
-                self._supply.unmap()
+                with meter.phase("evict"):
+                    self._supply.unmap()
             case messages.Trim(size):
                 with meter.phase("evict"):
                     return messages.Trimmed(*self._held.trim(size))
