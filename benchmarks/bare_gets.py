@@ -1,4 +1,4 @@
-"""Fetches shuffled batches of 64 keys from an LMDB. Prints records per second.
+"""Fetches shuffled batches of 64 keys from an LMDB. Prints the records and their seconds.
 
 Usage: bare_gets.py get_many|get|get-without-readahead cold|warm LMDB COUNT
 """
@@ -35,8 +35,9 @@ if __name__ == "__main__":
     keys = random.sample(keys_of(path), int(count))
     (page_cache.evict if cache == "cold" else page_cache.load)([Path(path, "data.mdb")])
     fetch = fetcher(way, path)
-    for _ in range(1 if cache == "cold" else 2):  # the first maps the pages
-        start = time.perf_counter()
-        for first in range(0, len(keys), BATCH_SIZE):
-            values = fetch(keys[first : first + BATCH_SIZE])
-    print(len(keys) / (time.perf_counter() - start))
+    clock, wanted = (time.perf_counter, keys) if cache == "cold" else (time.process_time, keys * 4)
+    for each in [wanted] if cache == "cold" else [keys, wanted]:  # the first maps the pages
+        start = clock()
+        for first in range(0, len(each), BATCH_SIZE):
+            values = fetch(each[first : first + BATCH_SIZE])
+    print(len(wanted), clock() - start)

@@ -5,7 +5,6 @@ import random
 import sys
 from collections.abc import Callable
 from functools import partial
-from itertools import starmap
 
 from harness import (
     HERE,
@@ -14,6 +13,7 @@ from harness import (
     baseline_program,
     checked_rate,
     compare,
+    compare_at_once,
     database,
     output_of,
     print_table,
@@ -75,26 +75,25 @@ def prefetch() -> None:
 
 
 def get_many() -> None:
-    def gets(way: str, cache: str) -> float:
-        count = _count(LARGE) if cache == "cold" else LARGE.records // 2
-        words = [way, cache, database("lmdb", LARGE), count]
-        return float(output_of(sys.executable, HERE / "bare_gets.py", *words))
+    def command(way: str, cache: str, count: int) -> list[object]:
+        return [sys.executable, HERE / "bare_gets.py", way, cache, database("lmdb", LARGE), count]
+
+    def cold(way: str) -> float:
+        items, seconds = output_of(*command(way, "cold", _count(LARGE))).split()
+        return int(items) / float(seconds)
 
     def loader(function: str, **arguments: object) -> float:
         return _cold_rate(LARGE, loader=f"{HERE}/torch_loaders.py:{function}", loader_arg=arguments)
 
-    def row(name: str, ours: Callable[[], float], *peers: Callable[[], float]) -> list[object]:
-        return [name, *compare(ours, _better_of(*peers), 7).cells(",.0f")]
-
-    ways = ("get_many", "get", "get-without-readahead")
-    cases = [
-        ("`get_many`, cold", *(partial(gets, way, "cold") for way in ways)),
-        ("`get_many`, warm", *(partial(gets, way, "warm") for way in ways[:2])),
-        (
-            "the example `Dataset`, cold",
-            partial(loader, "prefetching"),
-            *(partial(loader, "sizes", readahead=setting) for setting in (True, False)),
+    gets = (partial(cold, way) for way in ("get", "get-without-readahead"))
+    warm = (command(way, "warm", LARGE.records // 2) for way in ("get_many", "get"))
+    usual = (partial(loader, "sizes", readahead=setting) for setting in (True, False))
+    found = {
+        "`get_many`, cold": compare(partial(cold, "get_many"), _better_of(*gets), PAIRS),
+        "`get_many`, warm": compare_at_once(*warm, PAIRS),
+        "the example `Dataset`, cold": compare(
+            partial(loader, "prefetching"), _better_of(*usual), PAIRS
         ),
-    ]
+    }
     titles = ["fetching with", "ours, items/s", "`txn.get`, items/s", *RATIO_TITLES]
-    print_table(titles, starmap(row, cases))
+    print_table(titles, ([name, *each.cells(",.0f")] for name, each in found.items()))

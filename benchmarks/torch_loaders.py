@@ -78,6 +78,7 @@ def sizes(path, readahead):
 
 def prefetching(path):
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/prefetching_dataset.py"))
+    example["open_db"](path).close()  # its own `loader` too has done the imports by now
     return DataLoader(example["Records"](path, Records(path, len).keys, len), 64, True)
 
 

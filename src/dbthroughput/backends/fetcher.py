@@ -4,6 +4,7 @@ from time import perf_counter_ns
 
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.table import Table
+from dbthroughput.system.process import settle_allocator
 
 _MOST_IN_FLIGHT = 1024
 # Copying from memory is quicker than this, and hardly any storage is.
@@ -20,6 +21,8 @@ class Fetcher:
         self._table, self._prefetcher = table, prefetcher
         self._left_to_request = _RECORDS_AFTER_A_STALL
         self._since_stall = _RECORDS_BETWEEN_STALLS
+        # A batch is freed all at once, so malloc would give its memory back and fault it in again.
+        settle_allocator()
 
     def request(self, keys: list[bytes]) -> None:
         if self._left_to_request > 0:
