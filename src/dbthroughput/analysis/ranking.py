@@ -1,7 +1,6 @@
 """A sweep's result: its cases, and their order by rate."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -73,15 +72,6 @@ class Sweep(Document):
             for case in cases
         ]
         return content | {"cases": nested}
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    numbered = []
-    for name in names:
-        seen[name] += 1
-        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return numbered
 
 
 def rank(cases: Sequence[Case]) -> tuple[Place, ...]:

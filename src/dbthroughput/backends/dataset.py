@@ -4,8 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dbthroughput.backends.database import Database, Opening, Warn
 from dbthroughput.backends.faults import allocation_limit, errors_about
@@ -17,8 +19,7 @@ from dbthroughput.system import limits, machine
 from dbthroughput.units import format_bytes, some_of
 
 
-@dataclass(frozen=True)
-class Dataset:
+class Dataset(Struct, frozen=True):
     """It holds nothing open, so a command can plan with it and send it to a worker."""
 
     name: str  # as the user gave it

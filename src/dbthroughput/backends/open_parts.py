@@ -4,8 +4,9 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct, field
 
 from dbthroughput.backends.database import Database, Warn, select_tables
 from dbthroughput.backends.dataset import Dataset
@@ -22,8 +23,7 @@ _MOST_KEPT_OPEN = 16_000  # each takes a few of the 65,530 mappings that a proce
 _MOST_KEPT_OPEN_UNTIMED = 64
 
 
-@dataclass
-class Part:
+class Part(Struct):
     """What is known of one part, whether or not it is open now."""
 
     number: int

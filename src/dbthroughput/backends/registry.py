@@ -4,8 +4,9 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from dbthroughput.backends.faults import describe_exception
 from dbthroughput.backends.format import Capability, Format, Writing
@@ -24,8 +25,7 @@ class Inapplicable(UsageError):
     """An option is sound, but this backend lacks what it needs."""
 
 
-@dataclass(frozen=True)
-class Registration:
+class Registration(Struct, frozen=True):
     name: str
     target: str  # "module:Class"
 

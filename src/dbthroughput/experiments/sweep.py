@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
-from dbthroughput.analysis.ranking import Case, Skipped, Sweep, distinct, rank
+from dbthroughput.analysis.names import distinct
+from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.destinations import check_destinations

@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.cache import POLICIES
@@ -27,8 +29,7 @@ _LONGEST_SECONDS = 365 * 24 * 3600
 _LONGEST_SIDE = 8192
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Struct, frozen=True):
     metavar: str | None  # None for a flag that takes no value
     convert: Callable[[Any], Any]  # from command-line text, or from a Python value
     spell: Callable[[Any], list[str]] = lambda value: [str(value)]

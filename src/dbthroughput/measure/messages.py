@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from dbthroughput.backends.dataset import Dataset
-from dbthroughput.measure.result import DataLoaderFacts
+from dbthroughput.measure.loader_facts import DataLoaderFacts
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Message
 

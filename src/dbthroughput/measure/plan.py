@@ -1,9 +1,11 @@
 """Matches a workload with its backend, and refuses what cannot work before anything runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs
 
 from dbthroughput import __version__
 from dbthroughput.backends.dataset import Dataset
@@ -31,8 +33,7 @@ if TYPE_CHECKING:
     from dbthroughput.system.git import Revision
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     workload: Workload  # resolved, but for an engine of "auto": only the worker can tell
     dataset: Dataset
     group: RankGroup
@@ -66,7 +67,7 @@ class Plan:
 
     def with_options(self, **changes: Any) -> "Plan":
         """It suits only options that the backend has no say in."""
-        return replace(self, workload=replace(self.workload, **changes))
+        return structs.replace(self, workload=replace(self.workload, **changes))
 
     def lasting(self, interval: float, repeat: int, warmup: float) -> "Plan":
         """Sets the run length, and the warm-up unless the plan has its own or starts cold."""
@@ -93,7 +94,7 @@ def make_plan(
     if group.rank == 0:
         profiles = [Path(workload.profile)] if workload.profile else []
         check_destinations([*outputs, *profiles], filter(None, [plan.dataset, plan.known_data]))
-    return replace(plan, revision=_find_revision(workload))
+    return structs.replace(plan, revision=_find_revision(workload))
 
 
 def _find_revision(workload: Workload) -> "Revision | None":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from dbthroughput.document import Document
+from dbthroughput.measure.loader_facts import DataLoaderFacts
 from dbthroughput.measure.workload import Workload
 
 
@@ -112,15 +113,6 @@ class DatabaseFacts:
     locked: bool | None = None
     verified: bool | None = None
     parts: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataLoaderFacts:
-    num_workers: int
-    prefetch_factor: int | None
-    persistent_workers: bool
-    shuffles: bool
-    batches: int | None = None  # in a pass
 
 
 @dataclass(frozen=True, kw_only=True)

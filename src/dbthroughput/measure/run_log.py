@@ -3,9 +3,10 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from dbthroughput.measure.messages import Counters, Done, Finished, Opened, RoundRead, Tally, Timed
@@ -20,8 +21,7 @@ class HeldRound(NamedTuple):
     data_bytes: int
 
 
-@dataclass
-class RunLog:
+class RunLog(Struct):
     host: str
     first_worker: int  # workers are numbered across all ranks
     warnings: Mapping[str, Notice]  # by code

@@ -4,8 +4,9 @@ import os
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.errors import Error
@@ -16,8 +17,7 @@ from dbthroughput.measure.workload import SELECTING
 from dbthroughput.system.process import memory_file
 
 
-@dataclass
-class SharedListing:
+class SharedListing(Struct):
     key_list: list[int]  # descriptors of the shared files; only where all keys are listed
     found: Listing | None = None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dbthroughput.analysis.comparison import Comparison
-from dbthroughput.analysis.ranking import distinct
+from dbthroughput.analysis.names import distinct
 from dbthroughput.document import Document
 from dbthroughput.measure.result import Result
 from dbthroughput.report.rows import results_in, series_name

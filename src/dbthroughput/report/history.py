@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dbthroughput.analysis.ranking import distinct
+from dbthroughput.analysis.names import distinct
 from dbthroughput.measure.result import Result
 
 _SHORT_COMMIT = 10

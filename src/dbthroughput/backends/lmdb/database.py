@@ -5,7 +5,8 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from dbthroughput.backends.database import Database
 from dbthroughput.backends.faults import Fault, Misread

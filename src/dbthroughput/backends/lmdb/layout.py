@@ -1,15 +1,15 @@
 """Where an LMDB's two files are, whichever path the user gave."""
 
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from dbthroughput.system.locks import is_held
 
 DATA_NAME = "data.mdb"
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     path: Path  # what LMDB is given: the folder, or the single file
     is_folder: bool
 

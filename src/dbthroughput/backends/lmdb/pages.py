@@ -3,9 +3,10 @@
 import os
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from dbthroughput.backends.faults import Fault, Misread, require_real_file
 from dbthroughput.compat import Self
@@ -54,8 +55,7 @@ class Node(NamedTuple):
         return _WORD.unpack(self.value)[0] if self.flags & _BIG_VALUE else None
 
 
-@dataclass(frozen=True)
-class Meta:
+class Meta(Struct, frozen=True):
     free: Tree
     main: Tree
     page_count: int

@@ -1,14 +1,13 @@
 """How an environment is opened; both engines open it alike."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from dbthroughput.backends.lmdb.layout import Layout
 
 MAX_TABLES = 10_000
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     layout: Layout
     is_1_0: bool
     lock: bool

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Terms, judge
 from dbthroughput.analysis.explain.changes import Change

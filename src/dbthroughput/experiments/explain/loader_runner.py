@@ -1,8 +1,9 @@
 """Runs a loader many times in the same workers, since importing a framework takes seconds."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import count
+
+from msgspec.structs import replace
 
 from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.messages import Probe

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.result import DataLoaderFacts
+from dbthroughput.measure.loader_facts import DataLoaderFacts
 
 _USUAL_PREFETCH_FACTOR = 2
 
