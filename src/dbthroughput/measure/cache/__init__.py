@@ -35,4 +35,4 @@ POLICIES = {"as-is": CachePolicy(), "warm": Warm(), "cold": Cold()}
 def policy_called(name: str) -> CachePolicy:
     if name in POLICIES:
         return POLICIES[name]
-    return Held(share=parse_share(name)) if name.endswith("%") else Held(most=parse_size(name))
+    return Held(parse_share(name)) if name.endswith("%") else Held(most_bytes=parse_size(name))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from dbthroughput.measure.cache.policy import CacheControl, CachePolicy, Pause
 
@@ -12,17 +11,16 @@ _FASTEST_STORAGE = 4e9  # bytes a second
 _SHORTEST_ROUND, _LONGEST_ROUND, _MOST_LENGTHENING = 0.001, 10.0, 2
 
 
-@dataclass(frozen=True)
 class Held(CachePolicy):
     """Reading pauses whenever the cache has grown a little, so that it swings around its size."""
 
-    share: float = 1
-    most: float = math.inf  # bytes
-
     evicts = holds = True
 
+    def __init__(self, share: float = 1, most_bytes: float = math.inf) -> None:
+        self._share, self._most_bytes = share, most_bytes
+
     def held_size(self, data_size: float) -> float:
-        return min(self.share * data_size, self.most)
+        return min(self._share * data_size, self._most_bytes)
 
     def rounds(self, cache: CacheControl) -> Iterator[Pause]:
         cache.evict()
