@@ -25,7 +25,7 @@ from serialisations import graph, written
 import dbthroughput
 
 LOADERS = HERE / "torch_loaders.py"
-SECONDS, PAIRS = 2, 9
+SECONDS, PAIRS = 2, 25
 TRIES, BUDGET_SECONDS = 5, 20
 GATE_TRIES = int(os.environ.get("GATE_TRIES", 20))
 SLOWER_BY = 0.15
