@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import struct
+import tarfile
 
 import lmdb
 import rocksdict
@@ -24,7 +25,8 @@ MISSING_FILE = "A missing file in a folder of files"
 LOG_END = "A log that lost its end from the start of a record on"
 WARNED = "Damage that looks like a writer's crash"
 TAR_END = "A plain tar whose last members were overwritten with zeros"
-UNSEEN = (CHANGED, CUT, TAR_END, MISSING_FILE, LOG_END, WARNED)
+TAR_HEADER = "A plain tar in which one header was overwritten with a copy of another"
+UNSEEN = (CHANGED, CUT, TAR_END, TAR_HEADER, MISSING_FILE, LOG_END, WARNED)
 
 
 def _records(count, first=0):
@@ -155,6 +157,9 @@ def _unseen(type_name, file, kind, count, sound_count, errors):
         return None
     if type_name == "tar" and count < sound_count:
         return TAR_END if kind in ("zeros", "moved") else None
+    if type_name == "tar" and count > sound_count and kind == "moved":
+        with tarfile.open(file) as archive:
+            return TAR_HEADER if len(archive.getmembers()) == count else None
     if count == sound_count and (kind != "cut" or type_name == "files"):
         return CHANGED
     if type_name == "files":
