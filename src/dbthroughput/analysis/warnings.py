@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from itertools import accumulate
 
+from dbthroughput.measure.cache.policy import NOTABLY_CACHED
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, head_start, steps
 from dbthroughput.notice import (
@@ -18,7 +19,6 @@ from dbthroughput.notice import (
     SLOW_START,
     Notice,
 )
-from dbthroughput.system.page_cache import NOTABLY_CACHED
 from dbthroughput.units import format_bytes, format_rate, format_seconds
 
 # Where many short runs are compared, the statistics deal with these.

@@ -13,8 +13,6 @@ from typing import TypeVar
 
 _Item = TypeVar("_Item")
 
-NOTABLY_CACHED = 0.1  # more than this share means that eviction has failed
-
 _CHUNK_BYTES = 8 << 20
 _MOST_CHUNKS_CHECKED = 2048
 _EVICTION_ATTEMPTS = 4

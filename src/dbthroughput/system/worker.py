@@ -15,6 +15,7 @@ from dbthroughput.system.channel import Channel, Crashing, Ended, Message
 from dbthroughput.system.interpreter import IGNORE_CURRENT_FOLDER
 
 _SECONDS_TO_DIE = 5
+_SECONDS_BETWEEN_LOOKS = 0.0005
 _START = "import gc; gc.disable(); from dbthroughput.system.worker_main import main; main()"
 
 
@@ -95,8 +96,9 @@ class Worker:
 
     def reap(self, deadline: float) -> None:
         """Wait for the process to end, and kill it at `deadline`."""
-        with suppress(TimeoutExpired):
-            self._process.wait(max(0, deadline - time.monotonic()))
+        # Popen's own timed wait doubles its pauses, and so oversleeps the end of every run.
+        while self._process.poll() is None and time.monotonic() < deadline:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
         self._process.kill()
         # Not for ever: Ctrl-C inside `poll` can leave Popen's own lock taken.
         with suppress(TimeoutExpired):

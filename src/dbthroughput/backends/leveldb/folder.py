@@ -3,8 +3,9 @@
 import os
 import re
 import struct
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from dbthroughput.backends.faults import Fault, require_real_file
 from dbthroughput.backends.leveldb.manifest import DEFAULT_COMPARATOR, Manifest, parse_manifest
@@ -14,8 +15,7 @@ _NUMBERED = re.compile(r"(\d+)\.(log|ldb|sst)", re.ASCII)
 _BATCH_HEADER = struct.Struct("<QI")  # the first write's sequence number, and the count of writes
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Struct, frozen=True):
     manifest: Manifest
     tables: dict[int, Path]  # the live ones, by number
     logs: dict[int, Path]

@@ -1,7 +1,8 @@
 """The MANIFEST: a log of edits that add up to the list of live tables."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.support.log_format import Log, frame_record
@@ -20,8 +21,7 @@ class TableFile(NamedTuple):
     smallest_key: bytes
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(Struct, frozen=True):
     content: bytes  # up to the end of the last whole edit
     comparator: bytes
     log_number: int  # this log and later ones are live

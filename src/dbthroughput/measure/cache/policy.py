@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+NOTABLY_CACHED = 0.1  # more than this share means that eviction has failed
+
 
 class Pause(NamedTuple):
     """When a round of reading ends. With neither, it lasts as long as the run."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import messages
+from dbthroughput.measure.cache.policy import NOTABLY_CACHED
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.supply import Supply
 from dbthroughput.notice import Notice
@@ -66,7 +67,7 @@ class CacheWork:
         if afresh:
             page_cache.unmap(files)
             page_cache.evict(files)
-            if (page_cache.cached_fraction(files) or 0) > page_cache.NOTABLY_CACHED:
+            if (page_cache.cached_fraction(files) or 0) > NOTABLY_CACHED:
                 self._channel.warn(_NOT_RELOADED)
         if page_cache.cached_fraction(files) != 1:
             page_cache.load(files)
