@@ -28,7 +28,7 @@ def command(path: str, budget: float | None, min_rate: float | None, **options: 
     """Tell what limits a workload on PATH, and what would help.
 
     Describe your real workload with the options of run. The budget decides how
-    long each experiment is. The cache is evicted only under --cache cold.
+    long each experiment is. The cache is evicted only if --cache is cold or a size.
     """
     outputs, options = take_outputs(options), given(options)
     refuse_those_of_run(options)

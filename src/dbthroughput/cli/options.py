@@ -14,6 +14,7 @@ from dbthroughput.measure.workload import OPTIONS, flag_of
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 SOURCE_OPTIONS = ("type", "lock", "option", "table")
+_NAMES_WIDTH = 23
 
 
 class GroupedOption(click.Option):
@@ -35,7 +36,9 @@ class GroupedCommand(click.Command):
             groups["Help"] = [record]
         for title, records in groups.items():
             with formatter.section(title):
-                formatter.write_dl(records)
+                # Padded, so that the texts of all groups start in one column.
+                rows = [(names.ljust(_NAMES_WIDTH), text) for names, text in records]
+                formatter.write_dl(rows, col_max=_NAMES_WIDTH)
 
 
 def workload_flags(hidden: Collection[str] = ()) -> list[click.Parameter]:

@@ -49,7 +49,7 @@ class _RunDisplay(Display):
     "--min-utilisation",
     "SHARE",
     parse_share,
-    "Or if the accelerator of --step-time is less busy than this, such as 90%.",
+    "With --step-time, exit with status 1 if the accelerator is less busy than this.",
     group="Checks",
 )
 def command(
@@ -57,9 +57,15 @@ def command(
 ) -> None:
     """Time reading the database at PATH.
 
-    A folder of databases, a quoted glob or several paths are one dataset.
     Reads keys and values, wraps around at the end, and reports items/s for each
-    interval. Durations are written 250ms or 2m; counts, 5000 or 1M.
+    interval. A folder of databases, a quoted glob or several paths are one dataset.
+
+    \b
+      dbthroughput run train.lmdb
+      dbthroughput run shards --order shuffle --cache cold --decode auto
+      dbthroughput run shards --loader train.py:loader --step-time 50ms
+
+    No option is required. Write durations as 250ms or 2m, and counts as 1M.
     """
     outputs = take_outputs(options)
     workload = make_workload(path, options)

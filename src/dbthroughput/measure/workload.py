@@ -106,14 +106,13 @@ class Workload:
     order: str = _records(
         "sequential",
         kinds.choice("sequential", "shuffle", "blocks", "random", "zipf"),
-        "shuffle reads each record once a pass, and blocks does so in runs of neighbours; random "
-        "and zipf draw. Default: sequential.",
+        "shuffle reads each record once a pass, and blocks shuffles runs of neighbours. random "
+        "and zipf may repeat records. Default: sequential.",
     )
     block_size: int | None = _records(
         None,
         kinds.count(),
-        f"The records in one of those runs. Default: {DEFAULT_BLOCK_SIZE}, or a row group or "
-        "compressed part.",
+        f"Records in a block. Default: {DEFAULT_BLOCK_SIZE}, or a row group or compressed part.",
     )
     seed: int = _records(0, kinds.count(2**64 - 1, smallest=0), "Decides the order. Default: 0.")
     read: str = _records(
@@ -141,7 +140,7 @@ class Workload:
     readahead: str | None = _cache(
         None,
         kinds.choice("on", "off"),
-        "The kernel's readahead, where the backend has a say. Default: on.",
+        "The kernel's readahead. Default: on.",
     )
     decode: str | None = _decoding(
         None,
@@ -156,9 +155,11 @@ class Workload:
         "Make batches of N. Default: 64 with --to, --consumer or --step-time. With --loader, the "
         "size of its batches, where that cannot be told.",
     )
-    to: str | None = _decoding(None, kinds.TARGET, "Convert the first array, such as to f32:nchw.")
+    to: str | None = _decoding(
+        None, kinds.TARGET, "Convert the first image or array, as in f32:nchw."
+    )
     scale: tuple[float, ...] | None = _decoding(
-        None, kinds.FACTORS, "And multiply it: by 1/255, say, or one number a channel."
+        None, kinds.FACTORS, "Multiply it by 1/255, say, or by a number for each channel."
     )
     round: str = _decoding(
         "nearest", kinds.choice("nearest", "down"), "For an integer --to. Default: nearest."
