@@ -1,5 +1,7 @@
 import datetime
+import os
 import struct
+import sys
 
 import msgpack
 import pyarrow as arrow
@@ -7,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 from dbthroughput import DatabaseError, open_db, run
-from support.commands import cli
+from support.commands import assert_refused, cli
 from support.databases import crc_of, flip_bit, some_records, write_lmdb, write_parquet
 
 
@@ -98,3 +100,10 @@ def test_a_shuffle_warns_only_of_large_groups_and_its_remedy_works(tmp_path):
     assert results[0].summary.crc32 == results[1].summary.crc32 != crc_of(records)
     assert ["large-row-groups" in codes_of(each) for each in results] == [True, False]
     assert "large-row-groups" not in codes_of(run(large, order="blocks", passes=1))
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):
+    path = write_parquet(tmp_path / "data.parquet", some_records())
+    (tmp_path / "pyarrow.py").write_text("raise ImportError('not installed')")
+    done = cli("run", path, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert_refused(done, 3, f"{sys.executable} -m pip install pyarrow")

@@ -6,7 +6,6 @@ only be aborted, which leaves its temporary files and locks behind.
 
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,6 +14,7 @@ from typing import Any
 from dbthroughput.compat import Self
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.system.ranks import RankGroup, Value
+from dbthroughput.system.shell import install_command
 
 _EXCHANGE, _COLLECT, _FAILURE, _INTERRUPT = range(4)
 _POLL_SECONDS = 0.0002
@@ -41,7 +41,7 @@ class MpiGroup(RankGroup):
         except (ImportError, RuntimeError) as error:  # RuntimeError: it found no MPI library
             raise UsageError(
                 f"--mpi needs mpi4py and an MPI library ({str(error).splitlines()[0]}); run: "
-                f"{sys.executable} -m pip install mpi4py, and add mpich if you have no MPI"
+                f"{install_command('mpi4py')}, and add mpich if you have no MPI"
             ) from None
         self._ranks: Any = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self._ranks.rank, self._ranks.size

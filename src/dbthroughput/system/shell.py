@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable
 
 from dbthroughput.errors import UsageError
@@ -19,6 +20,11 @@ def our_command(name: str, paths: Iterable[str], words: Iterable[str] = ()) -> s
     """Returns a dbthroughput command, in which no path can be taken for a flag."""
     arguments = (f"./{path}" if path.startswith("-") else path for path in paths)
     return shell_command(["dbthroughput", name, *arguments, *words])
+
+
+def install_command(package: str) -> str:
+    """Names this Python, since the environment may not be activated."""
+    return shell_command([sys.executable, "-m", "pip", "install", package])
 
 
 def split_command(line: str) -> list[str]:

@@ -1,14 +1,13 @@
 """pyarrow, which is an extra."""
 
 from dbthroughput.backends.faults import Fault, describe_exception
+from dbthroughput.system.shell import install_command
 
 try:
     import pyarrow as arrow
     from pyarrow import parquet
 except ImportError as error:
-    raise Fault(
-        f"Parquet needs pyarrow ({error}); get it with: pip install 'dbthroughput[parquet]'"
-    ) from None
+    raise Fault(f"Parquet needs pyarrow ({error}); run: {install_command('pyarrow')}") from None
 
 __all__ = ["arrow", "explain", "parquet"]
 

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -18,13 +17,13 @@ from dbthroughput.backends.rocksdb.remembering import Remembering
 from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, ROCKSDICT_SETTINGS
 from dbthroughput.backends.support.unique_keys import unique_batches
 from dbthroughput.backends.table import DEFAULT_TABLE, Getter, Table
+from dbthroughput.system.shell import install_command
 
 try:
     import rocksdict
 except ImportError as error:
     raise Fault(
-        f"RocksDB needs the extra 'rocksdb' ({error}); "
-        f"run: {sys.executable} -m pip install rocksdict"
+        f"RocksDB needs the extra 'rocksdb' ({error}); run: {install_command('rocksdict')}"
     ) from None
 
 VERSIONS = {"rocksdict": version("rocksdict")}

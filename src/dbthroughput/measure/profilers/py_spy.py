@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import sysconfig
 import tempfile
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -16,6 +15,7 @@ from pathlib import Path
 from dbthroughput.errors import Error
 from dbthroughput.measure.messages import Profiled
 from dbthroughput.system.process import die_with_parent, kill_on_hangup, let_children_trace_us
+from dbthroughput.system.shell import install_command
 
 _EMPTY = {
     "raw": "",
@@ -84,7 +84,7 @@ def _executable() -> str:
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
     if found := shutil.which("py-spy", path=os.pathsep.join([*folders, *os.get_exec_path()])):
         return str(Path(found).absolute())
-    raise Error(f"py-spy is not installed; run: {sys.executable} -m pip install py-spy")
+    raise Error(f"py-spy is not installed; run: {install_command('py-spy')}")
 
 
 def _failure(what: str, log: Path) -> Error:
