@@ -114,6 +114,17 @@ def test_different_files_that_were_not_loaded_alike_are_told(cache, codes):
 
 
 @pytest.mark.parametrize(
+    ("path", "size", "codes"), [("b", None, ["uneven-blocks"]), ("b", 8, []), ("a", None, [])]
+)
+def test_blocks_that_differ_by_default_are_told(path, size, codes):
+    sides = [
+        result_of([100] * 6, path=name, cache="warm", order="blocks", block_size=block_size)
+        for name, block_size in [("a", 64), (path, size)]
+    ]
+    assert all_warning_codes(judge(*sides, "alternating", Terms(), "")) == codes
+
+
+@pytest.mark.parametrize(
     ("findings", "message"),
     [
         ([["8 readers."], ["8 readers."]], "8 readers."),

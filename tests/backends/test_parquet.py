@@ -102,6 +102,13 @@ def test_a_shuffle_warns_only_of_large_groups_and_its_remedy_works(tmp_path):
     assert "large-row-groups" not in codes_of(run(large, order="blocks", passes=1))
 
 
+def test_a_sweep_says_that_row_groups_are_other_blocks(tmp_path):
+    groups = write_parquet(tmp_path / "a.parquet", some_records())
+    records = write_lmdb(tmp_path / "a.lmdb", some_records())
+    done = cli("sweep", groups, records, "--order", "blocks", "--passes", 1, "--runs", 1)
+    assert f"[uneven-blocks]: {groups} was shuffled by whole row groups" in done.stderr
+
+
 def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):
     path = write_parquet(tmp_path / "data.parquet", some_records())
     (tmp_path / "pyarrow.py").write_text("raise ImportError('not installed')")

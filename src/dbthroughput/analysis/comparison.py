@@ -9,7 +9,12 @@ from typing import ClassVar, Literal
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.differences import Difference, differences
 from dbthroughput.analysis.estimates import Estimate
-from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
+from dbthroughput.analysis.joint_warnings import (
+    cache_history,
+    merged_warnings,
+    uneven_blocks,
+    uneven_cache,
+)
 from dbthroughput.analysis.warnings import with_length_remedy
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
@@ -202,7 +207,13 @@ def _warnings(comparison: Comparison) -> list[Notice]:
     )
     results = list(sides.values())
     cache = comparison.warnings or uneven_cache(results) or cache_history(results)
-    return [*cache, *_same_code(comparison), *_stalls(comparison), *inherited]
+    return [
+        *cache,
+        *uneven_blocks(results),
+        *_same_code(comparison),
+        *_stalls(comparison),
+        *inherited,
+    ]
 
 
 def _same_code(comparison: Comparison) -> list[Notice]:

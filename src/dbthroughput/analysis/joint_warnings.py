@@ -40,6 +40,21 @@ def cache_history(results: Sequence[Result]) -> list[Notice]:
     return [Notice("cache-history", finding, "--cache warm loads them all in one way.")]
 
 
+def uneven_blocks(results: Sequence[Result]) -> list[Notice]:
+    """By default a block is 64 records in one format, and maybe thousands in another."""
+    workloads = [each.workload for each in results if each.workload.order == "blocks"]
+    whole = [each.path for each in workloads if not each.block_size]
+    sized = [each for each in workloads if each.block_size and each.path not in whole]
+    if not (whole and sized):
+        return []
+    finding = (
+        f"{whole[0]} was shuffled by whole row groups or parts, and {sized[0].path} in blocks of "
+        f"{sized[0].block_size:,} records. Larger blocks read faster, but mix less."
+    )
+    remedy = f"To be fair, time {sized[0].path} alone with a --block-size as large as those."
+    return [Notice("uneven-blocks", finding, remedy)]
+
+
 def _fetching(results: Iterable[Result]) -> Iterator[Result]:
     """Gives the results with a run that warmed the cache for the next."""
     for result in results:

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.analysis.joint_warnings import cache_history, merged_warnings, uneven_cache
+from dbthroughput.analysis.joint_warnings import (
+    cache_history,
+    merged_warnings,
+    uneven_blocks,
+    uneven_cache,
+)
 from dbthroughput.analysis.names import distinct
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
@@ -92,7 +97,8 @@ def sweep(
     cases = tuple(map(_case, entries))
     results = {case.name: case.result for case in cases if case.result}
     measured = list(results.values())
-    warnings = [*(uneven_cache(measured) or cache_history(measured)), *merged_warnings(results)]
+    warnings = [*(uneven_cache(measured) or cache_history(measured)), *uneven_blocks(measured)]
+    warnings += merged_warnings(results)
     warnings += [each.about(entry.name) for entry in entries for each in entry.warnings]
     if len(results) > 1 and min(len(each.runs) for each in results.values()) < _FEWEST_RUNS_TO_RANK:
         finding = "With so few runs, no difference can be told from noise."
