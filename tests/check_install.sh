@@ -10,12 +10,15 @@ cd "$work"
 # As a training job might pin them. These have wheels for Python 3.10.
 pins="lmdb==1.4.1 protobuf==3.20.3 click==8.1.7 numpy==1.23.5 Pillow==9.5.0"
 
+native="leveldb lmdb minidb tar tfrecord"
+
 # Runs a program of the environment where no compiler, and nothing else, can be found.
 bare() { env PATH="$work/venv/bin" CC=/no/compiler "$@"; }
 
 use_every_command() {
   bare python -m dbthroughput --version
-  test "$(bare dbthroughput demo | grep -c ' native ')" = 3
+  bare dbthroughput demo >demo
+  for type in $native; do grep "^$type  *native " demo; done
   bare dbthroughput generate venv/db --type lmdb --records 99 --tensor u8:chw:1x2x2
   bare dbthroughput inspect venv/db --verify
   bare dbthroughput convert venv/db venv/copy --to-type leveldb
@@ -51,7 +54,7 @@ for python in "$@"; do
     venv/bin/pip install --quiet ./venv/plugin
     bare dbthroughput backends >listing
     grep -q '^zip ' listing
-    test "$(grep -c 'native, python' listing)" = 3
+    for type in $native; do grep -q "^$type .*native, python" listing; done
     echo "ok: $source on $version"
   done
 done
