@@ -130,7 +130,7 @@ def open_db(path: str | os.PathLike[str], **options: Unpack[OpenOptions]) -> Bac
     dataset = find_dataset(make_workload(path, options), verifying=False)
     format = dataset.backend.load()
     backend = format.backend if isinstance(format, PluginFormat) else backend_class(format)
-    if len(dataset.parts) > 1 or dataset.left_out:
+    if len(dataset.parts) > 1 or any(dataset.notices()):
         opened: Backend = PartedBackend(dataset, backend)
     else:
         opened = backend(Path(dataset.parts[0]), dataset.options)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar, cast
 
+from dbthroughput.masking import masked, masked_setting
 from dbthroughput.notice import Notice
 
 SCHEMA = 1
@@ -34,15 +35,20 @@ class Document:
 
 
 def as_plain_data(value: Any) -> Any:
-    if isinstance(value, int | float | str | None):
+    if isinstance(value, str):
+        return masked(value)
+    if isinstance(value, int | float | None):
         return value
     if isinstance(value, tuple | list):
         return [as_plain_data(item) for item in value]
     if isinstance(value, Notice):
-        return {"code": value.code, "message": value.message}
+        return {"code": value.code, "message": masked(value.message)}
     if isinstance(value, Document):
         return value.to_dict()
-    return {name: as_plain_data(member) for name, member in members_of(value).items()}
+    return {
+        name: masked_setting(name, member) if isinstance(member, str) else as_plain_data(member)
+        for name, member in members_of(value).items()
+    }
 
 
 def members_of(value: Any) -> Mapping[str, Any]:

@@ -15,6 +15,14 @@ class Error(Exception):
     warnings: "tuple[Notice, ...]" = ()
     """Those that were gathered before the failure, and may be its cause."""
 
+    def __str__(self) -> str:
+        from dbthroughput.masking import masked
+
+        return masked(self._text())
+
+    def _text(self) -> str:
+        return super().__str__()
+
 
 class UsageError(Error):
     """The request is wrong, whatever the data. The command line exits with status 2."""
@@ -28,5 +36,5 @@ class DatabaseError(Error):
         self.cause = cause
         super().__init__(self.path, cause)
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         return f"{self.path}: {self.cause}"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dbthroughput.backends.contract import Backend
 from dbthroughput.backends.cursor import Cursor, Record
-from dbthroughput.backends.database import Opening, only_table, select_tables
+from dbthroughput.backends.database import Database, Opening, only_table, select_tables
 from dbthroughput.backends.fetcher import Fetcher
 from dbthroughput.backends.format import Format, Writing
 from dbthroughput.backends.table import DEFAULT_TABLE
@@ -25,7 +25,18 @@ def backend_class(format: Format) -> type[Backend]:
             self.resources.callback(self._fetchers.clear)
 
         def open_cursor(self, table: str) -> Cursor:
-            return self._database.table(table).cursor()
+            cursor = self._database.table(table).cursor()
+
+            def scan() -> Cursor:
+                cursor.seek_to_first()
+                return cursor
+
+            def seek(key: bytes, database: Database = self._database) -> Cursor:
+                database.require_known_order(table)
+                cursor.seek(key)
+                return cursor
+
+            return Cursor.over(scan, seek)
 
         def tables(self) -> Sequence[str]:
             return self._database.table_names()
@@ -44,12 +55,18 @@ def backend_class(format: Format) -> type[Backend]:
 
         def _values_of(self, keys: list[bytes], table: str | None) -> list[bytes | None]:
             with self._database.explaining_errors():
-                return self._fetcher(table).values_of(keys)
+                values = self._fetcher(table).values_of(keys)
+                if None in values:
+                    self._database.require_known_order(self._name_of(table))
+                return values
+
+        def _name_of(self, table: str | None) -> str:
+            wanted = table and self._database.table_called(table)
+            return only_table(self.path, self.tables(), wanted)
 
         def _fetcher(self, table: str | None) -> Fetcher:
             if table not in self._fetchers:
-                database = self._database
-                name = only_table(self.path, self.tables(), table and database.table_called(table))
+                database, name = self._database, self._name_of(table)
                 self._fetchers[table] = Fetcher(database.table(name), database.prefetcher(name))
             return self._fetchers[table]
 

@@ -12,6 +12,11 @@ Record = tuple[bytes, bytes]
 NO_ORDER = "this database has no key order to seek in"
 
 
+def keyed_by_position(records: Iterable[Record]) -> Iterator[Record]:
+    """Gives them the keys of a format that stores none."""
+    return ((b"%08d" % number, value) for number, (_, value) in enumerate(records))
+
+
 class Cursor(ABC):
     """A position in a sequence of records. A new cursor stands on the first.
 

@@ -1,7 +1,7 @@
 """An open database: one part of a dataset, with its tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,7 @@ class Opening(NamedTuple):
     options: Mapping[str, str]  # a value for each of the format's options
     warn: Warn
     lean: bool = False  # nothing is timed or read twice, so the engine should cache little
+    seeks: bool = False  # keys will be sought by their bytes, so `is_sorted` must be sure
 
 
 class Database(ABC):
@@ -39,8 +40,10 @@ class Database(ABC):
     """How many more files the engine may open, and keep open, as it reads."""
 
     def __init__(self, opening: Opening) -> None:
-        self.path, self.options, self.warn, self.lean = opening
+        self.path, self.options, self.warn, self.lean, self.seeks = opening
         self.resources = ExitStack()
+        self.missing: list[str] = []
+        """The signs that records are missing, such as a log that ends too soon."""
         self._warned_of: set[str] = set()
         self._mappings: dict[Path, MappedFile] = {}
         self.verified = self.options.get("verify_checksums") == "on"
@@ -78,6 +81,13 @@ class Database(ABC):
 
     def why_keys_fetch_values(self, name: str) -> str | None:
         return "this backend gives only whole records"
+
+    def require_known_order(self, name: str) -> None:
+        """Raises if looking for a key could miss it. It may be slow the first time."""
+
+    def names_left_out(self) -> Iterable[bytes]:
+        """Gives the names of any content that belongs to no record, and that a copy would lose."""
+        return ()
 
     def explain(self, error: Exception) -> str:
         """Returns the cause of an engine's exception in the user's terms, even if `open` failed."""

@@ -29,6 +29,9 @@ class Dataset(Struct, frozen=True):
     folders: tuple[str, ...] = ()  # in which the parts were found
     left_out: tuple[str, ...] = ()  # files beside the parts that could be data
     is_stream: bool = False  # some part reads only from its start
+    root: str = ""  # the names below it are the dataset's own
+    missing: tuple[str, ...] = ()  # what those names show to be missing, or the first few
+    missing_parts: int = 0
 
     @classmethod
     def at(cls, path: str, backend: Registration) -> "Dataset":
@@ -39,11 +42,21 @@ class Dataset(Struct, frozen=True):
         """`name` is a database, a folder of them, or a pattern."""
         from dbthroughput.backends.part_search import find_parts  # workers need not import it
 
-        backend, *found = find_parts(name, type_name)
-        parts, folders, left_out = (tuple(map(str, paths)) for paths in found)
+        found = find_parts(name, type_name)
         with errors_about(name):
-            is_stream = any(map(backend.load().is_stream, found[0]))
-        return cls(name, parts, backend, backend.resolve_options({}), folders, left_out, is_stream)
+            is_stream = any(map(found.backend.load().is_stream, found.parts))
+        return cls(
+            name,
+            tuple(map(str, found.parts)),
+            found.backend,
+            found.backend.resolve_options({}),
+            folders=tuple(map(str, found.folders)),
+            left_out=tuple(map(str, found.left_out)),
+            is_stream=is_stream,
+            root=str(found.root),
+            missing=tuple(found.missing),
+            missing_parts=found.missing_parts,
+        )
 
     @classmethod
     def find_if_any(cls, name: str, type_name: str | None = None) -> "Dataset | None":
@@ -54,8 +67,8 @@ class Dataset(Struct, frozen=True):
 
     def with_options(self, given: Mapping[str, str]) -> "Dataset":
         options = self.backend.resolve_options(given)
-        with errors_about(self.parts[0]):
-            return replace(self, options=self.backend.load().settle(Path(self.parts[0]), options))
+        names = [Path(os.path.relpath(part, self.root or part)) for part in self.parts]
+        return replace(self, options=self.backend.load().settle(names, options))
 
     @property
     def capabilities(self) -> Capability:
@@ -71,7 +84,10 @@ class Dataset(Struct, frozen=True):
 
     def split(self) -> "list[Dataset]":
         """Returns each part as a dataset of its own."""
-        return [replace(self, name=x, parts=(x,), folders=(), left_out=()) for x in self.parts]
+        return [
+            Dataset(x, (x,), self.backend, self.options, is_stream=self.is_stream)
+            for x in self.parts
+        ]
 
     def files(self) -> list[Path]:
         """Returns the files that hold the records."""
@@ -83,23 +99,27 @@ class Dataset(Struct, frozen=True):
         return [*map(Path, self.parts + self.folders), *others, *self.files()]
 
     def file_system(self) -> str | None:
-        return machine.file_system_of(Path(self.parts[0]))
+        return machine.file_system_of(Path(self.parts[0])) if self.parts else None
 
-    def notice_of_left_out(self) -> Notice | None:
-        if not self.left_out:
-            return None
-        finding = f"Files that are no {self.backend.name} are left out: {some_of(self.left_out)}."
-        remedy = "If one is a part, it is damaged; --type chooses another kind."
-        return Notice("skipped-files", finding, remedy)
+    def notices(self) -> Iterator[Notice]:
+        """Tells of the files that were left out, and of the parts that are missing."""
+        if self.left_out:
+            finding = f"Files that are no part of it are left out: {some_of(self.left_out)}."
+            remedy = f"A {self.backend.name} among them is damaged, or holds other records."
+            yield Notice("skipped-files", finding, remedy)
+        if self.missing:
+            yield Notice("missing-parts", f"The dataset is incomplete: {some_of(self.missing)}.")
 
-    def database(self, part: int, warn: Warn, native: bool = False, lean: bool = False) -> Database:
+    def database(
+        self, part: int, warn: Warn, native: bool = False, lean: bool = False, seeks: bool = False
+    ) -> Database:
         """Imports the engine, and returns that part, which is not open yet."""
         format = self.backend.load()
         make = format.database
         if native and isinstance(format, NativeReading):
             make = format.native_database
         with errors_about(self.parts[part]):
-            return make(Opening(Path(self.parts[part]), self.options, warn, lean))
+            return make(Opening(Path(self.parts[part]), self.options, warn, lean, seeks))
 
     @contextmanager
     def explaining_deaths(self, started: float | None = None) -> Iterator[None]:

@@ -11,6 +11,7 @@ from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.system import limits
 from dbthroughput.units import format_bytes
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LFS_POINTER_BYTES = range(100, 1024)
 # As the C library, the loader and Python put it.
 _OUT_OF_MEMORY = re.compile("Cannot allocate memory|failed to map segment|new thread")
@@ -56,7 +57,7 @@ def require_real_file(file: Path) -> None:
 
 def is_lfs_pointer(file: Path) -> bool:
     is_small = file.is_file() and file.stat().st_size in _LFS_POINTER_BYTES
-    return is_small and file.read_bytes().startswith(b"version https://git-lfs.github.com/spec/")
+    return is_small and file.read_bytes().startswith(LFS_POINTER)
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Format(ABC):
     capabilities: Capability
     options: Mapping[str, BackendOption] = {}
     companion_rank = 0
-    """Above 0, its files often lie beside other data. In a folder, the lowest rank is the data."""
+    """Above 0, its files often lie beside other data. Of two with one stem, the lower is the data."""
 
     @abstractmethod
     def database(self, opening: Opening) -> Database:
@@ -55,8 +55,12 @@ class Format(ABC):
         """Whether this database is compressed as a whole, and so reads only from its start."""
         return False
 
-    def settle(self, first_part: Path, options: Mapping[str, str]) -> Mapping[str, str]:
-        """Fills in the options whose defaults depend on the data, so that all parts agree."""
+    def are_alike(self, one: Path, other: Path) -> bool:
+        """Whether their records could be those of one dataset, judged by reading a little."""
+        return True
+
+    def settle(self, below_root: Sequence[Path], options: Mapping[str, str]) -> Mapping[str, str]:
+        """Fills in the options whose defaults depend on the parts' names, so that all agree."""
         return options
 
     def data_files(self, path: Path) -> Sequence[Path]:
@@ -101,6 +105,10 @@ class Writing(ABC):
 
         Without `writes_tables`, it is given only the default table.
         """
+
+    def as_read_back(self, records: Iterable[Record]) -> Iterable[Record]:
+        """Gives the records that a table which was written from these must have."""
+        return records
 
     def compact(self, path: Path) -> None:
         """Rewrites a database that we have just written into its best shape."""

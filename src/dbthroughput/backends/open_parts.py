@@ -15,9 +15,11 @@ from dbthroughput.backends.lazy_source import LazySource, Slot, blank_like
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.compat import Self
+from dbthroughput.errors import DatabaseError
 from dbthroughput.notice import Notice
 from dbthroughput.system.current_part import current_part, set_current_part
 from dbthroughput.system.limits import open_descriptors, raise_open_files_limit
+from dbthroughput.units import some_of
 
 _MOST_KEPT_OPEN = 16_000  # each takes a few of the 65,530 mappings that a process may have
 _MOST_KEPT_OPEN_UNTIMED = 64
@@ -49,12 +51,15 @@ class OpenParts(ExitStack):
         tables: Sequence[str] = (),
         native: bool = False,
         readers: int = 0,
+        seeks: bool = False,
     ) -> None:
         super().__init__()
         self.dataset = dataset
         self.parts: list[Part] = []
+        self.missing = list(dataset.missing)
+        """What shows that the dataset is incomplete."""
         self._warn, self._wanted, self._readers = warn, tables, readers
-        self._new_database = partial(dataset.database, native=native, lean=not readers)
+        self._new_database = partial(dataset.database, native=native, lean=not readers, seeks=seeks)
         self._visitors: Counter[int] = Counter()
         self._lock = threading.Lock()
 
@@ -73,6 +78,16 @@ class OpenParts(ExitStack):
     @property
     def tables(self) -> list[tuple[Part, str]]:
         return [(part, name) for part in self.parts for name in part.tables]
+
+    def require_complete(self) -> None:
+        if self.missing:
+            count, absent = len(self.parts), self.dataset.missing_parts
+            having = f", with {count:,} of {count + absent:,} parts" if absent else ""
+            raise DatabaseError(
+                self.dataset.name,
+                f"it is incomplete{having}: {some_of(self.missing)}; fetch the rest, or give "
+                "--allow-incomplete to take what is there",
+            )
 
     @contextmanager
     def visit(self, part: Part) -> Iterator[Database]:
@@ -146,7 +161,7 @@ class OpenParts(ExitStack):
     def _open_all(self) -> None:
         dataset = self.dataset
         known_tables: dict[str, None] = {}
-        if notice := dataset.notice_of_left_out():
+        for notice in dataset.notices():
             self._warn(notice)
         room, reserved, in_use, next_count = self._room(), 0, 0, 1
         for number, path in enumerate(dataset.parts):
@@ -186,6 +201,8 @@ class OpenParts(ExitStack):
         wanted = set(map(database.table_called, self._wanted))
         part.tables = [name for name in database.table_names() if not wanted or name in wanted]
         part.records = database.count()
+        place = f"in {database.path}, " if len(self.dataset.parts) > 1 else ""
+        self.missing += [place + sign for sign in database.missing]
         if self._readers:
             part.sources = [self._source(part, name) for name in part.tables]
 

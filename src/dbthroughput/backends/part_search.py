@@ -2,13 +2,24 @@
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from dbthroughput.backends import layouts
 from dbthroughput.backends.detection import Detector, identify
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.backends.format import Capability
-from dbthroughput.backends.path_patterns import MAX_PARTS, expand, is_lock_file, is_pattern
+from dbthroughput.backends.numbering import find_holes
+from dbthroughput.backends.part_choice import choose_parts
+from dbthroughput.backends.path_patterns import (
+    MAX_PARTS,
+    expand,
+    fixed_start,
+    is_lock_file,
+    is_pattern,
+    is_url,
+)
 from dbthroughput.backends.registry import Registration, lookup
 from dbthroughput.errors import DatabaseError
 
@@ -30,49 +41,69 @@ class Found(NamedTuple):
     parts: list[Path]  # in name order
     folders: list[Path]  # that were searched
     left_out: list[Path]  # files that could be data, but are not of this type
+    root: Path  # the names below it are the dataset's own
+    missing: list[str]  # what the names show to be missing, or the first few
+    missing_parts: int
 
 
 def find_parts(name: str, type_name: str | None) -> Found:
-    search = _Search(lookup(type_name) if type_name is not None else None)
-    if is_pattern(name):
-        with errors_about(name):
-            for path, is_spelt_out in expand(name):
-                search.add(path, 0, is_spelt_out)
-            if not search.claimed:
+    if is_url(name):
+        raise DatabaseError(name, "we read only local files; mount or copy it, or use --loader")
+    path, named = Path(name), lookup(type_name) if type_name is not None else None
+    with errors_about(name):
+        if is_pattern(name):
+            search = _Search(named, fixed_start(name))
+            for match, is_spelt_out in expand(name):
+                search.add(match, 0, is_spelt_out)
+            if not search.has_parts:
                 raise Fault(search.why_nothing())
             return search.finish()
-    path = Path(name)
-    with errors_about(name):
+        search = _Search(named, path)
         if path.is_dir() and search.can_detect and not search.detector.claimant(path):
+            if other := layouts.other_format_of(path):
+                raise Fault(f"it is {other}, which we cannot read; time it with --loader")
+            layouts.refuse_inside_a_logged_table(path.resolve())
             search.look_into(path, 0)
-            if search.claimed:
+            if search.has_parts:
                 return search.finish()
-    return Found(identify(path, type_name), [path], [], [])
+    return Found(identify(path, type_name), [path], [], [], path, [], 0)
 
 
 class _Search:
-    def __init__(self, named: Registration | None) -> None:
-        self._named, self.detector = named, Detector(named)
+    def __init__(self, named: Registration | None, root: Path) -> None:
+        self._named, self._root, self.detector = named, root, Detector(named)
         self.can_detect = not named or Capability.DETECT in named.load().capabilities
-        self.claimed: dict[Path, Registration] = {}
+        self._claimed: dict[Path, Registration] = {}
+        self._matched: set[Path] = set()  # by the user's own pattern, and so taken as meant
+        self._unfinished: list[Path] = []
+        self._uncommitted: list[Path] = []
+        self._foreign: list[Path] = []
         self._others: list[Path] = []  # with the folders that hold no part
         self._folders: list[Path] = []
         self._seen: set[Path] = set()
         self._searching: set[Path] = set()
 
+    @property
+    def has_parts(self) -> bool:
+        return bool(self._claimed)
+
     def add(self, path: Path, depth: int, is_spelt_out: bool = False) -> None:
         if is_lock_file(path) or path.absolute() in self._seen:
             return
         self._seen.add(path.absolute())
+        if not depth:
+            self._matched.add(path)
         claimant = self.detector.claimant(path) if self.can_detect else self._named
         if claimant and (self.can_detect or not _is_companion_file(path)):
             self._claim(path, claimant)
-        elif not (path.is_dir() and self.look_into(path, depth + 1)):
+        elif path.is_dir() and layouts.other_format_of(path):
+            self._foreign.append(path)
+        elif not (path.is_dir() and self.look_into(path, depth)):
             # What a shell's * brings along is no more meant than in a folder.
             if is_spelt_out and not _is_companion_file(path):
                 self._claim(path, identify(path, self._type_name))
             self._others.append(path)
-        if len(self._others) > MAX_OTHER_FILES + _OTHER_FILES_FOR_A_PART * len(self.claimed):
+        if len(self._others) > MAX_OTHER_FILES + _OTHER_FILES_FOR_A_PART * len(self._claimed):
             raise Fault(
                 f"not a database, and it has over {MAX_OTHER_FILES:,} files of no known type; "
                 f"a folder of plain files needs --type files; otherwise {_BY_GLOB}"
@@ -84,67 +115,78 @@ class _Search:
             raise Fault(f"{folder} lies over {MAX_DEPTH - 1} folders deep; {_BY_GLOB}")
         if (real := folder.resolve()) in self._searching:  # a link leads back up
             return False
+        if layouts.is_set_aside(folder) and folder != self._root:
+            return False
         self._searching.add(real)
-        before = len(self.claimed)
-        for child in sorted(folder.iterdir()):
-            if not child.name.startswith(".") and child.name != "lost+found":
-                self.add(child, depth)
+        before = len(self._claimed)
+        for child in sorted(layouts.data_folder(folder).iterdir()):
+            if layouts.is_uncommitted(child):
+                self._uncommitted.append(child)
+            elif layouts.finished_name(child):
+                self._unfinished.append(child)
+            elif not child.name.startswith(".") and child.name != "lost+found":
+                self.add(child, depth + 1)
         self._searching.remove(real)
-        if has_parts := len(self.claimed) > before:
+        if has_parts := len(self._claimed) > before:
             self._folders.append(folder)
         return has_parts
 
     def finish(self) -> Found:
-        claimed = self.claimed
-        # A plug-in may claim a companion, as one for ZIP does metadata.npz.
-        main = {path: kind for path, kind in claimed.items() if not _is_companion_file(path)}
-        accompanying = self._accompanying(main)
-        main = {path: kind for path, kind in main.items() if path not in accompanying}
-        backend = self._one_type(main or claimed)
-        parts = [path for path, kind in claimed.items() if kind == backend]
-        looks = set(map(_look_of, parts))
-        left_out = sorted(accompanying)
+        claimed = self._claimed
+        # Spark's _metadata is valid Parquet, and a plug-in for ZIP may claim metadata.npz.
+        main = {
+            path: kind
+            for path, kind in claimed.items()
+            if not (_is_companion_file(path) or layouts.is_set_aside(path))
+        } or claimed
+        backend, chosen = choose_parts(main, self._root, self._named, self._matched)
+        if self._named:
+            backend = identify(chosen[0], self._type_name)
+        looks = set(map(_look_of, chosen))
+        left_out = [*self._foreign, *(claimed.keys() - set(chosen))]
         for path in self._others:
-            if path in claimed:
+            if path in claimed or layouts.is_set_aside(path):
                 continue
             if _seems_a_part(path, looks):
                 raise DatabaseError(path, self._why_no_part(path, backend))
-            if not (path.is_dir() or _COMPANION.fullmatch(path.name)):
+            if not path.is_dir():
                 left_out.append(path)
-        for part in parts:
+        for part in chosen:
             if part.is_file() and not part.stat().st_size:
                 raise DatabaseError(part, self._why_no_part(part, backend))
-        return Found(backend, _outermost(parts), self._folders, left_out)
+        left_out = sorted(path for path in left_out if not _is_companion_file(path))
+        parts = _outermost(chosen)
+        missing = self._missing(parts, looks)
+        return Found(backend, _once_each(parts), self._folders, left_out, self._root, *missing)
+
+    def _missing(self, parts: list[Path], looks: set[tuple[bool, str]]) -> tuple[list[str], int]:
+        """Returns some of what is missing, and how many parts that is."""
+        unfinished = {
+            name: path
+            for path in self._unfinished
+            if (name := layouts.finished_name(path)) and _seems_a_part(name, looks)
+            # aria2 writes into the final name, and keeps a second file until it is done.
+            if not name.exists() or path.suffix == ".aria2"
+        }
+        found = {path for path in [*parts, *unfinished] if path not in self._matched}
+        holes = find_holes(os.path.relpath(path, self._root) for path in sorted(found))
+        missing = [f"{self._root / name} is missing" for name in holes.names]
+        missing += [f"{path} is unfinished" for path in [*unfinished.values(), *self._uncommitted]]
+        return missing, holes.parts + len(unfinished.keys() - set(parts))
 
     def why_nothing(self) -> str:
-        if not self._others:
+        if not (others := self._others + self._foreign):
             return "it matches only lock files"
-        return f"it matches no database, but only such as {self._others[0]}"
+        return f"it matches no database, but only such as {others[0]}"
 
     @property
     def _type_name(self) -> str | None:
         return self._named.name if self._named else None
 
     def _claim(self, path: Path, backend: Registration) -> None:
-        self.claimed[path] = backend
-        if len(self.claimed) > MAX_PARTS:
+        self._claimed[path] = backend
+        if len(self._claimed) > MAX_PARTS:
             raise Fault(f"it has over {MAX_PARTS:,} parts, which is the limit")
-
-    def _accompanying(self, claimed: dict[Path, Registration]) -> set[Path]:
-        """Returns such files as the archive that the parts came in, or a table about them."""
-        ranks = {kind: kind.load().companion_rank for kind in set(claimed.values())}
-        if self._named and self._named in ranks:
-            ranks[self._named] = 0
-        lowest = min(ranks.values(), default=0)
-        return {path for path, kind in claimed.items() if ranks[kind] > lowest}
-
-    def _one_type(self, claimed: dict[Path, Registration]) -> Registration:
-        examples = {kind: path for path, kind in reversed(claimed.items())}
-        if len(examples) > 1:
-            kinds = ", ".join(f"{path} is {kind.name}" for kind, path in examples.items())
-            raise Fault(f"its parts are of mixed types: {kinds}; {_BY_GLOB}")
-        ((kind, path),) = examples.items()
-        return identify(path, self._type_name) if self._named else kind
 
     def _why_no_part(self, path: Path, backend: Registration) -> str:
         cause = f"it is no {backend.name}, or a damaged one"
@@ -185,3 +227,18 @@ def _outermost(parts: list[Path]) -> list[Path]:
     """A recursive glob matches a database's folder, and its files too."""
     folders = set(filter(Path.is_dir, parts))
     return sorted((part for part in parts if folders.isdisjoint(part.parents)), key=os.fsencode)
+
+
+def _once_each(parts: list[Path]) -> list[Path]:
+    """A link to another part, such as `latest`, is only a second name for it."""
+    if len(parts) == 1:
+        return parts
+    folder_of = cache(Path.resolve)
+    places = [folder_of(part.parent) / part.name for part in parts]
+    # Of several ways into one folder, the first stays.
+    firsts = dict(zip(reversed(places), reversed(parts), strict=True))
+    return [
+        part
+        for part, place in zip(parts, places, strict=True)
+        if firsts[place] == part and not (part.is_symlink() and part.resolve() in firsts)
+    ]

@@ -30,7 +30,7 @@ class PartedBackend(Backend):
         self._names = PartNames(self._dataset.parts)
         self._lock = threading.Lock()
         self.resources.callback(self._kept.clear)  # each closes with its last reference
-        self.warnings += filter(None, [self._dataset.notice_of_left_out()])
+        self.warnings += self._dataset.notices()
         for path in self._dataset.parts:
             with self._part_class(Path(path), self.options) as part, errors_about(path):
                 self._tables[path] = part.tables()

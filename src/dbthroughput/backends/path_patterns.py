@@ -17,6 +17,16 @@ def is_pattern(name: str) -> bool:
     return bool(re.search(r"[*?[{]", name)) and not os.path.lexists(name)
 
 
+def is_url(name: str) -> bool:
+    """WebDataset's pipe:COMMAND is one too."""
+    return ("://" in name or name.startswith("pipe:")) and not os.path.lexists(name)
+
+
+def fixed_start(pattern: str) -> Path:
+    """Returns the folder that all its matches lie below."""
+    return Path(os.path.expanduser(re.split(r"[*?[{]", pattern)[0]) + "x").parent  # noqa: PTH111
+
+
 def is_lock_file(path: Path) -> bool:
     """It must not be opened: closing it would drop any lock that this process holds on it."""
     return bool(re.fullmatch(r"lock\.mdb|LOCK|.+[-.]lock", path.name)) and path.is_file()

@@ -1,6 +1,8 @@
 """A table as the timing loop sees it, on either engine. The contract is in source.pxd."""
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_Check, PyBytes_CheckExact, PyBytes_GET_SIZE
+from libc.stdlib cimport free
+from libc.string cimport memset
 
 from dbthroughput.backends.faults import Fault, Misread, name_of_key
 
@@ -151,3 +153,29 @@ cdef inline int count_record(Sink *sink, key, value) except -1:
         return put(sink, &field, PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
     sink.bytes += PyBytes_GET_SIZE(key) + PyBytes_GET_SIZE(value)
     return 0
+
+
+def records_of(RecordSource source not None, bytes from_key, wanted):
+    """Gives records untimed, on either engine. A key that is not `wanted` comes with None.
+
+    If the source is sorted, they begin at `from_key`. Close the generator before using it again.
+    """
+    cdef Sink sink
+    cdef Field field
+    memset(&sink, 0, sizeof(sink))
+    sink.inspected = True
+    if from_key and source.is_sorted:
+        source.start_at_key(from_key)
+    else:
+        source.start_at(None)
+    try:
+        while source.step(&sink, &field):
+            key = field.data[:field.size]
+            if wanted(key):
+                source.take(&sink, &field)
+                yield key, sink.value[:sink.value_size]
+            else:
+                yield key, None
+    finally:
+        free(sink.buffer)
+        source.start_at(None)

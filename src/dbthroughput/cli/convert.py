@@ -6,7 +6,13 @@ from typing import Any
 import click
 
 from dbthroughput.backends.registry import lookup
-from dbthroughput.cli.options import GroupedCommand, given, parts_flag, source_flags
+from dbthroughput.cli.options import (
+    GroupedCommand,
+    given,
+    incomplete_flag,
+    parts_flag,
+    source_flags,
+)
 from dbthroughput.cli.program import show, tell
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.convert import convert
@@ -23,12 +29,14 @@ from dbthroughput.units import format_seconds, in_parts
 @click.option("--to-type", required=True, metavar="NAME", help="The backend to write.")
 @parts_flag("one for each part of SOURCE")
 @click.option("--renumber", is_flag=True, help="Replace the keys by numbers, from 00000000.")
+@incomplete_flag()
 def command(
     source_path: str,
     destination: str,
     to_type: str,
     parts: int | None,
     renumber: bool,
+    allow_incomplete: bool,
     **options: Any,
 ) -> None:
     """Copy the records of SOURCE into a new database, DEST.
@@ -39,7 +47,9 @@ def command(
     backend = lookup(to_type)
     workload = make_workload(source_path, given(options))
     source = find_dataset(workload, verifying=True)
-    choices = Choices(workload.table, workload.exclude, workload.limit, parts, renumber)
+    choices = Choices(
+        workload.table, workload.exclude, workload.limit, parts, renumber, allow_incomplete
+    )
     with StepBars() as bars:
         done, warnings = convert(source, Path(destination), backend, choices, bars.show)
     show(

@@ -9,6 +9,7 @@ from dbthroughput.cli.options import (
     SOURCE_OPTIONS,
     GroupedCommand,
     given,
+    incomplete_flag,
     paths_argument,
     source_flags,
 )
@@ -28,7 +29,8 @@ from dbthroughput.system.shell import our_command
 @click.option(
     "--verify", is_flag=True, help="Read everything, with all checks. Damage exits with status 3."
 )
-def command(path: str, verify: bool, **options: Any) -> None:
+@incomplete_flag()
+def command(path: str, verify: bool, allow_incomplete: bool, **options: Any) -> None:
     """Tell what is in the database at PATH.
 
     A folder of databases, a quoted glob or several paths are one dataset.
@@ -38,7 +40,10 @@ def command(path: str, verify: bool, **options: Any) -> None:
     workload = make_workload(path, given(options))
     dataset, words = find_dataset(workload, verify), workload.words(SOURCE_OPTIONS)
     check_destinations(outputs.paths, [dataset])
-    repeat = our_command("inspect", [path], ["--verify", *words] if verify else words)
+    flags = ["--verify"] * verify + ["--allow-incomplete"] * allow_incomplete
+    repeat = our_command("inspect", [path], [*flags, *words])
     with StepBars() as bars:
-        found = inspect(Inspect(dataset, workload.table, verify), repeat, bars.show)
+        found = inspect(
+            Inspect(dataset, workload.table, verify, allow_incomplete), repeat, bars.show
+        )
     deliver([found], outputs)

@@ -81,6 +81,11 @@ def parts_flag(default: str) -> Callable[[Declared], Declared]:
     return flag("--parts", "N", kinds.count(MAX_PARTS).convert, help)
 
 
+def incomplete_flag() -> Callable[[Declared], Declared]:
+    help = "Go on although parts are missing, or a log ends too soon."
+    return click.option("--allow-incomplete", is_flag=True, help=help)
+
+
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Leaves out the flags that were not used."""
     return {name: value for name, value in options.items() if value not in (None, False, ())}

@@ -62,6 +62,8 @@ def copy_and_check(request: Convert, channel: Channel) -> None:
     backend, choices, path = request.copy.backend, request.choices, request.copy.name
     with OpenParts(request.source, channel.warn, choices.tables) as source, errors_about(path):
         backend.load().versions()  # imports the engine, or says how to install it
+        if not choices.allow_incomplete:
+            source.require_complete()
         started = time.perf_counter()
         _verify(source, choices)
         verifying = time.perf_counter() - started
@@ -79,11 +81,9 @@ def copy_and_check(request: Convert, channel: Channel) -> None:
             with part.database(0, lambda notice: None, lean=True) as copy:
                 for table, records in tables:
                     originals = checked.counting(in_batches(records))
-                    if not backend.writer().holds_keys:
-                        originals = _keyed_by_position(originals)
-                    _require_same(originals, _records(copy, table))
-    if plan.bookkeeping:
-        channel.warn(_notice_of(plan.bookkeeping, choices))
+                    _require_same(backend.writer().as_read_back(originals), _records(copy, table))
+    if plan.dropped:
+        channel.warn(bookkeeping.notice_of_skipping(plan.dropped))
     seconds = time.perf_counter() - started
     channel.send(Converted(checked.records, parts, copying, seconds - copying))
 
@@ -96,25 +96,11 @@ def _verify(source: OpenParts, choices: Choices) -> None:
                 database.verify(part.tables, limit)
 
 
-def _notice_of(keys: Iterable[bytes], choices: Choices) -> Notice:
-    if choices.renumber:
-        return bookkeeping.notice_of_skipping(keys)
-    finding = (
-        f"Bookkeeping records were copied as they are, and need not describe the new parts: "
-        f"{bookkeeping.names_of(keys)}."
-    )
-    return Notice("stale-metadata", finding, "--exclude leaves them out.")
-
-
 def _records(database: Database, table: str) -> Iterator[Record]:
     with database.explaining_errors():
         # An LMDB lists no default table if only the others have records.
         if table in database.table_names():
             yield from database.table(table).records()
-
-
-def _keyed_by_position(records: Iterable[Record]) -> Iterator[Record]:
-    return ((b"%08d" % number, value) for number, (_, value) in enumerate(records))
 
 
 def _require_same(originals: Iterable[Record], copies: Iterable[Record]) -> None:

@@ -1,6 +1,8 @@
 """Decides which records of a dataset go into which table and part of its copy."""
 
+import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, filterfalse, islice
@@ -8,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.inspecting import inspector_of
 from dbthroughput.backends.key_patterns import KeyPatterns
+from dbthroughput.backends.numbering import find_holes
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.registry import Registration
 from dbthroughput.backends.support.batches import in_batches
@@ -19,6 +23,7 @@ from dbthroughput.datasets.splitting import numbered_names, part_sizes
 from dbthroughput.errors import DatabaseError, UsageError
 from dbthroughput.records import bookkeeping
 from dbthroughput.system.channel import Message
+from dbthroughput.system.shell import shell_command
 
 _FEWEST_DIGITS = 8
 
@@ -31,6 +36,7 @@ class Choices(Message):
     limit: int | None = None
     parts: int | None = None  # by default, those of the source
     renumber: bool = False
+    allow_incomplete: bool = False
 
 
 class _Piece(NamedTuple):
@@ -46,9 +52,12 @@ class _Piece(NamedTuple):
 class CopyPlan:
     def __init__(self, source: OpenParts, choices: Choices, backend: Registration) -> None:
         self._source, self._choices, self._backend = source, choices, backend
-        self.bookkeeping: set[bytes] = set()  # those met, where they would not stay true
+        self.dropped: set[bytes] = set()  # the keys of bookkeeping that would not stay true
+        self._bookkeeping = bookkeeping.bookkeeping_keys(source)
         globs = list(map(os.fsencode, choices.exclude))
         self._excluded = KeyPatterns(globs) if globs else None
+        self._refuse_to_lose_content()
+        self._stale = self._stale_indexes()
         self._pieces = list(self._measured_pieces())
         counts = [piece.records for piece in self._pieces]
         self.records = None if None in counts else sum(filter(None, counts))
@@ -61,7 +70,7 @@ class CopyPlan:
 
         They must be drained in turn. Each call reads the source anew.
         """
-        numbers = iter(range(self.records or 0))
+        numbers = itertools.count()
         for name, tables in self._divided() if self._choices.parts else self._kept():
             if self._choices.renumber:
                 tables = [(table, self._renumbered(each, numbers)) for table, each in tables]
@@ -73,10 +82,10 @@ class CopyPlan:
         for piece in self._pieces:
             if piece.table in self._new_names:
                 by_part.setdefault(piece.part.number, []).append(piece)
-        names = _kept_names(self._source.dataset.parts, self._backend.name)
-        for number, pieces in by_part.items():
-            if any(piece.first_key is not None for piece in pieces):
-                yield names[number], [(self._new_names[x.table], self._read(x)) for x in pieces]
+        kept = [n for n, pieces in by_part.items() if any(x.first_key is not None for x in pieces)]
+        names = _kept_names(self._source.dataset, kept, self._backend.name)
+        for name, number in zip(names, kept, strict=True):
+            yield name, [(self._new_names[x.table], self._read(x)) for x in by_part[number]]
 
     def _divided(self) -> Iterator[tuple[str, Tables]]:
         """The tables are laid end to end, and cut into parts of one size."""
@@ -110,7 +119,7 @@ class CopyPlan:
                 count = part.records if is_alone else inspector_of(database).count_in(table)
             if first is None:
                 count = 0
-            elif self._excluded or choices.renumber or count is None:
+            elif self._excluded or self._stale or count is None:
                 is_needed = choices.parts or choices.limit or choices.renumber
                 count = sum(1 for _ in self._read(piece)) if is_needed else None
             if left is not None and count is not None:
@@ -144,38 +153,95 @@ class CopyPlan:
         return chain.from_iterable(self._batches(piece))
 
     def _batches(self, piece: _Piece) -> Iterator[list[Record]]:
-        choices, excluded = self._choices, self._excluded
+        excluded = self._excluded
         with self._source.visit(piece.part) as database:
             records = database.table(piece.table).records()
             if excluded:
                 records = (each for each in records if not excluded.matches(each[0]))
-            if choices.renumber or choices.parts:
-                records = filterfalse(self._drops_as_bookkeeping, records)
+            if self._stale:
+                records = filterfalse(self._drops_as_stale, records)
             yield from in_batches(islice(records, piece.records) if piece.is_cut else records)
 
-    def _drops_as_bookkeeping(self, record: Record) -> bool:
-        """Under a number, it would pass for a sample."""
-        if record[0] not in bookkeeping.KEYS:
-            return False
-        self.bookkeeping.add(record[0])
-        return self._choices.renumber
+    def _drops_as_stale(self, record: Record) -> bool:
+        if is_stale := record[0] in self._stale:
+            self.dropped.add(record[0])
+        return is_stale
 
     def _renumbered(self, records: Iterator[Record], numbers: Iterator[int]) -> Iterator[Record]:
+        """Bookkeeping keeps its key: under a number, it would pass for a sample."""
         digits = max(_FEWEST_DIGITS, len(str(self.records)))
-        for (_, value), number in zip(records, numbers, strict=False):
-            yield b"%0*d" % (digits, number), value
+        for key, value in records:
+            yield key if key in self._bookkeeping else b"%0*d" % (digits, next(numbers)), value
+
+    def _is_excluded(self, key: bytes) -> bool:
+        return bool(self._excluded and self._excluded.matches(key))
+
+    def _refuse_to_lose_content(self) -> None:
+        for part in self._source.parts if self._choices.limit is None else ():
+            with self._source.visit(part) as database:
+                if lost := list(
+                    islice(filterfalse(self._is_excluded, database.names_left_out()), 5)
+                ):
+                    raise Fault(
+                        f"a copy would lose {', '.join(map(name_of_key, lost))}, since that is no "
+                        "part of a sample; name it in --exclude to leave it out, or unpack the "
+                        "archive and copy the folder with --type files"
+                    )
+
+    def _stale_indexes(self) -> set[bytes]:
+        """Returns the keys of the counts and lists of samples that the copy would make false."""
+        choices, found, samples = self._choices, Counter[bytes](), 0
+        is_reshaped = choices.renumber or (choices.parts or 0) > (len(self._source.parts) == 1)
+        if not (is_reshaped or choices.limit or self._excluded):
+            return set()
+        for key in self._keys():
+            if key in self._bookkeeping:
+                found[key] += not self._is_excluded(key)
+            else:
+                samples += 1
+                is_reshaped = is_reshaped or self._is_excluded(key)
+                if choices.limit and not choices.exclude and samples > choices.limit:
+                    break
+        if notes := [key for key in +found if key not in bookkeeping.INDEXES]:
+            self._require_room_for(notes, is_repeated=any(found[key] > 1 for key in notes))
+        is_cut = choices.limit is not None and samples + found.total() > choices.limit
+        return found.keys() & bookkeeping.INDEXES if is_reshaped or is_cut else set()
+
+    def _require_room_for(self, notes: Sequence[bytes], is_repeated: bool) -> None:
+        choices, problem = self._choices, None
+        if not self._backend.writer().holds_keys:
+            problem = f"{self._backend.name} cannot tell it from a sample"
+        elif is_repeated and choices.parts and choices.renumber:
+            problem = "several parts have their own"
+        if problem:
+            flags = shell_command(word for x in notes for word in ("--exclude", os.fsdecode(x)))
+            raise DatabaseError(
+                self._source.dataset.name,
+                f"a copy would lose {bookkeeping.names_of(notes)}, since {problem}; give {flags} "
+                "to leave that out",
+            )
+
+    def _keys(self) -> Iterator[bytes]:
+        for part, table in self._source.tables:
+            with self._source.visit(part) as database:
+                for step in database.table(table).steps(None, False, keys_only=True):
+                    yield step if isinstance(step, bytes) else step[0]
 
 
-def _kept_names(paths: Sequence[str], ending: str) -> list[str]:
-    """They get the new ending, or numbers if that would change their order."""
-    if len(paths) == 1:
+def _kept_names(source: Dataset, kept: Sequence[int], ending: str) -> list[str]:
+    """They get the new ending, or numbers if the names would no longer be read in the same way."""
+    if len(source.parts) == 1:
         return [""]
-    absolute = [os.path.abspath(path) for path in paths]  # noqa: PTH100
+    absolute = [os.path.abspath(path) for path in source.parts]  # noqa: PTH100
     common = os.path.commonpath(absolute)
     names = []
-    for path in (Path(each).relative_to(common) for each in absolute):
+    for path in (Path(absolute[number]).relative_to(common) for number in kept):
         stem = path.with_suffix("") if path.suffix[1:].isalpha() else path
         names.append(f"{stem}.{ending}")
-    is_hidden = any(part.startswith(".") for name in names for part in Path(name).parts)
+    is_special = any(re.search(r"(^|/)[._]|=.*/", name) for name in names)
     in_order = names == sorted(set(names), key=os.fsencode)
-    return names if in_order and not is_hidden else numbered_names(len(paths), ending)
+    # The copy of an incomplete dataset should show its holes, and no other copy should.
+    has_new_holes = not source.missing and find_holes(names).parts
+    if in_order and not (is_special or has_new_holes):
+        return names
+    return numbered_names(max(2, len(kept)), ending)[: len(kept)]

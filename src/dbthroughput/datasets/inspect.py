@@ -12,6 +12,7 @@ from dbthroughput.backends.inspecting import Description, Verifying, inspector_o
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.datasets.inspection import Inspection, Level, PartFacts, TableFacts
 from dbthroughput.datasets.jobs import OnProgress, Progress, run_job
+from dbthroughput.records.bookkeeping import bookkeeping_keys
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.usage import sizes_on_disk
@@ -26,6 +27,7 @@ class Inspect(Message):
     dataset: Dataset
     tables: Sequence[str]
     verify: bool
+    allow_incomplete: bool = False
 
 
 class Inspected(Message):
@@ -45,6 +47,8 @@ def examine(request: Inspect, channel: Channel) -> None:
     # An LMDB file can be mostly hole.
     sizes = [min(length, room or length) for length, room in zip(lengths, allocated, strict=True)]
     with errors_about(dataset.name), OpenParts(dataset, channel.warn, request.tables) as opened:
+        if request.verify and not request.allow_incomplete:
+            opened.require_complete()
         chosen = opened.parts[:: -(-len(opened.parts) // _MOST_PARTS_TO_SAMPLE)]
         counts, descriptions = _survey(opened, request.verify)
         scatters = [x for part in chosen if (x := _scatter(opened, part)) is not None]
@@ -67,6 +71,8 @@ def examine(request: Inspect, channel: Channel) -> None:
             PartFacts(path, _total([counts[part.number, name] for name in part.tables]), size)
             for path, part, size in zip(dataset.parts, opened.parts, sizes, strict=True)
         ),
+        missing=tuple(opened.missing),
+        missing_parts=dataset.missing_parts,
         **findings,
     )
     channel.send(Inspected(found))
@@ -101,18 +107,20 @@ def _examine_records(
 ) -> dict[str, Any]:
     """Fills in the `counts` that it learns."""
     from dbthroughput.datasets import sampling  # with numpy, which the command need not import
+    from dbthroughput.datasets.tally import Tally
 
-    known, whole = _total(list(counts.values())), None
+    known, whole, tally = _total(list(counts.values())), None, Tally(bookkeeping_keys(opened))
     if verify or (sum(sizes) <= sampling.SMALL.bytes and (known or 0) <= sampling.SMALL.records):
         budget = sampling.EVERYTHING if verify else sampling.SMALL
-        whole = sampling.examine_all(opened, budget, Progress(channel, "Reading", known))
-    if whole:
-        tally, sample, estimate = whole[0], None, None
-        counts |= whole[1]
+        whole = sampling.examine_all(opened, tally, budget, Progress(channel, "Reading", known))
+    if whole is not None:
+        sample, estimate = None, None
+        counts |= whole
     else:
+        tally = Tally(tally.bookkeeping_keys)
         weights = [max(1, sizes[part.number]) for part in chosen]
         shares = [(part, x / sum(weights)) for part, x in zip(chosen, weights, strict=True)]
-        tally, spread = sampling.examine_sample(opened, shares, Progress(channel, "Sampling", None))
+        spread = sampling.examine_sample(opened, tally, shares, Progress(channel, "Sampling", None))
         sample, mean = "spread" if spread else "first", tally.bytes / max(tally.records, 1)
         in_chosen = _total(sampling.estimate_counts(opened, shares, counts, mean or 1))
         estimate = in_chosen and round(in_chosen * max(1, sum(sizes) / sum(weights)))

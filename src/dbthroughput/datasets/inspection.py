@@ -97,3 +97,5 @@ class Inspection(Document):
     fields: tuple[FieldFacts, ...] = ()
     bookkeeping: tuple[Bookkeeping, ...] = ()
     parts: tuple[PartFacts, ...] = ()
+    missing: tuple[str, ...] = ()
+    missing_parts: int = 0

@@ -15,7 +15,6 @@ from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.table import Table
 from dbthroughput.datasets.jobs import Progress
 from dbthroughput.datasets.tally import Tally
-from dbthroughput.records import bookkeeping
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,10 @@ Shares = Sequence[tuple[Part, float]]  # the parts to sample, each with its shar
 
 
 def examine_all(
-    opened: OpenParts, budget: Budget, progress: Progress
-) -> tuple[Tally, dict[tuple[int, str], int]] | None:
-    """Also returns the count of each part's tables. Returns None if the budget does not reach."""
-    tally, counts = Tally(), {}
+    opened: OpenParts, tally: Tally, budget: Budget, progress: Progress
+) -> dict[tuple[int, str], int] | None:
+    """Returns the count of each part's tables, or None if the budget does not reach."""
+    counts = {}
 
     def records() -> Generator[Record, None, None]:
         for part in opened.parts:
@@ -54,16 +53,16 @@ def examine_all(
                     counts[part.number, name] = tally.records - before
 
     with closing(records()) as everything:
-        return (tally, counts) if _examine(everything, tally, budget, progress) else None
+        return counts if _examine(everything, tally, budget, progress) else None
 
 
-def examine_sample(opened: OpenParts, shares: Shares, progress: Progress) -> tuple[Tally, bool]:
-    """Also returns whether the sample is spread out, and not some table's first records."""
-    tally, spread = Tally(), True
+def examine_sample(opened: OpenParts, tally: Tally, shares: Shares, progress: Progress) -> bool:
+    """Returns whether the sample is spread out, and not some table's first records."""
+    spread = True
     for part, share in shares:
         with opened.visit(part) as database:
             spread &= _sample_part(database, part.tables, _SAMPLE.times(share), tally, progress)
-    return tally, spread
+    return spread
 
 
 def estimate_counts(
@@ -95,7 +94,7 @@ def _sample_part(
     for name, own in strata.items():
         table = database.table(name)
         # A sample would hardly ever meet these.
-        for key in bookkeeping.KEYS if table.is_sorted else ():
+        for key in tally.bookkeeping_keys if table.is_sorted else ():
             for record in islice(table.records(key, is_key=True), 1):
                 tally.note_if_bookkeeping(record)
         if own is None or own.total <= 1:

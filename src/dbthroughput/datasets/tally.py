@@ -2,13 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, TypeVar
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.datasets.field_tally import FieldTally
 from dbthroughput.datasets.inspection import Bookkeeping, Bucket, Shape, Sizes
-from dbthroughput.records import bookkeeping
 from dbthroughput.records.recognition import recognize
 
 Name = TypeVar("Name", bound=Hashable)
@@ -40,7 +39,8 @@ class _SizeTally:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, bookkeeping_keys: Collection[bytes]) -> None:
+        self.bookkeeping_keys = bookkeeping_keys
         self.records = 0
         self._keys, self._values = _SizeTally(), _SizeTally()
         self._kinds: Counter[str] = Counter()
@@ -61,7 +61,7 @@ class Tally:
         kind, shape, fields = recognize(value)
         self._kinds[kind] += 1
         _count(self._prefixes, _prefix_of(key), OTHER)
-        if key in bookkeeping.KEYS:
+        if key in self.bookkeeping_keys:
             self._add_bookkeeping(record, kind, 1)
         elif shape:
             _count(self._shapes, (kind, shape), (kind, OTHER))
@@ -70,7 +70,7 @@ class Tally:
 
     def note_if_bookkeeping(self, record: Record) -> None:
         """It does not count as examined."""
-        if record[0] in bookkeeping.KEYS:
+        if record[0] in self.bookkeeping_keys:
             self._add_bookkeeping(record, recognize(record[1]).kind, 0)
 
     def _add_bookkeeping(self, record: Record, kind: str, count: int) -> None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbthroughput.errors import UsageError
+from dbthroughput.masking import masked_setting
 from dbthroughput.measure.cache import POLICIES
 from dbthroughput.records import codecs
 from dbthroughput.records.descriptors import parse_shape, parse_target
@@ -204,7 +205,7 @@ NAMES = Kind("NAME", names_in, list, repeatable=True)
 ASSIGNMENTS = Kind(
     "NAME=VALUE",
     _assignments,
-    lambda settings: [f"{name}={value}" for name, value in settings.items()],
+    lambda settings: [f"{name}={masked_setting(name, text)}" for name, text in settings.items()],
     repeatable=True,
     is_mapping=True,
 )

@@ -49,9 +49,11 @@ class Opened(Message):
     engine: str
     machine: dict[str, Any]
     cpus: list[int]
-    size_bytes: int
+    size_bytes: int | None
+    allocated_bytes: int | None
     fetches_are_counted: bool
     records: int | None = None
+    missing: list[str] = []
     locked: bool | None = None
     verified: bool | None = None
     process_group: int | None = None  # of a loader and all its processes

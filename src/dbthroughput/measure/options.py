@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dbthroughput.errors import UsageError
+from dbthroughput.masking import remember_secrets
 from dbthroughput.measure import kinds
 from dbthroughput.measure.workload import OPTIONS, OWN_READERS_ALONE, RUN_ALONE, Workload, flag_of
 
@@ -37,6 +38,7 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
         if len(given := [flag_of(name) for name in names if name in values]) > 1:
             raise UsageError(f"{' and '.join(given)} contradict each other; give only one")
     workload = Workload(path=kinds.PATH.convert(path), **values)
+    remember_secrets(workload.path, workload.loader_arg, workload.option)
     if workload.report_interval is None:
         workload = replace(workload, interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:

@@ -188,7 +188,7 @@ def check_readers(workload: Workload, ranks: int = 1) -> None:
 def _as_flags(options: Mapping[str, str], known: Mapping[str, BackendOption]) -> dict[str, Any]:
     """Returns the workload's fields for these options, such that its command repeats them."""
     flags: dict[str, Any] = dict.fromkeys(BACKEND_FLAGS)
-    spelt_out = dict(options)
+    spelt_out = {name: x for name, x in options.items() if x or known[name].default}
     for name in BACKEND_FLAGS.keys() & options.keys():
         value, usual = options[name], BACKEND_FLAGS[name]
         if value in (OPTIONS[name].kind.metavar or "on|off").split("|"):

@@ -52,7 +52,10 @@ def describe_run(plan: Plan, log: RunLog) -> tuple[DatabaseFacts, Workload]:
         records=opened.records,
         locked=opened.locked,
         verified=opened.verified,
-        parts=len(dataset.parts),
+        parts=max(1, len(dataset.parts)),
+        allocated_bytes=opened.allocated_bytes,
+        missing=tuple(opened.missing or dataset.missing),
+        missing_parts=dataset.missing_parts,
     )
     return database, replace(plan.workload, engine=opened.engine)
 

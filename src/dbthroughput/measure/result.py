@@ -108,11 +108,14 @@ class Run:
 class DatabaseFacts:
     path: str
     type: str
-    size_bytes: int
+    size_bytes: int | None  # unknown for a URL
     records: int | None
     locked: bool | None = None
     verified: bool | None = None
     parts: int = 1
+    allocated_bytes: int | None = None
+    missing: tuple[str, ...] = ()  # the signs that it is incomplete
+    missing_parts: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -85,7 +85,7 @@ class Workload:
         "LMDB's reader lock. Default: auto, only when another process has it open.",
     )
     option: Mapping[str, str] = _database(
-        {}, kinds.ASSIGNMENTS, "A backend's option, such as Parquet's column; repeatable."
+        {}, kinds.ASSIGNMENTS, "A backend's option, such as Parquet's columns; repeatable."
     )
     python: str | None = _database(
         None, kinds.PROGRAM, "Run the workers on this Python, with its environment's packages."

@@ -1,11 +1,40 @@
-"""The keys under which datasets keep their length and the like, beside the samples."""
+"""The records in which datasets keep their length and the like, beside the samples."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import islice
 
+from dbthroughput.backends.open_parts import OpenParts
+from dbthroughput.backends.source import RecordSource, records_of
 from dbthroughput.notice import Notice
 
-KEYS = (b"length", b"__len__", b"__keys__", b"nextid", b"metadata", b"__metadata__", b"num-samples")
+# These count or list the samples, so they are false of any other selection of them.
+INDEXES = frozenset(
+    b"length __len__ __keys__ num-samples num_examples id_to_idx nextid deleted_ids".split()
+)
+KEYS = INDEXES | {b"metadata", b"__metadata__", b"serialization_format"}
+
+_WITNESSES = 16
+_MIDDLE_OF_THE_ALPHABET = b"l"  # a vocabulary starts with numbers and signs
+_WORD = re.compile(rb"[^0-9\x00-\x1f]+")
+
+
+def bookkeeping_keys(opened: OpenParts) -> frozenset[bytes]:
+    """Returns the keys that mean bookkeeping in this dataset.
+
+    Where the samples are named by words, `length` may be one of them. It is, if its value is built
+    like theirs.
+    """
+    if not (usual := _forms_under_words(opened)):
+        return KEYS
+    samples = set()
+    for part, name in opened.tables:
+        with opened.visit(part) as database:
+            listed = _listed_records(database.source(name))
+            samples |= {key for key, value in listed if _form_of(value) in usual}
+    return KEYS - {key for key in samples if not key.startswith(b"__")}
 
 
 def names_of(keys: Iterable[bytes]) -> str:
@@ -14,3 +43,39 @@ def names_of(keys: Iterable[bytes]) -> str:
 
 def notice_of_skipping(keys: Iterable[bytes]) -> Notice:
     return Notice("skipped-metadata", f"Bookkeeping records are left out: {names_of(keys)}.")
+
+
+def _forms_under_words(opened: OpenParts) -> set[object]:
+    """Returns how some samples are built, if most of them are named by words."""
+    for part, name in opened.tables:
+        with opened.visit(part) as database:
+            if keys := _witnesses(source := database.source(name), lambda key: False):
+                if 2 * sum(bool(_WORD.fullmatch(key)) for key in keys) <= len(keys):
+                    break
+                return {_form_of(x or b"") for x in _witnesses(source, lambda key: True).values()}
+    return set()
+
+
+def _witnesses(source: RecordSource, wanted: Callable[[bytes], bool]) -> dict[bytes, bytes | None]:
+    """Returns some records that are surely samples."""
+    found: dict[bytes, bytes | None] = {}
+    for start in (_MIDDLE_OF_THE_ALPHABET, b"") if source.is_sorted else (b"",):
+        with closing(records_of(source, start, wanted)) as records:
+            samples = (record for record in records if record[0] not in KEYS)
+            found.update(islice(samples, _WITNESSES - len(found)))
+    return found
+
+
+def _listed_records(source: RecordSource) -> Iterator[tuple[bytes, bytes]]:
+    for start in KEYS if source.is_sorted else [b""]:
+        with closing(records_of(source, start, KEYS.__contains__)) as records:
+            for key, value in islice(records, 1 if source.is_sorted else None):
+                if value is not None:
+                    yield key, value
+
+
+def _form_of(value: bytes) -> object:
+    from dbthroughput.records.recognition import recognize  # with numpy
+
+    kind, _, fields = recognize(value)
+    return kind, value.strip().isdigit(), frozenset((each.name, each.type) for each in fields)

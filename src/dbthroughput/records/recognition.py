@@ -15,6 +15,8 @@ Answer = TypeVar("Answer")
 
 _MOST_WRAPPERS = 3  # a compressed file can hold itself
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f\x7f]")
+_START_OF_JSON = re.compile(rb'[\s\[]*\{\s*"|\[+-?[\d.]+,')
+_SIZES_OF_NUMBERS = range(1, 10)  # MessagePack puts a byte before them
 _NAMES = dict(
     sorted(
         ((codecs.load(x), x) for x in codecs.NAMES), key=lambda entry: not entry[0].has_signature
@@ -31,10 +33,10 @@ class AnyCodec(Codec):
     title, first_bytes = "auto", bytes(range(256))
 
     def decode(self, value: bytes, size: Size | None) -> Sample:
-        return _with_first_that_fits(value, lambda codec, inner: codec.decode(inner, size))
+        return _with_first_that_fits(value, lambda codec, inner: codec.decode(inner, size), Sample)
 
     def load(self, value: bytes) -> object:
-        return _with_first_that_fits(value, lambda codec, inner: codec.load(inner))
+        return _with_first_that_fits(value, lambda codec, inner: codec.load(inner), bytes)
 
     def describe(self, value: bytes) -> Description:
         return recognize(value)
@@ -48,7 +50,7 @@ class AnyCodec(Codec):
             codec.describe(inner)  # raises if it is of another kind
             return codec.caution(inner, has_consumer)
 
-        return _with_first_that_fits(value, caution)
+        return _with_first_that_fits(value, caution, lambda plain: None)
 
 
 def recognize(value: bytes, wrappers: Sequence[str] = ()) -> Description:
@@ -67,7 +69,10 @@ def _candidates(value: bytes) -> Iterator[Codec]:
 
 
 def _with_first_that_fits(
-    value: bytes, use: Callable[[Codec, bytes], Answer], wrappers: tuple[str, ...] = ()
+    value: bytes,
+    use: Callable[[Codec, bytes], Answer],
+    pass_on: Callable[[bytes], Answer],
+    wrappers: tuple[str, ...] = (),
 ) -> Answer:
     fault = near_miss = None
     for codec in _BY_FIRST_BYTE.get(value[:1], ()):
@@ -75,7 +80,9 @@ def _with_first_that_fits(
             continue
         try:
             if isinstance(codec, Compression) and len(wrappers) < _MOST_WRAPPERS:
-                return _with_first_that_fits(codec.load(value), use, (*wrappers, _NAMES[codec]))
+                return _with_first_that_fits(
+                    codec.load(value), use, pass_on, (*wrappers, _NAMES[codec])
+                )
             return use(codec, value)
         except NeedsCode as error:
             error.wrappers = error.wrappers or wrappers
@@ -87,8 +94,17 @@ def _with_first_that_fits(
             if codec.has_signature and not isinstance(codec, Compression):
                 raise
             fault = fault or error
+    if _needs_no_decoding(value):
+        return pass_on(value)
     what = "what it decompresses to" if wrappers else "it"
     raise fault or near_miss or WrongKind(f"{what} is none of {', '.join(codecs.NAMES)}")
+
+
+def _needs_no_decoding(value: bytes) -> bool:
+    """Such are text, a number as it lies in memory, and nothing at all."""
+    if _START_OF_JSON.match(value):  # it was cut short or damaged
+        return False
+    return len(value) in _SIZES_OF_NUMBERS or not _CONTROL_CHARACTER.search(value)
 
 
 def _shapeless_kind(value: bytes) -> str:

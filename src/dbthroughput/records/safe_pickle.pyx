@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 
 from dbthroughput.records.contents import Opener
-from dbthroughput.records.sample import NeedsCode, Sample
+from dbthroughput.records.sample import NeedsCode, Sample, Undecodable
 
 cdef object frombuffer = np.frombuffer, ndarray = np.ndarray, load_anything = pickle.loads
 
@@ -225,7 +225,7 @@ cdef bint is_plain(const unsigned char *value, size_t size) noexcept:
             at += 2 + value[at + 1]
         else:
             at += 5 + (value[at + 1] | value[at + 2] << 8 | value[at + 3] << 16 | <size_t>value[at + 4] << 24)
-    return at < size and levels <= MOST_LEVELS
+    return at + 1 == size and levels <= MOST_LEVELS
 
 
 class _Unpickler(pickle.Unpickler):
@@ -248,8 +248,12 @@ def plain_sample(bytes value not None):
 
 
 def loads(bytes value not None):
+    cdef Stream stream = Stream(value)
     # Python 2's text may be an image file, so it stays bytes.
-    return _Unpickler(Stream(value), encoding="bytes").load()
+    content = _Unpickler(stream, encoding="bytes").load()
+    if stream.at < len(value) and value[stream.at:].strip(b"\0 \r\n"):
+        raise Undecodable("more follows its first pickle; load them all in a function of your own")
+    return content
 
 
 def loads_with_placeholders(value):

@@ -1,6 +1,6 @@
 """What every format for people says of a run, in words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dbthroughput.analysis.epoch import trusted_epoch_seconds
@@ -31,18 +31,26 @@ def short_name(path: str, parts: int) -> str:
     return f"{path[:60]}...{path[-30:]}" if parts > 1 and len(path) > _LONGEST_NAME else path
 
 
+def parts_of(found: int, absent: int, missing: Sequence[str]) -> str:
+    """Says nothing of one whole database."""
+    if absent:
+        return f"{found:,} of {found + absent:,} parts"
+    return ", ".join([f"{found:,} parts"] * (found > 1) + ["incomplete"] * bool(missing))
+
+
 def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
     facts = [
         "unknown format" if database.type == "unknown" else database.type,
-        format_bytes(database.size_bytes),
+        "unknown size" if database.size_bytes is None else format_bytes(database.size_bytes),
     ]
     facts.append(f"read by {workload.loader}" if workload.loader else f"{workload.engine} engine")
-    if database.parts > 1:
-        facts.insert(1, f"{database.parts:,} parts")
+    if amount := parts_of(database.parts, database.missing_parts, database.missing):
+        facts.insert(1, amount)
     if database.records is not None:
         facts.insert(1, f"{database.records:,} records")
-    if "column" in workload.option:
-        facts.append(f"column {workload.option['column']!r}")
+    facts += [
+        f"{x} {workload.option[x]!r}" for x in ("column", "columns") if workload.option.get(x)
+    ]
     if database.locked:
         facts.append("under a reader's lock")
     if workload.order != "sequential":

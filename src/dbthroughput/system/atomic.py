@@ -15,6 +15,12 @@ def _is_stream(path: Path) -> bool:
     return names_descriptor or (path.exists() and not path.is_file())
 
 
+def _is_step_summary(path: Path) -> bool:
+    """A step of GitHub Actions may have written to it before us."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return summary is not None and os.path.realpath(path) == os.path.realpath(summary)
+
+
 @contextmanager
 def _staging_beside(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".dbthroughput-partial-", dir=path.parent) as folder:
@@ -28,7 +34,7 @@ def require_writable(path: Path) -> None:
             raise UsageError(f"cannot write {path}: it is a folder")
         if path.exists() and not os.access(path, os.W_OK):
             raise UsageError(f"cannot write {path}: Permission denied")
-        if not (path.exists() and _is_stream(path)):
+        if not (path.exists() and (_is_stream(path) or _is_step_summary(path))):
             with _staging_beside(Path(os.path.realpath(path))):
                 pass
     except OSError as error:
@@ -37,9 +43,10 @@ def require_writable(path: Path) -> None:
 
 def write_file(path: Path, content: bytes) -> None:
     try:
-        if _is_stream(path):
+        if _is_stream(path) or _is_step_summary(path):
             with path.open("ab") as stream:
-                stream.write(content)
+                # Markdown needs a blank line after what is there.
+                stream.write(b"\n" * bool(_is_step_summary(path) and stream.tell()) + content)
             return
         target = Path(os.path.realpath(path))
         with _staging_beside(target) as staged:

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import mmap
 import os
 import time
@@ -83,7 +84,7 @@ def residence(file: Path, offset: int, size: int) -> bytes | None:
         if descriptor is None:
             return b""
         # For any other file, the kernel claims that everything is cached.
-        if os.geteuid() != os.fstat(descriptor).st_uid and not os.access(file, os.W_OK):
+        if not (_acts_as_owner(descriptor) or os.access(file, os.W_OK)):
             return None
         address = _libc.mmap(
             None, length, _PROT_NONE, mmap.MAP_SHARED, descriptor, ctypes.c_long(offset)
@@ -119,6 +120,15 @@ def extents_of(file: Path) -> list[tuple[int, int]]:
             end = os.lseek(descriptor, start, os.SEEK_HOLE)
             extents.append((start, end))
     return extents
+
+
+def _acts_as_owner(descriptor: int) -> bool:
+    """Only the owner may set this flag, or a root that has kept its powers."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_NOATIME)
+    except PermissionError:
+        return False
+    return True
 
 
 @lru_cache(maxsize=1)

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Iterable
 
 from dbthroughput.errors import UsageError
+from dbthroughput.masking import masked
 
 _PIECE = r"""\$'(?:[^'\\]|\\.)*'|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\]"""
 _ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"e": b"\x1b"}
 
 
 def shell_command(words: Iterable[str]) -> str:
-    return " ".join(map(_quote, words))
+    """Secrets are masked, since every command that we make is shown."""
+    return " ".join(_quote(masked(word)) for word in words)
 
 
 def our_command(name: str, paths: Iterable[str], words: Iterable[str] = ()) -> str:

@@ -11,6 +11,7 @@ from subprocess import DEVNULL, Popen, TimeoutExpired
 from typing import Any
 
 from dbthroughput.errors import DatabaseError, Error, UsageError
+from dbthroughput.masking import masked
 from dbthroughput.system.channel import Channel, Crashing, Ended, Message
 from dbthroughput.system.interpreter import IGNORE_CURRENT_FOLDER
 
@@ -87,7 +88,7 @@ class Worker:
         if message.path is not None:
             error = DatabaseError(message.path, message.cause)
         if message.notes:
-            vars(error)["__notes__"] = message.notes
+            vars(error)["__notes__"] = list(map(masked, message.notes))
         raise error
 
     def ask_to_stop(self) -> None:

@@ -3,13 +3,12 @@
 import os
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
-from dbthroughput.backends.faults import is_lfs_pointer, name_of_key
+from dbthroughput.backends.faults import LFS_POINTER, name_of_key, require_real_file
 from dbthroughput.backends.files.prefetcher import FilesPrefetcher
 from dbthroughput.backends.files.tree import list_tree, write_tree
 from dbthroughput.backends.format import Capability, Format, Tables, Writing
@@ -19,7 +18,6 @@ from dbthroughput.backends.table import Getter, Table
 from dbthroughput.notice import Notice
 
 _FILES_IN_A_STRATUM = 8
-_FILES_TO_CHECK = 100
 
 
 class FilesTable(Table):
@@ -53,7 +51,10 @@ class FilesTable(Table):
 
     def _read(self, key: bytes) -> bytes:
         with FileIO(self._prefix + key) as file:
-            return file.readall()
+            content = file.readall()
+        if content.startswith(LFS_POINTER):
+            require_real_file(Path(os.fsdecode(self._prefix + key)))
+        return content
 
 
 class FilesFormat(Format, Writing):
@@ -78,12 +79,6 @@ class _Folder(Database, Inspecting):
             self.warn(
                 Notice("special-files", f"Pipes, sockets and devices are left out: {examples}.")
             )
-        for key in self._keys[:: len(self._keys) // _FILES_TO_CHECK + 1]:
-            with suppress(OSError):  # reading it will tell
-                if is_lfs_pointer(self.path / os.fsdecode(key)):
-                    finding = f"{name_of_key(key)} is a Git LFS pointer, not the data."
-                    self.warn(Notice("lfs-pointer", finding, "Fetch that with: git lfs pull"))
-                    break
 
     def table(self, name: str) -> Table:
         return FilesTable(self.path, self._keys)

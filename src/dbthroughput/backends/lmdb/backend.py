@@ -16,7 +16,12 @@ from dbthroughput.backends.format import (
 )
 from dbthroughput.backends.lmdb.layout import DATA_NAME, choose_layout, possible_layouts
 from dbthroughput.backends.lmdb.locking import blame_writer, decide_locking
-from dbthroughput.backends.lmdb.pages import ADVICE, PageFile, page_header_size, truncation
+from dbthroughput.backends.lmdb.pages import (
+    ADVICE,
+    PageFile,
+    starts_like_lmdb,
+    truncation,
+)
 
 _LOCK = BackendOption(
     default="auto",
@@ -35,7 +40,7 @@ class LmdbFormat(Format, NativeReading, Writing):
         (file,) = self.data_files(path)
         if file.name == DATA_NAME:
             return file.exists()
-        return file.is_file() and bool(page_header_size(file))
+        return file.is_file() and starts_like_lmdb(file)
 
     def data_files(self, path: Path) -> Sequence[Path]:
         return [path / DATA_NAME if path.is_dir() else path]

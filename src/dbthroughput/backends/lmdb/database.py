@@ -18,7 +18,14 @@ from dbthroughput.backends.lmdb.layout import DATA_NAME, choose_layout
 from dbthroughput.backends.lmdb.library import require_format
 from dbthroughput.backends.lmdb.locking import blame_writer, decide_locking
 from dbthroughput.backends.lmdb.native_store import NativeStore, native_obstacle
-from dbthroughput.backends.lmdb.pages import ADVICE, Meta, PageFile, Tree, truncation
+from dbthroughput.backends.lmdb.pages import (
+    ADVICE,
+    NOT_IN_BYTE_ORDER,
+    Meta,
+    PageFile,
+    Tree,
+    truncation,
+)
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
@@ -41,6 +48,7 @@ class Lmdb(Database, Inspecting, Verifying):
 
     def open(self) -> None:
         self._opened_at = time.time()
+        self._orders: dict[tuple[Tree, bool], bool] = {}
         self._layout, self._in_use = layout, in_use = choose_layout(self.path)
         if not layout.data_file.exists():
             raise Fault(f"not an LMDB: the folder has no {DATA_NAME}")
@@ -51,7 +59,7 @@ class Lmdb(Database, Inspecting, Verifying):
             self.locked, caution = decide_locking(self.options["lock"], layout, in_use)
             if caution:
                 self.warn(caution)
-            self._trees = {} if in_use else named_tables(file, meta)
+            self._trees = {} if in_use else named_tables(file, meta, self.lean)
             self._settings = Settings(
                 layout,
                 file.is_1_0,
@@ -67,7 +75,7 @@ class Lmdb(Database, Inspecting, Verifying):
             if not in_use and self._meta.page_count < self._older_meta.page_count:
                 raise Fault(_HEADERS_DISAGREE)
             if in_use or self._meta != meta:
-                self._trees = named_tables(file, self._meta)
+                self._trees = named_tables(file, self._meta, self.lean)
         if len(self._trees) > MAX_TABLES:
             raise Fault(f"it has {len(self._trees):,} named databases; the limit is {MAX_TABLES:,}")
 
@@ -165,8 +173,18 @@ class Lmdb(Database, Inspecting, Verifying):
     def _address(self, table: str) -> tuple[bytes, int, bool]:
         """Returns its name, its flags, and whether its keys are in byte order."""
         tree = self._tree(table)
-        with PageFile(self._layout.data_file) as file:
-            return os.fsencode(table), tree.flags, file.has_byte_order(self._meta, tree)
+        return os.fsencode(table), tree.flags, self._has_byte_order(tree, self.seeks)
+
+    def _has_byte_order(self, tree: Tree, be_sure: bool) -> bool:
+        if (tree, be_sure) not in self._orders:
+            with PageFile(self._layout.data_file) as file:
+                self._orders[tree, be_sure] = survey.has_byte_order(file, self._meta, tree, be_sure)
+        return self._orders[tree, be_sure]
+
+    def require_known_order(self, name: str) -> None:
+        tree = self._tree(name)
+        if not (tree.flags & NOT_IN_BYTE_ORDER or self._has_byte_order(tree, be_sure=True)):
+            raise Fault("its keys have an order of their own, so only a scan can find them")
 
     def _check_length(self, size: int, meta: Meta) -> None:
         if size >= meta.size:

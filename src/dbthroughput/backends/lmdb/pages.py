@@ -71,6 +71,13 @@ class Meta(Struct, frozen=True):
         return self.page_count * self.page_size
 
 
+def starts_like_lmdb(file: Path) -> bool:
+    """Another format's first value may hold the magic number, but no length before it is 0."""
+    with file.open("rb", buffering=0) as stream:
+        is_page_zero = stream.read(4) == bytes(4)
+    return is_page_zero and bool(page_header_size(file))
+
+
 def page_header_size(file: Path) -> int | None:
     """Returns None if this is no LMDB file."""
     with file.open("rb", buffering=0) as stream:
@@ -140,14 +147,13 @@ class PageFile:
             raise damage_at(offset)
         return offset, self._read(offset, meta.page_size)
 
-    def has_byte_order(self, meta: Meta, tree: Tree) -> bool:
-        """LMDB does not record a writer's own comparator, so look at the keys in the root."""
-        if tree.flags & NOT_IN_BYTE_ORDER or not tree.entries:
-            return not tree.flags & NOT_IN_BYTE_ORDER
-        offset, page = self.page(meta, tree.root)
+    def keys_in(self, meta: Meta, number: int) -> list[bytes]:
+        """A branch has no first key, and gives an empty one."""
+        offset, page = self.page(meta, number)
         starts = [(at + _NODE.size, size) for at, *_, size in self._node_headers(offset, page)]
-        keys = [page[start : start + size] for start, size in starts[tree.depth > 1 :]]
-        return keys == sorted(keys)
+        keys = [page[start : start + size] for start, size in starts]
+        (flags,) = struct.unpack_from("=H", page, self._header_size - 6)
+        return [b"", *keys[1:]] if flags & _BRANCH else keys
 
     def children(self, offset: int, branch: bytes) -> list[int]:
         return [low | high << 32 for _, low, high, _ in self._node_headers(offset, branch)]

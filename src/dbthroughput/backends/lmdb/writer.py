@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import lmdb
@@ -10,13 +11,26 @@ import lmdb
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.format import Tables
+from dbthroughput.backends.lmdb.layout import DATA_NAME
 from dbthroughput.backends.lmdb.library import format_arguments
 from dbthroughput.backends.lmdb.settings import MAX_TABLES
 from dbthroughput.backends.support.batches import ascends
 from dbthroughput.backends.support.unique_keys import unique_batches
 
+_PROBE_BYTES = 1 << 20
+
 
 def write_database(path: bytes, tables: Tables) -> None:
+    try:
+        _write_tables(path, tables)
+    except lmdb.Error:
+        # LMDB calls any write that falls short an I/O error. One more tells the true cause.
+        with Path(os.fsdecode(path), DATA_NAME).open("ab") as file:
+            file.write(bytes(_PROBE_BYTES))
+        raise
+
+
+def _write_tables(path: bytes, tables: Tables) -> None:
     # The 0.9 format, which every reader of LMDB can open.
     with lmdb.open(
         path, lock=False, sync=False, max_dbs=MAX_TABLES, **format_arguments(is_1_0=False)

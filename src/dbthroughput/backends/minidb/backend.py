@@ -1,5 +1,6 @@
 """The minidb backend."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import starmap
@@ -22,6 +23,7 @@ from dbthroughput.backends.support.varints import Content
 
 # Any eight letters read as two positive lengths, which a file of gigabytes could satisfy.
 _LONGEST_LIKELY_KEY = 1 << 16
+_RECORDS_TO_DETECT_BY = 32
 
 
 class MiniDbFormat(MappedFormat, NativeReading):
@@ -30,14 +32,7 @@ class MiniDbFormat(MappedFormat, NativeReading):
     def detect(self, path: Path) -> bool:
         if not path.is_file():
             return False
-        with path.open("rb", buffering=0) as file:
-            header = file.read(HEADER.size)
-        if len(header) == HEADER.size:
-            key_size, value_size = HEADER.unpack(header)
-            fits = HEADER.size + key_size + value_size <= path.stat().st_size
-            if 0 < key_size <= _LONGEST_LIKELY_KEY and value_size > 0 and fits:
-                return True
-        return path.suffix.lower() == ".minidb"
+        return path.suffix.lower() == ".minidb" or _starts_with_records(path)
 
     def database(self, opening: Opening) -> Database:
         return _MiniDb(opening)
@@ -47,6 +42,23 @@ class MiniDbFormat(MappedFormat, NativeReading):
 
     def encode(self, records: Iterable[Record]) -> Iterator[bytes]:
         return starmap(encode_record, records)
+
+
+def _starts_with_records(path: Path) -> bool:
+    """It has no signature, and an array of numbers often starts like one record, so follow many."""
+    size, offset = path.stat().st_size, 0
+    with path.open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        for index in range(_RECORDS_TO_DETECT_BY):
+            if len(header := os.pread(file.fileno(), HEADER.size, offset)) < HEADER.size:
+                return bool(index)
+            key_size, value_size = HEADER.unpack(header)
+            offset += HEADER.size + key_size + value_size
+            if not (0 < key_size <= _LONGEST_LIKELY_KEY and value_size > 0):
+                return False
+            if offset > size:  # the second record may be cut by chance
+                return index > 1
+    return True
 
 
 class MiniDbTable(MappedTable):

@@ -1,1 +1,1 @@
-"""Parquet files, one column at a time."""
+"""Parquet files, whose records are rows."""

@@ -1,13 +1,25 @@
 """The Parquet backend."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.format import BackendOption, Capability, Format, Tables, Writing
+from dbthroughput.backends.parquet.partitions import find_partitions
 from dbthroughput.backends.support.streams import start_of
+from dbthroughput.errors import UsageError
 
-_COLUMN = BackendOption(default="", help="The column to read. By default, the largest.")
+_COLUMNS = BackendOption(default="", help="The columns of a row, with commas. By default, all.")
+_COLUMN = BackendOption(default="", help="Read this column's cells as plain bytes instead.")
+_PARTITIONS = BackendOption(
+    default="",
+    help="The NAME=VALUE folders that are columns, as in city,year:int. By default, those inside "
+    "the dataset.",
+)
+# A page's header or the footer follows, unless it is encrypted. A tar's first name could be PAR1.
+_START = re.compile(rb"PAR1\x15|PAR[1E]...\0[^\0]", re.DOTALL)
 _VERIFY = BackendOption(
     default="off", choices=("on", "off"), help="Check the pages that have a checksum."
 )
@@ -15,19 +27,27 @@ _VERIFY = BackendOption(
 
 class ParquetFormat(Format, Writing):
     capabilities = Capability.DETECT | Capability.FETCH | Capability.RANGES | Capability.GROUPS
-    options = {"column": _COLUMN, "verify_checksums": _VERIFY}  # noqa: RUF012
+    options = {
+        "columns": _COLUMNS,
+        "column": _COLUMN,
+        "partitions": _PARTITIONS,
+        "verify_checksums": _VERIFY,
+    }  # noqa: RUF012
     companion_rank = 2
 
     def detect(self, path: Path) -> bool:
         is_named_so = path.is_file() and path.suffix.lower() == ".parquet"
-        return is_named_so or start_of(path).startswith(b"PAR1")
+        return is_named_so or bool(_START.match(start_of(path)))
 
-    def settle(self, first_part: Path, options: Mapping[str, str]) -> Mapping[str, str]:
-        if options["column"]:
-            return options
-        from dbthroughput.backends.parquet.layout import read_layout
+    def are_alike(self, one: Path, other: Path) -> bool:
+        from dbthroughput.backends.parquet.layout import column_names
 
-        return {**options, "column": read_layout(first_part, "").column}
+        return column_names(one) == column_names(other)
+
+    def settle(self, below_root: Sequence[Path], options: Mapping[str, str]) -> Mapping[str, str]:
+        if options["column"] and options["columns"]:
+            raise UsageError("the options column and columns contradict each other; give only one")
+        return {**options, "partitions": options["partitions"] or find_partitions(below_root)}
 
     def database(self, opening: Opening) -> Database:
         from dbthroughput.backends.parquet.database import ParquetDb
@@ -39,6 +59,11 @@ class ParquetFormat(Format, Writing):
 
         for _, records in tables:
             write_file(path, records)
+
+    def as_read_back(self, records: Iterable[Record]) -> Iterable[Record]:
+        from dbthroughput.backends.parquet.writer import as_read_back
+
+        return as_read_back(records)
 
     def versions(self) -> Mapping[str, str]:
         from dbthroughput.backends.parquet.binding import arrow

@@ -5,6 +5,7 @@ from dbthroughput.system.shell import install_command
 
 try:
     import pyarrow as arrow
+    import pyarrow.compute  # now, or the first cast would import it while the clock runs
     from pyarrow import parquet
 except ImportError as error:
     raise Fault(f"Parquet needs pyarrow ({error}); run: {install_command('pyarrow')}") from None

@@ -1,10 +1,10 @@
-"""An open Parquet file. A row's locator is its group's number, and its own within that."""
+"""An open Parquet file."""
 
-import struct
 import threading
 import weakref
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 from dbthroughput.backends.cursor import Record
@@ -12,37 +12,41 @@ from dbthroughput.backends.database import Database
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.inspecting import Description, Inspecting
 from dbthroughput.backends.parquet import binding
-from dbthroughput.backends.parquet.cells import cells_of
-from dbthroughput.backends.parquet.layout import KEY, Layout, open_file, read_layout
+from dbthroughput.backends.parquet.batches import LOCATOR, Batch
+from dbthroughput.backends.parquet.layout import KEY, decoded_bytes, open_file, read_layout
+from dbthroughput.backends.parquet.row_source import RowSource
+from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.support.unindexed import UnindexedTable
 from dbthroughput.backends.table import Getter, Table
 from dbthroughput.notice import Notice
-from dbthroughput.units import format_bytes, some_of
+from dbthroughput.units import format_bytes
 
-_LOCATOR = struct.Struct("=qq")
 # A group is decoded a batch at a time, so that memory does not grow with it.
-_BATCH_BYTES, _MOST_ROWS_IN_A_BATCH, _BUFFER_BYTES = 1 << 20, 1024, 64 << 10
+_BYTES_FOR_SCANNING, _ROWS_FOR_SCANNING = 4 << 20, 65_536
+_BYTES_FOR_VALUES, _ROWS_FOR_VALUES = 1 << 20, 1024
+_BUFFER_BYTES = 64 << 10
 _NOTABLE_DETOUR_BYTES = 2e6
+_MOST_MILLISECONDS_IN_NANOSECONDS = 2**63 // 10**6
 _last_fetched = threading.local()
 
 
 class ParquetDb(Database, Inspecting):
     def open(self) -> None:
-        self.layout = layout = read_layout(self.path, self.options["column"])
-        self._file = self.resources.enter_context(open_file(self.path))
+        self._file = file = self.resources.enter_context(open_file(self.path))
+        self.layout = layout = read_layout(file, self.path, self.options)
+        self.decoded_bytes = cache(lambda group: decoded_bytes(file, layout, group))
         self.verified = False  # pyarrow does not tell whether the pages have checksums
-        if self.lean and layout.left_out:
-            finding = (
-                f"Only the column {layout.column!r} is read. These are left out: "
-                f"{some_of(list(map(repr, layout.left_out)))}."
-            )
-            self.warn(Notice("skipped-columns", finding, "--option column=NAME reads another."))
 
     def table(self, name: str) -> Table:
-        return _Column(self)
+        return _Rows(self, _BYTES_FOR_VALUES, _ROWS_FOR_VALUES, has_exact_times=True)
+
+    def source(self, name: str) -> RecordSource:
+        if self.layout.value == "keyed":
+            return super().source(name)
+        return RowSource(_Rows(self, _BYTES_FOR_SCANNING, _ROWS_FOR_SCANNING, False))
 
     def count(self) -> int:
-        return int(self.layout.metadata.num_rows)
+        return self.layout.first_rows[-1]
 
     def why_keys_fetch_values(self, name: str) -> None:
         return None
@@ -53,100 +57,136 @@ class ParquetDb(Database, Inspecting):
     def explain(self, error: Exception) -> str:
         return binding.explain(error)
 
-    def reader(self) -> Any:
+    def reader(self, int96_unit: str | None = None) -> Any:
         return binding.parquet.ParquetFile(
             self._file,
             metadata=self.layout.metadata,
             buffer_size=_BUFFER_BYTES,
             pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=self.options["verify_checksums"] == "on",
         )
 
+    @cached_property
+    def int96_unit(self) -> str | None:
+        """Spark's old times wrap around as nanoseconds if they lie before 1677 or after 2262."""
+        schema = self.layout.metadata.schema
+        leaves = [x for x in self.layout.leaves if schema.column(x).physical_type == "INT96"]
+        reader, groups = self.reader("ms").reader, range(len(self.layout.first_rows) - 1)
+        for batch in reader.iter_batches(_ROWS_FOR_SCANNING, groups, leaves) if leaves else ():
+            for times in chain.from_iterable(map(_leaves_of, batch.columns)):
+                numbers = times.drop_null().view(binding.arrow.int64()).to_numpy()
+                if (abs(numbers) >= _MOST_MILLISECONDS_IN_NANOSECONDS).any():
+                    return "us"
+        return None
+
+
+def _leaves_of(array: Any) -> Iterator[Any]:
+    if not array.type.num_fields:
+        return iter([array])
+    inner = array.flatten() if binding.arrow.types.is_struct(array.type) else [array.values]
+    return chain.from_iterable(map(_leaves_of, inner))
+
 
 class _Walk:
-    """The rows of one group from `row` on, which a getter goes on with while it can."""
+    """The batches of one group, which a getter goes on with while it can."""
 
-    def __init__(self, row: int, records: Iterator[Record]) -> None:
-        self.row, self.records = row, records
+    def __init__(self, batches: Iterator[Batch]) -> None:
+        self.batches, self.batch = batches, next(batches)
 
 
-class _Column(UnindexedTable):
-    def __init__(self, database: ParquetDb) -> None:
-        self._database = database
-        self._layout: Layout = database.layout
+class _Rows(UnindexedTable):
+    def __init__(
+        self, database: ParquetDb, most_bytes: int, most_rows: int, has_exact_times: bool
+    ) -> None:
+        self._database, self._layout = database, database.layout
+        self._batch_limits, self._has_exact_times = (most_bytes, most_rows), has_exact_times
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
-        reader = self._database.reader()
-        groups = (self._batches(reader, *place, False) for place in self._places_from(start))
-        return chain.from_iterable(chain.from_iterable(groups))
+        return chain.from_iterable(map(Batch.records, self.batches(start, keys_only=False)))
 
-    def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterator[Record]:
-        reader = self._database.reader()
-        for group, first in self._places_from(start):
-            records = chain.from_iterable(self._batches(reader, group, first, keys_only))
-            for row, record in enumerate(records, first):
-                self._place = group, row
-                yield record
+    def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterator[bytes]:
+        for batch in self.batches(start, keys_only):
+            for index in range(batch.count):
+                self._current = batch, index
+                yield batch.key(index)
+
+    def value(self) -> bytes:
+        return Batch.value(*self._current)
 
     def locator(self, key: bytes) -> bytes:
-        return _LOCATOR.pack(*self._place)
+        return Batch.locator(*self._current)
 
     def getter(self, keys_only: bool) -> Getter:
-        # A thread keeps only its last walk alive, or each of many parts would hold a batch.
-        reader, walks = self._database.reader(), weakref.WeakValueDictionary[int, _Walk]()
+        find = self.finder(keys_only)
 
         def get(locator: bytes) -> Record:
-            group, row = _LOCATOR.unpack(locator)
-            walk = walks.get(group)
-            if not keys_only:
-                self._note_detour(group, row - walk.row if walk and walk.row <= row else row)
-            if walk is None or walk.row > row:
-                records = chain.from_iterable(self._batches(reader, group, row, keys_only))
-                walk = walks[group] = _Walk(row, records)
-            _last_fetched.walk = walk
-            skipped, walk.row = row - walk.row, row + 1
-            return next(islice(walk.records, skipped, None))
+            batch, index = find(locator)
+            return batch.key(index), b"" if keys_only else batch.value(index)
 
         return get
 
     def another(self) -> Table:
-        return _Column(self._database)
+        return _Rows(self._database, *self._batch_limits, self._has_exact_times)
 
-    def _places_from(self, start: bytes | None) -> Iterator[tuple[int, int]]:
-        first, row = _LOCATOR.unpack(start) if start else (0, 0)
-        return ((x, row if x == first else 0) for x in range(first, len(self._layout.groups)))
+    def batches(self, start: bytes | None, keys_only: bool) -> Iterator[Batch]:
+        reader, (first, row) = self._reader(), LOCATOR.unpack(start) if start else (0, 0)
+        for group in range(first, len(self._layout.first_rows) - 1):
+            own = row if group == first else 0
+            yield from self._batches(reader, group, own, keys_only, *self._batch_limits)
+
+    def finder(self, keys_only: bool) -> Callable[[bytes], tuple[Batch, int]]:
+        """Returns a function from a locator to its batch, and its index in that."""
+        # A thread keeps only its last walk alive, or each of many parts would hold a batch.
+        reader, walks = self._reader(), weakref.WeakValueDictionary[int, _Walk]()
+
+        def find(locator: bytes) -> tuple[Batch, int]:
+            group, row = LOCATOR.unpack(locator)
+            if (walk := walks.get(group)) and walk.batch.first > row:
+                walk = None
+            if not keys_only:
+                self._note_detour(group, row - (walk.batch.first + walk.batch.count if walk else 0))
+            if walk is None:
+                limits = _BYTES_FOR_VALUES, _ROWS_FOR_VALUES
+                walk = walks[group] = _Walk(self._batches(reader, group, row, keys_only, *limits))
+            while row >= walk.batch.first + walk.batch.count:
+                walk.batch = next(walk.batches)
+            _last_fetched.walk = walk
+            return walk.batch, row - walk.batch.first
+
+        return find
+
+    def _reader(self) -> Any:
+        return self._database.reader(self._database.int96_unit if self._has_exact_times else None)
 
     def _batches(
-        self, reader: Any, number: int, first: int, keys_only: bool
-    ) -> Iterator[Iterator[Record]]:
+        self, reader: Any, group: int, first: int, keys_only: bool, most_bytes: int, most_rows: int
+    ) -> Iterator[Batch]:
         """Gives the rows of one group, from `first` on."""
-        layout, group, row = self._layout, self._layout.groups[number], 0
-        columns = [KEY] * layout.has_keys + [layout.column] * (not keys_only)
-        if not columns:
-            yield ((key, b"") for key in _positions(group.first_row + first, group.rows - first))
+        layout, lean, end = self._layout, self._database.lean, 0
+        rows = layout.first_rows[group + 1] - layout.first_rows[group]
+        columns = [KEY] * (layout.value == "keyed") if keys_only else layout.stored
+        if keys_only and not columns:
+            yield from [Batch(layout, group, first, rows - first, None, lean)] * (rows > first)
             return
-        size = min(_MOST_ROWS_IN_A_BATCH, 1 + _BATCH_BYTES * group.rows // max(1, group.bytes))
-        for whole in reader.iter_batches(size, [number], columns, use_threads=False):
-            batch, row = whole.slice(first - row) if row < first else whole, row + len(whole)
-            if count := len(batch):
-                values = [b""] * count if keys_only else self._cells(batch, layout.column)
-                keys = _positions(group.first_row + row - count, count)
-                yield zip(self._cells(batch, KEY) if layout.has_keys else keys, values, strict=True)
-        if row != group.rows:
-            raise Fault(f"row group {number} is damaged: it has {row:,} of {group.rows:,} rows")
+        size = min(most_rows, 1 + most_bytes * rows // max(1, self._database.decoded_bytes(group)))
+        for whole in reader.iter_batches(size, [group], columns, use_threads=False):
+            start, end = max(first, end), end + len(whole)
+            if start < end:
+                # A name with a dot can bring a second column along.
+                batch = whole if whole.num_columns == len(columns) else whole.select(columns)
+                batch = batch if end - start == len(batch) else batch[start - end :]
+                yield Batch(layout, group, start, end - start, batch, lean)
+                del batch
+            del whole
+        if end != rows:
+            raise Fault(f"row group {group} is damaged: it has {end:,} of {rows:,} rows")
 
-    def _cells(self, batch: Any, column: str) -> list[bytes]:
-        def on_null() -> None:
-            finding = f"The column {column!r} has null cells, which are read as empty."
-            self._database.warn_once(Notice("null-cells", finding))
-
-        return cells_of(batch.column(column), on_null)
-
-    def _note_detour(self, number: int, rows: int) -> None:
-        group = self._layout.groups[number]
-        if rows * group.bytes > _NOTABLE_DETOUR_BYTES * group.rows:
+    def _note_detour(self, group: int, skipped: int) -> None:
+        rows = self._layout.first_rows[group + 1] - self._layout.first_rows[group]
+        if skipped * (size := self._database.decoded_bytes(group)) > _NOTABLE_DETOUR_BYTES * rows:
             finding = (
-                f"Its row groups are large ({group.rows:,} rows, {format_bytes(group.bytes)}), and "
+                f"Its row groups are large ({rows:,} rows, {format_bytes(size)}), and "
                 "fetching a row decodes all the rows before it in its group."
             )
             remedy = (
@@ -154,7 +194,3 @@ class _Column(UnindexedTable):
                 "with a smaller row_group_size."
             )
             self._database.warn_once(Notice("large-row-groups", finding, remedy))
-
-
-def _positions(first: int, count: int) -> Iterator[bytes]:
-    return map(b"%08d".__mod__, range(first, first + count))

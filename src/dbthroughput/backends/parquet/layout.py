@@ -1,29 +1,37 @@
 """What a file's footer says about its columns and row groups."""
 
 import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.backends.parquet.binding import arrow, explain, parquet
-from dbthroughput.backends.parquet.cells import holds_bytes, holds_files
+from dbthroughput.backends.parquet.partitions import Partition, partitions_of
+from dbthroughput.backends.support.varints import read_varint
 from dbthroughput.units import some_of
 
 KEY, VALUE = "key", "value"
 
-
-class Group(NamedTuple):
-    first_row: int
-    rows: int
-    bytes: int  # of the column, decompressed
+_SIGNATURE_BYTES = 28  # they follow a readable footer if any column is encrypted
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}  # the others take about 8
+_SMALL_CHUNK_BYTES = 1024
+# In Thrift: the page's type, its two sizes, perhaps a checksum, and then its number of entries.
+_DICTIONARY_HEADER = re.compile(
+    rb"\x15\x04\x15(N)\x15N(?:\x15N)?[\x3c\x4c]\x15(N)".replace(b"N", rb"[\x80-\xff]*[\0-\x7f]")
+)
 
 
 class Layout(NamedTuple):
     metadata: Any
-    column: str
-    has_keys: bool  # else a row's key is its position
-    left_out: list[str]
-    groups: list[Group]
+    value: Literal["row", "cell", "keyed"]  # keyed: the columns are a key and a value
+    stored: list[str]  # the columns to read
+    leaves: list[int]  # those that store them, since a nested column has several
+    partitions: dict[str, Partition]  # columns that only the folders' names hold
+    first_rows: list[int]  # of each row group, and then the end
 
 
 def open_file(path: Path) -> Any:
@@ -33,36 +41,79 @@ def open_file(path: Path) -> Any:
     return arrow.OSFile(os.fsencode(path))
 
 
-def read_layout(path: Path, column: str) -> Layout:
+def column_names(path: Path) -> set[str]:
     with errors_about(path, explain), open_file(path) as file:
+        return set(_read_footer(file).schema_arrow.names)
+
+
+def read_layout(file: Any, path: Path, options: Mapping[str, str]) -> Layout:
+    opened = _read_footer(file)
+    metadata, names = opened.metadata, opened.schema_arrow.names
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    first_rows = [0, *accumulate(group.num_rows for group in groups)]
+    if first_rows[-1] != metadata.num_rows:
+        raise Fault("the file is damaged: its footer gives two different counts of rows")
+    in_folders = partitions_of(path, options["partitions"])
+    known = names + [name for name in in_folders if name not in names]
+    chosen = options["column"] or options["columns"]
+    if not known:
+        raise Fault("it has no columns, and so no records")
+    if options["column"] in ("", VALUE) and not options["columns"] and _is_keyed(opened, known):
+        return Layout(metadata, "keyed", names, [0, 1], {}, first_rows)
+    is_a_list = options["columns"] and chosen not in known
+    wanted = list(dict.fromkeys(chosen.split(",") if is_a_list else [chosen] if chosen else known))
+    for name in wanted:
+        if known.count(name) != 1:
+            listed = some_of(list(map(repr, known)), 30)
+            raise Fault(f"it has no single column {name!r}; its columns are {listed}")
+    stored = [name for name in wanted if name in names]
+    return Layout(
+        metadata,
+        "cell" if options["column"] else "row",
+        stored,
+        [index for index, leaf in enumerate(opened.reader.column_paths) if leaf[0] in stored],
+        {name: in_folders[name] for name in wanted if name not in names},
+        first_rows,
+    )
+
+
+def decoded_bytes(file: Any, layout: Layout, number: int) -> int:
+    """Estimates a row group's size in memory, which repeated values make far more than on disk."""
+    total, group = 0, layout.metadata.row_group(number)
+    for chunk in map(group.column, layout.leaves):
+        width = _WIDTHS.get(chunk.physical_type, 8)
+        if "BYTE_ARRAY" in chunk.physical_type and chunk.has_dictionary_page:
+            width += _mean_dictionary_entry(file, chunk)
+        total += max(chunk.total_uncompressed_size, chunk.num_values * width)
+    return total
+
+
+def _mean_dictionary_entry(file: Any, chunk: Any) -> int:
+    if chunk.total_uncompressed_size > _SMALL_CHUNK_BYTES:
+        with suppress(OSError, ValueError):  # reading the page will tell
+            if header := _DICTIONARY_HEADER.match(file.read_at(40, chunk.dictionary_page_offset)):
+                size, entries = (read_varint(field, 0)[0] for field in header.groups())
+                return size // max(1, entries)
+    return 0
+
+
+def _read_footer(file: Any) -> Any:
+    """pyarrow would abort the process at the first look at an encrypted column."""
+    end = file.read_at(8, max(0, file.size() - 8))
+    if not end.endswith(b"PARE"):
         opened = parquet.ParquetFile(file)
-        metadata, schema = opened.metadata, opened.schema_arrow
-        sizes = _sizes(metadata, schema.names, opened.reader.column_paths)
-        is_keyed = schema.names == [KEY, VALUE] and all(map(holds_bytes, schema.types))
-        if not sizes:
-            raise Fault("it has no columns, and so no records")
-        column = column or (VALUE if is_keyed else max(sizes, key=lambda name: sum(sizes[name])))
-        if schema.names.count(column) != 1:
-            known = some_of(list(map(repr, schema.names)))
-            raise Fault(f"it has no single column {column!r}; its columns are {known}")
-        has_keys = is_keyed and column == VALUE
-        left_out = [] if has_keys else [name for name in schema.names if name != column]
-        if holds_files(schema.field(column).type):
-            left_out.append(f"{column}.path")
-        groups, first_row = [], 0
-        for number, size in enumerate(sizes[column]):
-            groups.append(Group(first_row, metadata.row_group(number).num_rows, size))
-            first_row += groups[-1].rows
-        if first_row != metadata.num_rows:
-            raise Fault("the file is damaged: its footer gives two different counts of rows")
-        return Layout(metadata, column, has_keys, left_out, groups)
+        if int.from_bytes(end[:4], "little") != opened.metadata.serialized_size + _SIGNATURE_BYTES:
+            return opened
+    raise Fault("it is encrypted, at least in some columns; decrypt it, or time it with --loader")
 
 
-def _sizes(metadata: Any, names: list[str], leaves: list[list[str]]) -> dict[str, list[int]]:
-    """Returns each column's bytes in each group. A nested column is stored as several."""
-    sizes = {name: [0] * metadata.num_row_groups for name in names}
-    for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        for index, leaf in enumerate(leaves):
-            sizes[leaf[0]][number] += group.column(index).total_uncompressed_size
-    return sizes
+def _is_keyed(opened: Any, columns: list[str]) -> bool:
+    """We write columns that cannot be null, and that is our file in whatever folder it lies."""
+    schema, metadata = opened.schema_arrow, opened.metadata
+    if schema.names != [KEY, VALUE] or {*schema.types} - {arrow.binary(), arrow.large_binary()}:
+        return False
+    if not any(field.nullable for field in schema):
+        return True
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    statistics = (group.column(index).statistics for group in groups for index in (0, 1))
+    return columns == schema.names and not any(each and each.null_count for each in statistics)

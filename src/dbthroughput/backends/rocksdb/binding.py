@@ -2,11 +2,10 @@
 
 import os
 import resource
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +28,6 @@ except ImportError as error:
 VERSIONS = {"rocksdict": version("rocksdict")}
 
 _FEWEST_OPEN_FILES = 20  # RocksDB keeps the index of each open table
-_EMPTY_VALUES_TO_CHECK = 256  # each costs a lookup while the clock runs
 _WRITE_BUFFER_BYTES = 16 << 20  # a writer holds two
 
 
@@ -84,44 +82,65 @@ def open_families(
 
 
 class FamilyTable(Table):
-    """Holds no position, so readers can share it."""
+    """Of a record with wide columns, the quick reads give only the default one, and do not tell.
 
-    def __init__(self, family: Any, is_sorted: bool) -> None:
+    So this reads in the slow way where nothing `is_timed`. Otherwise it notes how far its scans
+    have come, and `refuse_wide_columns_read` goes over that again afterwards.
+    """
+
+    def __init__(self, family: Any, is_sorted: bool, is_timed: bool) -> None:
         self.is_sorted = is_sorted
-        self._family = family
+        self._family, self._is_timed = family, is_timed
         self._read_options = _in_total_order()
-        self._empty_values_to_check = _EMPTY_VALUES_TO_CHECK
-        refuse_wide_columns(family, 1)
+        self._scan: tuple[bytes | None, Remembering] | None = None
+        self._reached: dict[bytes | None, set[bytes]] = {}  # the last keys of scans, by their start
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
+        if not self._is_timed:
+            return self._checked_records(start)
         items = self._family.items(from_key=start, read_opt=self._read_options)
-        return Remembering(
-            items, lambda last: self._confirm_end(start, last and last[0]), self._check_empty_value
-        )
+        return self._noted(start, items, lambda last: self._confirm_end(start, last and last[0]))
 
     def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterable[bytes | Record]:
         if not keys_only:
             return self.records(start)
         keys = self._family.keys(from_key=start, read_opt=self._read_options)
-        return Remembering(keys, lambda last: self._confirm_end(start, last), None)
+        return self._noted(start, keys, lambda last: self._confirm_end(start, last))
 
     def getter(self, keys_only: bool) -> Getter:
-        get_value = self._family.get
+        """A timed one is asked only for the keys that a scan has listed."""
+        get: Getter = self._family.get
+        return get if self._is_timed else self._checked_value
 
-        def get(key: bytes) -> bytes | None:
-            value: bytes | None = get_value(key)
-            if value == b"":
-                self._check_empty_value(key)
-            return value
+    def refuse_wide_columns_read(self) -> None:
+        self._note_last_scan()
+        for start, ends in self._reached.items():
+            for key, _ in self._checked_records(start):
+                ends.discard(key)
+                if not ends:
+                    break
 
-        return get
+    def _noted(
+        self, start: bytes | None, items: Iterable[Any], confirm: Callable[[Any], None]
+    ) -> Remembering:
+        self._note_last_scan()
+        self._scan = start, Remembering(items, confirm)
+        return self._scan[1]
 
-    def _check_empty_value(self, key: bytes) -> bool:
-        """Wide columns read as empty values. Returns whether to check the next one too."""
-        if self._empty_values_to_check:
-            self._empty_values_to_check -= 1
-            _require_plain(key, self._family.get_entity(key))
-        return bool(self._empty_values_to_check)
+    def _note_last_scan(self) -> None:
+        scan, self._scan = self._scan, None
+        if scan and (last := scan[1].last) is not None:
+            self._reached.setdefault(scan[0], set()).add(last if type(last) is bytes else last[0])
+
+    def _checked_records(self, start: bytes | None) -> Iterator[Record]:
+        key = None
+        for key, columns in self._family.entities(from_key=start, read_opt=self._read_options):
+            yield key, _plain_value(key, columns)
+        self._confirm_end(start, key)
+
+    def _checked_value(self, key: bytes) -> bytes | None:
+        columns = self._family.get_entity(key)
+        return None if columns is None else _plain_value(key, columns)
 
     def _confirm_end(self, start: bytes | None, last: bytes | None) -> None:
         """The quick iterators end silently at an error. The slow one tells, at the same place."""
@@ -139,20 +158,13 @@ class FamilyTable(Table):
             raise Fault("a scan ended early, at an error that did not recur; check the storage")
 
 
-def refuse_wide_columns(family: Any, limit: int | None) -> None:
-    """Looks at the first `limit` records. A value is only a record's default column."""
-    options = _in_total_order()
-    options.fill_cache(False)
-    for key, columns in islice(family.entities(read_opt=options), limit):
-        _require_plain(key, columns)
-
-
-def _require_plain(key: bytes, columns: list[tuple[bytes, bytes]]) -> None:
+def _plain_value(key: bytes, columns: list[tuple[bytes, bytes]]) -> bytes:
     if names := [name_of_key(name) for name, _ in columns if name]:
         raise Fault(
             f"the record {name_of_key(key)} has wide columns ({', '.join(names[:5])}), which a key "
             "and one value cannot stand for; store the column that you read as a plain value"
         )
+    return columns[0][1] if columns else b""
 
 
 def _in_total_order() -> Any:

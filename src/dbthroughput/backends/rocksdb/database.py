@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.backends.inspecting import Description, Inspecting, Strata, Verifying
+from dbthroughput.backends.inspecting import Description, Inspecting, Strata
 from dbthroughput.backends.rocksdb import binding
 from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, fill_shadow
+from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.support.shadowing import ADVICE, ShadowedDatabase, numbered_files
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
 from dbthroughput.notice import DIRECT_READS, Notice
@@ -23,7 +24,7 @@ _DIRECT_READS = Notice(
 )
 
 
-class RocksDb(ShadowedDatabase, Inspecting, Verifying):
+class RocksDb(ShadowedDatabase, Inspecting):
     def open(self) -> None:
         self.verified = True  # RocksDB always checks its blocks
         shadow, self._contents = self._make_shadow(fill_shadow)
@@ -38,6 +39,8 @@ class RocksDb(ShadowedDatabase, Inspecting, Verifying):
         )
         self._families[DEFAULT_TABLE] = self._families.pop(DEFAULT_FAMILY)
         self.resources.callback(self._families.clear)  # it closes with its last reference
+        self._timed: list[binding.FamilyTable] = []
+        self.resources.callback(self._refuse_wide_columns_read)
         self.descriptors_to_come = len(numbered_files(shadow, "sst", "blob"))
         if not self._in_use:
             self._warn_of_unlisted_tables(shadow)
@@ -46,14 +49,15 @@ class RocksDb(ShadowedDatabase, Inspecting, Verifying):
         return sorted(self._families, key=str.encode)
 
     def table(self, name: str) -> Table:
-        return binding.FamilyTable(self._families[name], self._contents.is_sorted)
+        return binding.FamilyTable(self._families[name], self._contents.is_sorted, is_timed=False)
+
+    def source(self, name: str) -> RecordSource:
+        table = binding.FamilyTable(self._families[name], self._contents.is_sorted, is_timed=True)
+        self._timed.append(table)
+        return PythonSource(table)
 
     def table_called(self, name: str) -> str:
         return DEFAULT_TABLE if name == DEFAULT_FAMILY else name
-
-    def verify(self, tables: Sequence[str], limit: int | None) -> None:
-        for name in tables:
-            binding.refuse_wide_columns(self._families[name], limit)
 
     def describe(self) -> Description:
         files = [(file["level"], file["size"]) for file in self._live_files()]
@@ -84,6 +88,12 @@ class RocksDb(ShadowedDatabase, Inspecting, Verifying):
             return f"a file is damaged or missing ({status}); {ADVICE}"
         return status
 
+    def _refuse_wide_columns_read(self) -> None:
+        timed, self._timed = self._timed, []
+        with self.explaining_errors():
+            for table in timed:
+                table.refuse_wide_columns_read()
+
     def _warn_of_unlisted_tables(self, shadow: Path) -> None:
         """RocksDB takes a MANIFEST that was cut short for an older state, without a word."""
         newest = max((int(Path(file["name"]).stem) for file in self._live_files()), default=0)
@@ -93,6 +103,7 @@ class RocksDb(ShadowedDatabase, Inspecting, Verifying):
                 "that is harmless; after a broken copy, records are missing."
             )
             self.warn(Notice("unlisted-tables", finding))
+            self.missing.append(f"the MANIFEST does not list {unlisted[-1].name}")
 
     def _live_files(self) -> list[dict[str, Any]]:
         return list(self._families[DEFAULT_TABLE].live_files())

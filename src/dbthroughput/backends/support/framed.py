@@ -41,7 +41,7 @@ class FramedFormat(MappedFormat, NativeReading):
         """Whether a plain file starts with these bytes."""
 
     @abstractmethod
-    def cursor(self, content: "Input", database: Database) -> FramedCursor: ...
+    def framed_database(self, opening: Opening, is_native: bool) -> "FramedDatabase": ...
 
     def detect(self, path: Path) -> bool:
         start = streams.start_of(path)
@@ -60,10 +60,10 @@ class FramedFormat(MappedFormat, NativeReading):
         return self.compression_of(path) is not None
 
     def database(self, opening: Opening) -> Database:
-        return _FramedDatabase(opening, self, is_native=False)
+        return self.framed_database(opening, is_native=False)
 
     def native_database(self, opening: Opening) -> Database:
-        return _FramedDatabase(opening, self, is_native=True)
+        return self.framed_database(opening, is_native=True)
 
     def compressing(self, file: BinaryIO, name: str) -> AbstractContextManager[Any]:
         if name.lower().endswith((".gz", ".tgz")):
@@ -101,11 +101,14 @@ class _FramedTable(UnindexedTable):
         return _FramedTable(self._new_cursor, self._is_stream)
 
 
-class _FramedDatabase(MappedDatabase):
+class FramedDatabase(MappedDatabase):
     def __init__(self, opening: Opening, format: FramedFormat, is_native: bool) -> None:
         super().__init__(opening)
         self._format, self._is_native = format, is_native
         self._cursors: WeakSet[FramedCursor] = WeakSet()
+
+    @abstractmethod
+    def cursor_over(self, content: "Input") -> FramedCursor: ...
 
     def open(self) -> None:
         self._compression = self._format.compression_of(self.path)
@@ -150,7 +153,7 @@ class _FramedDatabase(MappedDatabase):
             return count
 
     def _new_cursor(self) -> FramedCursor:
-        self._cursors.add(cursor := self._format.cursor(self._input, self))
+        self._cursors.add(cursor := self.cursor_over(self._input))
         return cursor
 
     def _close_cursors(self) -> None:
@@ -158,7 +161,7 @@ class _FramedDatabase(MappedDatabase):
             cursor.close()
 
     def _cheapest_source(self, content: "Input", resources: ExitStack) -> RecordSource:
-        return resources.enter_context(closing(self._format.cursor(content, self)))
+        return resources.enter_context(closing(self.cursor_over(content)))
 
     def _first_value_bytes(self) -> int:
         with closing(self._new_cursor()) as cursor:

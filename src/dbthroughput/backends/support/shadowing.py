@@ -124,9 +124,11 @@ class ShadowedDatabase(Database):
                 "is harmless; after a broken copy, the newest records are missing."
             )
             self.warn(Notice("torn-log", finding))
+            self.missing.append(f"{torn[0]} ends inside a record")
         if missing:
             finding = f"{missing}, and with it any records that were not yet in a table."
             self.warn(Notice("missing-log", finding, "Copy all *.log files too."))
+            self.missing.append("a log is missing")
 
     def _in_users_terms(self, status: str) -> str:
         _require_room(status)

@@ -13,6 +13,7 @@ cdef enum:
     CHECKSUM_AT = 148
     CHECKSUM_SIZE = 8
     TYPE_AT = 156
+    LINK_AT = 157
     MAGIC_AT = 257
     PREFIX_AT = 345
     PREFIX_SIZE = 155
@@ -55,6 +56,8 @@ cdef inline int sum_of(const char *block) noexcept nogil:
 cdef inline bint is_header(const char *block) noexcept nogil:
     cdef int total = sum_of(block), index
     cdef int64_t stored = number_in(block + CHECKSUM_AT, CHECKSUM_SIZE, 8)
+    if stored <= 0:
+        return False
     for index in range(CHECKSUM_AT, CHECKSUM_AT + CHECKSUM_SIZE):
         total += ord(" ") - <unsigned char>block[index]
     if total == stored:

@@ -2,6 +2,7 @@
 
 A sample's value is a MessagePack map from each member's ending, such as ".jpg", to its bytes. A lone
 member that ends in ".bin" is the value itself, which lets a tar hold any other database's records.
+A hard link has the bytes of the member that it names.
 """
 
 cimport cython
@@ -12,11 +13,14 @@ from libc.string cimport memchr, memcmp, memcpy
 from dbthroughput.backends.source cimport Field, out_of_memory
 from dbthroughput.backends.support.framed_cursor cimport LARGEST_RECORD, FramedCursor
 from dbthroughput.backends.tar.headers cimport (
-    BLOCK, MAGIC_AT, NAME_SIZE, PREFIX_AT, PREFIX_SIZE, TYPE_AT,
+    BLOCK, LINK_AT, MAGIC_AT, NAME_SIZE, PREFIX_AT, PREFIX_SIZE, TYPE_AT,
     is_header, key_size_of, number_in, size_in, starts_with, sum_of, up_to_zero,
 )
 
 from dbthroughput.backends.faults import Fault, name_of_key
+
+cdef extern from "<strings.h>" nogil:
+    int strncasecmp(const char *one, const char *other, size_t size)
 
 cdef extern from *:
     void __builtin_prefetch(const void *address) nogil
@@ -37,18 +41,22 @@ LONGEST_NAME, PLAIN_FIELD = NAME_ROOM, b".bin"
 
 ctypedef struct Member:
     int64_t first_header, start, size, end
-    size_t name_size, key_size
+    size_t name_size, key_size, target_size
+    char kind
     char name[NAME_ROOM]
+    char target[NAME_ROOM]  # of a link
 
 # One member of the current sample.
 ctypedef struct Piece:
     int64_t start, size
+    const char *linked  # the content, if that lies elsewhere
     size_t field_start, field_size  # in `fields`
     uint64_t field_hash
 
 
 def starts_with_a_header(bytes start not None):
-    return len(start) >= BLOCK and is_header(start)
+    """Other formats have lengths where the name is, so no value that follows can pass for a tar."""
+    return len(start) >= BLOCK and b"\0" not in start[:NAME_SIZE].rstrip(b"\0") and is_header(start)
 
 
 def key_of(bytes name not None):
@@ -57,19 +65,38 @@ def key_of(bytes name not None):
 
 @cython.final
 cdef class TarCursor(FramedCursor):
-    """`on_skipping` gets the name of the first member that belongs to no sample."""
+    """`on_skipping` gets the name of the first member that belongs to no sample.
 
-    cdef object on_skipping
-    cdef bint has_skipped, is_plain
+    `linked_content` takes the offset at which a hard link's header ends.
+    """
+
+    cdef object on_skipping, linked_content
+    cdef list links  # the contents that `pieces` point into
+    cdef bint has_skipped, is_plain, has_links
     cdef Member member  # the last one found; in a scan, the first of the next sample
     cdef char key_text[NAME_ROOM]
     cdef Piece *pieces
     cdef char *fields
     cdef size_t count, fields_size, pieces_room, fields_room
 
-    def __init__(self, content, on_skipping):
+    def __init__(self, content, on_skipping, linked_content):
         super().__init__(content)
-        self.on_skipping = on_skipping
+        self.on_skipping, self.linked_content = on_skipping, linked_content
+
+    def members(self):
+        """Gives the name, type, link target, content offset and size of each, in a sample or not."""
+        cdef Member *member = &self.member
+        self.start_at(None)
+        while self.find_any(self.place.start):
+            yield member.name[:member.name_size], chr(member.kind), member.target[:member.target_size], member.start, member.size
+            self.place.start = member.end
+
+    def content(self, int64_t start, int64_t size):
+        """In a stream, each must lie behind the last."""
+        self.place.start = start
+        if not self.reach(start + size):
+            self.fail(start, "is truncated in a member")
+        return self.at(start)[:size]
 
     def __dealloc__(self):
         free(self.pieces)
@@ -86,7 +113,7 @@ cdef class TarCursor(FramedCursor):
         self.place.start = self.member.first_header
         memcpy(self.key_text, self.member.name, self.member.key_size)
         self.key = Field(self.member.key_size, &self.key_text[0])
-        self.count = self.fields_size = 0
+        self.count = self.fields_size = self.has_links = 0
         self.value_start, self.value_size = self.member.start, MAP_HEADER
         self.add_member()
         while self.member.end != end and self.find(self.member.end) and self.is_of_this_sample():
@@ -100,15 +127,27 @@ cdef class TarCursor(FramedCursor):
         cdef size_t index
         cdef Piece *piece
         if self.is_plain:
-            return FramedCursor.copy_value(self, to)
+            memcpy(to, self.content_of(self.pieces), self.value_size)
+            return 0
         to = put_header(to, MAP_16, self.count, MAP_HEADER)
         for index in range(self.count):
             piece = &self.pieces[index]
             to = put_header(to, STRING_16, piece.field_size, FIELD_HEADER)
             memcpy(to, self.fields + piece.field_start, piece.field_size)
             to = put_header(to + piece.field_size, BINARY_32, piece.size, CONTENT_HEADER)
-            memcpy(to, self.at(piece.start), piece.size)
+            memcpy(to, self.content_of(piece), piece.size)
             to += piece.size
+        return 0
+
+    cdef inline const char *content_of(self, Piece *piece) noexcept nogil:
+        return self.at(piece.start) if piece.linked == NULL else piece.linked
+
+    cdef int follow_link(self, Piece *piece) except -1 with gil:
+        cdef bytes content = self.linked_content(piece.start)
+        if not self.has_links:
+            self.links, self.has_links = [], True
+        self.links.append(content)
+        piece.linked, piece.size = content, len(content)
         return 0
 
     cdef inline bint is_of_this_sample(self) noexcept nogil:
@@ -116,21 +155,21 @@ cdef class TarCursor(FramedCursor):
 
     cdef int add_member(self) except -1 nogil:
         cdef Member *member = &self.member
-        cdef Piece piece = Piece(member.start, member.size, self.fields_size, member.name_size - member.key_size, 0)
+        cdef Piece piece = Piece(member.start, member.size, NULL, self.fields_size, member.name_size - member.key_size, 0)
         cdef size_t index
-        cdef char letter
         if not self.reach(member.end):
             self.fail(member.first_header, "is truncated in a member")
+        if member.kind == ord("1"):
+            self.follow_link(&piece)
         self.value_size += FIELD_HEADER + piece.field_size + CONTENT_HEADER + piece.size
         if self.count == MOST_MEMBERS or self.value_size > LARGEST_RECORD:
             self.refuse_member("takes its sample over 65,535 members or 2 GiB, which are the limits")
         self.fields = <char *>with_room(self.fields, &self.fields_room, self.fields_size + piece.field_size)
         self.pieces = <Piece *>with_room(self.pieces, &self.pieces_room, (self.count + 1) * sizeof(Piece))
-        for index in range(piece.field_size):
-            letter = member.name[member.key_size + index]
-            letter += ord("a") - ord("A") if ord("A") <= letter <= ord("Z") else 0
-            self.fields[piece.field_start + index] = letter
-            piece.field_hash = (piece.field_hash ^ <unsigned char>letter) * 0x100000001B3ULL
+        memcpy(self.fields + piece.field_start, member.name + member.key_size, piece.field_size)
+        # WebDataset ignores the case of a field.
+        for index in range(member.key_size, member.name_size):
+            piece.field_hash = (piece.field_hash ^ (<unsigned char>member.name[index] | 0x20)) * 0x100000001B3ULL
         for index in range(self.count):
             if self.pieces[index].field_hash == piece.field_hash and self.have_one_field(&self.pieces[index], &piece):
                 self.refuse_member("repeats a field of its sample, which WebDataset forbids")
@@ -141,16 +180,31 @@ cdef class TarCursor(FramedCursor):
         return 0
 
     cdef inline bint have_one_field(self, Piece *one, Piece *other) noexcept nogil:
-        return one.field_size == other.field_size and not memcmp(
+        return one.field_size == other.field_size and not strncasecmp(
             self.fields + one.field_start, self.fields + other.field_start, one.field_size
         )
 
     cdef int find(self, int64_t offset) except -1 nogil:
         """Moves `member` to the next that belongs to a sample. At the closing zeros it returns 0."""
         cdef Member *member = &self.member
-        cdef int64_t stated_size = -1, size, line
+        cdef int64_t line
+        while self.find_any(offset):
+            member.key_size = key_size_of(Field(member.name_size, &member.name[0])) if member.kind in b"\x00017" else 0
+            if member.key_size:
+                # The CPU loads the next member's headers during the copy. They tend to be like these.
+                for line in range(min(member.start - member.first_header, 3 * BLOCK) // CACHE_LINE):
+                    __builtin_prefetch(self.at(member.end + line * CACHE_LINE))
+                return 1
+            if member.kind != ord("5") and not self.has_skipped:
+                self.tell_of_skipping()
+            offset = member.end
+        return 0
+
+    cdef inline int find_any(self, int64_t offset) except -1 nogil:
+        cdef Member *member = &self.member
+        cdef int64_t stated_size = -1, size
         cdef char kind
-        member.first_header, member.name_size = offset, 0
+        member.first_header, member.name_size, member.target_size = offset, 0, 0
         while True:
             if not self.reach(offset + BLOCK):
                 self.fail(offset, "is truncated: it lacks its closing zeros")
@@ -166,6 +220,8 @@ cdef class TarCursor(FramedCursor):
                     self.fail(offset, "is truncated in a header")
                 if kind == ord("L"):
                     self.set_name(up_to_zero(self.at(member.start), member.size))
+                elif kind == ord("K"):
+                    self.set_target(up_to_zero(self.at(member.start), member.size))
                 elif kind in b"xX":
                     self.read_pax(Field(member.size, self.at(member.start)), &stated_size)
                 offset = member.start + padded(member.size)
@@ -178,16 +234,10 @@ cdef class TarCursor(FramedCursor):
                 self.refuse_sparse()
             # Links, devices and folders have no content, whatever size they state.
             member.size = 0 if kind in b"123456" else member.size if stated_size < 0 else stated_size
-            offset = member.end = member.start + padded(member.size)
-            member.key_size = key_size_of(Field(member.name_size, &member.name[0])) if kind in b"\x0007" else 0
-            if member.key_size:
-                # The CPU loads the next member's headers during the copy. They tend to be like these.
-                for line in range(min(member.start - member.first_header, 3 * BLOCK) // CACHE_LINE):
-                    __builtin_prefetch(self.at(member.end + line * CACHE_LINE))
-                return 1
-            if kind != ord("5") and not self.has_skipped:
-                self.tell_of_skipping()
-            member.first_header, member.name_size, stated_size = offset, 0, -1
+            member.kind, member.end = kind, member.start + padded(member.size)
+            if kind == ord("1") and not member.target_size:
+                self.set_target(up_to_zero(self.at(offset) + LINK_AT, NAME_SIZE))
+            return 1
 
     cdef int read_pax(self, Field rest, int64_t *size) except -1 nogil:
         """Each entry is its own length in decimal, a space, NAME=VALUE and a newline."""
@@ -201,6 +251,8 @@ cdef class TarCursor(FramedCursor):
             entry = Field(rest.data + length - space - 2, space + 1)
             if starts_with(entry, "path=", 5):
                 self.set_name(Field(entry.size - 5, entry.data + 5))
+            elif starts_with(entry, "linkpath=", 9):
+                self.set_target(Field(entry.size - 9, entry.data + 9))
             elif starts_with(entry, "size=", 5):
                 size[0] = number_in(entry.data + 5, entry.size - 5, 10)
             elif starts_with(entry, "GNU.sparse.", 11):
@@ -223,6 +275,11 @@ cdef class TarCursor(FramedCursor):
             self.fail(self.member.first_header, "has a name of over 4,096 bytes, which is the limit")
         memcpy(self.member.name, name.data, name.size)
         self.member.name_size = name.size
+        return 0
+
+    cdef int set_target(self, Field name) except -1 nogil:
+        self.member.target_size = min(name.size, <size_t>NAME_ROOM)
+        memcpy(self.member.target, name.data, self.member.target_size)
         return 0
 
     cdef int require_only_zeros_from(self, int64_t offset) except -1 nogil:

@@ -12,7 +12,7 @@ from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.tar.native_cursor import LONGEST_NAME, PLAIN_FIELD, key_of
 
-_FIELD = re.compile(rb"\.[^/A-Z\0]*")
+_FIELD = re.compile(rb"\.[^/\0]*")
 _LARGEST_VALUE = 2**31 - 2**20  # a reader's limit, less the headers
 _NAMES = {"encoding": "utf-8", "errors": "surrogateescape"}
 
@@ -52,7 +52,8 @@ def _fields_in(value: bytes) -> dict[bytes, bytes] | None:
     if value.startswith(b"\xde"):
         with suppress(ValueError, TypeError, struct.error, msgpack.UnpackException):
             fields: dict[bytes, bytes] = msgpack.unpackb(value, raw=True)
-            if all(map(_FIELD.fullmatch, fields)) and _packed(fields) == value:
+            are_distinct = len(set(map(bytes.lower, fields))) == len(fields)
+            if are_distinct and all(map(_FIELD.fullmatch, fields)) and _packed(fields) == value:
                 return None if list(fields) == [PLAIN_FIELD] else fields
     return None
 

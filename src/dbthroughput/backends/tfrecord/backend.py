@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database
+from dbthroughput.backends.cursor import Record, keyed_by_position
+from dbthroughput.backends.database import Opening
 from dbthroughput.backends.format import READAHEAD, BackendOption
-from dbthroughput.backends.support.framed import FramedFormat
+from dbthroughput.backends.support.framed import FramedDatabase, FramedFormat
 from dbthroughput.backends.support.framed_cursor import FramedCursor
 from dbthroughput.backends.tfrecord.native_cursor import (
     TfRecordCursor,
@@ -20,6 +20,15 @@ if TYPE_CHECKING:
 _VERIFY = BackendOption(default="off", choices=("on", "off"), help="Check each value's CRC-32C.")
 
 
+class _TfRecord(FramedDatabase):
+    def cursor_over(self, content: "Input") -> FramedCursor:
+        if not self.verified:
+            return TfRecordCursor(content, None)
+        import google_crc32c
+
+        return TfRecordCursor(content, google_crc32c.value)
+
+
 class TfRecordFormat(FramedFormat):
     options = {"readahead": READAHEAD, "verify_checksums": _VERIFY}  # noqa: RUF012
     endings = (".tfrecord", ".tfrecords", ".tfrecord.gz", ".tfrecords.gz")
@@ -28,12 +37,11 @@ class TfRecordFormat(FramedFormat):
     def starts_file(self, start: bytes) -> bool:
         return starts_with_a_length(start)
 
-    def cursor(self, content: "Input", database: Database) -> FramedCursor:
-        if not database.verified:
-            return TfRecordCursor(content, None)
-        import google_crc32c
+    def framed_database(self, opening: Opening, is_native: bool) -> FramedDatabase:
+        return _TfRecord(opening, self, is_native)
 
-        return TfRecordCursor(content, google_crc32c.value)
+    def as_read_back(self, records: Iterable[Record]) -> Iterable[Record]:
+        return keyed_by_position(records)
 
     def encode(self, records: Iterable[Record]) -> Iterator[bytes]:
         import google_crc32c

@@ -31,7 +31,7 @@ class RecordSupply(Supply):
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
         super().__init__(start, meter, code, channel)
         self._shares = start.workers * start.workload.shares_per_worker
-        self._selection = Selection(start.workload, self._warn_of_bookkeeping)
+        self._selection = Selection(start.workload)
         self._opened = OpenParts(start.dataset, channel.warn)
         self._has_reopened = False
         self._wraparounds: dict[int, tuple[Wraparound, ReaderThread]] = {}  # by share
@@ -45,6 +45,9 @@ class RecordSupply(Supply):
         self._meter.start_counting()
         with self._meter.phase("open"):
             self._open_parts()
+        if self._workload.decode:
+            keys = bookkeeping.bookkeeping_keys(self._opened)
+            self._selection = Selection(self._workload, keys, self._warn_of_bookkeeping)
         stop_on_sigterm()
         if self._start.worker == 0:
             self._read_first_record()
@@ -55,6 +58,7 @@ class RecordSupply(Supply):
             versions,
             engine=self._engine,
             records=self._opened.records,
+            missing=self._opened.missing,
             locked=any(locks) if locks else None,
             verified=all(each.verified for each in databases),
         )
@@ -138,7 +142,12 @@ class RecordSupply(Supply):
     def _open_parts(self) -> None:
         workload, native = self._workload, self._engine == "native"
         self._opened = OpenParts(
-            self._dataset, self._channel.warn, workload.table, native, workload.shares_per_worker
+            self._dataset,
+            self._channel.warn,
+            workload.table,
+            native,
+            workload.shares_per_worker,
+            seeks=bool(workload.prefix),
         )
         self.enter_context(self._opened)
         self.files = self._dataset.files()

@@ -1,7 +1,7 @@
 """The records that a workload selects."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from dbthroughput.backends.key_patterns import KeyPatterns
 from dbthroughput.backends.source import RecordSource
@@ -9,7 +9,6 @@ from dbthroughput.measure.compiled.loop import UNLIMITED
 from dbthroughput.measure.compiled.scan import Scan
 from dbthroughput.measure.kinds import names_in
 from dbthroughput.measure.workload import Workload
-from dbthroughput.records import bookkeeping
 
 Sources = Sequence[RecordSource]
 
@@ -17,14 +16,18 @@ Sources = Sequence[RecordSource]
 class Selection:
     """The records that a workload reads. It notes the bookkeeping keys that its scans leave out."""
 
-    def __init__(self, workload: Workload, on_skipping: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        bookkeeping: Collection[bytes] = (),
+        on_skipping: Callable[[], None] = lambda: None,
+    ) -> None:
         self.workload = workload
         self.skipped: set[bytes] = set()
         self._on_skipping = on_skipping
         self._prefixes = list(map(os.fsencode, names_in(workload.prefix or ())))
         # The user's come first, since a key that was named needs no warning.
-        self._globs = [*map(os.fsencode, workload.exclude)]
-        self._globs += bookkeeping.KEYS if workload.decode else ()
+        self._globs = [*map(os.fsencode, workload.exclude), *sorted(bookkeeping)]
         self._excluded = KeyPatterns(self._globs)
 
     def scan(

@@ -67,10 +67,12 @@ class Supply(ExitStack, ABC):
 
     def _report_opened(self, versions: Mapping[str, str], **facts: Any) -> Opened:
         machine = describe_machine(self._dataset.file_system())
+        size, allocated = sizes_on_disk(self.files) if self._dataset.parts else (None, None)
         return Opened(
             machine=machine | {"versions": {"dbthroughput": __version__, **versions}},
             cpus=list(os.sched_getaffinity(0)),
-            size_bytes=sizes_on_disk(self.files)[0],
+            size_bytes=size,
+            allocated_bytes=allocated,
             fetches_are_counted=fetches_are_counted(self.files),
             **facts,
         )

@@ -4,6 +4,7 @@ import io
 import zipfile
 
 from dbthroughput.records.codecs.npy import array_in
+from dbthroughput.records.codecs.torch import is_torch_archive
 from dbthroughput.records.compression import MAX_DECOMPRESSED_BYTES, TOO_LARGE
 from dbthroughput.records.sample import Array, Undecodable, WrongKind
 from dbthroughput.records.serialisation import Serialisation
@@ -15,7 +16,7 @@ class NpzCodec(Serialisation):
     title, first_bytes, spells_out_arrays = "npz", _MAGIC[:1], False
 
     def could_be(self, value: bytes) -> bool:
-        return value.startswith(_MAGIC)
+        return value.startswith(_MAGIC) and not is_torch_archive(value)
 
     def parse(self, value: bytes) -> dict[str, Array]:
         if not self.could_be(value):

@@ -5,6 +5,7 @@ from itertools import islice
 
 from dbthroughput.records import safe_pickle
 from dbthroughput.records.codec import Description
+from dbthroughput.records.codecs.torch import OLD_TORCH_SAVE
 from dbthroughput.records.contents import sample_of
 from dbthroughput.records.sample import Sample, Size, Undecodable, WrongKind
 from dbthroughput.records.serialisation import Serialisation
@@ -17,6 +18,8 @@ class PickleCodec(Serialisation):
     title, first_bytes, spells_out_arrays = "pickle", b"\x80(c]}", False
 
     def could_be(self, value: bytes) -> bool:
+        if value.startswith(OLD_TORCH_SAVE):
+            return False
         # Protocols 0 and 1 have no header.
         return value.startswith(_STARTS) or (value[0] != 0x80 and value.endswith(b"."))
 

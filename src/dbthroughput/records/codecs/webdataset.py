@@ -55,7 +55,7 @@ class WebDatasetCodec(Serialisation):
             if self.could_be(value):
                 fields: dict[str, bytes] = unpackb(value, unicode_errors="backslashreplace")
                 if set(map(type, fields)) == {str} and set(map(type, fields.values())) == {bytes}:
-                    return fields
+                    return {name.lower(): content for name, content in fields.items()}
         raise WrongKind("it is not a sample of a tar")
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from dbthroughput.datasets.inspection import Inspection, PartFacts, Sizes
 from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Grid, Outline, Verbatim
-from dbthroughput.report.facts import short_name
-from dbthroughput.units import format_bytes, format_rate, in_parts
+from dbthroughput.report.facts import parts_of, short_name
+from dbthroughput.units import format_bytes, format_rate
 
 _SAMPLES = {"spread": "a sample of {:,} from all over it", "first": "only the first {:,}"}
 _MOST_PARTS, _MOST_FIELDS = 10, 60
@@ -31,12 +31,17 @@ def outline(found: Inspection) -> Outline:
     if levels := [[str(x.level), f"{x.tables:,}", format_bytes(x.bytes)] for x in found.levels]:
         blocks.append(Grid("Levels", ["level", "tables", "size"], ">>>", levels))
     version = f" {found.format_version}" if found.format_version else ""
-    amount = _records(found) + in_parts(len(found.parts))
+    parts = parts_of(len(found.parts), found.missing_parts, found.missing)
+    amount = (
+        _records(found)
+        + (" in " if found.parts[1:] or found.missing_parts else ", ") * bool(parts)
+        + parts
+    )
     return Outline(
         title="Inspection",
         subject=Verbatim(found.path),
         headline=f"{short_name(found.path, len(found.parts))}: {found.type}{version}, {amount}",
-        tone="good" if found.verified else "plain",
+        tone="doubtful" if found.missing else "good" if found.verified else "plain",
         blocks=blocks,
         machine="",
         warnings=found.warnings,
@@ -53,7 +58,8 @@ def _records(found: Inspection) -> str:
 
 
 def _facts(found: Inspection) -> dict[str, str]:
-    examined = "every record, and no damage was found" if found.verified else "every record"
+    is_sound = found.verified and not found.missing
+    examined = "every record, and no damage was found" if is_sound else "every record"
     if found.sample == "first" and len(found.parts) > 1:
         examined = f"{found.examined_records:,} from the starts of parts; --verify reads all"
     elif found.sample:

@@ -1,0 +1,4 @@
+from dbthroughput.backends.source import RecordSource
+
+class RowSource(RecordSource):
+    def __init__(self, table: object) -> None: ...

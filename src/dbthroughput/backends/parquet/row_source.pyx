@@ -1,0 +1,92 @@
+"""Rows as the timing loop reads them.
+
+pyarrow decodes every cell, but a loader keeps them in batches. So a row is packed into a value only
+where someone looks at it, and its size is that of its cells.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from dbthroughput.backends.source cimport Field, RecordSource, Sink, put
+
+
+@cython.final
+cdef class RowSource(RecordSource):
+    cdef object table, start, batches, batch, find
+    cdef bytes key  # of the last step
+    cdef int64_t index, count, fixed_bytes
+    cdef const int64_t[:] other_bytes
+
+    def __init__(self, table):
+        self.table, self.needs_gil = table, True
+
+    cdef int start_at(self, bytes locator) except -1:
+        self.start, self.batches, self.batch = locator, None, None
+        self.index = self.count = 0
+        return 0
+
+    cdef int64_t read(self, Sink *sink, int64_t count) except -1 nogil:
+        cdef int64_t done = 0, rows
+        with gil:
+            while done < count and self.has_rows(sink):
+                rows = min(count - done, self.count - self.index)
+                self.deliver(sink, self.index, rows)
+                self.index += rows
+                done += rows
+        return done
+
+    cdef int step(self, Sink *sink, Field *key) except -1 nogil:
+        with gil:
+            if not self.has_rows(sink):
+                return 0
+            self.key = self.batch.key(self.index)
+            key[0] = Field(len(self.key), self.key)
+            self.index += 1
+        return 1
+
+    cdef int take(self, Sink *sink, Field *key) except -1 nogil:
+        with gil:
+            return self.deliver(sink, self.index - 1, 1)
+
+    cdef bytes locator(self, Field *key):
+        return self.batch.locator(self.index - 1)
+
+    cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
+        with gil:
+            self.find = self.find or self.table.finder(sink.keys_only)
+            batch, index = self.find(locator.data[:locator.size])
+            self.enter(batch)
+            self.deliver(sink, index, 1)
+            self.batch = None  # or each of many parts would hold one
+        return 0
+
+    cdef bint has_rows(self, Sink *sink) except -1:
+        if self.index < self.count:
+            return True
+        if self.batches is None:
+            self.batches = self.table.batches(self.start, sink.keys_only)
+        self.batch = None  # it is freed before the next is decoded
+        self.enter(next(self.batches, None))
+        self.index, self.count = 0, 0 if self.batch is None else self.batch.count
+        return self.count > 0
+
+    cdef int enter(self, batch) except -1:
+        self.batch = batch
+        self.fixed_bytes, self.other_bytes = (0, None) if batch is None else batch.sizes
+        return 0
+
+    cdef int deliver(self, Sink *sink, int64_t first, int64_t rows) except -1:
+        cdef int64_t index, total = sink.bytes + rows * self.fixed_bytes
+        cdef bytes key, value
+        cdef Field field
+        if self.other_bytes is not None:
+            total += self.other_bytes[first + rows] - self.other_bytes[first]
+        for index in range(first, first + rows if sink.inspected else first):
+            key, value = self.batch.key(index), b"" if sink.keys_only else self.batch.value(index)
+            if sink.objects != NULL:
+                (<list>sink.objects).extend((key, value))
+            else:
+                field = Field(len(key), key)
+                put(sink, &field, value, len(value))
+        sink.bytes = total
+        return 0
