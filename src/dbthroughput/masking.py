@@ -66,7 +66,8 @@ def _masked_url(match: re.Match[str]) -> str:
 
 
 def _masked_assignments(text: str) -> str:
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for name in _NAME.finditer(text):
         value = (_QUOTED_VALUE if name[1] else _BARE_VALUE).match(text, name.end())
         if (

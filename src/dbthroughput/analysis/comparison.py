@@ -1,19 +1,19 @@
 """Whether a candidate is slower than a baseline, judged from their results."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.differences import Difference, differences
-from dbthroughput.analysis.estimates import Estimate
+from dbthroughput.analysis.estimates import Estimate, Total
 from dbthroughput.analysis.joint_warnings import (
     cache_history,
     merged_warnings,
     uneven_blocks,
     uneven_cache,
+    why_incomparable,
 )
 from dbthroughput.analysis.warnings import with_length_remedy
 from dbthroughput.document import Document
@@ -23,8 +23,7 @@ from dbthroughput.measure.workload import MAX_RUNS
 from dbthroughput.notice import PARTIAL_COVERAGE, Notice
 from dbthroughput.units import parse_share, spell_share
 
-DEFAULT_PAIRS, FEWEST_PAIRS, FEWEST_RUNS = 20, 6, 5
-DEFAULT_LOADER_PAIRS = 15  # each pair imports a framework twice
+FEWEST_PAIRS, FEWEST_RUNS = 6, 5
 DEFAULT_TOLERANCE = 0.05
 _UNPAIRED = Notice(
     "unpaired",
@@ -43,7 +42,7 @@ class PairOfRates:
     baseline: float | None = None
     candidate: float | None = None
     ratio: float | None = None
-    rounds: tuple[float, ...] = ()
+    rounds: tuple[float, ...] = ()  # the ratio in each turn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +66,7 @@ class Comparison(Document):
     baseline: Result
     candidate: Result
     complete: bool
+    why_inconclusive: str | None = None  # where that is not just noise
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,7 @@ def judge(
     command: str,
     why_not_turns: str | None = None,
     cached: Sequence[float] = (),
+    risk: float = estimates.RISK,
 ) -> Comparison:
     """Under a paired method, the two results' runs go together by their places.
 
@@ -105,13 +106,13 @@ def judge(
     if method == "unpaired":
         samples = [PairOfRates(baseline=rate) for rate in baseline.rates]
         samples += [PairOfRates(candidate=rate) for rate in candidate.rates]
-        estimate = estimates.unpaired(baseline.rates, candidate.rates)
     else:
-        # A median would hide the wait for each pass's first batch, which counts in a job.
         by_rounds = method == "turns" and not has_loader(baseline, candidate)
         pairs = zip(baseline.runs, candidate.runs, strict=True)
         samples = [_sample(*pair, by_rounds) for pair in pairs]
-        estimate = estimates.paired([sample.ratio for sample in samples if sample.ratio])
+    estimate = estimates.of_totals(
+        _totals(baseline), _totals(candidate), method != "unpaired", risk
+    )
     runs = min(len(baseline.runs), len(candidate.runs))
     complete = baseline.complete and candidate.complete
     # Stopping once the numbers look good would void the interval.
@@ -124,11 +125,14 @@ def judge(
         cached = [x for side in as_is if (x := side.summary.cached_fraction) is not None]
     # Then the ratio tells of the cache, not of the candidate.
     unfair = uneven_cache([] if method == "unpaired" else as_is, cached)
+    sides = {"baseline": baseline, "candidate": candidate}
+    doubt = unfair[0].message if unfair else why_incomparable(sides, method != "unpaired")
     comparison = Comparison(
         command=command,
         method=method,
         why_not_turns=why_not_turns,
-        verdict="inconclusive" if unfair else verdict_on(estimate, terms.tolerance),
+        verdict="inconclusive" if doubt else verdict_on(estimate, terms.tolerance),
+        why_inconclusive=doubt,
         **estimate._asdict(),
         total_ratio=candidate.summary.items_per_second / baseline.summary.items_per_second,
         **vars(terms),
@@ -140,7 +144,9 @@ def judge(
         warnings=tuple(unfair),
         complete=complete,
     )
-    to_settle = _to_settle(comparison, runs) if comparison.verdict == "inconclusive" else None
+    to_settle = doubt or (
+        _to_settle(comparison, runs) if comparison.verdict == "inconclusive" else None
+    )
     return replace(comparison, to_settle=to_settle, warnings=tuple(_warnings(comparison)))
 
 
@@ -156,6 +162,10 @@ def verdict_on(estimate: Estimate, tolerance: float) -> Verdict:
     return "inconclusive"
 
 
+def _totals(result: Result) -> list[Total]:
+    return [Total(run.summary.items, run.summary.seconds) for run in result.runs]
+
+
 def _sample(baseline: Run, candidate: Run, by_rounds: bool) -> PairOfRates:
     old, new = baseline.summary.items_per_second, candidate.summary.items_per_second
     if not by_rounds:
@@ -164,7 +174,7 @@ def _sample(baseline: Run, candidate: Run, by_rounds: bool) -> PairOfRates:
         (theirs.items / theirs.seconds) / (ours.items / ours.seconds)
         for ours, theirs in zip(baseline.intervals, candidate.intervals, strict=True)
     )
-    return PairOfRates(baseline=old, candidate=new, ratio=statistics.median(rounds), rounds=rounds)
+    return PairOfRates(baseline=old, candidate=new, ratio=new / old, rounds=rounds)
 
 
 def _to_settle(comparison: Comparison, runs: int) -> str:
@@ -175,8 +185,6 @@ def _to_settle(comparison: Comparison, runs: int) -> str:
             f"A verdict needs {FEWEST_RUNS} runs on each side. Record both with "
             "'dbthroughput run PATH --runs 10 --output FILE.json'."
         )
-    if comparison.warnings:  # so far, only that of an uneven cache
-        return "Start every run from the same cache state, with --cache warm or --cache cold."
     if comparison.method != "unpaired" and uneven_cache(
         [comparison.baseline, comparison.candidate]
     ):
@@ -198,12 +206,10 @@ def _warnings(comparison: Comparison) -> list[Notice]:
     sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
     if comparison.method == "unpaired":
         return [*comparison.warnings, _UNPAIRED, *merged_warnings(sides)]
-    in_order = any(side.workload.order == "sequential" for side in sides.values())
+    covers = comparison.baseline.covers_the_data and comparison.candidate.covers_the_data
     inherited = with_length_remedy(
-        (each for each in merged_warnings(sides) if in_order or each.code != PARTIAL_COVERAGE),
-        "So it weighs more in the ratio than in a job."
-        if has_loader(*sides.values())
-        else "--order shuffle reads from all over it.",
+        (each for each in merged_warnings(sides) if not covers or each.code != PARTIAL_COVERAGE),
+        "Use --passes 1.",
     )
     results = list(sides.values())
     cache = comparison.warnings or uneven_cache(results) or cache_history(results)
@@ -211,23 +217,13 @@ def _warnings(comparison: Comparison) -> list[Notice]:
         *cache,
         *uneven_blocks(results),
         *_same_code(comparison),
-        *_stalls(comparison),
         *inherited,
     ]
 
 
 def _same_code(comparison: Comparison) -> list[Notice]:
     old, new = comparison.baseline, comparison.candidate
-    is_modified = old.commit_modified or new.commit_modified
     shared = sorted(file for option, file in old.code.items() if new.code.get(option) == file)
-    if (
-        old.workload.rev != new.workload.rev
-        and old.commit
-        and old.commit == new.commit
-        and not is_modified
-    ):
-        finding = f"Both sides ran the commit {old.commit[:10]}, so no change can show."
-        return [Notice("same-code", finding)]
     if old.workload.python == new.workload.python or not shared:
         return []
     return [
@@ -238,20 +234,3 @@ def _same_code(comparison: Comparison) -> list[Notice]:
             "editable, and name it as a module.",
         )
     ]
-
-
-def _stalls(comparison: Comparison) -> list[Notice]:
-    totals = estimates.paired(
-        [
-            each.candidate / each.baseline
-            for each in comparison.samples
-            if each.candidate and each.baseline
-        ]
-    )
-    if comparison.verdict != "pass" or verdict_on(totals, comparison.tolerance) != "regression":
-        return []
-    finding = (
-        f"By each pair's totals the ratio is {totals.ratio:.3f}: the candidate has stalls that "
-        "the median of the rounds hides."
-    )
-    return [Notice("stalls", finding, "Look for them with run --latency.")]

@@ -35,7 +35,8 @@ def _facts(result: Result) -> dict[tuple[str, str], str]:
             facts["workload", flag_of(name)] = " ".join(sorted(spelt))
     if result.workload.mpi:
         facts["workload", "readers"] = str(len(result.runs[0].readers))
-    facts["database", "size"] = format_bytes(result.database.size_bytes)
+    if result.database.size_bytes is not None:
+        facts["database", "size"] = format_bytes(result.database.size_bytes)
     if result.database.records is not None:
         facts["database", "records"] = f"{result.database.records:,}"
     if result.commit:

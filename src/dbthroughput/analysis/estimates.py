@@ -1,12 +1,16 @@
-"""Estimates of a ratio, with 95% intervals that assume nothing about the noise's distribution."""
+"""Estimates of a ratio of two rates, with their 95% intervals."""
 
 import math
+import operator
 import statistics
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
+RISK = 0.05  # that an interval misses the truth
+
+_FEWEST_FOR_THE_JACKKNIFE = 5
 _TAILS = 40  # each tail may hold 1/40 of the probability
 _MOST_STEPS_TO_COUNT = 2_000_000
 
@@ -17,6 +21,47 @@ class Estimate(NamedTuple):
     ratio: float
     low: float | None
     high: float | None
+
+
+class Total(NamedTuple):
+    items: float
+    seconds: float
+
+
+def of_totals(
+    baseline: Sequence[Total], candidate: Sequence[Total], are_paired: bool, risk: float = RISK
+) -> Estimate:
+    """Returns the ratio of all items over all seconds, in which a rare stall counts in full.
+
+    Its interval is the jackknife's, which leaves out one run, or one pair, at a time.
+    """
+    (old, olds), (new, news) = _log_rates(baseline), _log_rates(candidate)
+    if (runs := min(len(olds), len(news))) < _FEWEST_FOR_THE_JACKKNIFE:
+        return Estimate(math.exp(new - old), None, None)
+    samples = [list(map(operator.sub, news, olds))] if are_paired else [olds, news]
+    error = math.sqrt(sum((len(each) - 1) * statistics.pvariance(each) for each in samples))
+    margin = _student(1 - risk / 2, runs - 1) * error
+    return Estimate(*(math.exp(new - old + shift) for shift in (0, -margin, margin)))
+
+
+def _log_rates(runs: Sequence[Total]) -> tuple[float, list[float]]:
+    """Returns that of all the runs, and those without each."""
+    items, seconds = map(math.fsum, zip(*runs, strict=True))
+    others = [math.log((items - x.items) / (seconds - x.seconds)) for x in runs if len(runs) > 1]
+    return math.log(items / seconds), others
+
+
+def _student(share: float, freedom: int) -> float:
+    """Returns a quantile of Student's t, by Fisher's series. From 4 degrees on, it is within 1%."""
+    z = statistics.NormalDist().inv_cdf(share)
+    terms = [
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    ]
+    return math.fsum(term / freedom**power for power, term in enumerate(terms))
 
 
 def paired(ratios: Sequence[float]) -> Estimate:

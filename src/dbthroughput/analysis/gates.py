@@ -1,9 +1,21 @@
 """Whether a run reached the floors that it was given."""
 
 import math
+from dataclasses import replace
 
-from dbthroughput.measure.result import Gate, Summary
+from dbthroughput.analysis.warnings import why_unrepresentative
+from dbthroughput.measure.result import Gate, Result, Summary
 from dbthroughput.units import format_rate, spell_share
+
+
+def with_gate(result: Result, min_rate: float | None, min_utilisation: float | None) -> Result:
+    gate = Gate(min_rate=min_rate, min_utilisation=min_utilisation, passed=False)
+    if not result.complete:
+        return replace(result, gate=gate)
+    if doubt := result.why_inconclusive or why_unrepresentative(result):
+        return replace(result, gate=gate, verdict="inconclusive", why_inconclusive=doubt)
+    passed = not gate_failures(gate, result.summary)
+    return replace(result, gate=replace(gate, passed=passed), verdict="pass" if passed else "fail")
 
 
 def gate_failures(gate: Gate, total: Summary) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from dbthroughput.analysis.warnings import unmet_conditions, why_unrepresentative
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import (
     FULLY_CACHED,
@@ -13,6 +14,15 @@ from dbthroughput.measure.statistics import (
 from dbthroughput.notice import DIRECT_READS, UNEVEN_CACHE, Notice
 
 _UNEVEN_SHARES = 0.05
+
+
+def why_incomparable(results: Mapping[str, Result], are_interleaved: bool = True) -> str | None:
+    """Says why no verdict or ranking may rest on these, however steady they are."""
+    for name, result in results.items():
+        if reason := unmet_conditions(result) or why_unrepresentative(result):
+            return f"{name}: {reason}"
+    as_is = [x for x in results.values() if not x.workload.cache_policy.controls_the_start]
+    return next((each.message for each in uneven_cache(as_is) if are_interleaved), None)
 
 
 def uneven_cache(results: Iterable[Result], cached: Sequence[float] = ()) -> list[Notice]:
@@ -33,7 +43,9 @@ def uneven_cache(results: Iterable[Result], cached: Sequence[float] = ()) -> lis
 
 
 def cache_history(results: Sequence[Result]) -> list[Notice]:
-    are_different = len({os.path.realpath(each.database.path) for each in results}) > 1
+    are_different = (
+        len({os.path.realpath(x.database.path) for x in results if x.database.size_bytes}) > 1
+    )
     if not are_different or all(each.workload.cache_policy.controls_the_start for each in results):
         return []
     finding = "How each file came to be cached can alone move a ratio by a sixth."

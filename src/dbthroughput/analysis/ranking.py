@@ -42,6 +42,7 @@ class Sweep(Document):
     cases: tuple[Case, ...]
     skipped: tuple[Skipped, ...]
     complete: bool
+    why_inconclusive: str | None = None
 
     def __post_init__(self) -> None:
         measured = [index for index, case in enumerate(self.cases) if case.result]

@@ -10,7 +10,14 @@ from itertools import accumulate
 
 from dbthroughput.measure.cache.policy import NOTABLY_CACHED
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import OWN_FETCH_BYTES, came_from_memory, head_start, steps
+from dbthroughput.measure.statistics import (
+    OWN_FETCH_BYTES,
+    bytes_or_a_guess,
+    came_from_memory,
+    head_start,
+    is_notable_fetch,
+    steps,
+)
 from dbthroughput.notice import (
     EARLY_IN_PASS,
     OVERSUBSCRIBED,
@@ -70,6 +77,15 @@ def _not_cold(result: Result) -> Notice | None:
     if not result.workload.cache_policy.is_cold:
         return None
     cached, from_memory = result.summary.cached_fraction or 0, came_from_memory(result.summary)
+    if result.machine["file_system"] == "zfs" and not _came_past_the_arc(result):
+        finding = "ZFS keeps a cache of its own, and too little was seen to come from storage."
+        remedy = "Set primarycache=metadata on the file system, and export and import the pool."
+        return Notice("cold-failed", finding, remedy)
+    if (fetched := result.summary.disk_bytes) is not None:  # a fault may be served from memory too
+        read = bytes_or_a_guess(result.summary.bytes, result.summary.items)
+        from_memory = not is_notable_fetch(
+            fetched, min(read, result.database.allocated_bytes or read)
+        )
     if from_memory is None:
         return Notice(
             "cold-unconfirmed",
@@ -85,6 +101,26 @@ def _not_cold(result: Result) -> Notice | None:
         return Notice("cold-failed", f"{sign}: this file system is memory.", remedy)
     remedy = "Stop other processes that have the database open."
     return Notice("cold-failed", f"{sign}, so this run was not cold.", remedy)
+
+
+def _came_past_the_arc(result: Result) -> bool:
+    """The page cache says nothing of ZFS's own. Its compression shows in the room on disk."""
+    total, size, room = result.summary, result.database.size_bytes, result.database.allocated_bytes
+    read = min(bytes_or_a_guess(total.bytes, total.items), size or 0)
+    return (total.disk_bytes or 0) > read * min(1, (room or size or 0) / (size or 1)) / 2
+
+
+def _read_while_paused(result: Result) -> Notice | None:
+    total = result.summary
+    notable = max(OWN_FETCH_BYTES, (total.disk_bytes or 0) / 10)
+    if not result.workload.cache_policy.holds or (total.paused_disk_bytes or 0) <= notable:
+        return None
+    return Notice(
+        "read-while-paused",
+        "Threads went on reading while the clock stood still to trim the cache, so this rate is "
+        "too high.",
+        "Leave --cache out, and limit the memory of a container instead.",
+    )
 
 
 def _not_held(result: Result) -> Notice | None:
@@ -116,9 +152,7 @@ def _not_held(result: Result) -> Notice | None:
 
 def _early_in_pass(result: Result) -> Notice | None:
     total, workload = result.summary, result.workload
-    is_shuffled = workload.order in ("shuffle", "blocks") or (
-        result.data_loader and result.data_loader.shuffles
-    )
+    is_shuffled = result.is_shuffled and workload.order not in ("random", "zipf")
     # Where readahead fills the cache, it is as useful at the end of a pass as at the start.
     is_amplified = (total.disk_bytes or 0) > 2 * (total.bytes or math.inf)
     if total.wraps or is_amplified or not is_shuffled or came_from_memory(total):
@@ -147,7 +181,9 @@ def _warmed_by_listing(result: Result) -> Notice | None:
     workload, total = result.workload, result.summary
     fetched, listed = total.untimed_disk_bytes or 0, total.selected_records is not None
     least = OWN_FETCH_BYTES if listed else _OPENING_FETCH_BYTES
-    notable = max(least, NOTABLY_CACHED * min(result.database.size_bytes, total.bytes or math.inf))
+    notable = max(
+        least, NOTABLY_CACHED * min(result.database.size_bytes or 0, total.bytes or math.inf)
+    )
     if workload.cache_policy.controls_the_start or workload.warmup or fetched < notable:
         return None
     step = "Listing keys" if listed else "Opening"
@@ -170,8 +206,7 @@ def _read_amplification(result: Result) -> Notice | None:
     total, workload, fetched = result.summary, result.workload, result.summary.disk_bytes or 0
     if total.bytes is None or fetched < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
         return None
-    fits = result.database.size_bytes < result.machine.get("memory_bytes", math.inf)
-    if fits and not (total.wraps or workload.cache_policy.holds):
+    if result.fits_in_memory and not (total.wraps or workload.cache_policy.holds):
         remedy = "Later reads may find those bytes cached, so judge by whole --passes."
     elif workload.readahead == "on" and not workload.prefetch:
         remedy = "Try --readahead off."
@@ -187,12 +222,13 @@ def _read_amplification(result: Result) -> Notice | None:
 
 def _partial_coverage(result: Result) -> Notice | None:
     total, database = result.summary, result.database
-    if database.size_bytes < _LARGE_DATABASE_BYTES or total.wraps or not result.complete:
+    size = database.size_bytes or 0
+    if size < _LARGE_DATABASE_BYTES or total.wraps or result.in_stretches or not result.complete:
         return None
     if records := total.selected_records or database.records:
         share = total.items / records
     elif result.workload.read == "records" and total.bytes is not None:
-        share = total.bytes / database.size_bytes
+        share = total.bytes / size
     else:
         return None
     if share >= _SMALL_COVERAGE:
@@ -274,7 +310,7 @@ def _unsteady(result: Result) -> Notice | None:
 
 _CHECKS: list[Callable[[Result], Notice | None]] = [
     *(_profiled, _checksummed, _latency_overhead, _not_cold, _not_warm, _warmed_by_listing),
-    *(_not_held, _early_in_pass),
+    *(_not_held, _read_while_paused, _early_in_pass),
     *(_fits_in_cache, _read_amplification, _partial_coverage, _slow_start, _oversubscribed),
     # Each of these would explain the next.
     lambda result: _short_intervals(result) or _rate_dropped(result) or _unsteady(result),
@@ -282,8 +318,8 @@ _CHECKS: list[Callable[[Result], Notice | None]] = [
 
 
 def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
-    """Each run is judged by itself."""
-    runs = [replace(result, runs=(run,), summary=run.summary) for run in result.runs]
+    """Each run is judged by itself. This also withdraws what the result does not support."""
+    runs = _each_run(result)
     by_code: dict[str, list[Notice]] = {}
     for notice in filter(None, (check(run) for check in _CHECKS for run in runs)):
         by_code.setdefault(notice.code, []).append(notice)
@@ -292,7 +328,53 @@ def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
         for code, same in by_code.items()
         if code not in ignoring
     ]
-    return replace(result, warnings=(*result.warnings, *found))
+    total, unmet = result.summary, unmet_conditions(result)
+    if unmet or not stands_for_an_epoch(result):
+        total = replace(total, epoch_seconds=None)
+    return replace(
+        result,
+        runs=tuple(replace(x, summary=replace(x.summary, epoch_seconds=None)) for x in result.runs)
+        if total.epoch_seconds is None
+        else result.runs,
+        summary=total,
+        warnings=(*result.warnings, *found),
+        verdict="inconclusive" if unmet else None,
+        why_inconclusive=unmet,
+    )
+
+
+def unmet_conditions(result: Result) -> str | None:
+    """Says how a run did not get the cache that it was asked for."""
+    checks = _not_cold, _not_warm, _not_held, _read_while_paused
+    notices = (check(run) for run in _each_run(result) for check in checks)
+    return next((notice.message for notice in notices if notice), None)
+
+
+def why_unrepresentative(result: Result) -> str | None:
+    """Says why a whole pass might not have this rate."""
+    if not result.covers_the_data:
+        way = "--passes 1, and a loader that ends" if result.workload.loader else "--passes 1"
+        return f"Only the start of the data was read, and the rest may differ. Use {way}."
+    runs = _each_run(result)
+    notices = list(filter(None, (_early_in_pass(run) or _slow_start(run) for run in runs)))
+    return f"{notices[0].finding} Use --passes 1." if 2 * len(notices) >= len(runs) else None
+
+
+def stands_for_an_epoch(result: Result) -> bool:
+    total, workload, policy = result.summary, result.workload, result.workload.cache_policy
+    is_slowed = workload.profile or workload.checksum
+    if not result.complete or result.database.missing or is_slowed or why_unrepresentative(result):
+        return False
+    if policy.holds or (policy.is_cold and total.wraps) or workload.passes == 1:
+        return True
+    # A cache that is filling speeds a pass up, and the cached part may end before the pass does.
+    is_all_cached = total.wraps or (result.fits_in_memory and (total.cached_fraction or 0) > 0.9)
+    has_dropped = not total.wraps and any(map(_rate_dropped, _each_run(result)))
+    return bool(came_from_memory(total) and is_all_cached and not has_dropped)
+
+
+def _each_run(result: Result) -> list[Result]:
+    return [replace(result, runs=(run,), summary=run.summary) for run in result.runs]
 
 
 def with_length_remedy(notices: Iterable[Notice], remedy: str) -> list[Notice]:

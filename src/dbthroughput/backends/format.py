@@ -41,7 +41,7 @@ class Format(ABC):
     capabilities: Capability
     options: Mapping[str, BackendOption] = {}
     companion_rank = 0
-    """Above 0, its files often lie beside other data. Of two with one stem, the lower is the data."""
+    """Above 0, its files often lie beside other data. Of two with one stem, the lower is data."""
 
     @abstractmethod
     def database(self, opening: Opening) -> Database:

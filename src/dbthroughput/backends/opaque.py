@@ -8,7 +8,7 @@ from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.backends.format import Capability, Format
-from dbthroughput.backends.path_patterns import expand, is_lock_file, is_pattern
+from dbthroughput.backends.path_patterns import expand, is_lock_file, is_pattern, is_url
 from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import DatabaseError
 
@@ -30,13 +30,16 @@ FORMAT = OpaqueFormat()
 
 
 def opaque_dataset(name: str) -> Dataset:
-    """It has every file there, since a loader may read more than a database."""
+    """It has every file there, since a loader may read more than a database. A URL has none."""
+    backend = Registration("unknown", f"{__name__}:FORMAT")
+    if is_url(name):
+        return Dataset(name, (), backend, {})
     with errors_about(name):
         paths = [path for path, _ in expand(name)] if is_pattern(name) else [Path(name)]
         if not paths[0].exists():
             raise DatabaseError(name, "no such file or folder")
         parts = sorted({str(path) for path in paths if not is_lock_file(path)} or {name})
-    return Dataset(name, tuple(parts), Registration("unknown", f"{__name__}:FORMAT"), {})
+    return Dataset(name, tuple(parts), backend, {})
 
 
 def _files_in(folder: Path, above: frozenset[Path]) -> Iterator[Path]:

@@ -68,7 +68,7 @@ def make_requests(
             merged = overlay(options, own)
             for name, value in zip(names, values, strict=True):
                 merged = overlay(merged, {name: value})
-            requests.append(Request(case_workload(path, merged), names, origin))
+            requests.append(Request(case_workload(path, merged), names, origin, "cache" in merged))
     return requests
 
 

@@ -5,14 +5,12 @@ from typing import Any
 import click
 
 from dbthroughput.analysis.comparison import (
-    DEFAULT_LOADER_PAIRS,
-    DEFAULT_PAIRS,
     DEFAULT_TOLERANCE,
     FEWEST_PAIRS,
     Terms,
     parse_tolerance,
 )
-from dbthroughput.cli.measuring import ProgressDisplay
+from dbthroughput.cli.measuring import ProgressDisplay, exit_if_inconclusive
 from dbthroughput.cli.options import (
     GroupedCommand,
     flag,
@@ -29,7 +27,6 @@ from dbthroughput.measure.workload import RUN_ALONE, SET_BY_COMPARE
 from dbthroughput.system.shell import split_command
 from dbthroughput.units import spell_share
 
-_PAIRS = f"{DEFAULT_PAIRS}; with --loader, {DEFAULT_LOADER_PAIRS}"
 _TOLERANCE = spell_share(DEFAULT_TOLERANCE)
 
 
@@ -50,8 +47,8 @@ def _side_options(text: str) -> dict[str, Any]:
 @flag("--baseline-args", '"OPTIONS"', _side_options, "Workload options for the baseline alone.")
 @flag("--candidate-args", '"OPTIONS"', _side_options, "Workload options for the candidate alone.")
 @flag("--tolerance", "SHARE", str, f"The loss that is no regression. Default: {_TOLERANCE}.")
-@flag("--pairs", "N", str, f"Pairs of runs; at least {FEWEST_PAIRS}. Default: {_PAIRS}.")
-@click.option("--strict", is_flag=True, help="Exit with status 4 if inconclusive.")
+@flag("--pairs", "N", str, f"Pairs of runs; at least {FEWEST_PAIRS}. Default: until it is settled.")
+@click.option("--strict", is_flag=True, help="Exit with status 4 if noise leaves it open.")
 @click.option("--force", is_flag=True, help="Compare saved results of different workloads.")
 def command(baseline: str, candidate: str, strict: bool, force: bool, **options: Any) -> None:
     """Tell whether CANDIDATE reads more slowly than BASELINE.
@@ -76,6 +73,7 @@ def command(baseline: str, candidate: str, strict: bool, force: bool, **options:
     deliver([comparison], outputs)
     if not comparison.complete:
         raise KeyboardInterrupt
+    exit_if_inconclusive(comparison.why_inconclusive)
     if comparison.verdict == "regression":
         raise click.exceptions.Exit(GATE_FAILED)
     if comparison.verdict == "inconclusive" and strict:

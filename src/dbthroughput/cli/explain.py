@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dbthroughput.cli.measuring import ProgressDisplay
+from dbthroughput.cli.measuring import ProgressDisplay, exit_if_inconclusive
 from dbthroughput.cli.options import GroupedCommand, flag, given, paths_argument, workload_flags
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.experiments.explain.steps import DEFAULT_BUDGET, explain
@@ -38,3 +38,4 @@ def command(path: str, budget: float | None, min_rate: float | None, **options: 
     deliver([explanation], outputs)
     if not explanation.complete:
         raise KeyboardInterrupt
+    exit_if_inconclusive(explanation.result.why_inconclusive)

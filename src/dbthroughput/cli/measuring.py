@@ -3,22 +3,22 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from dbthroughput.analysis.gates import gate_failures
-from dbthroughput.analysis.warnings import with_warnings
-from dbthroughput.cli.program import GATE_FAILED, exit_status_of, tell
+from dbthroughput.analysis.gates import gate_failures, with_gate
+from dbthroughput.analysis.warnings import unmet_conditions, with_warnings
+from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE, exit_status_of, tell
 from dbthroughput.compat import Self
 from dbthroughput.errors import Error
 from dbthroughput.measure.listener import Listener
-from dbthroughput.measure.plan import make_plan
-from dbthroughput.measure.result import Gate, Result
+from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.result import Result
 from dbthroughput.measure.runs import measure
+from dbthroughput.measure.series import Series
 from dbthroughput.measure.workload import Workload
-from dbthroughput.report.terminal import warning_lines
+from dbthroughput.report.terminal import printable, warning_lines
 from dbthroughput.system.mpi_group import join_group
 from dbthroughput.system.ranks import RankGroup
 
@@ -32,6 +32,9 @@ class Display(Listener):
         from dbthroughput.cli.widgets import progress_bar
 
         return progress_bar("Listing keys", total)
+
+    def restart(self) -> None:
+        """What has been measured so far is replaced by another run."""
 
     def finished(self, result: Result) -> None:
         """The run has ended, or was interrupted."""
@@ -74,23 +77,47 @@ def measure_and_report(
     min_rate: float | None = None,
     min_utilisation: float | None = None,
 ) -> None:
-    group = RankGroup()
+    group, is_gated = RankGroup(), min_rate is not None or min_utilisation is not None
     try:
         with join_group(workload.mpi) as group:
-            result = measure(make_plan(workload, outputs, group), display)
+            result = measure(plan := make_plan(workload, outputs, group), display)
+            if is_gated and result.complete and not unmet_conditions(result):
+                result = _measured_on(plan, result, display)
     except Error as error:
         if group.rank == 0:
             raise
         raise click.exceptions.Exit(exit_status_of(error)) from None  # rank 0 tells the cause
-    if min_rate is not None or min_utilisation is not None:
-        gate = Gate(min_rate=min_rate, min_utilisation=min_utilisation, passed=False)
-        passed = result.complete and not gate_failures(gate, result.summary)
-        result = replace(result, gate=replace(gate, passed=passed))
+    result = with_warnings(result)
+    if is_gated:
+        result = with_gate(result, min_rate, min_utilisation)
+    # From rank 0 alone: a launcher may kill it, before it has reported, once another rank fails.
     if group.rank == 0:
-        display.finished(with_warnings(result))
+        display.finished(result)
     if not result.complete:
         raise KeyboardInterrupt
-    # From rank 0 alone: a launcher may kill it, before it has reported, once another rank fails.
-    if result.gate and not result.gate.passed and group.rank == 0:
-        tell("".join(f"failed: {each}\n" for each in gate_failures(result.gate, result.summary)))
-        raise click.exceptions.Exit(GATE_FAILED)
+    if group.rank == 0:
+        exit_if_inconclusive(result.why_inconclusive)
+        if result.gate and not result.gate.passed:
+            failures = gate_failures(result.gate, result.summary)
+            tell("".join(f"failed: {each}\n" for each in failures))
+            raise click.exceptions.Exit(GATE_FAILED)
+
+
+def exit_if_inconclusive(reason: str | None) -> None:
+    if reason:
+        tell(f"inconclusive: {printable(reason)}\n")
+        raise click.exceptions.Exit(INCONCLUSIVE)
+
+
+def _measured_on(plan: Plan, first: Result, display: Display) -> Result:
+    """A gate needs a rate that holds for all of the data."""
+    from dbthroughput.experiments.coverage import covering_a_gate
+
+    with Series(Listener()) as series:
+        longer = covering_a_gate(plan, series, first)
+    if longer == plan:
+        return first
+    if plan.group.rank == 0:
+        tell("For the gate, this is measured again so as to cover all of the data.\n")
+    display.restart()
+    return measure(longer, display)

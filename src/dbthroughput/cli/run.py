@@ -33,6 +33,9 @@ class _RunDisplay(Display):
         if self._table:
             show(self._table.add(intervals))
 
+    def restart(self) -> None:
+        self._table = None
+
     def ran(self, run: Run) -> None:
         if self._table:
             show(self._table.add_run(run))

@@ -8,7 +8,7 @@ import click
 
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.cli.cases import Variation, make_requests, parse_variation
-from dbthroughput.cli.measuring import ProgressDisplay
+from dbthroughput.cli.measuring import ProgressDisplay, exit_if_inconclusive
 from dbthroughput.cli.options import GroupedCommand, flag, given, workload_flags
 from dbthroughput.cli.program import FAILED, tell
 from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
@@ -56,3 +56,4 @@ def command(
     if failed := [case for case in swept.cases if case.error]:
         tell("".join(printable(f"error in {case.name}: {case.error}") + "\n" for case in failed))
         raise click.exceptions.Exit(FAILED)
+    exit_if_inconclusive(swept.why_inconclusive)

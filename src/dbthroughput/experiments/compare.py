@@ -9,8 +9,10 @@ from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms, ju
 from dbthroughput.analysis.saved import load_documents, looks_saved
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.path_patterns import is_url
 from dbthroughput.errors import UsageError
-from dbthroughput.experiments.pairing import compare_live, usual_pairs
+from dbthroughput.experiments.coverage import with_cache_state
+from dbthroughput.experiments.pairing import compare_live
 from dbthroughput.measure import kinds
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import (
@@ -42,7 +44,7 @@ def compare_paths(
     """`paths` and `own` have the baseline's, then the candidate's."""
     names = [kinds.PATH.convert(path) for path in paths]
     sides = [overlay(shared, options) for options in own]
-    if any(looks_saved(Path(name)) for name in names):
+    if any(not is_url(name) and looks_saved(Path(name)) for name in names):
         for options in sides:
             given = {name: value for name, value in options.items() if value != {}}
             reason = "does not apply to saved results, which are not measured again"
@@ -60,10 +62,9 @@ def compare_paths(
     if workloads[0].passes != workloads[1].passes:
         raise UsageError("--passes must be the same for both sides")
     with usage_errors_in("--pairs"):
-        count = kinds.count(MAX_RUNS, FEWEST_PAIRS).convert(
-            usual_pairs(workloads) if pairs is None else pairs
-        )
+        count = None if pairs is None else kinds.count(MAX_RUNS, FEWEST_PAIRS).convert(pairs)
     plans = [make_plan(workload, outputs) for workload in workloads]
+    plans = with_cache_state(plans, ["cache" in options for options in sides])
     return compare_live(plans, count, terms, listener)
 
 

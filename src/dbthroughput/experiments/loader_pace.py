@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from dbthroughput.experiments.coverage import FIRST_BATCHES_IN_A_RUN, alike, covering
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog, total_tally
@@ -13,8 +14,8 @@ from dbthroughput.measure.statistics import FULLY_CACHED
 from dbthroughput.units import format_seconds
 
 _TRIAL_SECONDS, _WARMUP_SECONDS = 1.0, 0.1
-_SECONDS_FOR_A_SIDE, _MOST_SECONDS_FOR_A_START = 1.5, 10.0
-_FEWEST_BATCHES = _FIRST_BATCHES_IN_A_RUN = 10
+_SECONDS_FOR_A_SIDE = 1.5
+_FEWEST_BATCHES = 10
 _SHORTEST_TURN, _LONGEST_TURN = 0.1, 1.5
 _BUSY_SHARE = 0.8
 _ALIKE_WITHIN = 1.5
@@ -34,10 +35,19 @@ def find_pace(plans: Sequence[Plan], series: Series) -> Pace:
             session.run()
     logs = [session.log for session in sessions]
     batch, first_batch = map(max, zip(*map(_batch_seconds, logs), strict=True))
-    starting = min(_FIRST_BATCHES_IN_A_RUN * first_batch, _MOST_SECONDS_FOR_A_START)
+    starting = FIRST_BATCHES_IN_A_RUN * first_batch
     seconds = round(max(_SECONDS_FOR_A_SIDE, _FEWEST_BATCHES * batch, starting), 3)
     obstacle = _obstacle(plans, sessions)
-    if not obstacle and all(map(_only_computes, trials, logs)):
+    found = [
+        covering(plan.lasting(seconds, 1, _WARMUP_SECONDS), series, pool(trial, [[log]]))
+        for plan, trial, log in zip(plans, trials, logs, strict=True)
+    ]
+    telling = [each.whole_pass or log for each, log in zip(found, logs, strict=True)]
+    computes = not obstacle and all(map(_only_computes, trials, telling))
+    if any(each.plan.workload.passes or each.plan.stretches for each in found):
+        obstacle = obstacle or (None if computes else "each run must cover all the data")
+        return Pace(alike([each.plan for each in found]), obstacle, in_slices=computes)
+    if computes:
         rates = [log.counters.items / _seconds_of(log) for log in logs]
         # With the same work, both start as many passes, and end with as much half done.
         if max(rates) < _ALIKE_WITHIN * min(rates):

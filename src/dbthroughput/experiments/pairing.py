@@ -1,18 +1,21 @@
 """Compares two workloads by measuring them in pairs of fresh runs."""
 
 import random
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from dbthroughput.analysis.comparison import (
-    DEFAULT_LOADER_PAIRS,
-    DEFAULT_PAIRS,
+    FEWEST_PAIRS,
     Comparison,
     Method,
     Terms,
     judge,
 )
+from dbthroughput.analysis.estimates import RISK
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
+from dbthroughput.errors import UsageError
+from dbthroughput.experiments.coverage import alike, covering
 from dbthroughput.experiments.loader_pace import find_pace
 from dbthroughput.experiments.loader_turns import take_frozen_turns
 from dbthroughput.experiments.turns import (
@@ -28,18 +31,36 @@ from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.series import Series
-from dbthroughput.measure.workload import OPTIONS, SET_BY_COMPARE, STEPS_IN_A_RUN, Workload
-from dbthroughput.system.shell import our_command
+from dbthroughput.measure.workload import (
+    MAX_RUNS,
+    OPTIONS,
+    SET_BY_COMPARE,
+    STEPS_IN_A_RUN,
+    Workload,
+)
+from dbthroughput.system.shell import our_command, shell_command
 
 WHOLE_RUN_SECONDS = 0.25
 _WARMUP_SECONDS = 0.1
+# Without --pairs, we look at the result after each of these, and stop if it is settled. Each look
+# spends a part of the risk of a wrong verdict, so that all of them together keep the 95%.
+_LOOKS = (10, 20, 40, 80, 160)
+_RISK_OF_A_LOOK = RISK / 2 / len(_LOOKS)
+_SECONDS_TO_SETTLE = 165
 
 
 class Pairing:
-    """Making one tries the two sides out, to choose the method."""
+    """Making one tries the two sides out, to choose the method.
+
+    Unless it `covers` all the data, scans stay at the first records.
+    """
 
     def __init__(
-        self, sides: Sequence[Plan], series: Series, whole_run_seconds: float = WHOLE_RUN_SECONDS
+        self,
+        sides: Sequence[Plan],
+        series: Series,
+        whole_run_seconds: float = WHOLE_RUN_SECONDS,
+        covers: bool = True,
     ) -> None:
         self._series = series
         self._given = [side.workload for side in sides]
@@ -58,6 +79,10 @@ class Pairing:
             whole_run = max(whole_run_seconds, *steps), 1
             length = whole_run if self._obstacle else (SLICE_SECONDS, ROUNDS)
             self._sides = [side.lasting(*length, _WARMUP_SECONDS) for side in sides]
+            if covers:
+                self._sides = alike([covering(side, series).plan for side in self._sides])
+            if any(side.workload.passes for side in self._sides):
+                self._obstacle = "each run is of whole passes"
         self.pairs: list[Sequence[RunLog]] = []
 
     def measure(self, pairs: int) -> Iterator[int]:
@@ -66,7 +91,7 @@ class Pairing:
         for index in range(pairs):
             # Neither side is always the first to start.
             step = -1 if index % 2 else 1
-            sides = self._sides[::step]
+            sides = [side.for_run(index) for side in self._sides[::step]]
             if self._obstacle:
                 logs = [run_once(side, self._series) for side in sides]
             elif self._pace:
@@ -74,37 +99,57 @@ class Pairing:
             else:
                 logs = take_turns(sides, self._series, chance)
             self.pairs.append(logs[::step])
+            if not index:
+                self._require_two_revisions()
             yield index + 1
 
-    def judge(self, pairs: int, terms: Terms) -> Comparison:
+    def judge(self, pairs: int, terms: Terms, command: str = "", risk: float = RISK) -> Comparison:
         """The comparison is incomplete if fewer than `pairs` were measured."""
         baseline, candidate = (
             with_warnings(pool(side.with_options(runs=pairs), [[r] for r in logs]), ABOUT_ONE_RUN)
             for side, logs in zip(self._sides, zip(*self.pairs, strict=True), strict=True)
         )
-        flags = (
-            ["--pairs", str(pairs)] if pairs != usual_pairs(self._given) else []
-        ) + terms.flags()
-        command = comparing_command(self._given[0], self._given[1], flags)
+        command = command or comparing_command(self._given[0], self._given[1], [])
         method: Method = "alternating" if self._obstacle else "turns"
-        return judge(baseline, candidate, method, terms, command, self._obstacle, self._cached)
+        why = self._obstacle
+        return judge(baseline, candidate, method, terms, command, why, self._cached, risk)
+
+    def _require_two_revisions(self) -> None:
+        old, new = (log.finished[0].commit for log in self.pairs[0])
+        if self._given[0].rev != self._given[1].rev and old and old == new and not old[1]:
+            raise UsageError(
+                f"--rev cannot take effect, since both sides run the commit {old[0][:10]}; name "
+                "the revision before your change"
+            )
 
 
-def usual_pairs(sides: Sequence[Workload]) -> int:
-    return DEFAULT_LOADER_PAIRS if any(side.loader for side in sides) else DEFAULT_PAIRS
-
-
-def compare_live(sides: Sequence[Plan], pairs: int, terms: Terms, listener: Listener) -> Comparison:
+def compare_live(
+    sides: Sequence[Plan], pairs: int | None, terms: Terms, listener: Listener
+) -> Comparison:
     """Ctrl-C gives an incomplete comparison, or KeyboardInterrupt if no pair had finished."""
+    deadline = time.monotonic() + _SECONDS_TO_SETTLE
+    flags = ["--pairs", str(pairs)] * bool(pairs) + terms.flags()
+    baseline, candidate = (side.workload for side in sides)
+    if baseline.cache == candidate.cache == "as-is" and all(x.dataset.parts for x in sides):
+        flags += ["--cache", "as-is"]
+    command = comparing_command(baseline, candidate, flags)
     with Series(listener, sides) as series:
         pairing = Pairing(sides, series)
         with suppress(KeyboardInterrupt):
-            listener.advanced(0, pairs)
-            for done in pairing.measure(pairs):
-                listener.advanced(done, pairs)
+            listener.advanced(0, pairs or _LOOKS[0])
+            for done in pairing.measure(pairs or MAX_RUNS):
+                listener.advanced(done, pairs or min(x for x in (*_LOOKS, MAX_RUNS) if x >= done))
+                if pairs:
+                    continue
+                if done == MAX_RUNS or (done >= FEWEST_PAIRS and time.monotonic() > deadline):
+                    return pairing.judge(done, terms, command, RISK / 2)
+                if done in _LOOKS:
+                    found = pairing.judge(done, terms, command, _RISK_OF_A_LOOK)
+                    if found.verdict != "inconclusive" or found.why_inconclusive:
+                        return found
     if not pairing.pairs:
         raise KeyboardInterrupt
-    return pairing.judge(pairs, terms)
+    return pairing.judge(pairs or len(pairing.pairs) + 1, terms, command)
 
 
 def comparing_command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> str:
@@ -113,6 +158,8 @@ def comparing_command(baseline: Workload, candidate: Workload, flags: Sequence[s
     words = baseline.words(name for name in names if name not in differing)
     for flag, side in [("--baseline-args", baseline), ("--candidate-args", candidate)]:
         # A loader refuses some options, whatever their values.
-        if own := side.flags(differing, always=not side.loader):
+        spelt_out = [name for name in differing if name == "cache" or not side.loader]
+        others = [name for name in differing if name not in spelt_out]
+        if own := shell_command([*side.words(spelt_out, always=True), *side.words(others)]):
             words += [flag, own]
     return our_command("compare", [baseline.path, candidate.path], [*words, *flags])

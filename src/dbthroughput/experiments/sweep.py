@@ -11,6 +11,7 @@ from dbthroughput.analysis.joint_warnings import (
     merged_warnings,
     uneven_blocks,
     uneven_cache,
+    why_incomparable,
 )
 from dbthroughput.analysis.names import distinct
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
@@ -19,6 +20,7 @@ from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.errors import Error, UsageError
+from dbthroughput.experiments.coverage import covering, with_cache_state
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import (
     make_workload,
@@ -48,6 +50,7 @@ class Request:
     workload: Workload
     varied: Sequence[str] = ()  # options to name even where they are at their defaults
     origin: str = ""  # the line of a file that asks for it
+    has_cache: bool = True  # else the sweep chooses the cache state
 
 
 @dataclass
@@ -56,6 +59,7 @@ class _Entry:
     workload: Workload
     plan: Plan | None = None  # None once it has failed
     error: str = NOT_REACHED
+    has_cache: bool = True
     logs: list[RunLog] = field(default_factory=list)
     warnings: Sequence[Notice] = ()  # of its failure
 
@@ -104,9 +108,11 @@ def sweep(
         finding = "With so few runs, no difference can be told from noise."
         warnings.append(Notice("few-runs", finding, "Use --runs 5 or more."))
     ranking = rank(cases)
+    doubt = why_incomparable(results) if complete else None
     return Sweep(
         command=command,
-        fastest=cases[ranking[0].case].name if ranking else None,
+        fastest=cases[ranking[0].case].name if ranking and not doubt else None,
+        why_inconclusive=doubt,
         ranking=ranking,
         cases=cases,
         skipped=tuple(skipped),
@@ -120,7 +126,7 @@ def _plan(requests: Sequence[Request]) -> tuple[list[_Entry], list[Skipped]]:
     for name, request in zip(_names(requests), requests, strict=True):
         workload = request.workload
         try:
-            entries.append(_Entry(name, workload, make_plan(workload)))
+            entries.append(_Entry(name, workload, make_plan(workload), has_cache=request.has_cache))
         except Inapplicable as error:
             skipped.append(Skipped(name=name, command=workload.command(), reason=str(error)))
         except UsageError:
@@ -128,6 +134,10 @@ def _plan(requests: Sequence[Request]) -> tuple[list[_Entry], list[Skipped]]:
                 raise
         except Error as error:
             entries.append(_Entry(name, workload, error=str(error)))
+    planned = [entry for entry in entries if entry.plan]
+    plans = with_cache_state([x.plan for x in planned if x.plan], [x.has_cache for x in planned])
+    for entry, plan in zip(planned, plans, strict=True):
+        entry.plan = plan
     return entries, skipped
 
 
@@ -159,7 +169,8 @@ def _measure(entries: Sequence[_Entry], series: Series) -> None:
         series.listener.advanced(done, len(turns))
         try:
             if entry.plan:
-                entry.logs.append(run_once(entry.plan, series))
+                entry.plan = entry.plan if entry.logs else covering(entry.plan, series).plan
+                entry.logs.append(run_once(entry.plan.for_run(len(entry.logs)), series))
         except Error as error:
             entry.plan, entry.error, entry.warnings = None, str(error), error.warnings
 

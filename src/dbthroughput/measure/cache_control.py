@@ -14,6 +14,7 @@ from dbthroughput.measure.messages import (
     Trim,
     Trimmed,
     Unmap,
+    WarmUp,
 )
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.run_log import HeldRound
@@ -54,7 +55,11 @@ class WorkerCacheControl:
     def fill(self, size: float) -> None:
         facts, plan = self._log.opened[0].data_loader, self._plan
         scans = plan.workload.order == "sequential" and not (facts and facts.shuffles)
-        self._note(self._once_per_host(Fill(size, plan.shares if scans else None)))
+        is_zipf = plan.workload.order == "zipf"
+        self._note(self._once_per_host(Fill(size, plan.shares if scans else None, is_zipf)))
+
+    def read_untimed(self, seconds: float) -> None:
+        self._workers.tell(WarmUp(seconds))
 
     def trim(self, size: float) -> float:
         self._workers.tell(Unmap())

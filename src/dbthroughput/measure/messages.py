@@ -27,8 +27,16 @@ class Probe(Message):
     is_primed: bool = False  # the clock starts after the run's first batch
 
 
-# Shares are made of ranges of records, positions in a list of all keys, or stored blocks.
-DivisionKind = Literal["ranges", "keys", "blocks"]
+class Stretches(Message):
+    """Has a scan jump to another place after so many records, to cover all the data."""
+
+    records: int
+    run: int = 0  # each goes to other places
+
+
+# Shares are made of ranges of records, positions in a list of all keys, stored blocks, or
+# stretches that start at evenly spaced marks.
+DivisionKind = Literal["ranges", "keys", "blocks", "marks"]
 
 
 class Start(Message):
@@ -43,6 +51,8 @@ class Start(Message):
     checkout: Checkout | None = None
     probe: Probe | None = None
     temporary_folder: str | None = None  # the user's own
+    stretches: Stretches | None = None
+    timetable: int | None = None  # descriptor of the file in which accelerators meet
 
 
 class Opened(Message):
@@ -96,6 +106,7 @@ class Finished(Message):
     largest_latency: int
     code: dict[str, str]
     commit: tuple[str, bool] | None  # and whether the working tree differs from it
+    waits: list[int] = []  # under MPI, the nanoseconds for which each step waited
 
 
 class Trimmed(Message):
@@ -142,6 +153,7 @@ class Fill(Message):
 
     size: float
     ranges: int | None  # of readers that scan
+    keeps_popular: bool = False
 
 
 class Unmap(Message):
@@ -155,7 +167,9 @@ class Trim(Message):
 
 
 class WarmUp(Message):
-    """Reads untimed."""
+    """Reads untimed, by default for as long as the workload says."""
+
+    seconds: float | None = None
 
 
 class TimeOneBatch(Message):
@@ -201,6 +215,10 @@ class Listed(Message):
     records: int
 
 
+class Alive(Message):
+    """The user's code has not hung."""
+
+
 class Tally(Message):
     """What a driver has counted and timed so far, beyond items and bytes."""
 
@@ -211,6 +229,7 @@ class Tally(Message):
     batches: int = 0
     first_batches: int = 0
     first_batch_ns: int = 0
+    restart_ns: int = 0  # spent in starting and ending passes, as far as a probe can tell
     # Of a probe that drops batches. Fetching includes collating.
     fetch_ns: int = 0
     fetch_cpu_ns: int = 0
@@ -228,6 +247,7 @@ class Timed(Message):
     until: int  # the end of its last read
     wraps: int
     tally: Tally
+    pass_seconds: float | None = None  # on average, of the first whole passes
 
 
 class Profiled(Message):
@@ -235,4 +255,4 @@ class Profiled(Message):
     sampled: bool  # false if the run was over before the first sample
 
 
-Reply = Done | Listed | Timed | Profiled
+Reply = Alive | Done | Listed | Timed | Profiled

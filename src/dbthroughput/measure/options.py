@@ -28,6 +28,8 @@ _NEEDS_ONE_OF = {
     "batch_size": ["decode", "consumer", "step_time", "loader"],
     "loader_arg": ["loader"],
     "dataloader": ["loader"],
+    "loader_timeout": ["loader"],
+    "mlperf": ["step_time"],
 }
 
 

@@ -13,7 +13,7 @@ from dbthroughput.backends.destinations import check_destinations
 from dbthroughput.backends.format import BackendOption, Capability, NativeReading
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.messages import DivisionKind, Probe
+from dbthroughput.measure.messages import DivisionKind, Probe, Stretches
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
@@ -40,6 +40,7 @@ class Plan(Struct, frozen=True):
     revision: "Revision | None" = None
     known_data: Dataset | None = None  # what our own readers find where a loader reads
     probe: Probe | None = None
+    stretches: Stretches | None = None
 
     @property
     def workers(self) -> int:
@@ -56,18 +57,26 @@ class Plan(Struct, frozen=True):
     @property
     def needs_listing(self) -> bool:
         is_divided = self.shares > 1 and not self.workload.loader
-        return is_divided or self.workload.order != "sequential"
+        return is_divided or self.workload.order != "sequential" or self.stretches is not None
 
     @property
     def division(self) -> DivisionKind:
         workload = self.workload
         if self.dataset.is_stream or (workload.order == "blocks" and not workload.block_size):
             return "blocks"
+        if self.stretches:
+            return "blocks" if Capability.GROUPS in self.dataset.capabilities else "marks"
         return "ranges" if workload.order == "sequential" else "keys"
 
     def with_options(self, **changes: Any) -> "Plan":
         """It suits only options that the backend has no say in."""
         return structs.replace(self, workload=replace(self.workload, **changes))
+
+    def for_run(self, number: int) -> "Plan":
+        """Short runs together cover more of the data if each takes its own way through it."""
+        stretches = self.stretches and structs.replace(self.stretches, run=number)
+        plan = self.with_options(seed=(self.workload.seed + number) % 2**64)
+        return structs.replace(plan, stretches=stretches)
 
     def lasting(self, interval: float, repeat: int, warmup: float) -> "Plan":
         """Sets the run length, and the warm-up unless the plan has its own or starts cold."""
@@ -111,6 +120,10 @@ def _plan_loader(workload: Workload, group: RankGroup) -> Plan:
     from dbthroughput.backends.opaque import opaque_dataset
 
     dataset = opaque_dataset(workload.path)
+    if not dataset.parts:
+        if own := workload.changed(["cache", "type"]):
+            raise UsageError(f"{flag_of(next(iter(own)))} is for local files, and not for a URL")
+        return Plan(workload, dataset, group)
     find = Dataset.find if workload.type else Dataset.find_if_any
     return Plan(workload, dataset, group, known_data=find(workload.path, workload.type))
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import product, starmap
+from itertools import product, starmap, zip_longest
 from typing import Any
 
 from dbthroughput.measure.messages import Finished
@@ -21,25 +21,19 @@ from dbthroughput.measure.result import (
     Summary,
 )
 from dbthroughput.measure.run_log import RunLog, total_tally
-from dbthroughput.measure.statistics import OWN_FETCH_BYTES, by_reader, percentiles, spread, steps
-from dbthroughput.measure.workload import SELECTING, Workload
+from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
+from dbthroughput.measure.workload import ENOUGH_PASSES, SELECTING, Workload
 from dbthroughput.notice import Notice
 from dbthroughput.system.limits import cpu_count
 
 _ADDITIVE = (
     *("items", "bytes", "wraps", "seconds", "cpu_seconds", "wait_seconds"),
-    *("other_cpu_seconds", "disk_bytes", "untimed_disk_bytes", "major_faults"),
+    *("other_cpu_seconds", "disk_bytes", "untimed_disk_bytes", "major_faults", "paused_disk_bytes"),
 )
 _EMPTY_PROFILE = Notice(
     "empty-profile",
     "The run ended before the profiler took a sample.",
     "Let it run a second or more.",
-)
-_READ_WHILE_PAUSED = Notice(
-    "read-while-paused",
-    "Threads went on reading while the clock stood still to trim the cache, so this rate is too "
-    "high.",
-    "Leave --cache out, and limit the memory of a container instead.",
 )
 
 
@@ -68,10 +62,6 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
     warnings = list({code: each for log in logs for code, each in log.warnings.items()}.values())
     if logs[0].empty_profile:
         warnings.append(_EMPTY_PROFILE)
-    paused = sum(log.counters.paused_disk_bytes for log in logs)
-    notable = max(OWN_FETCH_BYTES, sum(log.counters.disk_bytes for log in logs) / 10)
-    if workload.cache_policy.holds and paused > notable:
-        warnings.append(_READ_WHILE_PAUSED)
     commit = next(filter(None, (each.commit for each in _finished(logs))), (None, None))
     return Result(
         command=workload.command(plan.group.size),
@@ -87,6 +77,7 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
         load_average=round(logs[0].load_average, 2),
         commit=commit[0],
         commit_modified=commit[1],
+        in_stretches=plan.stretches is not None,
         complete=len(runs) == workload.runs and all(log.complete for log in logs),
     )
 
@@ -176,13 +167,16 @@ def _summary(
         cpu_seconds=cpu_seconds + other_cpu_seconds,
         other_cpu_seconds=other_cpu_seconds,
         spread=spread(steps(intervals)),
-        wraps=min(reader.wraps for log in logs for reader in log.totals.values()),
+        wraps=0
+        if logs[0].skips_records
+        else min(x.wraps for log in logs for x in log.totals.values()),
         crc32=logs[0].finished[0].crc32 if plan.workload.checksum and logs[0].complete else None,
         selected_records=logs[0].selected_records,
         wait_seconds=max(0.0, busy_seconds - cpu_seconds),
         cached_fraction=sum(cached) / len(cached) if len(cached) == len(hosts) else None,
         disk_bytes=_sum_if_known(host.disk_bytes for host in hosts),
         untimed_disk_bytes=_sum_if_known(untimed),
+        paused_disk_bytes=_sum_if_known(x.if_counted(x.counters.paused_disk_bytes) for x in logs),
         major_faults=sum(log.counters.major_faults for log in logs),
         peak_memory_bytes=sum(each.peak_memory for each in _finished(logs)) + key_lists,
         latency=_latency(logs),
@@ -204,6 +198,13 @@ def _of_held_cache(logs: Sequence[RunLog]) -> dict[str, Any]:
 def _with_epoch(plan: Plan, logs: Sequence[RunLog], total: Summary) -> Summary:
     workload, opened = plan.workload, logs[0].opened[0]
     count: float | None = total.selected_records
+    passes = [each.pass_seconds or 0 for log in logs for each in log.totals.values()]
+    runs = len(logs) // plan.group.size
+    if runs <= total.wraps < runs * ENOUGH_PASSES and all(passes) and not workload.passes:
+        by_run = (
+            passes[x * len(passes) // runs : (x + 1) * len(passes) // runs] for x in range(runs)
+        )
+        return replace(total, epoch_seconds=sum(map(max, by_run)) / runs)
     if workload.passes and total.wraps and all(log.complete for log in logs):
         count = total.items / total.wraps
     elif opened.data_loader and opened.data_loader.batches and total.batches:
@@ -217,6 +218,9 @@ def _of_batches(plan: Plan, logs: Sequence[RunLog]) -> dict[str, Any]:
     """Returns the summary's fields for a loader and for an accelerator."""
     tally, runs = total_tally(logs), len(logs) // plan.group.size
     stepping = tally.steps * (plan.workload.step_time or 0)
+    starved_ns = tally.starved_ns
+    if plan.group.size > 1 and not plan.workload.mlperf:
+        starved_ns = max(starved_ns, plan.workers * _longest_waits(logs, plan.group.size))
     # Each accelerator's first batch shows nothing, since the wait for it is left out.
     is_known = tally.steps > plan.workers * runs
     return {
@@ -224,8 +228,15 @@ def _of_batches(plan: Plan, logs: Sequence[RunLog]) -> dict[str, Any]:
         "first_batch_seconds": tally.first_batch_ns / 1e9 / tally.first_batches
         if tally.first_batches
         else None,
-        "utilisation": stepping / (stepping + tally.starved_ns / 1e9) if is_known else None,
+        "utilisation": stepping / (stepping + starved_ns / 1e9) if is_known else None,
     }
+
+
+def _longest_waits(logs: Sequence[RunLog], ranks: int) -> int:
+    """Ranks do not meet while they run, so each step is charged the longest wait of any."""
+    waits = [log.finished[0].waits if 0 in log.finished else [] for log in logs]
+    by_run = (waits[first : first + ranks] for first in range(0, len(waits), ranks))
+    return sum(max(step) for run in by_run for step in zip_longest(*run, fillvalue=0))
 
 
 def _stages(logs: Sequence[RunLog]) -> Stages:

@@ -1,8 +1,9 @@
 """What happened in a run. The field names are those of result schema 1."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from dbthroughput.document import Document
 from dbthroughput.measure.loader_facts import DataLoaderFacts
@@ -93,6 +94,7 @@ class Summary:
     epoch_seconds: float | None = None
     held_bytes: int | None = None
     held_fraction: float | None = None
+    paused_disk_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +146,23 @@ class Result(Document):
     load_average: float | None = None
     commit: str | None = None
     commit_modified: bool | None = None
+    in_stretches: bool = False  # a scan jumped about, to cover all the data
+    verdict: Literal["pass", "fail", "inconclusive"] | None = None
+    why_inconclusive: str | None = None
+
+    @property
+    def is_shuffled(self) -> bool:
+        facts = self.data_loader
+        return self.workload.order != "sequential" or bool(facts and facts.shuffles)
+
+    @property
+    def covers_the_data(self) -> bool:
+        """Whether each run read all of it, or from all over it."""
+        return self.summary.wraps >= len(self.runs) or self.is_shuffled or self.in_stretches
+
+    @property
+    def fits_in_memory(self) -> bool:
+        return bool((self.database.size_bytes or 0) < self.machine.get("memory_bytes", math.inf))
 
     @property
     def rates(self) -> list[float]:

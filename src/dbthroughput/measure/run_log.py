@@ -39,6 +39,7 @@ class RunLog(Struct):
     held: list[HeldRound] = field(default_factory=list)
     paused_seconds: float = 0  # from the first round's start to the last one's end, but not timed
     selected_records: int | None = None
+    skips_records: bool = False  # so what its readers take for a pass is none
     key_list_bytes: int = 0
     empty_profile: bool = False
     complete: bool = False
@@ -83,6 +84,7 @@ class RunLog(Struct):
         ]
         for timed in self.totals.values():
             timed.until = round(timed.until * share)
+            timed.pass_seconds = timed.pass_seconds and timed.pass_seconds * share
             timed.tally.first_batch_ns = round(timed.tally.first_batch_ns * share)
 
     @property

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -23,7 +24,9 @@ from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.series import Series
 from dbthroughput.system.atomic import write_file
+from dbthroughput.system.process import memory_file
 from dbthroughput.system.worker_pool import WorkerPool
+from dbthroughput.units import format_long_time
 
 _JOB = "dbthroughput.measure.worker.job:serve"
 _SECONDS_TO_STOP = 1
@@ -44,8 +47,16 @@ class RunWorkers:
         )
         self.lifeline, our_end = os.pipe()
         resources.callback(os.close, self.lifeline)
+        self._silences: Counter[int] = Counter()  # in milliseconds, by worker
+        self._timetable = None
         try:
-            descriptors = [*self._key_list, self.lifeline]
+            if plan.workload.workers > 1:
+                from dbthroughput.measure.drivers.accelerator import timetable_bytes
+
+                self._timetable = memory_file("dbthroughput-timetable")
+                resources.callback(os.close, self._timetable)
+                os.ftruncate(self._timetable, timetable_bytes(plan.workload.workers))
+            descriptors = [*self._key_list, self.lifeline, *filter(None, [self._timetable])]
             pool = WorkerPool(_JOB, self._requests(), Reply, descriptors, plan.workload.python)
             self._pool = resources.enter_context(pool)
         finally:
@@ -91,7 +102,10 @@ class RunWorkers:
         """Waits for their answers, but no longer than that."""
         deadline = time.monotonic() + (seconds or math.inf)
         while self._awaited and (left := deadline - time.monotonic()) > 0:
+            before = time.monotonic()
             self._listen(left)
+            if self._plan.workload.loader:
+                self._require_signs_of_life(time.monotonic() - before)
 
     def finish(self, stay: bool = False) -> None:
         self.tell(Finish(stay))
@@ -110,9 +124,20 @@ class RunWorkers:
             with suppress(Error, ValueError):  # ValueError: the interrupt cut a message in two
                 self._listen()
 
+    def _require_signs_of_life(self, waited: float) -> None:
+        timeout = self._plan.workload.loader_timeout
+        # A longer gap means that the command itself was suspended.
+        self._silences.update(dict.fromkeys(self._awaited, round(1000 * min(waited, 0.2))))
+        if max(self._silences.values(), default=0) > 1000 * timeout:
+            self.wind_down()
+            raise Error(
+                f"the loader has given no batch for {format_long_time(timeout)}; if it is just "
+                "slow, raise --loader-timeout"
+            )
+
     def _requests(self) -> list[Start]:
         plan, first = self._plan, self._plan.group.rank * self._plan.workload.workers
-        shared = self._checkout, plan.probe, os.environ.get("TMPDIR")
+        shared = self._checkout, plan.probe, os.environ.get("TMPDIR"), plan.stretches
         return [
             Start(
                 plan.workload,
@@ -122,6 +147,7 @@ class RunWorkers:
                 plan.workers,
                 plan.division,
                 *shared,
+                self._timetable,
             )
             for worker in range(first, first + plan.workload.workers)
         ]
@@ -136,6 +162,7 @@ class RunWorkers:
         self._listener.waiting()
         with self._plan.dataset.explaining_deaths(self._started):
             for worker, reply in self._pool.receive(seconds):
+                self._silences[worker] = 0
                 match reply:
                     case Done():
                         self.log.note(worker, reply)

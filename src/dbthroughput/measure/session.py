@@ -1,5 +1,6 @@
 """A session takes the workers of one run through its steps."""
 
+import math
 import os
 import time
 from contextlib import ExitStack
@@ -75,6 +76,9 @@ class Session:
         if self._plan.needs_listing:
             listing.found = listing.found or self._list_records()
             self.log.selected_records = listing.found.records
+            if stretches := self._plan.stretches:
+                counts = (count or math.inf for *_, count in listing.found.blocks)
+                self.log.skips_records = max(counts) > stretches.records
             self.log.key_list_bytes = sum(os.fstat(file).st_size for file in listing.key_list)
         self.workers.tell(Assign(listing.found))
 

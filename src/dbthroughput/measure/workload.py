@@ -17,6 +17,8 @@ MAX_READERS = 1024  # of one command or rank
 MAX_INTERVALS = 1_000_000
 MAX_WORKERS = MAX_THREADS = 256
 MAX_RUNS = 1000
+ENOUGH_PASSES = 8  # with this many, a last one that is cut short hardly matters
+DEFAULT_LOADER_TIMEOUT = 600.0
 STEPS_IN_A_RUN = 12  # of an accelerator, where we choose the length
 MAX_BATCH_SIZE = 1_000_000
 MAX_PREFETCH, USUAL_PREFETCH = 4096, 32
@@ -30,7 +32,7 @@ RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "ru
 SET_BY_COMPARE = tuple(name for name in RUN_LENGTH if name != "passes")
 RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
-INCIDENTAL = ("python", "rev", "label", "seed", "warmup", *RUN_LENGTH)
+INCIDENTAL = ("python", "rev", "label", "seed", "warmup", "loader_timeout", *RUN_LENGTH)
 # A user's loader reads in its own way, and cannot obey these.
 OWN_READERS_ALONE = (
     *("engine", "lock", "option", *SELECTING, "order", "seed", "read", "threads", "shared_cursor"),
@@ -135,7 +137,8 @@ class Workload:
         "as-is",
         kinds.CACHE,
         "warm loads the data first, and cold evicts it before each pass. A size such as 10% or "
-        "4GB holds that much of it in the cache. Default: as-is.",
+        "4GB holds that much of it in the cache. Default: as-is; in compare and sweep, "
+        "warm if it fits, else cold.",
     )
     readahead: str | None = _cache(
         None,
@@ -183,6 +186,12 @@ class Workload:
     )
     step_time: float | None = _job(
         None, kinds.duration(), "Simulate an accelerator that takes this long for each batch."
+    )
+    mlperf: bool = _job(
+        False, kinds.FLAG, "Accelerators read ahead and never wait for each other, as in MLPerf."
+    )
+    loader_timeout: float = _job(
+        DEFAULT_LOADER_TIMEOUT, kinds.duration(0.1), "Fail if it hangs for this long. Default: 10m."
     )
 
     interval: float | None = _length(
@@ -235,7 +244,7 @@ class Workload:
 
     @property
     def cache_policy(self) -> CachePolicy:
-        return policy_called(self.cache)
+        return policy_called(self.cache, has_popular_records=self.order == "zipf")
 
     @property
     def shares_per_worker(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dbthroughput.analysis.epoch import trusted_epoch_seconds
+from dbthroughput.analysis.warnings import stands_for_an_epoch
 from dbthroughput.measure.result import DatabaseFacts, Result
 from dbthroughput.measure.workload import Workload
 from dbthroughput.report.history import commit_of
@@ -85,6 +85,8 @@ def range_of_runs(result: Result) -> str:
 def gate_outcome(result: Result) -> str | None:
     if result.gate is None or not result.complete:
         return None
+    if result.why_inconclusive:
+        return "inconclusive"
     gate, total, floors = result.gate, result.summary, []
     if gate.min_rate is not None and (gate.passed or total.items_per_second < gate.min_rate):
         floors.append(f"{gate.min_rate:,.15g} items/s")
@@ -103,10 +105,22 @@ def gate_outcome(result: Result) -> str | None:
     return f"{outcome} {' and '.join(floors)}"
 
 
+def epoch_of(result: Result) -> str | None:
+    """Files of earlier releases have a time even where nothing supports it."""
+    seconds = result.summary.epoch_seconds
+    return (
+        f"{format_long_time(seconds)} for one pass"
+        if seconds and stands_for_an_epoch(result)
+        else None
+    )
+
+
 def utilisation_of(result: Result) -> str:
     if (busy := result.summary.utilisation) is None:
         return "unknown after a single step; run for longer"
     step = format_seconds(result.workload.step_time or 0)
+    if result.workload.mpi and not result.workload.mlperf:
+        return f"at least {busy:.1%} at {step} a step, if the ranks waited for each other"
     return f"{busy:.1%} at {step} a step: the accelerator would wait {1 - busy:.0%} of the time"
 
 
@@ -115,8 +129,8 @@ def summary_facts(result: Result) -> dict[str, str]:
     lines = {"Rate": rate_of(result)}
     if result.workload.step_time:
         lines["Busy"] = utilisation_of(result)
-    if epoch := trusted_epoch_seconds(result):
-        lines["Epoch"] = f"{format_long_time(epoch)} for one pass at this rate"
+    if epoch := epoch_of(result):
+        lines["Epoch"] = epoch
     if len(result.runs) > 1:
         lines["Runs"] = f"{len(result.runs)}, from {range_of_runs(result)} items/s"
     if total.spread is not None:
@@ -127,6 +141,7 @@ def summary_facts(result: Result) -> dict[str, str]:
         )
     size = "" if total.bytes is None else f", {format_bytes(total.bytes)}"
     lines["Read"] = f"{total.items:,} items{size} in {format_seconds(total.seconds)}"
+    lines["Read"] += ", in stretches from all over the data" * result.in_stretches
     lines |= _batch_facts(result)
     if stages := stage_shares(result):
         lines["Stages"] = ", ".join(f"{name} {share:.0%}" for name, share in stages.items())
@@ -172,6 +187,8 @@ def summary_facts(result: Result) -> dict[str, str]:
         lines["Gate"] = outcome
     if not result.complete:
         lines["Status"] = "incomplete: the run was interrupted"
+    elif result.why_inconclusive:
+        lines["Status"] = f"inconclusive. {result.why_inconclusive}"
     return lines
 
 

@@ -48,7 +48,9 @@ def _tests(document: Document) -> Iterator[_Test]:
         case Comparison():
             outcome = {
                 "regression": "failure",
-                "inconclusive": "failure" if document.strict else "skipped",
+                "inconclusive": "failure"
+                if document.strict or document.why_inconclusive
+                else "skipped",
             }.get(document.verdict)
             sides = document.baseline, document.candidate
             yield _Test(
@@ -71,6 +73,8 @@ def _tests(document: Document) -> Iterator[_Test]:
 def _run(name: str, result: Result) -> _Test:
     outcome = "failure" if result.gate and not result.gate.passed else None
     message = f"{gate_outcome(result)}, at {rate_of(result)}"
+    if result.why_inconclusive:
+        outcome, message = "failure", f"inconclusive: {result.why_inconclusive}"
     if not result.complete:
         outcome, message = "error", "the run was interrupted"
     return _Test(name, outcome, message, result.summary.seconds, result)

@@ -46,7 +46,10 @@ def results_in(document: Document) -> Iterator[tuple[Result | None, Row]]:
     match document:
         case Result():
             gate = document.gate
-            yield document, {"verdict": gate and ("pass" if gate.passed else "fail")}
+            yield (
+                document,
+                {"verdict": document.verdict or (gate and ("pass" if gate.passed else "fail"))},
+            )
         case Comparison():
             judged = {name: getattr(document, name, None) for name in _JUDGEMENT}
             yield document.baseline, {"side": "baseline"}

@@ -3,10 +3,12 @@
 import os
 import re
 import select
+import shutil
 import signal
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -67,8 +69,33 @@ def use_of_descendants() -> Use:
 
 def memory_of_family() -> int:
     """Counts anonymous and shared memory. A page that forked processes share counts once."""
-    files = (Path(f"/proc/{pid}/smaps_rollup") for pid in [os.getpid(), *descendants(os.getpid())])
-    return 1024 * sum(_sum_of(rb"Pss_(?:Anon|Shmem)", file) for file in files)
+    family = [os.getpid(), *descendants(os.getpid())]
+    rollups = b"".join(_read(Path(f"/proc/{pid}/smaps_rollup")) for pid in family)
+    private, mapped = (1024 * _sum_in(name, rollups) for name in (rb"Pss_Anon", rb"Pss_Shmem"))
+    # A batch that waits in a DataLoader's queue is an open file in memory, which nobody has mapped.
+    return private + max(mapped, sum(dict(chain(*map(_files_in_memory, family))).values()))
+
+
+def rough_memory_of_family() -> int:
+    """Is far quicker, and grows when that does, but counts what is shared several times."""
+    files = (Path(f"/proc/{pid}/status") for pid in [os.getpid(), *descendants(os.getpid())])
+    return 1024 * sum(_sum_of(rb"Rss(?:Anon|Shmem)", file) for file in files) + _used_in_shm()
+
+
+def _used_in_shm() -> int:
+    with suppress(OSError):
+        return shutil.disk_usage("/dev/shm").used
+    return 0
+
+
+def _files_in_memory(pid: int) -> Iterator[tuple[str, int]]:
+    """Gives the name and size of each that has been deleted, and so lives only while it is open."""
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                name = str(descriptor.readlink())
+                if name.startswith("/dev/shm/") and name.endswith(" (deleted)"):
+                    yield name, descriptor.stat().st_blocks * 512
 
 
 def _keep(child: int, connection: int) -> NoReturn:
@@ -100,7 +127,11 @@ def _keep(child: int, connection: int) -> NoReturn:
 
 
 def _sum_of(name: bytes, file: Path) -> int:
-    return sum(map(int, re.findall(name + rb":\s*(\d+)", _read(file))))
+    return _sum_in(name, _read(file))
+
+
+def _sum_in(name: bytes, text: bytes) -> int:
+    return sum(map(int, re.findall(name + rb":\s*(\d+)", text)))
 
 
 def _read(file: Path) -> bytes:

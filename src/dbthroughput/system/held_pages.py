@@ -1,4 +1,8 @@
-"""Keeps some of the pages of given files in the page cache, and evicts the oldest first."""
+"""Keeps some of the pages of given files in the page cache, and evicts the oldest first.
+
+A real cache sees each hit, and keeps popular pages. We see only misses, so a page that comes back
+soon after its eviction counts as popular, and is spared ever more often.
+"""
 
 import mmap
 import os
@@ -19,6 +23,28 @@ _PAGE = mmap.PAGESIZE
 _PAGES_IN_A_PIECE = 32  # the kernel cuts a larger request short
 _FEWEST_PIECES, _AGES = 256, 16
 _TRIES = 3
+_FIRST_REPRIEVES, _MOST_REPRIEVES = 1, 63
+
+
+class _Popularity:
+    def __init__(self, pages: int, held: float) -> None:
+        self._held, self._evictions = held, 0
+        self._left_at = np.full(pages, -np.inf, np.float32)  # counted in evictions
+        self._earned, self._reprieves = np.zeros((2, pages), np.uint8)
+
+    def note_arrivals(self, pages: Pages) -> None:
+        is_soon = self._evictions - self._left_at[pages] < self._held / 2
+        earned = np.minimum(4 * self._earned[pages] + _FIRST_REPRIEVES, _MOST_REPRIEVES)
+        self._earned[pages] = self._reprieves[pages] = np.where(is_soon, earned, 0)
+
+    def divide(self, oldest: Pages) -> tuple[Pages, Pages]:
+        """Returns the pages to evict, and those to spare."""
+        is_spared = self._reprieves[oldest] > 0
+        leaving, spared = oldest[~is_spared], oldest[is_spared]
+        self._reprieves[spared] -= 1
+        self._evictions += len(leaving)
+        self._left_at[leaving] = self._evictions
+        return leaving, spared
 
 
 class HeldPages:
@@ -32,10 +58,11 @@ class HeldPages:
         self.size = int(self._firsts[-1]) * _PAGE
         self._arrivals: deque[Pages] = deque()
 
-    def fill(self, size: float, ranges: int | None) -> None:
+    def fill(self, size: float, ranges: int | None, keeps_popular: bool = False) -> None:
         """Loads the ends of so many equal ranges, as scans leave them, or else random pieces."""
         total = self.size // _PAGE
         self._known = np.zeros(total, bool)
+        self._popularity = _Popularity(total, size // _PAGE) if keeps_popular else None
         piece = max(1, min(2 * _PAGES_IN_A_PIECE, total // _FEWEST_PIECES))
         count = -(-total // piece)
         order = np.random.default_rng(0).permutation(count)
@@ -63,6 +90,8 @@ class HeldPages:
             cached += int(np.count_nonzero(now))
         if len(pages := np.concatenate(arrived)):
             self._arrivals.append(pages)
+            if self._popularity:
+                self._popularity.note_arrivals(pages)
         return cached * _PAGE
 
     def trim(self, size: float) -> tuple[int, int]:
@@ -76,8 +105,12 @@ class HeldPages:
                 oldest = oldest[self._known[oldest]]
                 if len(oldest) > excess:
                     self._arrivals.appendleft(oldest[excess:])
-                self._evict(oldest[:excess])
-                excess -= len(oldest)
+                leaving = oldest[:excess]
+                if self._popularity:
+                    leaving, spared = self._popularity.divide(leaving)
+                    self._arrivals.extend([spared] * bool(len(spared)))
+                self._evict(leaving)
+                excess -= len(leaving)
             after = self.look()
         return before, after
 

@@ -16,6 +16,7 @@ from dbthroughput.system.process import die_with_parent
 
 def main() -> None:
     descriptor, parent_pid = map(int, sys.argv[1:])
+    del sys.argv[1:]  # a user's module may parse them
     die_with_parent(parent_pid)
     # A core file would land in the current folder, which may be the database.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -35,6 +35,7 @@ class Supply:
     scaling: tuple[Scaling, ...]
     verdict: str
     estimated_cores: int | None = None
+    utilisation: float | None = None  # of a loader's accelerator
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ class BatchCost(NamedTuple):
     whole: float
     collate: float
     cpu: float
+    # Between two batches that are dropped there, without the time to start and to end a pass.
+    interval: float = 0
 
 
 @dataclass
@@ -23,6 +25,8 @@ class LoaderEvidence:
     needed_rate: float | None = None
     needed_by: str = "min-rate"
     left_out_wait: float | None = None  # for a first batch, where the runs start after that
+    paced: Result | None = None  # with --step-time; the changes are then tried with that too
+    has_repeats: bool = False  # each worker delivers all the samples
     cost: BatchCost | None = None  # of a DataLoader
     storage_share: float | None = None  # of the time to make a batch, by reading it again cached
     database: Result | None = None  # of our own reader
@@ -43,8 +47,15 @@ class LoaderEvidence:
 
     @property
     def screened(self) -> dict[str, float]:
-        usual = self.result.summary.items_per_second
+        usual = (self.paced or self.result).summary.items_per_second
         return {name: x.summary.items_per_second / usual for name, x in self.changed.items()}
+
+    @property
+    def samples_in_a_pass(self) -> float | None:
+        total, facts = self.result.summary, self.result.data_loader
+        if facts and facts.batches and total.batches:
+            return facts.batches * total.items / total.batches
+        return total.items / total.wraps / self.result.workload.workers if total.wraps else None
 
     @property
     def cores(self) -> int:

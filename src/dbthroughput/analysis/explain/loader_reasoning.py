@@ -13,7 +13,7 @@ from dbthroughput.analysis.explain.explanation import (
 )
 from dbthroughput.analysis.explain.loader_evidence import LoaderEvidence
 from dbthroughput.analysis.explain.loader_stages import loader_shares, loader_verdict
-from dbthroughput.analysis.explain.prefetch_code import prefetch_code
+from dbthroughput.analysis.explain.prefetch_code import CONCATENATING_CODE, prefetch_code
 from dbthroughput.analysis.explain.reasoning import (
     WARMS_ITSELF,
     advice_in,
@@ -31,6 +31,13 @@ from dbthroughput.units import format_rate, format_seconds
 # Its pairs share their main processes, whose luck no interval covers.
 _WORTHWHILE_SPEEDUP = 1.1
 _WORTH_PREFETCHING = 1.5  # by one run of each
+_BUSY_ENOUGH = 0.9  # as in MLPerf Storage
+_REPEATS = Notice(
+    "same-samples",
+    "Each of the DataLoader's workers runs the whole IterableDataset, so more workers only repeat "
+    "its samples.",
+    "Divide the data by torch.utils.data.get_worker_info().",
+)
 
 
 def conclude_about_loader(
@@ -46,6 +53,8 @@ def conclude_about_loader(
             "would weigh more in them than in a job."
         )
         warnings.append(Notice(SLOW_START, finding))
+    if evidence.has_repeats:
+        warnings.append(_REPEATS)
     return Explanation(
         command=command,
         verdict=loader_verdict(evidence, bottleneck, shares),
@@ -78,7 +87,9 @@ def _database_alone(evidence: LoaderEvidence) -> DatabaseAlone | None:
     is_steady = is_whole or alone.workload.cache_policy.holds
     gain = _rate(ahead) / _rate(alone) if ahead else 0
     helps = is_steady and gain >= _WORTH_PREFETCHING and loader_shares(evidence)["storage"] > 0.25
-    code = prefetch_code(alone) if helps else ()
+    kind = evidence.result.data_loader and evidence.result.data_loader.dataset
+    code = prefetch_code(alone) if helps and kind != "iterable" else ()
+    code += CONCATENATING_CODE if code and kind == "concatenated" else ()
     return DatabaseAlone(
         _rate(alone), alone.command, _rate(ahead) if ahead else None, is_whole, code
     )
@@ -87,13 +98,12 @@ def _database_alone(evidence: LoaderEvidence) -> DatabaseAlone | None:
 def _ceilings(evidence: LoaderEvidence) -> Iterator[Ceiling]:
     """A loader's bytes cannot be seen, so a sample counts as a record, or as what was fetched."""
     total, alone = evidence.result.summary, evidence.database and evidence.database.summary
-    if alone and alone.bytes:
-        size = alone.bytes / alone.items
-    elif total.wraps:
-        size = evidence.result.database.size_bytes * total.wraps / total.items
-    else:
-        size = (total.disk_bytes or 0) / total.items
-    if size:
+    size = (
+        alone.bytes / alone.items
+        if alone and alone.bytes
+        else (total.disk_bytes or 0) / total.items
+    )
+    if size and (alone or not evidence.from_memory):
         own = size * total.items_per_second / evidence.result.workload.workers
         yield from ceilings_of(evidence.surroundings, own)
 
@@ -103,38 +113,46 @@ def _supply(evidence: LoaderEvidence, advice: Sequence[Advice]) -> Supply | None
         return None
     result = evidence.result
     rate = result.summary.items_per_second
+    paced, demand = evidence.paced, f"the {format_rate(needed)} {DEMANDS[evidence.needed_by]}"
+    busy = paced.summary.utilisation if paced else None
+
+    def is_enough(each: Result) -> bool:
+        share = each.summary.utilisation
+        return _rate(each) >= needed if share is None else share >= _BUSY_ENOUGH
+
     # Only a confirmed change is said to keep up, and by the lower of its two measurements.
-    confirmed = {each.change: evidence.confirmations[each.change].candidate for each in advice}
     reached = {
-        change: min(
-            each.summary.items_per_second, evidence.changed[change].summary.items_per_second
+        x.change: min(
+            evidence.confirmations[x.change].candidate, evidence.changed[x.change], key=_rate
         )
-        for change, each in confirmed.items()
+        for x in advice
     }
-    enough = next((change for change, each in reached.items() if each >= needed), None)
-    demand = f"the {format_rate(needed)} {DEMANDS[evidence.needed_by]}"
+    enough = next((change for change, each in reached.items() if is_enough(each)), None)
     verdict = (
-        f"it delivers {format_rate(rate)} items/s, {format_rate(rate / needed)} times {demand}."
+        f"it delivers {format_rate(rate)} items/s, {format_rate(rate / needed)} times {demand}"
     )
+    verdict += "." if busy is None else f", and keeps the accelerator {busy:.0%} busy."
     cores = workers = None
-    if rate >= needed:
+    if keeps_up := is_enough(paced or result):
         verdict = f"The loader keeps up: {verdict}"
         workers = _workers_of(result)
     elif enough:
-        workers = _workers_of(confirmed[enough])
-        remedy = f"With {enough} it gave enough: {format_rate(reached[enough])}."
+        workers = _workers_of(reached[enough])
+        remedy = f"With {enough} it gave enough: {format_rate(_rate(reached[enough]))}."
         verdict = f"The loader does not keep up: {verdict} {remedy}"
     else:
-        cores, remedy = _estimate(evidence, needed)
+        cores, remedy = _estimate(evidence, needed) if rate < needed else (None, "")
         verdict = f"The loader does not keep up: {verdict} {remedy}".rstrip()
     rates = {
-        _workers_of(x): x.summary.items_per_second for x in [*evidence.changed.values(), result]
+        _workers_of(x): x.summary.items_per_second
+        for x in [*evidence.changed.values(), paced or result]
     }
     return Supply(
         needed=needed,
         needed_by=evidence.needed_by,
         items_per_second=rate,
-        keeps_up=rate >= needed,
+        keeps_up=keeps_up,
+        utilisation=busy,
         workers_needed=workers,
         scaling=tuple(Scaling(*entry) for entry in sorted(rates.items())),
         verdict=verdict,

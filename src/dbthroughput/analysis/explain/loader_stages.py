@@ -19,11 +19,16 @@ _CULPRITS = {
 
 
 def loader_shares(evidence: LoaderEvidence) -> dict[str, float]:
-    """Workers make batches side by side. Whatever time that does not explain is the hand-off's."""
+    """The hand-off is what the loader saves if its workers drop each batch, and never restart.
+
+    Workers make batches side by side, but a slow sample holds up the batches behind it.
+    """
     cost, facts, storage = evidence.cost, evidence.result.data_loader, _storage_share(evidence)
     if not (cost and facts):
         return {"storage": storage, "loader": 1 - storage}
-    making = min(1, cost.whole / max(1, facts.num_workers) / evidence.batch_seconds)
+    making = min(
+        1, max(cost.interval, cost.whole / max(1, facts.num_workers)) / evidence.batch_seconds
+    )
     if not facts.num_workers:  # nothing is handed over, and the rest is the machine's drift
         making = 1
     collate = cost.collate / cost.whole

@@ -2,6 +2,19 @@
 
 from dbthroughput.measure.result import Result
 
+# PyTorch's own never calls __getitems__ of its parts.
+CONCATENATING_CODE = (
+    "",
+    "class BatchedConcat(torch.utils.data.ConcatDataset):  # use it in place of ConcatDataset",
+    "    def __getitems__(self, indices):",
+    "        found = {}",
+    "        for dataset, end in zip(self.datasets, self.cumulative_sizes):",
+    "            start = end - len(dataset)",
+    "            if own := [i for i in indices if start <= i < end]:",
+    "                found.update(zip(own, dataset.__getitems__([i - start for i in own])))",
+    "        return [found[i] for i in indices]",
+)
+
 
 def prefetch_code(result: Result) -> tuple[str, ...]:
     database, tables = result.database, result.workload.table

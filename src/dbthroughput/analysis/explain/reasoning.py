@@ -124,7 +124,7 @@ def trials_in(
 
 
 def _warnings(evidence: Evidence, result: Result) -> Iterator[Notice]:
-    size, memory = result.database.size_bytes, result.machine.get("memory_bytes") or 0
+    size, memory = result.database.size_bytes or 0, result.machine.get("memory_bytes") or 0
     if size > memory > 0 and not result.workload.cache_policy.holds:
         yield Notice(
             "larger-than-memory",

@@ -73,10 +73,8 @@ def _leaves_for_words(
         return
     bounds = pairwise([low, *file.keys_in(meta, number)[1:], high])
     for child, (first, last) in zip(file.children(*file.page(meta, number)), bounds, strict=True):
-        if (
-            _START_OF_A_WORD.fullmatch(shared := os.path.commonprefix([first, last]))
-            and not shared.isdigit()
-        ):  # noqa: RUF071
+        shared = os.path.commonprefix([first, last]) or b""  # noqa: RUF071
+        if _START_OF_A_WORD.fullmatch(shared) and not shared.isdigit():
             yield from _leaves_for_words(file, meta, child, depth - 1, first, last)
 
 

@@ -27,12 +27,12 @@ _VERIFY = BackendOption(
 
 class ParquetFormat(Format, Writing):
     capabilities = Capability.DETECT | Capability.FETCH | Capability.RANGES | Capability.GROUPS
-    options = {
+    options = {  # noqa: RUF012
         "columns": _COLUMNS,
         "column": _COLUMN,
         "partitions": _PARTITIONS,
         "verify_checksums": _VERIFY,
-    }  # noqa: RUF012
+    }
     companion_rank = 2
 
     def detect(self, path: Path) -> bool:

@@ -53,6 +53,7 @@ class RocksDb(ShadowedDatabase, Inspecting):
 
     def source(self, name: str) -> RecordSource:
         table = binding.FamilyTable(self._families[name], self._contents.is_sorted, is_timed=True)
+        next(iter(self.table(name).records()), None)  # usually the first record tells
         self._timed.append(table)
         return PythonSource(table)
 

@@ -57,8 +57,8 @@ def _links_in(cursor: TarCursor) -> Iterator[tuple[int, Extent]]:
         elif kind == HARD_LINK:
             if target not in extents:
                 raise Fault(
-                    f"the member {name_of_key(name)} is a hard link to {name_of_key(target)}, which "
-                    "is no file before it; pack the tar with --hard-dereference"
+                    f"the member {name_of_key(name)} is a hard link to {name_of_key(target)}, "
+                    "which is no file before it; pack the tar with --hard-dereference"
                 )
             extents[name] = extents[target]
             yield start, extents[target]

@@ -24,6 +24,9 @@ def time_database(plan: Plan, evidence: LoaderEvidence, budget: Budget, series: 
     if not (known or Path(workload.path).is_dir()):
         evidence.untested.append(Untested("the database alone", "it is in no format that we read"))
         return
+    if doubt := _why_records_are_no_samples(plan, evidence):
+        evidence.untested.append(Untested("the database alone", doubt))
+        return
     backend = known.backend if known else lookup("files")
     can = known.capabilities if known else backend.load().capabilities
     is_shuffled = bool(facts and facts.shuffles) and Capability.FETCH in can
@@ -39,6 +42,10 @@ def time_database(plan: Plan, evidence: LoaderEvidence, budget: Budget, series: 
 
     cost = seconds + _SECONDS_AROUND_A_RUN
     evidence.untested += budget.attempt("the database alone", cost, partial(measure, "database"))
+    records = evidence.database and evidence.database.database.records
+    if records and 2 * records < (evidence.samples_in_a_pass or 0):
+        evidence.database = None
+        evidence.untested.append(Untested("the database alone", "a record holds many samples"))
     if (
         evidence.database
         and is_shuffled
@@ -48,3 +55,14 @@ def time_database(plan: Plan, evidence: LoaderEvidence, budget: Budget, series: 
         # Another seed, since the first run may have left its records cached.
         ahead = partial(measure, "prefetched", prefetch=USUAL_PREFETCH, seed=1)
         evidence.untested += budget.attempt("prefetching from the database", cost, ahead)
+
+
+def _why_records_are_no_samples(plan: Plan, evidence: LoaderEvidence) -> str | None:
+    """In a format that we do not read, a file may be one sample or all of them."""
+    if plan.known_data:
+        return None
+    if (samples := evidence.samples_in_a_pass) is None:
+        return "it is in no format that we read, and a file may hold many samples"
+    if 2 * len(plan.dataset.files()) < samples:
+        return "it is in no format that we read, and a file holds many samples"
+    return None

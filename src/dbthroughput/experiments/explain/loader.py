@@ -28,6 +28,7 @@ from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog, total_tally
 from dbthroughput.measure.series import Series
 from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.measure.workload import STEPS_IN_A_RUN
 from dbthroughput.notice import SLOW_START
 from dbthroughput.system.limits import memory_bytes
 
@@ -36,7 +37,8 @@ _FIRST_BATCHES_IN_A_RUN = 8
 _ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.45
 _SECONDS_FOR_ANY_FIRST_RUN = 60
 _SECONDS_AROUND_A_RUN = 0.2
-_MOST_PAIRS = 10
+_MOST_PAIRS, _FEWEST_PASSES = 10, 3
+_SAME_SAMPLES_WITHIN = 0.2  # each worker may drop its last batch
 _WORTH_CONFIRMING, _NOTABLE_STORAGE = 1.05, 0.15
 
 
@@ -46,13 +48,17 @@ class LoaderExperiments:
     def __init__(self, plan: Plan, min_rate: float | None, budget: Budget, series: Series) -> None:
         self._budget, self._series = budget, series
         self._runner = series.enter_context(LoaderRunner(series))
-        self._plan = plan.with_options(consumer=None, step_time=None)
+        self._plan = plan.with_options(consumer=None, step_time=None, mlperf=False)
+        # A change is worth what it gains the job, so it is tried at the pace of that.
+        self._job = self._plan if min_rate else plan.with_options(consumer=None)
         self._seconds = max(_SHORTEST_RUN, budget.seconds / _RUNS_IN_A_BUDGET)
         self._logs: list[RunLog] = []
         budget.allow(max(budget.seconds, _SECONDS_FOR_ANY_FIRST_RUN))
         try:
             # It also takes what a loader does only once, so later runs replace it.
-            first = self._result(self._plan, [self._run(plan.with_options(step_time=None))])
+            first = self._result(
+                self._plan, [self._run(plan.with_options(step_time=None, mlperf=False))]
+            )
         except OutOfTime:
             raise Error("not even one run fits into --budget; raise that") from None
         self._start_seconds = budget.spent - first.summary.seconds
@@ -64,6 +70,8 @@ class LoaderExperiments:
         """The most telling come first, since the budget may end after any."""
         self._allow_for_slow_start()
         self._time_stages()
+        if self._job.workload.step_time:
+            self._attempt("the accelerator's waiting", self._cost(self._job_seconds), self._pace)
         time_database(self._plan, self.evidence, self._budget, self._series)
         self._attempt("the ceilings", self._seconds / 2 + 0.5, self._measure_ceilings)
         self._try_changes()
@@ -110,11 +118,19 @@ class LoaderExperiments:
         replayed: list[tuple[float, float]] = []
 
         def one_round() -> None:
-            self._logs.append(self._run(self._plan))
+            given = self._runner.new_probe()
+            self._logs.append(self._run(replace(self._plan, probe=given)))
             evidence.result = self._result(self._plan, self._logs)
             if evidence.result.data_loader or not evidence.from_memory:
                 probe = self._runner.new_probe(drops_batches=bool(evidence.result.data_loader))
-                probes.append(self._run(plan := replace(self._plan, probe=probe)))
+                plan = self._lasting(replace(self._plan, probe=probe))
+                if evidence.result.data_loader and not evidence.warms_itself:
+                    # The same batches, or a rare slow sample could pass for the hand-off.
+                    batches = max(1, total_tally(self._logs[-1:]).batches // plan.workers)
+                    plan = replace(plan, probe=replace(probe, seed=given.seed)).with_options(
+                        duration=None, interval=None, report_interval=batches, repeat=1
+                    )
+                probes.append(self._runner.run(plan))
                 evidence.cost = _cost_of(probes)
                 if not evidence.from_memory and (cached := self._replay(plan, probes[-1])):
                     replayed.append((_making_seconds(probes[-1]), _making_seconds(cached)))
@@ -130,7 +146,7 @@ class LoaderExperiments:
     def _replay(self, plan: Plan, log: RunLog) -> RunLog | None:
         """Reads the same samples again. Returns None if they were not cached after all."""
         total = self._result(plan, [log]).summary
-        is_small = total.wraps and log.opened[0].size_bytes < memory_bytes() / 2
+        is_small = total.wraps and (log.opened[0].size_bytes or 0) < memory_bytes() / 2
         items = min(each.items for each in self._result(plan, [log]).runs[0].readers)
         length = {"duration": None, "interval": None, "report_interval": items, "repeat": 1}
         again = self._lasting(plan).with_options(cache="warm" if is_small else "as-is", **length)
@@ -140,6 +156,9 @@ class LoaderExperiments:
             return replay if fetched < before / 10 else None
         return replay if came_from_memory(self._result(again, [replay]).summary) else None
 
+    def _pace(self) -> None:
+        self.evidence.paced = self._result(self._job, [self._run_job(self._job)])
+
     def _measure_ceilings(self) -> None:
         self.evidence.surroundings = measure_surroundings(
             self._plan, self._seconds / 2, self.evidence.from_memory, self._budget.waiting
@@ -148,6 +167,8 @@ class LoaderExperiments:
     def _try_changes(self) -> None:
         evidence, facts = self.evidence, self.evidence.result.data_loader
         changes = list(changes_to_loader(evidence))
+        if self._job.workload.step_time and not evidence.paced:
+            return
         if facts and facts.num_workers and not (facts.persistent_workers or ends_passes(evidence)):
             reason = "it matters only when a pass starts over with the data cached, and none did"
             evidence.untested.append(Untested("persistent_workers=True", reason))
@@ -155,22 +176,28 @@ class LoaderExperiments:
         def screen(change: Change, plan: Plan) -> None:
             if not self._runner.is_started_for(plan):
                 self._run(plan, _SHORTEST_RUN)  # for what a loader does only once
-            evidence.changed[change.label] = self._result(plan, [self._run(plan)])
+            if doubt := self._doubt_about_samples(change):
+                evidence.untested.append(Untested(change.label, doubt))
+            else:
+                evidence.changed[change.label] = self._result(plan, [self._run_job(plan)])
 
         for change in changes:
-            plan = replace(self._plan, workload=change.workload)
+            plan = self._changed(change)
             if evidence.warms_itself and not (facts and facts.shuffles):
                 evidence.untested.append(Untested(change.label, NO_FAIR_START))
             else:
                 starting = 0 if self._runner.is_started_for(plan) else self._start_seconds
-                self._attempt(change.label, starting + self._cost(), partial(screen, change, plan))
+                self._attempt(
+                    change.label,
+                    starting + self._cost(self._job_seconds),
+                    partial(screen, change, plan),
+                )
         waiting = most_promising(changes, evidence.screened, _WORTH_CONFIRMING)
         fetches = loader_shares(evidence)["storage"] > _NOTABLE_STORAGE
         for index, change in enumerate(waiting):
             what = f"confirming {change.label}"
             is_whole = fetches and self._plan.workload.cache_policy.is_cold
-            pass_seconds = evidence.result.summary.epoch_seconds or math.inf
-            pair_seconds = 2 * self._cost(pass_seconds if is_whole else self._seconds * 2 / 3)
+            pair_seconds = 2 * self._cost(self._pass_seconds if is_whole else self._job_seconds)
             if fetches and evidence.warms_itself:
                 evidence.untested.append(Untested(what, NO_FAIR_START))
                 continue
@@ -182,8 +209,59 @@ class LoaderExperiments:
             confirm = self._confirm_by_passes if is_whole else self._confirm
             self._attempt(what, pairs * pair_seconds, partial(confirm, change, pairs))
 
-    def _confirm_by_passes(self, change: Change, pairs: int) -> None:
+    def _doubt_about_samples(self, change: Change) -> str | None:
+        """Each worker runs an IterableDataset in full, unless that divides itself among them."""
+        facts = self.evidence.result.data_loader
+        if not (facts and facts.dataset == "iterable" and change.family == "num_workers"):
+            return None
         sides = [self._plan, replace(self._plan, workload=change.workload)]
+        seconds = _LONGEST_SHARE * self._budget.seconds / 2
+        given, changed = (
+            pool(side, [[self._runner.run(side)]]).summary
+            for side in (self._lasting(each).for_passes(1, seconds) for each in sides)
+        )
+        if not (given.wraps and changed.wraps):
+            return "its workers might repeat the samples, and no whole pass fitted to show"
+        if math.isclose(given.items, changed.items, rel_tol=_SAME_SAMPLES_WITHIN):
+            return None
+        self.evidence.has_repeats = True
+        return f"a pass then has {changed.items:,} samples, and not {given.items:,}"
+
+    def _changed(self, change: Change) -> Plan:
+        return self._job.with_options(dataloader=change.workload.dataloader)
+
+    @property
+    def _pass_seconds(self) -> float:
+        """That of the job as it is."""
+        evidence = self.evidence
+        rate = evidence.result.summary.items_per_second
+        if self._job.workload.step_time and evidence.needed_rate:
+            rate = 1 / (1 / rate + 1 / evidence.needed_rate)  # at worst, they take turns
+        return (evidence.samples_in_a_pass or math.inf) * self._plan.workers / rate
+
+    @property
+    def _job_passes(self) -> int | None:
+        """Short epochs are timed whole, since much of their time can go into starting."""
+        if (
+            self._runner.primes
+            or self._pass_seconds * _FEWEST_PASSES > _LONGEST_SHARE * self._budget.seconds
+        ):
+            return None
+        return max(_FEWEST_PASSES, round(self._seconds * 2 / 3 / self._pass_seconds))
+
+    @property
+    def _job_seconds(self) -> float:
+        if passes := self._job_passes:
+            return passes * self._pass_seconds
+        return max(self._seconds * 2 / 3, STEPS_IN_A_RUN * (self._job.workload.step_time or 0))
+
+    def _run_job(self, plan: Plan) -> RunLog:
+        if passes := self._job_passes:
+            return self._runner.run(self._lasting(plan).for_passes(passes, 2 * self._job_seconds))
+        return self._run(plan, self._job_seconds)
+
+    def _confirm_by_passes(self, change: Change, pairs: int) -> None:
+        sides = [self._job, self._changed(change)]
         whole = [self._lasting(side).for_passes(1) for side in sides]
         primed, self._runner.primes = self._runner.primes, False
         try:
@@ -193,11 +271,11 @@ class LoaderExperiments:
         self.evidence.confirmations[change.label] = found
 
     def _confirm(self, change: Change, pairs: int) -> None:
-        sides = [self._plan, replace(self._plan, workload=change.workload)]
+        sides = [self._job, self._changed(change)]
         logs: list[list[RunLog]] = [[], []]
         for index in range(pairs):
             for side in (index % 2, 1 - index % 2):
-                logs[side].append(self._run(sides[side], self._seconds * 2 / 3))
+                logs[side].append(self._run_job(sides[side]))
             self._budget.show_progress()
         baseline, candidate = map(self._result, sides, logs)
         command = comparing_command(baseline.workload, candidate.workload, [])
@@ -243,7 +321,9 @@ def _cost_of(probes: list[RunLog]) -> BatchCost | None:
     if not tally.fetch_ns:
         return None
     parts = tally.fetch_ns, tally.collate_ns, tally.fetch_cpu_ns
-    return BatchCost(*(part / 1e9 / tally.batches for part in parts))
+    # What the main process does for a dropped batch is hand-off all the same.
+    waiting = sum(x.seconds - x.cpu_seconds for log in probes for x in log.intervals) * 1e9
+    return BatchCost(*(x / 1e9 / tally.batches for x in (*parts, waiting - tally.restart_ns)))
 
 
 def _making_seconds(log: RunLog) -> float:

@@ -87,7 +87,7 @@ class ExperimentRunner:
     def compare(self, sides: Sequence[Workload], pairs: int) -> Comparison:
         warmup = self.plan.workload.warmup
         plans = [make_plan(replace(x, warmup=min(x.warmup, warmup), passes=None)) for x in sides]
-        pairing = Pairing(plans, self._series, self.run_seconds / 2)
+        pairing = Pairing(plans, self._series, self.run_seconds / 2, covers=False)
         for _ in pairing.measure(pairs):
             self.budget.show_progress()
         return pairing.judge(pairs, Terms())

@@ -50,7 +50,9 @@ def _explain_reading(
     workload, complete = plan.workload, False
     # Its commands must work, and a batch size needs something that takes batches.
     unpaced = plan.with_options(
-        step_time=None, batch_size=workload.batch_size if workload.has_pipeline else None
+        step_time=None,
+        mlperf=False,
+        batch_size=workload.batch_size if workload.has_pipeline else None,
     )
     runner = ExperimentRunner(unpaced, min_rate, budget, series)
     if workload.step_time and workload.batch_size and not min_rate:

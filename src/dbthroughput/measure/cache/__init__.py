@@ -1,5 +1,6 @@
 """The cache policies, by the names that `--cache` takes."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 
@@ -32,7 +33,9 @@ class Cold(CachePolicy):
 POLICIES = {"as-is": CachePolicy(), "warm": Warm(), "cold": Cold()}
 
 
-def policy_called(name: str) -> CachePolicy:
+def policy_called(name: str, has_popular_records: bool = False) -> CachePolicy:
     if name in POLICIES:
         return POLICIES[name]
-    return Held(parse_share(name)) if name.endswith("%") else Held(most_bytes=parse_size(name))
+    if name.endswith("%"):
+        return Held(parse_share(name), math.inf, has_popular_records)
+    return Held(1, parse_size(name), has_popular_records)

@@ -29,6 +29,8 @@ class CacheControl(Protocol):
     def fill(self, size: float) -> None:
         """Loads this much of it, as an earlier pass would have left it."""
 
+    def read_untimed(self, seconds: float) -> None: ...
+
     def trim(self, size: float) -> float:
         """Evicts the oldest pages beyond `size`, and notes the share that was held until now.
 

@@ -47,7 +47,7 @@ cdef class PacedDriver(Driver):
 
     cdef Driver inner
     cdef object accelerator, queued
-    cdef int64_t items_in_a_step, passes_done, bytes_done, waited_ns, steps, starved_ns, last_end
+    cdef int64_t items_in_a_step, passes_done, bytes_done, waited_ns, steps, starved_ns
 
     def __init__(self, Driver inner not None, accelerator, int64_t items_in_a_step):
         self.inner, self.accelerator, self.items_in_a_step = inner, accelerator, items_in_a_step
@@ -57,7 +57,7 @@ cdef class PacedDriver(Driver):
         self.inner.restart(first_pass)
         self.accelerator.reset()
         self.latencies, self.queued = self.inner.latencies, deque()
-        self.passes_done = self.waited_ns = self.steps = self.starved_ns = self.last_end = 0
+        self.passes_done = self.waited_ns = self.steps = self.starved_ns = 0
         self.bytes_done = self.inner.byte_count()
 
     def drain(self):
@@ -66,8 +66,9 @@ cdef class PacedDriver(Driver):
     def tally(self):
         tally = self.inner.tally().__copy__()
         tally.consumer_ns += self.waited_ns
-        tally.batches = self.steps - len(self.queued)
-        tally.steps, tally.starved_ns = self.steps, self.starved_ns
+        scheduled = [step.starved for step, _, _ in self.queued if step.end is not None]
+        tally.batches = self.steps
+        tally.steps, tally.starved_ns = self.steps + len(scheduled), self.starved_ns + sum(scheduled)
         return tally
 
     cdef int64_t produce(self, int64_t count, int64_t max_passes) except -1 nogil:
@@ -82,21 +83,25 @@ cdef class PacedDriver(Driver):
 
     cdef int64_t queue(self, int64_t items, int64_t max_passes) except -1 with gil:
         cdef int64_t start = now(CLOCK_MONOTONIC), finished = 0, passes = self.inner.pass_count()
+        blocking = None
         if items:
-            self.last_end, starved = self.accelerator.queue_batch()
-            self.queued.append((0 if starved else self.last_end, items, self.inner.byte_count()))
-            self.steps += 1
-            self.starved_ns += starved
-        if passes >= max_passes or self.inner.found_nothing:
-            self.accelerator.wait_until(self.last_end)
-        elif items:
-            self.accelerator.wait_for_room(self.last_end)
-        while self.queued and self.queued[0][0] <= self.accelerator.now():
-            _, items, self.bytes_done = self.queued.popleft()
+            step, blocking = self.accelerator.queue_batch()
+            self.queued.append((step, items, self.inner.byte_count()))
+        if self.queued and (passes >= max_passes or self.inner.found_nothing):
+            blocking = self.queued[-1][0]
+        if blocking is not None:
+            self.accelerator.wait_for(blocking)
+        while self.queued and self.is_over(self.queued[0][0]):
+            step, items, self.bytes_done = self.queued.popleft()
             finished += items
+            self.steps += 1
+            self.starved_ns += step.starved
         self.passes_done, self.found_nothing = passes, self.inner.found_nothing
         self.waited_ns += now(CLOCK_MONOTONIC) - start
         return finished
+
+    cdef bint is_over(self, step) except -1:
+        return step.end is not None and (step.starved or step.end <= self.accelerator.now())
 
     cdef int64_t pass_count(self) noexcept nogil:
         return self.passes_done

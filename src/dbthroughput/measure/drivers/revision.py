@@ -53,6 +53,17 @@ class RevisionFinder:
         files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
         return any(str(file).startswith(f"{self.folder}/") for file in files)
 
+    def installed_instead(self) -> str | None:
+        """Returns a package of the repository that was imported from the environment."""
+        for file in (
+            x for place in ("*", "src/*") for x in self.folder.glob(f"{place}/__init__.py")
+        ):
+            module = sys.modules.get(name := file.parent.name)
+            origin = Path(str(module and vars(module).get("__file__"))).resolve()
+            if name != "dbthroughput" and any(map(origin.is_relative_to, self._environment[:-1])):
+                return name
+        return None
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:

@@ -2,9 +2,10 @@
 
 import importlib.util
 import os
+import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -59,7 +60,14 @@ class UserCode:
         return function
 
     def require_revision_in_use(self) -> None:
-        if self._checkout and self._revision and not self._revision.was_used():
+        if not (self._checkout and self._revision):
+            return
+        if installed := self._revision.installed_instead():
+            raise UsageError(
+                f"--rev cannot take effect, since {installed} is imported from an installed copy; "
+                "install the repository as editable, or compare two environments with --python"
+            )
+        if not self._revision.was_used():
             raise UsageError(
                 f"--rev: none of your code comes from {self._checkout.root}; name it as "
                 "FILE.py:FUNCTION, or run the command inside its repository"
@@ -81,11 +89,26 @@ def users_frames(stack: Iterable[traceback.FrameSummary]) -> list[traceback.Fram
     return [frame for frame in stack if not frame.filename.startswith(ours)]
 
 
+def innermost_own(frames: Sequence[traceback.FrameSummary]) -> traceback.FrameSummary:
+    """Prefers the user's own files to installed ones, and those to PyTorch's and Python's."""
+
+    def distance(frame: traceback.FrameSummary) -> int:
+        if not (installed := re.search(r"/(?:site|dist)-packages/([^/]+)", frame.filename)):
+            return 2 if frame.filename.startswith(str(Path(os.__file__).parent)) else 0
+        return 2 if installed[1] == "torch" else 1
+
+    return min(reversed(frames), key=distance)
+
+
 def with_traceback(make: Callable[[str], Error], context: str, failure: BaseException) -> Error:
     report = traceback.TracebackException.from_exception(failure)
     report.stack[:] = users_frames(report.stack)
-    place = "".join(f" ({frame.filename}, line {frame.lineno})" for frame in report.stack[-1:])
     # A DataLoader puts its worker's whole traceback into the message, which the notes show.
+    in_worker = re.findall(r'File "(.+?)", line (\d+), in ', str(failure).replace("\\n", "\n"))
+    frames = [traceback.FrameSummary(file, int(line), "") for file, line in in_worker]
+    place = ""
+    if frames := users_frames([*report.stack, *frames]):
+        place = f" ({innermost_own(frames).filename}, line {innermost_own(frames).lineno})"
     message = str(failure).strip().rpartition("\n")[2] if "Traceback" in str(failure) else failure
     name = f"{type(failure).__name__}: "
     error = make(f"{context} with {name}{str(message).removeprefix(name)}{place}")
@@ -96,6 +119,7 @@ def with_traceback(make: Callable[[str], Error], context: str, failure: BaseExce
 @cache
 def _load_module(source: Path | str, folder: Path, installed_first: bool) -> ModuleType:
     sys.dont_write_bytecode = True  # it may lie inside a database of plain files
+    sys.argv[0] = str(source)
     if installed_first:
         variable = os.environ.get("PYTHONPATH")
         shared = {Path(each).resolve() for each in variable.split(":")} if variable else set()

@@ -11,6 +11,7 @@ from dbthroughput.errors import UsageError
 _MOST_FIELDS_ALIKE = 8  # more things of one kind in a list are its samples
 _MOST_LEVELS = 6
 _COUNTERS = ("num_graphs", "batch_size", "num_rows")  # of PyTorch Geometric, DGL and Arrow
+_BOUNDS_OF_SEQUENCES = ("cu_seqlens", "cu_seq_lens_q", "cu_seqlens_q")  # of FlashAttention
 
 Place = tuple[Any, ...]  # the keys and indexes that lead to a field
 
@@ -31,6 +32,8 @@ class SampleCounter:
     def __init__(self, given: int | None, declared: int | None) -> None:
         self._given, self._size = given, given or declared
         self._places: tuple[Place, ...] | None = None
+        self._axis = 0  # 1 where time comes first
+        self._first_shape: tuple[int, ...] | None = None  # where only a guess says it does not
 
     @property
     def is_assuming(self) -> bool:
@@ -38,16 +41,19 @@ class SampleCounter:
         return self._places == () and self._size != 1
 
     def count(self, batch: object) -> int:
+        if self._given != 1 and (packed := _packed_samples(batch)) is not None:
+            return packed
         if self._places is None:
             self._places = self._learn(batch)
         if not self._places:
             assert self._size
             return self._size
         try:
-            counts = {_length(reduce(_field, place, batch)) for place in self._places}
+            counts = {_length(reduce(_field, place, batch), self._axis) for place in self._places}
         except (LookupError, TypeError):
             counts = set()
         if len(counts) == 1 and (count := counts.pop()) is not None:
+            self._require_samples_first(batch)
             return count
         if self._given:
             self._places = ()
@@ -63,6 +69,9 @@ class SampleCounter:
             readings = _readings(batch, ()) or []
             if sure := next((each for each in readings if each.samples == self._size), None):
                 return sure.places
+            if not fitting:
+                fitting = tuple(at for at, x in _walk(batch, ()) if _length(x, 1) == self._size)
+                self._axis = int(bool(fitting))
             if fitting or self._given:
                 return fitting[:1]
         readings = _readings(batch, ()) or []
@@ -71,7 +80,31 @@ class SampleCounter:
             raise _cannot_tell(f"the first could have {counts}")
         if not readings or (self._size and readings[0].samples > self._size):
             raise _cannot_tell(f"the first is a {type(batch).__name__} with no one length")
+        shapes = [_shape_of(reduce(_field, place, batch)) for place in readings[0].places]
+        if all(len(shape) == 2 and shape[0] == 1 < shape[1] for shape in shapes):
+            raise _cannot_tell("the first is a single row, into which many may be packed")
+        self._first_shape = shapes[0] if all(len(shape) > 1 for shape in shapes) else None
         return readings[0].places
+
+    def _require_samples_first(self, batch: object) -> None:
+        """A last batch is only ever shorter, but the length of sequences can grow."""
+        if (first := self._first_shape) and self._places:
+            shape = _shape_of(reduce(_field, self._places[0], batch))
+            if shape[:1] > first[:1] and shape[1:] == first[1:]:
+                raise _cannot_tell("its first dimension varies, and so may be time")
+
+
+def _packed_samples(batch: object) -> int | None:
+    """Sequences that are packed into one row show where each starts."""
+    if not isinstance(batch, Mapping):
+        return None
+    for name in _BOUNDS_OF_SEQUENCES:
+        if len(shape := _shape_of(batch.get(name))) == 1 or shape[:-1] == (1,):
+            return shape[-1] - 1
+    if _shape_of(batch.get("position_ids"))[:-1] == (1,):
+        positions = batch["position_ids"]
+        return int((positions == positions.min()).sum())
+    return None
 
 
 def _cannot_tell(reason: str) -> UsageError:
@@ -91,7 +124,8 @@ def _readings(item: Any, place: Place) -> list[_Reading] | None:
         return [] if count is None else [_Reading(count, (place,))]
     if not isinstance(item, list | tuple):
         return _agreed(fields, place)
-    kinds = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in item}
+    present = [each for each in item if each is not None]
+    kinds = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in present}
     as_samples = [_Reading(len(item), (place,))] if len(kinds) <= 1 else []
     if as_samples and len(item) > _MOST_FIELDS_ALIKE:
         return as_samples
@@ -144,7 +178,14 @@ def _own_count(item: Any) -> int | None:
     return next((int(count) for count in counts if isinstance(count, Integral)), None)
 
 
-def _length(item: Any) -> int | None:
+def _shape_of(item: Any) -> tuple[int, ...]:
+    shape = getattr(item, "shape", None)
+    return () if shape is None else tuple(int(size or 0) for size in shape)
+
+
+def _length(item: Any, axis: int = 0) -> int | None:
+    if axis:
+        return next(iter(_shape_of(item)[axis:]), None)
     if isinstance(item, list | tuple):
         return len(item)
     if (count := _own_count(item)) is not None:

@@ -7,6 +7,7 @@ from typing import Any
 from dbthroughput.errors import Error
 from dbthroughput.measure.drivers.histogram import Histogram
 from dbthroughput.measure.drivers.user_code import with_traceback
+from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.loaders import pytorch
 from dbthroughput.measure.loaders.counting import SampleCounter
 from dbthroughput.measure.messages import Tally
@@ -30,10 +31,10 @@ class Feed:
         workload: Workload,
         consumer: Callable[..., object] | None,
         warn: Callable[[Notice], None],
-        on_first_batch: Callable[[], None],
+        on_batch: Callable[[], None],
     ) -> None:
         self._loader, self._workload, self._consumer = loader, workload, consumer
-        self._warn, self._on_first_batch = warn, on_first_batch
+        self._warn, self._on_batch = warn, on_batch
         self._counter: SampleCounter | None = None
         self._is_used = False
         self.restart()
@@ -62,6 +63,7 @@ class Feed:
             if not self._samples:
                 raise Error(f"--loader: {self._workload.loader} gave no samples in a whole pass")
             self.end_pass()
+            tally.restart_ns += perf_counter_ns() - start
             return None
         waited = perf_counter_ns() - start
         # A job holds each batch until the next has come, which changes what malloc gives back.
@@ -69,10 +71,15 @@ class Feed:
         if not self._index:
             tally.first_batches += 1
             tally.first_batch_ns += waited
-            self._on_first_batch()
+            if isinstance(batch, pytorch.Fetched):
+                tally.restart_ns += max(0, waited - batch.fetch_ns)
+        self._on_batch()
         if self.latencies is not None:
             self.latencies.add(waited)
-        samples = self._count(batch)
+        counted = None
+        if isinstance(batch, pytorch.Counted):
+            batch, counted = batch
+        samples = self._count(batch, counted)
         self._index, self._samples = self._index + 1, self._samples + samples
         tally.batches += 1
         if self._consumer:
@@ -86,10 +93,14 @@ class Feed:
 
     def _first_batch(self) -> object:
         """An iterable may be good for only one pass, and is then made anew."""
+        settings = typed_values(self._workload.dataloader)
         for anew in (False, True) if self._is_used else (False,):
             self._batches = loader = None  # the old one must be gone before a new one is made
-            self._batches = iter(loader := self._loader(anew))
-            if (batch := next(self._batches, _END)) is not _END:
+            loader = self._loader(anew)
+            with pytorch.requiring_settings(loader, {} if self._is_used else settings):
+                self._batches = iter(loader)
+                batch = next(self._batches, _END)
+            if batch is not _END:
                 break
         self._is_used = True
         self._prepare_counting(loader)
@@ -98,11 +109,12 @@ class Feed:
     def _prepare_counting(self, loader: Any) -> None:
         given, declared, self._sizes = self._workload.batch_size, None, None
         if pytorch.is_data_loader(loader):
-            declared = loader.batch_size
+            declared = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
             self._sizes = pytorch.batch_sizes(loader) if given in (None, declared) else None
+        self._trusts_collating = given in (None, declared)
         self._counter = self._counter or SampleCounter(given, declared)
 
-    def _count(self, batch: object) -> int:
+    def _count(self, batch: object, collated: int | None) -> int:
         if isinstance(batch, pytorch.Fetched):
             self.tally.fetch_ns += batch.fetch_ns
             self.tally.collate_ns += batch.collate_ns
@@ -110,6 +122,8 @@ class Feed:
             return 1
         if self._sizes:
             return self._sizes(self._index)
+        if collated is not None and self._trusts_collating:
+            return collated
         assert self._counter
         samples = self._counter.count(batch)
         if not self._index and self._counter.is_assuming:

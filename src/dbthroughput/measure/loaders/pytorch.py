@@ -1,13 +1,14 @@
 """What we know about PyTorch's DataLoader."""
 
 import copy
+import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.loader_facts import DataLoaderFacts
@@ -21,6 +22,11 @@ class Fetched(NamedTuple):
     fetch_ns: int  # of which collating is a part
     collate_ns: int
     cpu_ns: int
+
+
+class Counted(NamedTuple):
+    batch: Any
+    samples: int | None
 
 
 def is_data_loader(loader: object) -> bool:
@@ -41,15 +47,51 @@ def facts_of(loader: Any) -> DataLoaderFacts:
         prefetch_factor=loader.prefetch_factor if loader.num_workers else None,
         persistent_workers=loader.persistent_workers,
         shuffles=bool(getattr(sampler, "shuffle", not in_order)),
+        dataset=_kind_of(loader.dataset),
     )
+
+
+def _kind_of(dataset: Any) -> Literal["map", "concatenated", "iterable"]:
+    data = sys.modules["torch.utils.data"]
+    while isinstance(dataset, data.Subset):
+        dataset = dataset.dataset
+    if isinstance(dataset, data.IterableDataset):
+        return "iterable"
+    return "concatenated" if isinstance(dataset, data.ConcatDataset) else "map"
+
+
+def set_epoch(loader: Any, epoch: int) -> None:
+    """Without it, a DistributedSampler or a streaming dataset repeats its order."""
+    owners = [loader]
+    if is_data_loader(loader):
+        batches = loader.batch_sampler
+        owners += loader.sampler, batches, getattr(batches, "sampler", None), loader.dataset
+    for owner in {id(each): each for each in owners}.values():
+        if callable(setter := getattr(owner, "set_epoch", None)):
+            setter(epoch)
+
+
+def counting(loader: Any) -> Any:
+    """Has it count the samples that it collates, where only the shape of a batch would tell."""
+    if not _is_plain(loader) or loader.batch_sampler is None or batch_sizes(loader):
+        return loader
+    return with_settings(loader, {"collate_fn": partial(_count_and_collate, loader.collate_fn)})
+
+
+def _count_and_collate(collate: Callable[[Any], Any], samples: Any) -> Counted:
+    # __getitems__ may give a whole batch instead of a list.
+    count = len(samples) if type(samples) is list else None
+    return Counted(collate(samples), count)
+
+
+def _is_plain(loader: Any) -> bool:
+    return type(loader).__iter__ is sys.modules["torch.utils.data"].DataLoader.__iter__
 
 
 def batch_sizes(loader: Any) -> Callable[[int], int] | None:
     """Returns the size of a pass's nth batch, where the sampler settles that."""
     data, batches = sys.modules["torch.utils.data"], loader.batch_sampler
-    is_plain = (
-        type(loader).__iter__ is data.DataLoader.__iter__ and type(batches) is data.BatchSampler
-    )
+    is_plain = _is_plain(loader) and type(batches) is data.BatchSampler
     if not is_plain or isinstance(loader.dataset, data.IterableDataset):
         return None
     try:
@@ -66,6 +108,10 @@ def with_settings(loader: Any, settings: Mapping[str, Any]) -> Any:
         raise UsageError(f"--dataloader needs a DataLoader, and not a {type(loader).__name__}")
     changed = copy.copy(loader)
     attributes = vars(changed)
+    # Some, as accelerate's, only wrap another.
+    attributes |= {
+        x: with_settings(y, settings) for x, y in attributes.items() if is_data_loader(y)
+    }
     attributes |= {**settings, "_iterator": None}
     if changed.num_workers:
         attributes["prefetch_factor"] = changed.prefetch_factor or _USUAL_PREFETCH_FACTOR
@@ -77,19 +123,54 @@ def with_settings(loader: Any, settings: Mapping[str, Any]) -> Any:
 
 
 @contextmanager
+def requiring_settings(loader: Any, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Goes around the first batch. A subclass may make another DataLoader, or use none."""
+    if not settings or _is_plain(loader):
+        yield
+        return
+    base, used = sys.modules["torch.utils.data"].DataLoader, []
+    start = base.__iter__
+
+    def noting(iterated: Any) -> Any:
+        used.append(iterated)
+        return start(iterated)
+
+    base.__iter__ = noting
+    try:
+        yield
+    finally:
+        base.__iter__ = start
+    workers = len(multiprocessing.active_children())
+    has_its_workers = workers >= loader.num_workers and bool(workers) == bool(loader.num_workers)
+    are_obeyed = [all(getattr(x, name) == y for name, y in settings.items()) for x in used]
+    if not (any(are_obeyed) if used else has_its_workers):
+        raise UsageError(
+            f"--dataloader cannot take effect, since a {type(loader).__name__} ignores its "
+            "settings; pass them to your function with --loader-arg"
+        )
+
+
+def with_worker_start(loader: Any, start: Callable[[], object]) -> Any:
+    """Returns a copy whose workers first call `start`."""
+    init = partial(_start_worker, start, loader.worker_init_fn)
+    return with_settings(loader, {"worker_init_fn": init})
+
+
+@contextmanager
 def dropping_batches(loader: Any) -> Iterator[Any]:
     """Yields a copy that times each batch where it is made, and hands over only a `Fetched`."""
-    init = partial(_start_worker, loader.worker_init_fn)
     originals = {} if loader.num_workers else _time_fetchers()
     try:
-        yield with_settings(loader, {"worker_init_fn": init, "pin_memory": False})
+        yield with_settings(with_worker_start(loader, _time_fetchers), {"pin_memory": False})
     finally:
         for fetcher, fetch in originals.items():
             fetcher.fetch = fetch
 
 
-def _start_worker(users_init: Callable[[int], object] | None, worker: int) -> None:
-    _time_fetchers()
+def _start_worker(
+    start: Callable[[], object], users_init: Callable[[int], object] | None, worker: int
+) -> None:
+    start()
     if users_init:
         users_init(worker)
 

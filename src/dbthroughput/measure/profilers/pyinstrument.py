@@ -1,10 +1,14 @@
 """pyinstrument, which sees Python frames and charges native time to their caller."""
 
+import multiprocessing.util
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pyinstrument
 from pyinstrument import renderers
+from pyinstrument.session import Session
 
 from dbthroughput.measure.messages import Profiled
 
@@ -17,12 +21,31 @@ _RENDERERS: dict[str, Callable[[], renderers.Renderer]] = {
 }
 
 
+def profile_this_child() -> None:
+    """A loader's worker calls this. It saves its samples when it ends."""
+    (profiler := pyinstrument.Profiler(async_mode="disabled")).start()
+
+    def save() -> None:
+        partial = Path(multiprocessing.util.get_temp_dir(), f"{os.getpid()}.partial")
+        profiler.stop().save(partial)
+        partial.rename(partial.with_suffix(".pyisession"))
+
+    multiprocessing.util.Finalize(None, save, exitpriority=100)
+
+
+def _sessions_of_children() -> list[Path]:
+    return sorted(Path(multiprocessing.util.get_temp_dir()).glob("*.pyisession"))
+
+
 class Profiler:
     def __init__(
         self, output_format: str, resources: ExitStack, lifeline: int, children: bool
     ) -> None:
         self._renderer = _RENDERERS[output_format]()
         self._profiler = pyinstrument.Profiler(async_mode="disabled")
+        self._has_children = children
+        for file in _sessions_of_children() if children else ():  # those of a warm-up
+            file.unlink()
 
     @contextmanager
     def sampling(self) -> Iterator[None]:
@@ -36,6 +59,8 @@ class Profiler:
         session = self._profiler.last_session
         if session is None:  # stopped before the first read
             return Profiled(b"", sampled=False)
+        for file in _sessions_of_children() if self._has_children else ():
+            session = Session.combine(session, Session.load(file))
         # pstats output is binary data, smuggled in a string.
         content = self._renderer.render(session).encode("utf-8", "surrogateescape")
         return Profiled(content, session.sample_count > 0)

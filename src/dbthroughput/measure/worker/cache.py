@@ -46,10 +46,10 @@ class CacheWork:
                     page_cache.evict(files)
             case messages.MeasureData():
                 return self._measure_data()
-            case messages.Fill(size, ranges):
+            case messages.Fill(size, ranges, keeps_popular):
                 with meter.phase("load_cache"):
                     _require_room(size, "--cache", "hold less")
-                    self._held.fill(size, ranges)
+                    self._held.fill(size, ranges, keeps_popular)
                     return messages.Trimmed(0, self._held.look())
             case messages.Unmap():
                 with meter.phase("evict"):

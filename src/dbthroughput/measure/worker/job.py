@@ -6,7 +6,7 @@ from typing import Any
 
 from dbthroughput.measure import messages
 from dbthroughput.measure.compiled.loop import UNLIMITED, stop_requested
-from dbthroughput.measure.drivers.accelerator import Accelerator
+from dbthroughput.measure.drivers.accelerator import Accelerator, Peers
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.profilers import Profiler, start_profiler
 from dbthroughput.measure.worker.cache import CacheWork
@@ -19,6 +19,9 @@ from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import fork_keeper
 from dbthroughput.system.process import settle_allocator, stir_heap
+
+_BATCHES_AHEAD = 2
+_PASSES_FOR_A_WARM_UP = 1 << 20
 
 
 def serve(request: messages.Start, channel: Channel) -> None:
@@ -67,9 +70,9 @@ class Job:
                 self._assign(listing)
             case messages.CheckCache():
                 return page_cache.cached_fraction(self.supply.files or self._dataset.files())
-            case messages.WarmUp():
+            case messages.WarmUp(seconds):
                 with self.meter.phase("warmup"):
-                    self._warm_up()
+                    self._warm_up(seconds or self._workload.warmup)
             case messages.TimeOneBatch(enough):
                 return self._readers[0].time_one_batch(enough)
             case messages.Pin(cpu):
@@ -87,8 +90,8 @@ class Job:
         self.meter = Meter(is_plugin=not start.dataset.backend.built_in)
         self._readers: list[ReaderThread] = []
         self._profiler = None
-        step_time = start.workload.step_time
-        self._accelerator = Accelerator(nanoseconds(step_time)) if step_time else None
+        self._warm_ups = 0
+        self._accelerator = _accelerator_for(start)
 
     def _assign(self, listing: messages.Listing | None) -> None:
         workload = self._workload
@@ -104,11 +107,12 @@ class Job:
         if self._readers and self._start.worker == 0:
             self._code.require_revision_in_use()
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, seconds: float) -> None:
         # In an order of its own, or it would fetch just the records that are timed first.
         for reader in self._readers:
-            reader.restart(first_pass=UNLIMITED)
-        all_at_once(self._readers, ReaderThread.warm_up)
+            reader.restart(first_pass=UNLIMITED + self._warm_ups)
+        self._warm_ups += _PASSES_FOR_A_WARM_UP
+        all_at_once(self._readers, lambda reader: reader.warm_up(seconds))
         for reader in self._readers:
             reader.restart(first_pass=0)
 
@@ -121,6 +125,8 @@ class Job:
             if self._accelerator:
                 self._accelerator.resume(command.elapsed, command.start_at)
             all_at_once(self._readers, lambda reader: reader.timed_loop(command, running))
+            if self._accelerator:
+                self._accelerator.pause()
         has_more = not all(reader.schedule.finished for reader in self._readers)
         if not has_more:
             self._send_profile()
@@ -138,9 +144,23 @@ class Job:
             largest_latency=max((each.largest for each in histograms), default=0),
             code=self._code.files,
             commit=self._code.commit() if self._start.worker == 0 else None,
+            waits=list(self._accelerator.waits) if self._accelerator else [],
         )
 
     def _send_profile(self) -> None:
         if self._profiler:
+            self.supply.prepare_profile()
             profile, self._profiler = self._profiler.finish(), None
             self._channel.send(profile)
+
+
+def _accelerator_for(start: messages.Start) -> Accelerator | None:
+    """A training loop asks its loader for a batch only when a step is over. Our own readers stand
+    for the loader's workers, and so read ahead."""
+    workload, peers = start.workload, None
+    if not workload.step_time:
+        return None
+    if start.timetable is not None and not workload.mlperf:
+        peers = Peers(start.timetable, start.worker % workload.workers)
+    ahead = 0 if workload.loader and not workload.mlperf else _BATCHES_AHEAD
+    return Accelerator(nanoseconds(workload.step_time), ahead, peers, keeps_waits=workload.mpi)

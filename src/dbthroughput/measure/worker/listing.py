@@ -15,7 +15,7 @@ from dbthroughput.units import format_bytes
 Progress = Callable[[int], None]
 
 _LISTING_BATCH = 4096
-_MOST_MARKS = 1024
+_MOST_MARKS = 2048
 _GROUP_NUMBER_BYTES = 8
 
 
@@ -26,29 +26,44 @@ def positions_of(share: int, shares: int, records: int) -> range:
 
 def find_ranges(sources: Sources, selection: Selection, shares: int, progress: Progress) -> Listing:
     """Finds where each share's contiguous range starts. Memory does not grow with the database."""
-    scan, total, spacing = selection.scan(sources), 0, 1
-    marks = []  # every `spacing`th record
+    marks, spacing, total = _marks(selection.scan(sources), progress)
+
+    def start_of(positions: range) -> tuple[int, bytes] | None:
+        if not positions:
+            return None
+        scan = _standing_on(marks[positions.start // spacing], sources, selection)
+        scan.pass_over(positions.start % spacing)
+        return _standing_on(scan.position(), sources, selection).position()
+
+    return Listing(total, [start_of(positions_of(each, shares, total)) for each in range(shares)])
+
+
+def find_marks(sources: Sources, selection: Selection, progress: Progress) -> Listing:
+    """Cuts the records into blocks of one size, at which a scan can start."""
+    marks, spacing, total = _marks(selection.scan(sources), progress)
+    for mark in marks:
+        _standing_on(mark, sources, selection)
+    counts = (min(spacing, total - first) for first in range(0, total, spacing))
+    return Listing(total, blocks=[(*x, count) for x, count in zip(marks, counts, strict=True)])
+
+
+def _marks(scan: Scan, progress: Progress) -> tuple[list[tuple[int, bytes]], int, int]:
+    """Returns the position of every Nth record, that N, and the number of records."""
+    marks, spacing, total = [], 1, 0
     while scan.pass_over(1):
         marks.append(scan.position())
         total += 1 + scan.pass_over(spacing - 1)
         if len(marks) == _MOST_MARKS:
             marks, spacing = marks[::2], spacing * 2
         progress(total)
+    return marks, spacing, total
 
-    def stand_on(position: tuple[int, bytes]) -> Scan:
-        scan = selection.scan(sources, position)
-        if not (scan.pass_over(1) and scan.position() == position):
-            raise Fault("seeking to a key missed it: the database has a key order of its own")
-        return scan
 
-    def start_of(positions: range) -> tuple[int, bytes] | None:
-        if not positions:
-            return None
-        scan = stand_on(marks[positions.start // spacing])
-        scan.pass_over(positions.start % spacing)
-        return stand_on(scan.position()).position()
-
-    return Listing(total, [start_of(positions_of(each, shares, total)) for each in range(shares)])
+def _standing_on(position: tuple[int, bytes], sources: Sources, selection: Selection) -> Scan:
+    scan = selection.scan(sources, position)
+    if not (scan.pass_over(1) and scan.position() == position):
+        raise Fault("seeking to a key missed it: the database has a key order of its own")
+    return scan
 
 
 def list_keys(

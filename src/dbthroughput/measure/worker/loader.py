@@ -49,7 +49,7 @@ class LoaderSupply(Supply):
         super().__init__(start, meter, code, channel)
         _restore_surroundings(start.temporary_folder)
         self._changes = ExitStack()  # those that a probe makes to PyTorch
-        self._watcher = Watcher(channel.warn)
+        self._watcher = Watcher(channel, start.workload.loader_timeout)
         # Before any command, so that the two sides of a comparison import at the same time.
         with meter.loading_code():
             function = code.load("loader", start.workload.loader or "")
@@ -59,6 +59,7 @@ class LoaderSupply(Supply):
         self.files = self.files or self._dataset.files()
         self._meter.start_counting()
         self._watcher.reset()
+        self._epoch = self._workload.seed  # which differs only between the runs of one command
         if self._workload.cache_policy.holds:
             # Only a process itself can unmap its pages. Those that fork inherit this.
             signal.signal(_UNMAP, lambda *_: page_cache.unmap(self.files))
@@ -109,7 +110,12 @@ class LoaderSupply(Supply):
             probe.is_primed = False
             self._feed.prime()
 
+    def prepare_profile(self) -> None:
+        if self._workload.profiler == "pyinstrument":  # workers save their samples as they end
+            self._release_loader()
+
     def finish(self) -> int:
+        self._watcher.sample_memory()
         self._release_loader()
         page_cache.unmap(self.files)  # another worker may want to evict them
         return self._watcher.peak_memory
@@ -122,8 +128,10 @@ class LoaderSupply(Supply):
             self._drop()
         if probe := self._start.probe:
             _seed_all(probe.seed)
-            probe.seed += 1
+            self._epoch, probe.seed = probe.seed, probe.seed + 1
         loader = self._current()
+        pytorch.set_epoch(loader, self._epoch)
+        self._epoch += 1
         if isinstance(loader, Iterator):  # it cannot start over
             self._built = self._loader = None
         return loader
@@ -136,7 +144,11 @@ class LoaderSupply(Supply):
             # Always a copy, so that dropping it ends any workers that persist.
             if self._workload.dataloader or pytorch.is_data_loader(self._built):
                 settings = typed_values(self._workload.dataloader)
-                self._loader = pytorch.with_settings(self._built, settings)
+                self._loader = pytorch.counting(pytorch.with_settings(self._built, settings))
+                if self._workload.profiler == "pyinstrument" and not self._start.worker:
+                    from dbthroughput.measure.profilers.pyinstrument import profile_this_child
+
+                    self._loader = pytorch.with_worker_start(self._loader, profile_this_child)
                 if probe and probe.drops_batches:
                     self._loader = self._changes.enter_context(
                         pytorch.dropping_batches(self._loader)

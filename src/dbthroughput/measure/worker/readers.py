@@ -74,8 +74,8 @@ class ReaderThread:
         self.driver.restart(first_pass)
         self.crc32 = 0
 
-    def warm_up(self) -> None:
-        Loop(self.driver).read(UNLIMITED, nanoseconds(self._workload.warmup), UNLIMITED)
+    def warm_up(self, seconds: float) -> None:
+        Loop(self.driver).read(UNLIMITED, nanoseconds(seconds), UNLIMITED)
 
     def time_one_batch(self, enough: float) -> float:
         """Returns the least that a batch takes, or any time under `enough`."""
@@ -115,7 +115,7 @@ class ReaderThread:
     def _send(self, timings: Iterable[Timing]) -> None:
         self.peak_memory = max(self.peak_memory, private_memory())
         totals = self.schedule.end, self.driver.passes(), self.driver.tally()
-        self._channel.send(Timed(self.thread, list(timings), *totals))
+        self._channel.send(Timed(self.thread, list(timings), *totals, self.schedule.pass_seconds))
 
 
 def all_at_once(readers: list[ReaderThread], work: Callable[[ReaderThread], None]) -> None:

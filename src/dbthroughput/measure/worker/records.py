@@ -15,7 +15,7 @@ from dbthroughput.measure.drivers.records import NoRecords, PipelineDriver, Reco
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.messages import Listed, Listing, Opened, Start
 from dbthroughput.measure.worker.division import Division
-from dbthroughput.measure.worker.listing import find_blocks, find_ranges, list_keys
+from dbthroughput.measure.worker.listing import find_blocks, find_marks, find_ranges, list_keys
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.measure.worker.selection import Selection
@@ -74,6 +74,8 @@ class RecordSupply(Supply):
         with phase, self._opened.key_sources() as sources:
             if division == "ranges":
                 listing = find_ranges(sources, self._selection, self._shares, progress)
+            elif division == "marks":
+                listing = find_marks(sources, self._selection, progress)
             elif division == "blocks":
                 listing = find_blocks(sources, self._selection, self._dataset.is_stream, progress)
             else:
@@ -83,7 +85,7 @@ class RecordSupply(Supply):
 
     def assign(self, listing: Listing | None) -> Iterator[tuple[ReaderThread, Driver]]:
         workload, per_worker = self._workload, self._workload.shares_per_worker
-        self._division = Division(self._selection, self._shares, listing, self._start.key_list)
+        self._division = Division(self._selection, self._shares, listing, self._start)
         unit = "compressed part" if self._dataset.is_stream else "row group"
         if notice := self._division.notice_of_few_blocks(unit):
             self._channel.warn(notice)

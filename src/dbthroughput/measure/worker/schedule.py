@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_requested
 from dbthroughput.measure.messages import Timing
-from dbthroughput.measure.workload import MAX_INTERVALS, Workload
+from dbthroughput.measure.workload import ENOUGH_PASSES, MAX_INTERVALS, Workload
 
 
 def nanoseconds(seconds: float | None) -> int:
@@ -31,7 +31,8 @@ class Schedule:
         self._workload = workload
         self._most_intervals = most_intervals
         self._remaining_ns = nanoseconds(workload.duration)
-        self._count = 0
+        self._count = self._wall_ns = 0
+        self.pass_seconds: float | None = None
         self._open: Timing | None = None  # an interval goes on across a pause
 
     def run_round(
@@ -53,11 +54,12 @@ class Schedule:
         round_ns, round_items = pause_after or UNLIMITED, UNLIMITED
         while not self.finished:
             start, wall, cpu, items, size = self._open or (None, 0, 0, 0, 0)
+            timed_pass = self._next_timed_pass()
             clock, more_wall, more_cpu, more_items, more_size = read_records(
                 self.loop,
                 min(max_items - items, round_items),
                 min(max_ns - wall, self._remaining_ns, round_ns),
-                max_passes,
+                min(max_passes, timed_pass),
             )
             start_at = clock if start_at is None else start_at
             now = elapsed + clock - start_at
@@ -72,9 +74,12 @@ class Schedule:
                     size + more_size,
                 )
                 self._remaining_ns -= more_wall
+                self._wall_ns += more_wall
                 self.end = now + more_wall
                 self.items += more_items
                 self.bytes += more_size
+            if driver.passes() == timed_pass:
+                self.pass_seconds = self._wall_ns / 1e9 / timed_pass
             is_full = items >= max_items or wall >= max_ns
             self.finished = (
                 (is_full and self._count + 1 == workload.repeat)
@@ -90,6 +95,12 @@ class Schedule:
                 round_ns, round_items = UNLIMITED, driver.drain()
             if driver.passes() >= max_passes or round_items <= 0:
                 return
+
+    def _next_timed_pass(self) -> int:
+        """A run of few passes ends somewhere in one, whose records need not be typical."""
+        passes = self.loop.driver.passes()
+        # An accelerator would run dry at the end of each.
+        return passes + 1 if passes < ENOUGH_PASSES and not self._workload.step_time else UNLIMITED
 
     def close_interval(self) -> Iterator[Timing]:
         timing, self._open = self._open, None

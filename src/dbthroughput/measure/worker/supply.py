@@ -57,6 +57,9 @@ class Supply(ExitStack, ABC):
     def prepare_round(self) -> None:
         """Is called just before the clock starts."""
 
+    def prepare_profile(self) -> None:
+        """Is called after the last round, just before the profile is rendered."""
+
     def finish(self) -> int:
         """Ends a run. Returns the most memory that it saw in use, where it looks itself."""
         return 0

@@ -80,6 +80,8 @@ def headline(comparison: Comparison) -> str:
         x.code for x in comparison.warnings
     }:
         judgement = "that may be due to the cache, which was not the same for both sides"
+    elif comparison.why_inconclusive:
+        judgement = "these runs cannot support a verdict"
     return f"{comparison.verdict}: the candidate measured {change}, and {judgement}"
 
 
@@ -90,7 +92,6 @@ def _facts(comparison: Comparison) -> dict[str, str]:
     old, new = len(comparison.baseline.runs), len(comparison.candidate.runs)
     facts = {
         "Ratio": f"{comparison.ratio:.3f} (candidate / baseline), {interval}",
-        "By totals": f"{comparison.total_ratio:.3f}",
         "Method": {
             "turns": f"{new} pairs of loaders, each frozen while the other runs"
             if has_loader(comparison.baseline, comparison.candidate)
@@ -99,6 +100,12 @@ def _facts(comparison: Comparison) -> dict[str, str]:
             "unpaired": f"saved runs, {old} against {new}",
         }[comparison.method],
     }
+    if comparison.baseline.in_stretches or comparison.candidate.in_stretches:
+        facts["Method"] += "; scans read stretches from all over the data"
+    if (
+        f"{comparison.total_ratio:.3f}" != f"{comparison.ratio:.3f}"
+    ):  # earlier releases took medians
+        facts["By totals"] = f"{comparison.total_ratio:.3f}"
     if not comparison.complete:
         facts["Status"] = "incomplete: the comparison was interrupted"
     if comparison.to_settle:

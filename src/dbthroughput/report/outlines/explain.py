@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from dbthroughput.analysis.epoch import trusted_epoch_seconds
 from dbthroughput.analysis.explain.explanation import DatabaseAlone, Explanation
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import came_from_memory
@@ -19,9 +18,9 @@ from dbthroughput.report.blocks import (
     RateChart,
     Verbatim,
 )
-from dbthroughput.report.facts import loader_settings, rate_of, setting_of, short_name
+from dbthroughput.report.facts import epoch_of, loader_settings, rate_of, setting_of, short_name
 from dbthroughput.report.outlines.run import machine_of, rate_over_time
-from dbthroughput.units import format_long_time, format_rate, format_seconds
+from dbthroughput.units import format_rate, format_seconds
 
 _NOTABLE_REMAINDER = 0.005
 
@@ -33,8 +32,10 @@ def outline(explanation: Explanation) -> Outline:
     facts = {"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}
     if explanation.epoch:
         facts["Answers"] = _scope(explanation)
-    if epoch := trusted_epoch_seconds(result):
-        facts["Epoch"] = f"{format_long_time(epoch)} for one pass at this rate"
+    if epoch := epoch_of(result):
+        facts["Epoch"] = epoch
+    if result.why_inconclusive:
+        facts["Status"] = f"inconclusive. {result.why_inconclusive}"
     if settings := loader_settings(result):
         facts["DataLoader"] = settings
     if (first := result.summary.first_batch_seconds) is not None:
@@ -125,8 +126,12 @@ def _advice(explanation: Explanation) -> Iterator[Block]:
         workload = explanation.result.workload
         if workload.consumer and each.workers not in (None, workload.workers):
             interval += "; with a consumer in each worker"
+        subject = "is"
+        if workload.loader:
+            is_paced = explanation.supply and explanation.supply.utilisation is not None
+            subject = "makes the job" if is_paced else "makes the loader alone"
         yield Command(
-            f"Advice: {each.change} is {speedup} times as fast ({interval})", each.command
+            f"Advice: {each.change} {subject} {speedup} times as fast ({interval})", each.command
         )
         if each.code:
             yield Code("To prefetch in your own Dataset, fetch each batch at once:", each.code)

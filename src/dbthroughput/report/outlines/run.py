@@ -47,7 +47,11 @@ def outline(result: Result) -> Outline:
         title="Read rate",
         subject=Verbatim(result.database.path),
         headline=rate_of(result),
-        tone="doubtful" if not result.complete else "bad" if failed else "plain",
+        tone="doubtful"
+        if not result.complete or result.why_inconclusive
+        else "bad"
+        if failed
+        else "plain",
         blocks=blocks,
         machine=machine_of(result),
         warnings=result.warnings,

@@ -42,7 +42,7 @@ def outline(sweep: Sweep) -> Outline:
         title="Sweep",
         subject=Verbatim(", ".join(dict.fromkeys(each.database.path for *_, each in ranked))),
         headline=_headline(sweep),
-        tone="bad" if failed else "plain",
+        tone="bad" if failed else "doubtful" if sweep.why_inconclusive else "plain",
         blocks=blocks,
         machine=machine_of(ranked[0][2]) if ranked else "",
         warnings=sweep.warnings,
@@ -53,6 +53,8 @@ def outline(sweep: Sweep) -> Outline:
 def _headline(sweep: Sweep) -> str:
     if not sweep.ranking:
         return "No case could be measured"
+    if sweep.why_inconclusive:
+        return f"inconclusive: {sweep.why_inconclusive}"
     ties = sum(place.within_noise_of == 1 for place in sweep.ranking)
     if ties:
         others = "1 other case is" if ties == 1 else f"{ties} other cases are"

@@ -1,0 +1,163 @@
+"""Makes runs stand for all of the data, since its first records need not be like the rest."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from dbthroughput.analysis.warnings import why_unrepresentative
+from dbthroughput.backends.format import Capability
+from dbthroughput.errors import DatabaseError
+from dbthroughput.measure.messages import Stretches
+from dbthroughput.measure.plan import Plan
+from dbthroughput.measure.pooling import pool
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.run_log import RunLog
+from dbthroughput.measure.runs import run_once
+from dbthroughput.measure.series import Series
+from dbthroughput.measure.workload import ENOUGH_PASSES
+from dbthroughput.system import page_cache
+from dbthroughput.system.limits import memory_bytes
+
+FIRST_BATCHES_IN_A_RUN = 10
+
+# We wait longer for a whole pass where nothing else would do.
+_SHORT_PASS_SECONDS, _LONGEST_PASS_SECONDS = 10.0, 30.0
+# A jump must cost nothing next to a stretch. Storage and decompression take longer to get going.
+_STRETCH_SECONDS, _LONG_STRETCH_SECONDS = 0.002, 0.025
+_FEWEST_STORED_BLOCKS = 8
+
+
+class Coverage(NamedTuple):
+    plan: Plan
+    whole_pass: RunLog | None = None  # if one was tried out
+
+
+def with_cache_state(plans: Sequence[Plan], are_given: Sequence[bool]) -> list[Plan]:
+    """Those without --cache start warm if all their data fits, and otherwise cold."""
+    if all(are_given):
+        return list(plans)
+    files = {file.resolve() for plan in plans for file in plan.dataset.files()}
+    fits = page_cache.data_size(list(files)) < memory_bytes() / 2
+    state = {"cache": "warm"} if fits else {"cache": "cold", "warmup": 0.0}
+    return [
+        plan if is_given or not plan.dataset.parts else plan.with_options(**state)
+        for plan, is_given in zip(plans, are_given, strict=True)
+    ]
+
+
+def covering(plan: Plan, series: Series, trial: Result | None = None) -> Coverage:
+    """Returns a plan of about the same length that covers the data, if there is one.
+
+    `trial` is a run of `plan` or a shorter one. Without it, this makes one where it must.
+    """
+    workload = plan.workload
+    if workload.passes or (workload.order != "sequential" and not workload.cache_policy.evicts):
+        return Coverage(plan)
+    trial = trial or _trial(plan, series)
+    if trial.summary.wraps >= ENOUGH_PASSES:
+        return Coverage(plan)
+    if _can_jump(plan) and (jumping := _in_stretches(plan, series, trial, _STRETCH_SECONDS)):
+        return Coverage(jumping)
+    has_another_way = not why_unrepresentative(trial) or _has_many_blocks(plan)
+    patience = _SHORT_PASS_SECONDS if has_another_way else _LONGEST_PASS_SECONDS
+    if whole := _in_whole_passes(plan, series, trial, patience):
+        return whole
+    if _has_many_blocks(plan):
+        return Coverage(_in_stretches(plan, series, trial, _LONG_STRETCH_SECONDS) or plan)
+    if (enough := FIRST_BATCHES_IN_A_RUN * (trial.summary.first_batch_seconds or 0)) > _seconds(
+        plan
+    ):
+        return Coverage(plan.with_options(repeat=None, duration=round(enough, 1)))
+    return Coverage(plan)
+
+
+def alike(plans: Sequence[Plan]) -> list[Plan]:
+    """Two sides that read the same records differ only by what is being compared."""
+    if all(passes := [plan.workload.passes or 0 for plan in plans]):
+        return [plan.for_passes(min(passes)) for plan in plans]
+    sizes = [plan.stretches.records if plan.stretches else 0 for plan in plans]
+    if max(sizes) < 2 * min(sizes):
+        return [replace(plan, stretches=Stretches(max(sizes))) for plan in plans]
+    return list(plans)
+
+
+def covering_a_gate(plan: Plan, series: Series, first: Result) -> Plan:
+    """A whole pass is preferred, since finding places to jump to would warm the cache."""
+    if not first.is_shuffled and first.summary.wraps < ENOUGH_PASSES * len(first.runs):
+        seconds = _pass_seconds(first)
+        if seconds and seconds < _LONGEST_PASS_SECONDS and not plan.workload.passes:
+            return plan.for_passes(math.ceil(_seconds(plan) / seconds))
+    return covering(plan, series, first).plan if why_unrepresentative(first) else plan
+
+
+def _trial(plan: Plan, series: Series) -> Result:
+    plan = plan.with_options(runs=1)
+    return pool(plan, [plan.group.collect(run_once(plan, series))])
+
+
+def _can_jump(plan: Plan) -> bool:
+    """Under a held cache, a jump would find pages that a scan never does."""
+    workload, can = plan.workload, plan.dataset.capabilities
+    is_a_scan = workload.order == "sequential" and not workload.cache_policy.holds
+    return is_a_scan and Capability.RANGES in can and Capability.GROUPS not in can
+
+
+def _has_many_blocks(plan: Plan) -> bool:
+    """Whether a scan can start at many places, though only where a part or row group does."""
+    dataset, workload = plan.dataset, plan.workload
+    if workload.order != "sequential" or workload.cache_policy.holds:
+        return False
+    has_streams = dataset.is_stream and len(dataset.parts) >= _FEWEST_STORED_BLOCKS
+    return has_streams or Capability.GROUPS in dataset.capabilities
+
+
+def _in_stretches(plan: Plan, series: Series, trial: Result, seconds: float) -> Plan | None:
+    """The first records give a first length, which a run over all of them corrects."""
+    seconds = _LONG_STRETCH_SECONDS if plan.workload.cache_policy.evicts else seconds
+
+    def sized_by(result: Result) -> Plan:
+        rate = result.summary.items_per_second / plan.readers
+        return replace(plan, stretches=Stretches(math.ceil(rate * seconds)))
+
+    with suppress(DatabaseError):  # keys in an order of their own; any other fault will recur
+        sized = sized_by(_trial(sized_by(trial), series))
+        listing = series.listing_for(sized).found
+        if listing and len(listing.blocks) >= _FEWEST_STORED_BLOCKS:
+            return sized
+    return None
+
+
+def _in_whole_passes(plan: Plan, series: Series, trial: Result, patience: float) -> Coverage | None:
+    log, seconds = None, _pass_seconds(trial)
+    if not trial.summary.wraps:
+        if seconds and seconds > patience:
+            return None
+        one = plan.with_options(runs=1).for_passes(
+            1, _LONGEST_PASS_SECONDS if seconds else patience
+        )
+        total = pool(one, [plan.group.collect(log := run_once(one, series))]).summary
+        if not total.wraps:
+            return None
+        seconds = total.seconds
+    return Coverage(plan.for_passes(math.ceil(_seconds(plan) / (seconds or 1))), log)
+
+
+def _pass_seconds(trial: Result) -> float | None:
+    """It is a guess where no pass has ended."""
+    total, size = trial.summary, trial.database.size_bytes
+    if total.wraps:
+        return total.seconds / total.wraps
+    if total.epoch_seconds and total.first_batch_seconds:
+        steady = max(0, 1 - total.first_batch_seconds * len(trial.runs) / total.seconds)
+        return total.first_batch_seconds + total.epoch_seconds * steady
+    return total.epoch_seconds or (
+        size and total.bytes_per_second and size / total.bytes_per_second
+    )
+
+
+def _seconds(plan: Plan) -> float:
+    workload = plan.workload
+    return workload.duration or (workload.interval or 0) * (workload.repeat or 1) or 1e-9
