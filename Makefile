@@ -18,7 +18,7 @@ test: $(VENV)/.installed-test
 
 # It is large, so the tests that need it skip until it is asked for.
 torch: $(VENV)/.installed-test
-	$(BIN)/python -m pip install --quiet $(shell sed -n 's/^test-torch = \[\(.*\)\]/\1/p' pyproject.toml)
+	$(BIN)/python -m pip install --quiet $(shell sed -n 's/^test-torch = \[\(.*\)\]/\1/p' pyproject.toml | tr -d ,)
 
 # The tests on the oldest Python, with each dependency at the lowest version that we allow.
 test-floors: $(FLOORS)/floors.txt

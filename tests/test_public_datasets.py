@@ -85,3 +85,17 @@ def test_a_webdataset_shard_has_the_known_samples():
 
 def test_a_parquet_file_with_no_binary_column_reads():
     assert run(Path(DATASETS, "croissant-lerobot"), passes=1).summary.items == 10
+
+
+def test_sparks_output_has_the_known_rows():
+    rows = samples_of("spark-split")
+    assert (len(rows), sum(row["num"] for row in rows)) == (2000, 1_999_000)
+    assert {tuple(row) for row in rows} == {("num", "cat", "catnum")}
+
+
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [("delta-simple", "Delta Lake"), ("delta-partitioned", "Delta Lake"), ("zarr-v3-zstd", "Zarr")],
+)
+def test_what_we_cannot_read_exactly_is_refused_by_name(name, format):
+    assert_refused(cli("run", Path(DATASETS, name)), 3, format)

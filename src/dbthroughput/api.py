@@ -59,6 +59,8 @@ class CompareOptions(OpenOptions, total=False):
     loader_arg: Mapping[str, str | float | bool | None]
     dataloader: Mapping[str, int | bool]
     step_time: float | str | None
+    mlperf: bool
+    loader_timeout: float | str
     rev: str | None
     label: str | None
     warmup: float | str | None

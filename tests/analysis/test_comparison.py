@@ -18,20 +18,19 @@ def judged(baseline, candidate, method="alternating", **terms):
 @pytest.mark.parametrize(
     ("candidate", "tolerance", "verdict"),
     [
-        ([96, 97, 98, 99, 100, 150], 0.05, "pass"),
-        ([94, 97, 98, 99, 100, 150], 0.05, "inconclusive"),
-        ([50, 80, 90, 91, 92, 96], 0.05, "inconclusive"),
-        ([50, 80, 90, 91, 92, 94], 0.05, "regression"),
+        ([96, 97, 98, 99, 100, 101], 0.05, "pass"),
+        ([90, 97, 98, 99, 100, 101], 0.05, "inconclusive"),
+        ([80, 90, 91, 92, 96, 99], 0.05, "inconclusive"),
+        ([88, 89, 90, 91, 92, 96], 0.05, "regression"),
         ([91, 91, 92, 92, 93, 94], 0.10, "pass"),
         ([99, 99, 99, 99, 99, 99], 0, "regression"),
+        # A median would pass these five runs in six, but a job would take 2.5 times as long.
+        ([10, 100, 100, 100, 100, 100], 0.05, "inconclusive"),
     ],
 )
 def test_the_whole_interval_decides(candidate, tolerance, verdict):
     comparison = judged([100] * 6, candidate, tolerance=tolerance)
     assert comparison.verdict == verdict
-    assert (comparison.low, comparison.high) == pytest.approx(
-        (candidate[0] / 100, candidate[-1] / 100)
-    )
     assert (comparison.to_settle is not None) == (verdict == "inconclusive")
 
 
@@ -43,17 +42,15 @@ def test_pairing_cancels_drift_that_unpaired_runs_cannot():
     assert (saved.verdict, all_warning_codes(saved)) == ("inconclusive", ["unpaired"])
 
 
-def test_a_pair_counts_by_its_median_round_and_stalls_are_told():
+def test_rare_stalls_count_in_full():
     comparison = judged([run_at(100, 200, 100)] * 6, [run_at(100, 200, 10)] * 6, "turns")
     assert [each.rounds for each in comparison.samples] == [pytest.approx((1, 1, 0.1))] * 6
-    assert (comparison.verdict, comparison.ratio) == ("pass", pytest.approx(1))
-    assert comparison.total_ratio == pytest.approx(25 / 115)
-    assert all_warning_codes(comparison) == ["stalls"]
+    assert (comparison.verdict, comparison.ratio) == ("regression", pytest.approx(25 / 115))
 
 
 def test_what_would_settle_it():
-    noisy = judged([100] * 6, [92.5, 97, 99, 101, 103, 108])
-    assert re.search(r"--pairs 30\b", noisy.to_settle)
+    noisy = judged([100] * 6, [90, 95, 99, 101, 103, 108])
+    assert re.search(r"--pairs 40\b", noisy.to_settle)
     assert "--tolerance 8% would pass" in noisy.to_settle
     assert "too near the tolerance" in judged([100] * 6, [90, 94, 95, 95, 96, 99]).to_settle
 

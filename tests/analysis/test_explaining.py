@@ -97,7 +97,7 @@ def test_whether_the_data_side_keeps_up(evidence, keeps_up, workers, fragment):
 
 
 def test_only_what_beat_the_noise_is_advice():
-    rates = {"a": around(200, 6), "b": [99, *around(150)], "c": around(102, 6), "d": around(50, 6)}
+    rates = {"a": around(200, 6), "b": [60, *around(150)], "c": around(102, 6), "d": around(50, 6)}
     confirmations = {
         change: Confirmation.of(
             judge(result_of([100] * 6), result_of(each), "alternating", Terms(), f"show {change}")

@@ -81,7 +81,7 @@ def test_numbered_paths_are_joined_briefly():
             lambda path: path.write_text("version https://git-lfs.github.com/spec/v1" + " " * 99),
             "git lfs pull",
         ),
-        (lambda path: write_minidb(path, RECORDS), "mixed types"),
+        (lambda path: write_minidb(path, RECORDS), "2 different datasets"),
     ],
     ids=range(7),
 )
@@ -141,10 +141,12 @@ def test_type_files_takes_a_folder_as_it_is_and_a_glob_as_several(tmp_path):
     assert run("x?", type="files", passes=1).summary.items == 10
 
 
-def test_links_count_as_parts_but_lead_round_no_circle(shards):
+def test_a_link_to_another_part_counts_once_unless_it_is_named(shards):
     (shards / "again.lmdb").symlink_to("a.lmdb")
     (shards / "more/up").symlink_to("..")
-    assert run("d", passes=1).summary.items == 20
+    assert run("d", passes=1).summary.items == 15
+    assert run("d/a*.lmdb", passes=1).summary.items == 10
+    assert run("d/more", passes=1).summary.items == 15
 
 
 def test_a_large_folder_of_plain_files_is_refused_before_its_end(tmp_path, monkeypatch):

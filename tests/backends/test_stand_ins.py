@@ -38,8 +38,7 @@ def test_each_is_named(kind, pattern, tmp_path):
 def test_a_folder_of_pointers(tmp_path):
     path = write_files(tmp_path / "db", [(b"a.jpg", POINTER.encode())])
     assert_refused(cli("run", path), 3, "Git LFS pointer")
-    with open_db(path, type="files") as database:
-        assert [each.code for each in database.warnings] == ["lfs-pointer"]
+    assert_refused(cli("run", path, "--type", "files"), 3, "a.jpg is a Git LFS pointer")
 
 
 @pytest.mark.parametrize("kind", ["leveldb", "lmdb", "minidb", "protodb", "rocksdb"])

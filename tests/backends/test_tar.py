@@ -12,7 +12,7 @@ from webdataset import TarWriter, tariterators
 
 from dbthroughput import DatabaseError, open_db, run
 from dbthroughput.records.recognition import AnyCodec
-from support.commands import cli
+from support.commands import assert_refused, cli
 from support.databases import ENGINES, crc_of, some_records, tar_bytes, write_lmdb, write_minidb
 
 
@@ -28,7 +28,7 @@ def records_of(path):
 
 def our_samples(path):
     return [
-        {"__key__": key.decode(), **{k[1:]: v for k, v in msgpack.unpackb(value).items()}}
+        {"__key__": key.decode(), **{k[1:].lower(): v for k, v in msgpack.unpackb(value).items()}}
         for key, value in records_of(path)
     ]
 
@@ -128,7 +128,10 @@ def test_a_round_trip_keeps_keys_and_values_and_webdataset_reads_the_tar(tmp_pat
 
 def test_members_come_back_from_a_trip_through_another_format(tmp_path):
     source = write(tmp_path / "db", MEMBERS)
-    done = cli("convert", source, tmp_path / "mini", "--to-type", "minidb")
+    copying = ["convert", source, tmp_path / "mini", "--to-type", "minidb"]
+    assert_refused(cli(*copying), 3, "would lose 'README', '__meta__/x.json'", "--exclude")
+    left_out = ["README", "__*", "./v1.0/.hidden", "._a.jpg", "link.jpg"]
+    done = cli(*copying, *(word for name in left_out for word in ("--exclude", name)))
     assert "[skipped-members]" in done.stderr
     assert (
         cli("convert", tmp_path / "mini", tmp_path / "back.tgz", "--to-type", "tar").returncode == 0
@@ -176,3 +179,32 @@ def test_a_field_that_needs_code_is_left_to_a_function(tmp_path):
         run(path, decode="auto", passes=1)
     (tmp_path / "own.py").write_text("def size(fields):\n    return len(fields['.pyd'])\n")
     assert run(path, decode=f"msgpack+{tmp_path}/own.py:size", passes=1).summary.items == 1
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_hard_links_and_the_case_of_names_survive(compress, format, engine, tmp_path):
+    def link(name, target):
+        info = special(name, tarfile.LNKTYPE)
+        info.linkname = target
+        return info
+
+    long = "folder/" * 20 + "0"
+    members = [(f"{long}.JPEG", b"first"), (f"{long}.cls", b"7"), link("1.bin", f"{long}.cls")]
+    members += [link("2.JPEG", f"{long}.JPEG"), link("2.cls", "1.bin")]
+    path = write(tmp_path / "db", members, format=format)
+    path.write_bytes(compress(path.read_bytes()))
+    total = run(path, engine=engine, passes=1, checksum=True).summary
+    assert total.crc32 == crc_of(records_of(path))
+    assert cli("convert", path, tmp_path / "copy.tar", "--to-type", "tar").returncode == 0
+    with tarfile.open(tmp_path / "copy.tar") as copy:
+        assert [(each.name, copy.extractfile(each).read()) for each in copy] == [
+            *members[:2],
+            *[("1.bin", b"7"), ("2.JPEG", b"first"), ("2.cls", b"7")],
+        ]
+    assert run(tmp_path / "copy.tar", order="shuffle", passes=1).summary.bytes == total.bytes
+
+
+def test_a_hard_link_to_nothing_is_refused(tmp_path):
+    path = write(tmp_path / "db", [special("b.jpg", tarfile.LNKTYPE)])
+    assert_refused(cli("run", path), 3, "'b.jpg' is a hard link to 'a.jpg'")

@@ -31,8 +31,17 @@ LOGGING = """
                 while True:
                     time.sleep(float(self.options["pause"]))
                     print(self.options["side"], os.getpid(), *os.sched_getaffinity(0), file=log)
-                    yield b"k", b"v"
+                    yield b"0", b"v"
 """
+# The same, but it ends, and can be shuffled.
+FETCHING = (
+    LOGGING.replace("Cursor.over(self.scan)", "Cursor.over(lambda: [(b'0', b'v')] * 9)")
+    + """
+        def getter(self, table):
+            records = self.scan()
+            return lambda key: next(records)[1]
+"""
+)
 
 
 def compare_json(*arguments, status=0, **settings):
@@ -42,17 +51,15 @@ def compare_json(*arguments, status=0, **settings):
 
 
 def test_fresh_workers_take_turns_on_one_cpu_and_a_slow_candidate_fails(plugin, minidb):
-    plugin("logging", LOGGING)
+    plugin("logging", FETCHING)
     shared = ["--type", "logging", "--option", "side=old", "--pairs", 6, "--warmup", "1ms"]
+    shared += ["--order", "shuffle"]
     slower = ["--candidate-args", "--option side=new --option pause=0.003"]
     comparison = compare_json(minidb, minidb, *shared, *slower, "--cache", "warm", status=1)
     assert (comparison["method"], comparison["verdict"]) == ("turns", "regression")
-    # The candidate sleeps 3 ms for each record. Six pairs give the interval of their extremes.
+    # The candidate sleeps 3 ms for each record.
     assert comparison["candidate"]["summary"]["items_per_second"] < 1 / 0.003
-    ratios = sorted(sample["ratio"] for sample in comparison["samples"])
-    assert [comparison[end] for end in ("low", "ratio", "high")] == pytest.approx(
-        [ratios[0], (ratios[2] * ratios[3]) ** 0.5, ratios[5]]
-    )
+    assert comparison["ratio"] == pytest.approx(comparison["total_ratio"])
     assert [len(sample["rounds"]) for sample in comparison["samples"]] == [20] * 6
 
     lines = [line.split() for line in minidb.with_suffix(".log").read_text().splitlines()]
@@ -79,7 +86,7 @@ def test_whole_runs_alternate_and_the_command_repeats_them(tmp_path):
         assert sample["ratio"] == run["summary"]["items_per_second"] / sample["baseline"]
     words = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {first['command']}"], text=True)
     assert words.splitlines()[2:] == [
-        *["it's", "it's", "--type", "lmdb", "--order", "shuffle"],
+        *["it's", "it's", "--type", "lmdb", "--order", "shuffle", "--cache", "warm"],
         *["--baseline-args", "--prefix key0 --threads 2", "--candidate-args", "--threads 1"],
         *["--pairs", "6", "--tolerance", "99.9%"],
     ]
@@ -106,9 +113,18 @@ def test_turns_need_a_cached_database_and_a_batch_that_fits(plugin, tmp_path):
 
 
 def test_an_interrupt_keeps_the_finished_pairs_without_a_verdict(plugin, minidb):
-    plugin("logging", LOGGING)
+    plugin("logging", FETCHING)
     log = minidb.with_suffix(".log")
-    flags = ["--type", "logging", "--option", "pause=0.001", "--cache", "warm", "--format", "json"]
+    flags = [
+        "--type",
+        "logging",
+        "--option",
+        "pause=0.001",
+        "--order",
+        "shuffle",
+        "--format",
+        "json",
+    ]
     with started("compare", minidb, minidb, *flags) as process:
         # Two workers try the sides out, and two make the first pair.
         wait_until(

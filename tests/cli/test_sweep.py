@@ -99,7 +99,9 @@ def test_a_file_of_cases_takes_printed_commands_and_any_editors_habits(tmp_path)
     odd = "it's #1\t\udcff"
     for name in (odd, "run", "a#b"):
         write_lmdb(tmp_path / name, some_records())
-    printed = run_json(odd, "--passes", 2, "--prefix", "key0", cwd=tmp_path)["command"]
+    printed = run_json(odd, "--passes", 2, "--prefix", "key0", "--cache", "warm", cwd=tmp_path)[
+        "command"
+    ]
     lines = ["# cases", "", f"  {printed}  # pasted", "run a#b --limit 7", "\t", "--limit=3 run"]
     (tmp_path / "cases").write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
     cases = sweep_json("--cases", "cases", *QUICK, cwd=tmp_path)["cases"]

@@ -144,7 +144,7 @@ def test_an_interrupt_leaves_nothing(plugin, minidb, tmp_path):
     source = """
         class Plugin(Backend):
             def open_cursor(self, table):
-                return Cursor.over(lambda: iter(lambda: time.sleep(0.001) or (b"k", b"v"), None))
+                return Cursor.over(lambda: iter(lambda: time.sleep(0.001) or (b"0", b"v"), None))
     """
     plugin("endless", source)
     with started(

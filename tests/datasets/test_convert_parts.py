@@ -1,9 +1,11 @@
+import pickle
+
 import pytest
 
-from dbthroughput import open_db
+from dbthroughput import open_db, run
 from dbthroughput.backends.dataset import Dataset
 from support.commands import assert_refused, cli
-from support.databases import some_records, write_lmdb, write_parts
+from support.databases import WRITERS, some_records, write_lmdb, write_parts
 from support.tracing import joined
 
 PARTS = [
@@ -73,9 +75,42 @@ def test_numbers_run_on_through_kept_parts_and_leave_bookkeeping_out(tmp_path):
     assert ([int(key) for key, _ in joined(parts)], len(parts)) == (list(range(10)), 3)
 
 
-def test_bookkeeping_in_new_parts_is_warned_of(tmp_path):
-    source = write_lmdb(tmp_path / "source", [*PARTS[1], (b"length", b"5")])
-    assert "[stale-metadata]" in convert(source, "lmdb", "--parts 2").stderr
+@pytest.mark.parametrize(
+    ("flags", "kept"),
+    [
+        ("", [b"__len__", b"deleted_ids", b"length", b"metadata"]),
+        ("--exclude nothing --limit 50", [b"__len__", b"deleted_ids", b"length", b"metadata"]),
+        *((x, [b"metadata"]) for x in ["--parts 2", "--renumber", "--exclude 3"]),
+    ],
+)
+def test_counts_are_copied_only_while_true_and_other_bookkeeping_always(flags, kept, tmp_path):
+    notes = [(b"__len__", b"5"), (b"deleted_ids", b"[]"), (b"length", b"5"), (b"metadata", b"{}")]
+    source = write_lmdb(tmp_path / "source", [*PARTS[1], *notes])
+    done = convert(source, "lmdb", flags)
+    assert [key for key, _ in open_db(tmp_path / "copy").cursor() if not key.isdigit()] == kept
+    assert ("[skipped-metadata]" in done.stderr) == (len(kept) == 1)
+
+
+def test_bookkeeping_that_a_copy_cannot_hold_must_be_excluded(tmp_path):
+    source = write_lmdb(tmp_path / "source", [*PARTS[1], (b"metadata", b"{}")])
+    assert_refused(convert(source, "tfrecord", "--renumber"), 3, "--exclude metadata")
+    assert "5 records" in convert(source, "tfrecord", "--renumber --exclude metadata").stdout
+
+
+@pytest.mark.parametrize("kind", ["lmdb", "leveldb", "minidb"])
+@pytest.mark.parametrize(("length", "samples"), [([0.5] * 3, 5), (4, 4)])
+def test_among_words_length_is_a_sample_if_it_is_built_like_one(kind, length, samples, tmp_path):
+    vectors = dict.fromkeys([b"house", b"length", b"metadata", b"river", b"stone"], [0.1] * 3)
+    records = [(key, pickle.dumps(x)) for key, x in (vectors | {b"length": length}).items()]
+    source = WRITERS[kind](tmp_path / "source", records)
+    assert run(source, decode="auto", passes=1).summary.items == samples
+    assert f"{samples} records" in convert(source, "lmdb", "--renumber").stdout
+
+
+def test_a_copy_of_some_parts_shows_no_hole(tmp_path):
+    source = write_parts(tmp_path / "source", write_lmdb, [PARTS[0], [], PARTS[1], PARTS[2]])
+    assert convert(source, "lmdb").returncode == 0
+    assert cli("inspect", tmp_path / "copy", "--verify").returncode == 0
 
 
 def test_tables_are_divided_too(tmp_path):

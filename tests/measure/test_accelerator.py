@@ -15,6 +15,8 @@ def decode(value):
     return time.sleep(0.02) or 0
 def slow(path):
     return ([decode(b"")] for _ in range(10))
+def uneven(path, rank):
+    return ([rank or decode(b"")] for _ in range(10))
 def quick(path):
     for _ in range(10):
         with open("times", "a") as file:
@@ -33,10 +35,45 @@ def _project(tmp_path, monkeypatch):
 def test_the_timetable_counts_every_wait_but_the_first_and_no_pause(monkeypatch):
     clock = iter([100, 105, 140, 1000, 1003])
     monkeypatch.setattr(accelerator.time, "monotonic_ns", lambda: next(clock))
-    device = accelerator.Accelerator(10)
-    assert [device.queue_batch() for _ in range(3)] == [(110, 0), (120, 0), (150, 20)]
+    device = accelerator.Accelerator(10, batches_ahead=2)
+    steps = [device.queue_batch()[0] for _ in range(3)]
     device.resume(elapsed=160, moment=None)
-    assert device.queue_batch() == (173, 3)
+    steps.append(device.queue_batch()[0])
+    assert [(x.end, x.starved) for x in steps] == [(110, 0), (120, 0), (150, 20), (173, 3)]
+
+
+def test_each_step_waits_for_the_last_batch_of_any_accelerator(monkeypatch, tmp_path):
+    now = [1]
+    monkeypatch.setattr(accelerator.time, "monotonic_ns", lambda: now[0])
+    with (tmp_path / "timetable").open("w+b") as file:
+        file.truncate(accelerator.timetable_bytes(2))
+        devices = [
+            accelerator.Accelerator(10, 2, accelerator.Peers(file.fileno(), n)) for n in (0, 1)
+        ]
+    for device in devices:
+        device.resume(elapsed=0, moment=1)
+    steps = [[], []]
+    # They are slow in turn, and the second has one batch less.
+    for own, ready in [(0, 0), (1, 0), (1, 5), (0, 30), (0, 31), (1, 70), (0, 75)]:
+        now[0] = 1 + ready
+        steps[own].append(devices[own].queue_batch()[0])
+    assert steps[0][-1].end is None
+    for device in reversed(devices):
+        device.pause()
+    found = [[(x.end, x.starved) for x in own] for own in steps]
+    assert found == [[(10, 0), (40, 20), (80, 30), (90, 0)], [(10, 0), (40, 20), (80, 30)]]
+
+
+def test_loading_and_stepping_in_turn_leaves_the_accelerator_idle():
+    options = {"loader": "mine:slow", "step_time": "20ms", "passes": 1}
+    assert run("db", **options).summary.utilisation <= 10 / 19
+
+
+@pytest.mark.parametrize("cache", ["as-is", "cold"])
+def test_a_slow_worker_holds_up_the_others(cache):
+    options = {"workers": 3, "step_time": "5ms", "passes": 2, "cache": cache}
+    total = run("db", loader="mine:uneven", **options).summary
+    assert (total.items, total.utilisation <= 0.25) == (60, True)
 
 
 @pytest.mark.parametrize(
@@ -49,10 +86,11 @@ def test_a_slow_supply_leaves_the_accelerator_waiting(options):
     assert 0.05 / total.seconds <= total.utilisation <= 50 / (50 + 135)
 
 
-def test_a_quick_loader_runs_only_a_little_ahead(tmp_path):
-    total = run("db", loader="mine:quick", step_time="50ms", passes=1).summary
+@pytest.mark.parametrize(("mlperf", "ahead"), [(False, 0), (True, 2)])
+def test_a_loader_is_asked_only_when_a_step_is_over(mlperf, ahead, tmp_path):
+    total = run("db", loader="mine:quick", step_time="50ms", passes=1, mlperf=mlperf).summary
     times = list(map(float, (tmp_path / "times").read_text().split()))
-    assert times[-1] - times[0] >= 0.05 * (9 - accelerator.BATCHES_AHEAD)
+    assert times[-1] - times[0] >= 0.05 * (9 - ahead)
     assert (total.items, total.seconds >= 0.5) == (10, True)
 
 

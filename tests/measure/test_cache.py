@@ -173,8 +173,9 @@ def test_different_files_are_reloaded_once_when_compared_warm(tmp_path):
 def test_a_side_that_starts_uncached_makes_a_comparison_inconclusive(tmp_path):
     paths = [write_minidb(tmp_path / name, RECORDS) for name in "ab"]
     page_cache.evict(paths[1:])
-    comparison = compare(*paths, pairs=6, warmup="1ms", tolerance="90%")
-    assert comparison.verdict == "inconclusive"
+    comparison = compare(*paths, pairs=6, warmup="1ms", tolerance="90%", cache="as-is")
+    assert (comparison.verdict, "--cache as-is" in comparison.command) == ("inconclusive", True)
+    assert comparison.why_inconclusive
     assert "The sides started 100% and" in comparison.warnings[0].message
 
 
@@ -190,10 +191,10 @@ def test_a_comparison_can_be_of_whole_passes(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "records", "is_shown"),
     [
-        ("--cache warm --report-interval 10 --repeat 1", 4000, True),
-        ("--cache cold --report-interval 10 --repeat 1", 4000, False),
+        ("--cache warm --report-interval 10 --repeat 1 --order shuffle", 4000, True),
+        ("--cache warm --report-interval 10 --repeat 1", None, False),
+        ("--cache cold --report-interval 10 --repeat 1 --order shuffle", None, False),
         ("--cache cold --passes 1 --limit 50", 50, True),
-        ("--cache warm --duration 10ms --prefix key00001", None, False),
     ],
 )
 def test_the_time_of_an_epoch_is_shown_where_it_holds(flags, records, is_shown, tmp_path):

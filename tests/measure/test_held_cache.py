@@ -1,14 +1,16 @@
 import json
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dbthroughput import UsageError, run
 from dbthroughput.measure.options import make_workload
-from dbthroughput.system import page_cache
-from support.commands import all_warning_codes, assert_refused, cli, drop_privileges
+from dbthroughput.system import held_pages, page_cache
+from support.commands import BIN, all_warning_codes, assert_refused, cli, drop_privileges
 from support.databases import ALL_WRITERS, crc_of, snapshot, some_records, write_minidb
 
 pytestmark = pytest.mark.usefixtures("on_a_disk")
@@ -119,3 +121,26 @@ def test_sizes_are_spelt_in_one_way():
     for given in ("0.5", "100", "0%", "101%", "0GB", "hot", ""):
         with pytest.raises(UsageError, match="10% or 4GB"):
             make_workload("db", {"cache": given})
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can mount")
+def test_root_holds_the_cache_of_anothers_file_on_a_read_only_mount(tmp_path):
+    path = write_minidb(tmp_path / "db", some_records())
+    os.chown(path, 1234, 1234)
+    mounting = f"mount --bind -o ro {tmp_path} {tmp_path}"
+    if subprocess.run(["unshare", "-m", "sh", "-c", mounting], capture_output=True).returncode:
+        pytest.skip("mounting is not allowed here")
+    running = f"{BIN}/dbthroughput run {path} --cache 100% --passes 1"
+    done = subprocess.run(
+        ["unshare", "-m", "sh", "-c", f"{mounting} && {running}"], capture_output=True
+    )
+    assert b"held in the cache" in done.stdout, done.stderr
+
+
+def test_a_page_that_comes_back_soon_is_spared():
+    popularity, pages = held_pages._Popularity(pages=100, held=10), np.arange(100)
+    popularity.divide(pages[:1])
+    popularity.divide(pages[2:50])
+    popularity.divide(pages[1:2])
+    popularity.note_arrivals(pages[:2])
+    assert [list(x) for x in popularity.divide(pages[:2])] == [[0], [1]]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
@@ -152,3 +153,22 @@ def test_a_report_of_several_runs_names_them_and_shows_their_trend(tmp_path):
     assert [each["throughput"] for each in measures] == [
         {"value": pytest.approx(x)} for x in (300, 100, 150)
     ]
+
+
+def test_one_commit_on_both_sides_is_refused_and_equal_code_in_two_is_not():
+    git("checkout", "--quiet", ".")
+    flags = ["../db", "../db", "--loader", "train.py:loader", "--passes", 1, "--pairs", 6]
+    flags += ["--baseline-args", "--rev new"]
+    assert_refused(cli("compare", *flags), 2, "--rev cannot take effect")
+    git("commit", "--quiet", "--allow-empty", "--message", "same code")
+    assert cli("compare", *flags, "--tolerance", "90%").returncode == 0
+
+
+def test_a_package_that_comes_from_an_installed_copy_is_refused():
+    Path("src/msgspec").mkdir()
+    Path("src/msgspec/__init__.py").touch()
+    git("add", ".")
+    git("commit", "--quiet", "--message", "our own package, which is also installed")
+    Path("src/msgspec/__init__.py").unlink()
+    done = cli("run", "../db", "--loader", "train.py:loader", "--rev", "main")
+    assert_refused(done, 2, "msgspec is imported from an installed copy")

@@ -155,9 +155,9 @@ def test_decoding_leaves_bookkeeping_out_and_names_it(kind, flags, tmp_path):
         3,
         ["skipped-metadata"],
     )
-    named = "__keys__, __len__, __metadata__, length, metadata, num-samples."
+    named = "id_to_idx, length, metadata, num-samples, num_examples, serialization_format."
     assert result["warnings"][0]["message"].endswith(named)
-    assert run_json(*flags)["runs"][0]["summary"]["items"] == 10
+    assert run_json(*flags)["runs"][0]["summary"]["items"] == 14
 
 
 def test_cases_with_and_without_decoding_do_not_share_their_keys(tmp_path):

@@ -238,7 +238,7 @@ def zip_file():
 BAD = [
     ("json+zlib", zlib.compress(b"{}"), r"looks like zlib\+json"),
     ("json+zlib", b"{}", "json gives dict, and zlib needs bytes"),
-    ("auto", zlib.compress(b"words"), "what it decompresses to is none of"),
+    ("auto", zlib.compress(bytes(20)), "what it decompresses to is none of"),
     ("auto", pickle.dumps(PLAIN)[:-9], "pickle is damaged"),
     ("auto", pickle.dumps([datetime.date.min]), "needs datetime.date"),
     ("auto", pickle.dumps([image_file(pixels(60, 60), "JPEG")[:-900]]), "image is damaged"),
@@ -277,3 +277,31 @@ def test_fields_have_names_types_and_shapes():
         ("in.b", "list of int", (1, 2)),
         ("w", "list of text", (1,)),
     ]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        b"",
+        b"OPEN",
+        b"42",
+        b"[unk]",
+        b"(a cat.",
+        b'"quoted"',
+        b"P2 stairs",
+        "ça va".encode("latin-1") * 9,
+        b"\7\0\0\0",
+        b"\xc0",
+    ],
+)
+def test_a_value_that_needs_no_decoding_is_passed_on(value):
+    assert decoded("auto", value) == decoded("auto", zlib.compress(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("value", "fragment"),
+    [(b'{"cut": [1, 2', "is none of"), (pickle.dumps(1) + pickle.dumps([2]), "more follows")],
+)
+def test_half_a_value_is_not_passed_off_as_whole(value, fragment):
+    with pytest.raises(BadRecord, match=fragment):
+        decoded("auto", value)

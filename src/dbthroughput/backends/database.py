@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import describe_exception, errors_about
 from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
@@ -81,6 +82,10 @@ class Database(ABC):
 
     def why_keys_fetch_values(self, name: str) -> str | None:
         return "this backend gives only whole records"
+
+    def records_to_copy(self, name: str, to_own_format: bool) -> Iterable[Record]:
+        """For its own format's writer, the values may carry more than their bytes."""
+        return self.table(name).records()
 
     def require_known_order(self, name: str) -> None:
         """Raises if looking for a key could miss it. It may be slow the first time."""

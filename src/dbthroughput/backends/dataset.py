@@ -105,7 +105,7 @@ class Dataset(Struct, frozen=True):
         """Tells of the files that were left out, and of the parts that are missing."""
         if self.left_out:
             finding = f"Files that are no part of it are left out: {some_of(self.left_out)}."
-            remedy = f"A {self.backend.name} among them is damaged, or holds other records."
+            remedy = "If one is a part, it is damaged; to read another kind, name it."
             yield Notice("skipped-files", finding, remedy)
         if self.missing:
             yield Notice("missing-parts", f"The dataset is incomplete: {some_of(self.missing)}.")

@@ -157,7 +157,9 @@ class _Search:
         left_out = sorted(path for path in left_out if not _is_companion_file(path))
         parts = _outermost(chosen)
         missing = self._missing(parts, looks)
-        return Found(backend, _once_each(parts), self._folders, left_out, self._root, *missing)
+        return Found(
+            backend, _once_each(parts, self._matched), self._folders, left_out, self._root, *missing
+        )
 
     def _missing(self, parts: list[Path], looks: set[tuple[bool, str]]) -> tuple[list[str], int]:
         """Returns some of what is missing, and how many parts that is."""
@@ -229,7 +231,7 @@ def _outermost(parts: list[Path]) -> list[Path]:
     return sorted((part for part in parts if folders.isdisjoint(part.parents)), key=os.fsencode)
 
 
-def _once_each(parts: list[Path]) -> list[Path]:
+def _once_each(parts: list[Path], meant: set[Path]) -> list[Path]:
     """A link to another part, such as `latest`, is only a second name for it."""
     if len(parts) == 1:
         return parts
@@ -240,5 +242,6 @@ def _once_each(parts: list[Path]) -> list[Path]:
     return [
         part
         for part, place in zip(parts, places, strict=True)
-        if firsts[place] == part and not (part.is_symlink() and part.resolve() in firsts)
+        if part in meant
+        or (firsts[place] == part and not (part.is_symlink() and part.resolve() in firsts))
     ]

@@ -53,7 +53,7 @@ class CopyPlan:
     def __init__(self, source: OpenParts, choices: Choices, backend: Registration) -> None:
         self._source, self._choices, self._backend = source, choices, backend
         self.dropped: set[bytes] = set()  # the keys of bookkeeping that would not stay true
-        self._bookkeeping = bookkeeping.bookkeeping_keys(source)
+        self._bookkeeping = bookkeeping.bookkeeping_keys(source, reads_all=choices.limit is None)
         globs = list(map(os.fsencode, choices.exclude))
         self._excluded = KeyPatterns(globs) if globs else None
         self._refuse_to_lose_content()
@@ -155,7 +155,8 @@ class CopyPlan:
     def _batches(self, piece: _Piece) -> Iterator[list[Record]]:
         excluded = self._excluded
         with self._source.visit(piece.part) as database:
-            records = database.table(piece.table).records()
+            is_alike = self._backend == self._source.dataset.backend
+            records = database.records_to_copy(piece.table, is_alike)
             if excluded:
                 records = (each for each in records if not excluded.matches(each[0]))
             if self._stale:

@@ -16,25 +16,29 @@ INDEXES = frozenset(
 )
 KEYS = INDEXES | {b"metadata", b"__metadata__", b"serialization_format"}
 
-_WITNESSES = 16
+_WITNESSES, _MOST_KEYS_SEARCHED = 16, 100_000
 _MIDDLE_OF_THE_ALPHABET = b"l"  # a vocabulary starts with numbers and signs
 _WORD = re.compile(rb"[^0-9\x00-\x1f]+")
 
 
-def bookkeeping_keys(opened: OpenParts) -> frozenset[bytes]:
+def bookkeeping_keys(opened: OpenParts, reads_all: bool = False) -> frozenset[bytes]:
     """Returns the keys that mean bookkeeping in this dataset.
 
     Where the samples are named by words, `length` may be one of them. It is, if its value is built
-    like theirs.
+    like theirs. Unsorted data is searched to its end only for a caller that `reads_all` anyway.
     """
     if not (usual := _forms_under_words(opened)):
         return KEYS
-    samples = set()
+    samples, others, left = set[bytes](), set[bytes](), None if reads_all else _MOST_KEYS_SEARCHED
     for part, name in opened.tables:
+        if left == 0:
+            break
         with opened.visit(part) as database:
-            listed = _listed_records(database.source(name))
-            samples |= {key for key, value in listed if _form_of(value) in usual}
-    return KEYS - {key for key in samples if not key.startswith(b"__")}
+            for key, value in islice(_records_to_search(database.source(name)), left):
+                left = left and left - 1
+                if value is not None:
+                    (samples if _form_of(value) in usual else others).add(key)
+    return frozenset(key for key in KEYS if key.startswith(b"__") or key in others - samples)
 
 
 def names_of(keys: Iterable[bytes]) -> str:
@@ -66,12 +70,10 @@ def _witnesses(source: RecordSource, wanted: Callable[[bytes], bool]) -> dict[by
     return found
 
 
-def _listed_records(source: RecordSource) -> Iterator[tuple[bytes, bytes]]:
+def _records_to_search(source: RecordSource) -> Iterator[tuple[bytes, bytes | None]]:
     for start in KEYS if source.is_sorted else [b""]:
         with closing(records_of(source, start, KEYS.__contains__)) as records:
-            for key, value in islice(records, 1 if source.is_sorted else None):
-                if value is not None:
-                    yield key, value
+            yield from islice(records, 1 if source.is_sorted else None)
 
 
 def _form_of(value: bytes) -> object:

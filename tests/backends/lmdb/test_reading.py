@@ -1,5 +1,6 @@
 import os
 import random
+import resource
 import struct
 
 import lmdb
@@ -211,3 +212,32 @@ def test_the_1_0_format_names_the_binding_that_it_needs(tmp_path):
         pytest.skip("this binding reads it")
     (tmp_path / "data.mdb").write_bytes(struct.pack("=24xII", 0xBEEFC0DE, 3).ljust(2 * PAGE, b"\0"))
     assert_refused(cli("run", tmp_path), 3, "1.0 format", "lmdb 3.0", lmdb.__version__)
+
+
+def test_an_order_of_its_own_below_the_root_hides_no_record(engine, tmp_path):
+    path = write_lmdb(tmp_path / "db", [(b"key%04d" % i, bytes(20)) for i in range(1000)])
+    content = (path / "data.mdb").read_bytes()
+    # As a comparator that ignores case would have placed them. No leaf starts with one.
+    keys = [b"key%04d" % i for i in range(5, 1000, 10) if content.count(b"key%04d" % i) == 1]
+    for key in keys:
+        content = content.replace(key, key.upper())
+    (path / "data.mdb").write_bytes(content)
+    assert run(path, engine=engine, prefix="KEY", passes=1).summary.items == len(keys) > 90
+    with open_db(path) as database, pytest.raises(DatabaseError, match="order of their own"):
+        database.get_many([keys[50].upper()])
+
+
+@pytest.mark.parametrize("key", [b"%08d", b"%d", b"image-%09d"])
+def test_empty_tables_beside_a_large_main_one_are_no_records(key, tmp_path):
+    records = [(key % i, bytes(500)) for i in range(5000)]
+    path = write_lmdb(tmp_path / "db", records, tables={b"db1": [], b"meta": [], b"_index": []})
+    result = run(path, engine="python", read="keys", passes=1)
+    assert (result.database.records, result.summary.items) == (5000, 5000)
+
+
+def test_a_write_that_falls_short_names_its_cause(tmp_path):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3_000_001, 3_000_001))
+
+    flags = ["--type", "lmdb", "--records", 100, "--value-size", "100kB"]
+    assert_refused(cli("generate", tmp_path / "db", *flags, preexec_fn=limit_files), 3, "too large")

@@ -177,3 +177,17 @@ def test_any_path_works_for_reading_writing_and_the_temporary_folder(minidb, tmp
     done = cli("convert", minidb, folder / "db", "--to-type", "rocksdb", env=environment)
     assert done.returncode == 0, done.stderr
     assert run(folder / "db", passes=1).summary.items == 500
+
+
+@pytest.mark.parametrize(
+    "options", [{"passes": 1}, {"duration": "50ms"}, {"order": "shuffle", "duration": "1ms"}]
+)
+def test_a_plain_run_refuses_wide_columns_behind_a_default_one(options, tmp_path):
+    path = write_rocksdb(tmp_path / "db", some_records())
+    with closing(Rdict(str(path), Options(raw_mode=True))) as owner:
+        owner.put_entity(key := some_records()[300][0], [b"", b"image"], [b"x", bytes(9000)])
+    with pytest.raises(DatabaseError, match="wide columns"):
+        run(path, **options)
+    with open_db(path) as database, pytest.raises(DatabaseError, match="wide columns"):
+        database.get_many([key])
+    assert run(path, limit=300, passes=1).summary.items == 300

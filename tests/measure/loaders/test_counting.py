@@ -77,3 +77,27 @@ def test_fields_that_agreed_by_chance_are_noticed():
 def test_single_samples_count_as_one_whatever_their_shapes():
     counter = SampleCounter(1, None)
     assert [counter.count({"x": x(n)}) for n in (1, 7)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("batches", "declared", "counts"),
+    [
+        (
+            [{"input_ids": np.zeros((1, 6)), "position_ids": np.array([[0, 1, 0, 1, 2, 0]])}],
+            None,
+            [3],
+        ),
+        ([{"input_ids": np.zeros((1, 6)), "cu_seqlens": np.array([0, 2, 6])}], 4, [2]),
+        ([(np.zeros((35, 8)),), (np.zeros((20, 5)),)], 8, [8, 5]),
+        ([[x(3), None, *[x(3)] * 10]], None, [12]),
+        ([{"x": x(3), "caption": ["a", None, "b"]}], None, [3]),
+    ],
+)
+def test_packed_and_time_first_batches_and_lists_with_none(batches, declared, counts):
+    assert list(map(SampleCounter(None, declared).count, batches)) == counts
+
+
+@pytest.mark.parametrize("shapes", [[(1, 900)], [(20, 8), (35, 8)]])
+def test_what_may_be_packed_or_time_first_is_not_guessed_at(shapes):
+    with pytest.raises(UsageError, match="--batch-size"):
+        list(map(SampleCounter(None, None).count, map(np.zeros, shapes)))

@@ -5,13 +5,14 @@ import json
 import pickle
 import shlex
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from dbthroughput import run
 from dbthroughput.experiments.explain import loader
-from support.commands import PROJECT, cli
+from support.commands import PROJECT, all_warning_codes, assert_refused, cli
 from support.databases import some_records, write_lmdb
 
 pytestmark = [
@@ -69,6 +70,45 @@ USER_CODE = """
     def slow_to_start(path, persists):
         settings = {"worker_init_fn": lambda _: time.sleep(1), "persistent_workers": persists}
         return DataLoader(Numbers(200, 0.002), 4, collate_fn=len, **settings, **ONE_WORKER)
+
+    def packed(path):
+        return DataLoader(Stream(), 4, collate_fn=lambda each: joined(each)[None], **ONE_WORKER)
+
+    def repeating(path):
+        return DataLoader(Stream(), 2, num_workers=2)
+
+    class Pids(Numbers):
+        def __getitem__(self, index):
+            if torch.utils.data.get_worker_info() is None:
+                raise LookupError("no worker")
+            return index
+
+    def prepared(path):
+        from accelerate.data_loader import prepare_data_loader
+        return prepare_data_loader(DataLoader(Pids(), 2), num_processes=1, process_index=0)
+
+    class Stubborn(DataLoader):
+        def __iter__(self):
+            return iter(DataLoader(self.dataset, 2))
+
+    def stubborn(path):
+        return Stubborn(Numbers())
+
+    class Straggling(Numbers):
+        def __getitem__(self, index):
+            end = time.perf_counter() + (0.1 if index % 16 == 0 else 0)
+            while time.perf_counter() < end:
+                pass
+            return index
+
+    def straggling(path):
+        return DataLoader(Straggling(9999), 2, num_workers=2, persistent_workers=True)
+
+    def broken(path):
+        return DataLoader([torch.zeros(1), torch.zeros(2)], 2, collate_fn=stacked, **ONE_WORKER)
+
+    def stacked(samples):
+        return torch.utils.data.default_collate(samples)  # the user's line
 
     def failing(path):
         return DataLoader(Numbers(), collate_fn=lambda samples: {}["missing"], **ONE_WORKER)
@@ -128,7 +168,8 @@ def test_explain_names_a_planted_stage(cause, monkeypatch):
     found = json.loads(cli("report", "e.json", "--format", "json").stdout)
     assert list(found["stages"]) == ["storage", "dataset", "collate", "handoff"]
     assert found["bottleneck"] == cause, found["untested"]
-    assert "not your problem" in found["verdict"]
+    # The database has 500 records, which are not this loader's 100,000 samples.
+    assert found["database_alone"] is None
     if cause == "dataset":
         change, command = found["advice"][0]["change"], found["advice"][0]["command"]
         assert change.startswith("num_workers=")
@@ -146,3 +187,69 @@ def test_explain_counts_a_slow_start_as_often_as_a_job_would(persists, monkeypat
     found = json.loads(done.stdout)
     assert found["bottleneck"] == ("dataset" if persists else "handoff")
     assert found["result"]["summary"]["items"] > 4  # more than the first batch
+
+
+def test_packed_batches_are_counted_where_they_are_collated_and_workers_profiled(tmp_path):
+    assert run("db", loader="mine:packed", passes=1).summary.items == 10
+    run("db", loader="mine:straggling", duration="300ms", profile="profile.txt")
+    assert "Straggling.__getitem__" in (tmp_path / "profile.txt").read_text()
+
+
+def test_dataloader_settings_take_effect_or_are_refused():
+    flags = ["--dataloader", "num_workers=1", "--passes", 1]
+    assert_refused(cli("run", "db", "--loader", "mine:stubborn", *flags), 2, "cannot take effect")
+    if importlib.util.find_spec("accelerate"):
+        assert "10 items" in cli("run", "db", "--loader", "mine:prepared", *flags).stdout
+
+
+def test_an_error_in_a_worker_names_the_users_line(tmp_path):
+    lines = (tmp_path / "mine.py").read_text().splitlines()
+    number = next(n for n, line in enumerate(lines, 1) if line.endswith("# the user's line"))
+    assert cli("run", "db", "--loader", "mine:broken").stderr.endswith(f"mine.py, line {number})\n")
+
+
+def explained(name, monkeypatch, *flags):
+    monkeypatch.setattr(loader, "_RUNS_IN_A_BUDGET", 200)
+    monkeypatch.setattr(loader, "_ROUNDS", 1)
+    (path := Path("plain")).mkdir()
+    (path / "all.h5").write_text("samples")
+    done = cli(
+        "explain", path, "--loader", f"mine:{name}", "--budget", 100, *flags, "--format", "json"
+    )
+    return json.loads(done.stdout)
+
+
+def test_workers_that_only_repeat_a_stream_are_not_advised(monkeypatch):
+    found = explained("repeating", monkeypatch)
+    assert [x for x in found["trials"] if "num_workers" in x["change"]] == []
+    assert "same-samples" in all_warning_codes(found)
+
+
+def test_a_slow_sample_is_no_hand_off_and_a_file_no_sample(monkeypatch):
+    monkeypatch.setattr(loader, "changes_to_loader", lambda evidence: [])
+    found = explained("straggling", monkeypatch)
+    assert (found["bottleneck"], found["database_alone"], found["ceilings"]) == (
+        "dataset",
+        None,
+        [],
+    )
+
+
+def test_torch_save_is_decoded_in_both_its_formats_and_concat_advice_works(tmp_path):
+    script = """
+        import io, torch
+        from dbthroughput.analysis.explain.prefetch_code import CONCATENATING_CODE
+        from dbthroughput.records.recognition import AnyCodec
+        for is_new in (False, True):
+            file = io.BytesIO()
+            torch.save({"x": torch.ones(4, 3)}, file, _use_new_zipfile_serialization=is_new)
+            print(AnyCodec().decode(file.getvalue(), None).content["x"].shape)
+        class Part(list):
+            def __getitems__(self, indices):
+                return [-self[index] for index in indices]
+        exec("\\n".join(CONCATENATING_CODE))
+        whole = BatchedConcat([Part([1, 2]), Part([3])])
+        print(next(iter(torch.utils.data.DataLoader(whole, batch_sampler=[[2, 0, 1]]))).tolist())
+    """
+    done = cli("-c", textwrap.dedent(script), program="python")
+    assert done.stdout == "(4, 3)\n(4, 3)\n[-3, -1, -2]\n", done.stderr

@@ -98,15 +98,34 @@ USER_CODE = """
         return [object(), object()]
 
     def sleepy(path, seconds):
-        while True:
-            yield [time.sleep(seconds) or "a"]
+        yield [time.sleep(seconds) or "a"]
 
     def busy(path, seconds):
-        while True:
-            end = time.thread_time() + seconds
-            while time.thread_time() < end:
-                pass
-            yield ["a"]
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            pass
+        yield ["a"]
+
+    def arguments(path):
+        import argparse
+        argparse.ArgumentParser().parse_args()
+        return [[path]]
+
+    def stuck(path, holds_the_gil):
+        import re
+        yield ["a"]
+        re.match("(a*)*b", "a" * 99) if holds_the_gil else time.sleep(99)  # stuck
+
+    def swelling(path):
+        yield ["a"]
+        held = b"x" * 300_000_000
+        time.sleep(0.6)
+        del held
+        yield ["a"]
+
+    class Epochs(list):
+        def set_epoch(self, epoch):
+            self[:] = [["a"] * (epoch + 1)]
 
     nothing, empty, number = lambda path: None, lambda path: [], lambda path: 7
 """
@@ -287,7 +306,7 @@ def test_a_comparison_freezes_one_loader_while_the_other_runs(name, monkeypatch)
     monkeypatch.setattr(loader_pace, "_SECONDS_FOR_A_SIDE", 0.1)
     monkeypatch.setattr(loader_pace, "_TRIAL_SECONDS", 0.1)
     monkeypatch.setattr(loader_pace, "_BUSY_SHARE", 0 if name == "busy" else 2)
-    sides = [{"loader_arg": {"seconds": seconds}} for seconds in (0.001, 0.01)]
+    sides = [{"loader_arg": {"seconds": seconds}} for seconds in (0.001, 0.004)]
     options = {"baseline_options": sides[0], "candidate_options": sides[1], "pairs": 6}
     found = compare("data", "data", loader=f"mine:{name}", **options)
     assert (found.method, found.verdict) == ("turns", "regression")
@@ -304,3 +323,25 @@ def test_explain_sets_storage_against_the_rest_for_any_iterable():
     assert (list(found["stages"]), found["bottleneck"]) == (["storage", "loader"], "loader")
     assert "--type files" in found["database_alone"]["command"]
     assert json.loads(cli("explain", "data", *flags, "--cache", "cold").stdout)["stages"]["storage"]
+
+
+def test_a_loader_sees_none_of_our_arguments_and_any_url():
+    result = run("s3://bucket/a-{0..9}.tar", loader="mine:arguments", passes=1)
+    assert (result.database.size_bytes, result.summary.disk_bytes) == (None, None)
+    done = cli("run", "s3://bucket/a.tar", "--loader", "mine:arguments", "--cache", "cold")
+    assert_refused(done, 2, "--cache is for local files")
+
+
+@pytest.mark.parametrize("holds_the_gil", [False, True])
+def test_a_loader_that_hangs_has_a_deadline(holds_the_gil):
+    flags = ["--loader-arg", f"holds_the_gil={holds_the_gil}", "--loader-timeout", "2s"]
+    done = cli("run", "data", "--loader", "mine:stuck", *flags)
+    assert_refused(done, 3, "no batch for 2 s", *["mine.py, line"] * (not holds_the_gil))
+
+
+def test_each_pass_is_told_its_epoch():
+    assert run("data", loader="mine:Epochs", passes=3).summary.items == 1 + 2 + 3
+
+
+def test_a_peak_of_memory_after_the_first_batch_is_seen():
+    assert run("data", loader="mine:swelling", passes=1).summary.peak_memory_bytes > 300e6

@@ -1,6 +1,6 @@
 """The Parquet backend."""
 
-import re
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -18,8 +18,7 @@ _PARTITIONS = BackendOption(
     help="The NAME=VALUE folders that are columns, as in city,year:int. By default, those inside "
     "the dataset.",
 )
-# A page's header or the footer follows, unless it is encrypted. A tar's first name could be PAR1.
-_START = re.compile(rb"PAR1\x15|PAR[1E]...\0[^\0]", re.DOTALL)
+_MAGIC_NUMBERS = b"PAR1", b"PARE"
 _VERIFY = BackendOption(
     default="off", choices=("on", "off"), help="Check the pages that have a checksum."
 )
@@ -37,7 +36,12 @@ class ParquetFormat(Format, Writing):
 
     def detect(self, path: Path) -> bool:
         is_named_so = path.is_file() and path.suffix.lower() == ".parquet"
-        return is_named_so or bool(_START.match(start_of(path)))
+        if is_named_so or not (start := start_of(path)).startswith(_MAGIC_NUMBERS):
+            return is_named_so
+        # A tar's first name could start so too. A file that was cut still has its first header.
+        with path.open("rb") as file:
+            file.seek(-4, os.SEEK_END)
+            return start[4:5] == b"\x15" or file.read() in _MAGIC_NUMBERS
 
     def are_alike(self, one: Path, other: Path) -> bool:
         from dbthroughput.backends.parquet.layout import column_names

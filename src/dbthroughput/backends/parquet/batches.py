@@ -30,11 +30,9 @@ class Row(bytes):
 class Batch:
     """The rows of `group` from `first` on. Where `rows` is None, only their keys are wanted."""
 
-    def __init__(
-        self, layout: Layout, group: int, first: int, count: int, rows: Any, for_copying: bool
-    ) -> None:
+    def __init__(self, layout: Layout, group: int, first: int, count: int, rows: Any) -> None:
         self.group, self.first, self.count = group, first, count
-        self._layout, self._rows, self._for_copying = layout, rows, for_copying
+        self._layout, self._rows = layout, rows
         self._position = layout.first_rows[group] + first
         self._packed: tuple[int, Sequence[bytes]] = -1, ()
 
@@ -58,7 +56,7 @@ class Batch:
     def value(self, index: int) -> bytes:
         start = index - index % _ROWS_PACKED_AT_ONCE
         if self._packed[0] != start:
-            self._packed = start, self._values(self._rows.slice(start, _ROWS_PACKED_AT_ONCE))
+            self._packed = start, self._values(self._rows_from(start))
         return self._packed[1][index - start]
 
     def records(self) -> Iterator[Record]:
@@ -66,22 +64,23 @@ class Batch:
             return zip(self._keys, cells_as_bytes(self._rows.column(VALUE)), strict=True)
         return ((self.key(index), self.value(index)) for index in range(self.count))
 
+    def records_with_rows(self) -> Iterator[Record]:
+        for start in range(0, self.count, _ROWS_PACKED_AT_ONCE):
+            for number, value in enumerate(map(Row, packed_rows(rows := self._rows_from(start)))):
+                value.rows, value.number = rows, number
+                yield self.key(start + number), value
+
     @cached_property
     def _keys(self) -> list[bytes] | None:
         return cells_as_bytes(self._rows.column(KEY)) if self._layout.value == "keyed" else None
 
     def _values(self, rows: Any) -> Sequence[bytes]:
-        rows = self._with_partitions(rows)
-        if self._layout.value != "row":
-            return cells_as_bytes(rows.columns[-1])
-        if not self._for_copying:
-            return packed_rows(rows)
-        values = list(map(Row, packed_rows(rows)))
-        for number, value in enumerate(values):
-            value.rows, value.number = rows, number
-        return values
+        return (
+            packed_rows(rows) if self._layout.value == "row" else cells_as_bytes(rows.columns[-1])
+        )
 
-    def _with_partitions(self, rows: Any) -> Any:
+    def _rows_from(self, start: int) -> Any:
+        rows = self._rows.slice(start, _ROWS_PACKED_AT_ONCE)
         columns, schema = rows.columns, rows.schema
         for name, (value, is_integer) in self._layout.partitions.items():
             kind = arrow.int64() if is_integer else arrow.string()
@@ -91,9 +90,12 @@ class Batch:
 
 
 def _width_of(kind: Any) -> int | None:
-    if _types.is_primitive(kind) or _types.is_fixed_size_binary(kind):
-        return 0 if _types.is_null(kind) else int(kind.bit_width + 7) // 8
-    return None
+    if _types.is_null(kind):
+        return 0
+    is_fixed = (
+        _types.is_primitive(kind) or _types.is_decimal(kind) or _types.is_fixed_size_binary(kind)
+    )
+    return int(kind.bit_width + 7) // 8 if is_fixed else None
 
 
 def _running_bytes(array: Any) -> NDArray[np.int64]:

@@ -37,13 +37,18 @@ class ParquetDb(Database, Inspecting):
         self.decoded_bytes = cache(lambda group: decoded_bytes(file, layout, group))
         self.verified = False  # pyarrow does not tell whether the pages have checksums
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> "_Rows":
         return _Rows(self, _BYTES_FOR_VALUES, _ROWS_FOR_VALUES, has_exact_times=True)
 
     def source(self, name: str) -> RecordSource:
         if self.layout.value == "keyed":
             return super().source(name)
         return RowSource(_Rows(self, _BYTES_FOR_SCANNING, _ROWS_FOR_SCANNING, False))
+
+    def records_to_copy(self, name: str, to_own_format: bool) -> Iterator[Record]:
+        keeps_types = to_own_format and self.layout.value == "row"
+        records_of = Batch.records_with_rows if keeps_types else Batch.records
+        return chain.from_iterable(map(records_of, self.table(name).batches(None, keys_only=False)))
 
     def count(self) -> int:
         return self.layout.first_rows[-1]
@@ -163,11 +168,11 @@ class _Rows(UnindexedTable):
         self, reader: Any, group: int, first: int, keys_only: bool, most_bytes: int, most_rows: int
     ) -> Iterator[Batch]:
         """Gives the rows of one group, from `first` on."""
-        layout, lean, end = self._layout, self._database.lean, 0
+        layout, end = self._layout, 0
         rows = layout.first_rows[group + 1] - layout.first_rows[group]
         columns = [KEY] * (layout.value == "keyed") if keys_only else layout.stored
         if keys_only and not columns:
-            yield from [Batch(layout, group, first, rows - first, None, lean)] * (rows > first)
+            yield from [Batch(layout, group, first, rows - first, None)] * (rows > first)
             return
         size = min(most_rows, 1 + most_bytes * rows // max(1, self._database.decoded_bytes(group)))
         for whole in reader.iter_batches(size, [group], columns, use_threads=False):
@@ -176,7 +181,7 @@ class _Rows(UnindexedTable):
                 # A name with a dot can bring a second column along.
                 batch = whole if whole.num_columns == len(columns) else whole.select(columns)
                 batch = batch if end - start == len(batch) else batch[start - end :]
-                yield Batch(layout, group, start, end - start, batch, lean)
+                yield Batch(layout, group, start, end - start, batch)
                 del batch
             del whole
         if end != rows:

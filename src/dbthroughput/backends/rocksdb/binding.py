@@ -139,8 +139,8 @@ class FamilyTable(Table):
         self._confirm_end(start, key)
 
     def _checked_value(self, key: bytes) -> bytes | None:
-        columns = self._family.get_entity(key)
-        return None if columns is None else _plain_value(key, columns)
+        is_there = key in self._family  # or get_entity would raise
+        return _plain_value(key, self._family.get_entity(key)) if is_there else None
 
     def _confirm_end(self, start: bytes | None, last: bytes | None) -> None:
         """The quick iterators end silently at an error. The slow one tells, at the same place."""

@@ -10,7 +10,6 @@ cdef enum:
 def in_batches(records):
     cdef list batch = []
     cdef Py_ssize_t size = 0
-    cdef bytes key, value
     for record in records:
         key, value = record
         batch.append(record)

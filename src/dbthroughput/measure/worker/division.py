@@ -11,7 +11,7 @@ from dbthroughput.measure.compiled.lookups import Lookups
 from dbthroughput.measure.compiled.loop import UNLIMITED
 from dbthroughput.measure.compiled.orders import ORDERS, Order
 from dbthroughput.measure.compiled.share import ReaderShare
-from dbthroughput.measure.messages import Listing, Start
+from dbthroughput.measure.messages import Listing, Stretches
 from dbthroughput.measure.worker.listing import positions_of
 from dbthroughput.measure.worker.selection import Selection, Sources
 from dbthroughput.notice import Notice
@@ -26,16 +26,22 @@ class Division:
     """Makes each share from the listing. A lone sequential reader needs none."""
 
     def __init__(
-        self, selection: Selection, shares: int, listing: Listing | None, start: Start
+        self,
+        selection: Selection,
+        shares: int,
+        listing: Listing | None,
+        key_list: Sequence[int],
+        stretches: Stretches | None = None,
+        has_marks: bool = False,
     ) -> None:
         self._selection, self._shares, self._listing = selection, shares, listing
         # Populated now, so that faults on our own list are not timed.
         flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        self._key_list = [mmap.mmap(file, 0, flags, mmap.PROT_READ) for file in start.key_list]
+        self._key_list = [mmap.mmap(file, 0, flags, mmap.PROT_READ) for file in key_list]
         self._blocks = listing.blocks if listing else []
-        self._has_marks, self._most_records = start.division == "marks", UNLIMITED
+        self._has_marks, self._most_records = has_marks, UNLIMITED
         self._last_tables: dict[tuple[int, bytes], int] = {}  # by the start of a stretch
-        if stretches := start.stretches:
+        if stretches:
             self._most_records = stretches.records
             blocks = _cut(self._blocks, stretches.records, shares, self._has_marks)
             ends = [*(table for table, *_ in blocks[1:]), UNLIMITED] if self._has_marks else []

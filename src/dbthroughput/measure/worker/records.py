@@ -85,7 +85,9 @@ class RecordSupply(Supply):
 
     def assign(self, listing: Listing | None) -> Iterator[tuple[ReaderThread, Driver]]:
         workload, per_worker = self._workload, self._workload.shares_per_worker
-        self._division = Division(self._selection, self._shares, listing, self._start)
+        start = self._start
+        jumping = start.stretches, start.division == "marks"
+        self._division = Division(self._selection, self._shares, listing, start.key_list, *jumping)
         unit = "compressed part" if self._dataset.is_stream else "row group"
         if notice := self._division.notice_of_few_blocks(unit):
             self._channel.warn(notice)
