@@ -8,17 +8,18 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import starmap
 
 from harness import HERE, SMALL, WORK, Shape, database, output_of, print_table
 
 import dbthroughput
 
-TRIALS = 40
+TRIALS = 20
 LARGE = Shape(3_000, 100_000)
 HISTORY_SHAPE, HISTORY_TRIALS = Shape(100_000, 3_082), 7
 VERDICTS = ["pass", "inconclusive", "regression"]
-TITLES = ["case", *VERDICTS, "median ratio", "by totals", "seconds: median, most"]
+TITLES = ["case", *VERDICTS, "median ratio", "seconds: median, most"]
 
 
 def same() -> None:
@@ -36,6 +37,20 @@ def slower() -> None:
         return _trials(f"{percent}% slower", LARGE, larger)
 
     print_table(TITLES, map(row, [15, 10]))
+
+
+def fine() -> None:
+    path, decoders = database("lmdb", Shape(100_000, 100)), HERE / "decoders.py"
+
+    def row(name: str) -> list[object]:
+        sides = {
+            "decode": f"{decoders}:usual",
+            "candidate_options": {"decode": f"{decoders}:{name}"},
+        }
+        case = "a decoder that is 3% slower" if name == "slower" else "the same decoder"
+        return _tally(case, partial(dbthroughput.compare, path, path, tolerance="1%", **sides))
+
+    print_table(TITLES, map(row, ["slower", "usual"]))
 
 
 def history() -> None:
@@ -69,19 +84,22 @@ def history() -> None:
 
 def _trials(case: str, *shapes: Shape) -> list[object]:
     paths = [database("lmdb", shape) for shape in shapes]
+    return _tally(case, partial(dbthroughput.compare, *paths))
+
+
+def _tally(case: str, compare: Callable[[], dbthroughput.Comparison]) -> list[object]:
     comparisons, seconds = [], []
     for _ in range(TRIALS):
-        for path in paths:
-            dbthroughput.run(path, cache="warm", duration="1ms")
         start = time.perf_counter()
-        comparisons.append(dbthroughput.compare(*paths))
+        comparisons.append(found := compare())
         seconds.append(time.perf_counter() - start)
+        figures = found.verdict, found.low, found.high, len(found.samples), seconds[-1]
+        print(case, *figures, file=sys.stderr)
     verdicts = Counter(each.verdict for each in comparisons)
     return [
         case,
         *(verdicts[verdict] for verdict in VERDICTS),
         f"{statistics.median(each.ratio for each in comparisons):.3f}",
-        f"{statistics.median(each.total_ratio for each in comparisons):.3f}",
         f"{statistics.median(seconds):.1f}, {max(seconds):.1f}",
     ]
 

@@ -77,24 +77,6 @@ def explain() -> None:
     print_table(titles, map(row, ["storage", "dataset", "collate", "handoff"]))
 
 
-def utilisation() -> None:
-    path, sleeper = database("lmdb", Shape(100_000, 3_082)), HERE / "sleeper.py"
-    cases = {
-        "generator": {"loader": f"{sleeper}:batches"},
-        "`DataLoader`, 2 workers": {"loader": f"{sleeper}:data_loader"},
-        "our reader": {"decode": f"{sleeper}:decode", "batch_size": 1},
-        "our 2 threads": {"decode": f"{sleeper}:decode_slowly", "batch_size": 1, "threads": 2},
-    }
-
-    def row(name: str, step: float) -> list[object]:
-        result = dbthroughput.run(path, step_time=step, duration=3, cache="warm", **cases[name])
-        exact, found = min(1, step / 0.04), result.summary.utilisation
-        return [name, f"{step * 1000:g} ms", f"{exact:.1%}", f"{found:.1%}"]
-
-    titles = ["a batch every 40 ms from", "step", "exact", "measured"]
-    print_table(titles, starmap(row, product(cases, [0.01, 0.03, 0.05])))
-
-
 def gate() -> None:
     def row(case: str, extra: float) -> list[object]:
         comparisons, seconds, path = [], [], _jpegs()

@@ -2,6 +2,7 @@
 
 import sys
 
+import accelerators
 import damage
 import diagnosis
 import epochs
@@ -13,6 +14,7 @@ import parts
 import prefetching
 import records
 import release
+import rows
 import sequential
 import serialisations
 import training
@@ -38,17 +40,19 @@ FIGURES = {
     "parts-growth": parts.growth,
     "formats": formats.formats,
     "formats-memory": formats.memory,
+    "rows": rows.rows,
     "convert": records.convert,
     "convert-memory": records.convert_memory,
     "rocksdb": records.rocksdb,
     "gate-same": gate.same,
     "gate-noisy": gate.noisy,
     "gate-slower": gate.slower,
+    "gate-fine": gate.fine,
     "gate-history": gate.history,
     "loader": loaders.rate,
     "loader-explain": loaders.explain,
     "loader-gate": loaders.gate,
-    "utilisation": loaders.utilisation,
+    "utilisation": accelerators.synchronised,
     "release": release.release,
     "damage": damage.damage,
     "explain": diagnosis.explain,

@@ -5,6 +5,7 @@ import struct
 import sys
 
 import msgpack
+import numpy as np
 import pyarrow as arrow
 import pytest
 from pyarrow import parquet
@@ -217,3 +218,11 @@ def test_a_missing_extra_gives_the_command_that_installs_it(tmp_path):
     (tmp_path / "pyarrow.py").write_text("raise ImportError('not installed')")
     done = cli("run", path, env={**os.environ, "PYTHONPATH": str(tmp_path)})
     assert_refused(done, 3, f"{sys.executable} -m pip install pyarrow")
+
+
+@pytest.mark.parametrize("options", [{}, {"workers": 2}, {"decode": "auto", "limit": 30_000}])
+def test_a_wide_file_is_read_whole(options, tmp_path):
+    path = write(tmp_path / "db", **{f"f{n}": np.arange(30_000) * n for n in range(20)})
+    assert run(path, passes=1, **options).summary.bytes == 30_000 * (8 + 20 * 8)
+    with open_db(path) as database:
+        assert msgpack.unpackb(database.get_many([b"00029999"])[0])["f19"] == 29_999 * 19

@@ -121,6 +121,9 @@ class OpenParts(ExitStack):
         made = [(part, source) for part in self.parts for source in part.sources]
         with self._lazy_sources(lambda database, name, _: database.source(name)) as lazy:
             yield [x if part.stays_open else y for (part, x), y in zip(made, lazy, strict=True)]
+        for part, source in made:
+            if part.stays_open:
+                source.rewind()
 
     def key_sources(self) -> AbstractContextManager[list[RecordSource]]:
         """They are like `sources`, but for untimed listing."""

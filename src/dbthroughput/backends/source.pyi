@@ -5,6 +5,7 @@ from dbthroughput.backends.table import Table
 class RecordSource:
     part: int
     is_sorted: bool
+    def rewind(self) -> None: ...
 
 class PythonSource(RecordSource):
     def __init__(self, table: Table) -> None: ...

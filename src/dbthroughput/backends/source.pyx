@@ -8,6 +8,10 @@ from dbthroughput.backends.faults import Fault, Misread, name_of_key
 
 
 cdef class RecordSource:
+    def rewind(self):
+        """It then lets go of whatever it has decoded."""
+        self.start_at(None)
+
     cdef int start_at(self, bytes locator) except -1:
         raise NotImplementedError
 

@@ -25,6 +25,7 @@ from dbthroughput.units import format_bytes
 _BYTES_FOR_SCANNING, _ROWS_FOR_SCANNING = 4 << 20, 65_536
 _BYTES_FOR_VALUES, _ROWS_FOR_VALUES = 1 << 20, 1024
 _BUFFER_BYTES = 64 << 10
+_BYTES_OF_PAGES, _COLUMNS_AT_ONCE = 4 << 20, 4  # pyarrow holds about this for each open column
 _NOTABLE_DETOUR_BYTES = 2e6
 _MOST_MILLISECONDS_IN_NANOSECONDS = 2**63 // 10**6
 _last_fetched = threading.local()
@@ -91,6 +92,18 @@ def _leaves_of(array: Any) -> Iterator[Any]:
         return iter([array])
     inner = array.flatten() if binding.arrow.types.is_struct(array.type) else [array.values]
     return chain.from_iterable(map(_leaves_of, inner))
+
+
+def _by_columns(reader: Any, group: int, names: list[str]) -> Iterator[Any]:
+    """Gives the whole group, which takes less memory than all of many columns open at once."""
+    columns, fields = [], []
+    for first in range(0, len(names), _COLUMNS_AT_ONCE):
+        own = names[first : first + _COLUMNS_AT_ONCE]
+        table = reader.read_row_group(group, own, use_threads=False).select(own)
+        columns += table.columns
+        fields += table.schema
+    schema = binding.arrow.schema(fields, table.schema.metadata)
+    return iter(binding.arrow.table(columns, schema=schema).to_batches())
 
 
 class _Walk:
@@ -174,8 +187,15 @@ class _Rows(UnindexedTable):
         if keys_only and not columns:
             yield from [Batch(layout, group, first, rows - first, None)] * (rows > first)
             return
-        size = min(most_rows, 1 + most_bytes * rows // max(1, self._database.decoded_bytes(group)))
-        for whole in reader.iter_batches(size, [group], columns, use_threads=False):
+        decoded = self._database.decoded_bytes(group)
+        if len(columns) > _COLUMNS_AT_ONCE and most_bytes < decoded < _BYTES_OF_PAGES * len(
+            columns
+        ):
+            wholes = _by_columns(reader, group, columns)
+        else:
+            size = min(most_rows, 1 + most_bytes * rows // max(1, decoded))
+            wholes = reader.iter_batches(size, [group], columns, use_threads=False)
+        for whole in wholes:
             start, end = max(first, end), end + len(whole)
             if start < end:
                 # A name with a dot can bring a second column along.
