@@ -114,11 +114,11 @@ def _supply(evidence: LoaderEvidence, advice: Sequence[Advice]) -> Supply | None
     result = evidence.result
     rate = result.summary.items_per_second
     paced, demand = evidence.paced, f"the {format_rate(needed)} {DEMANDS[evidence.needed_by]}"
-    busy = paced.summary.utilisation if paced else None
+    # By the rate, since that has the start of each pass in it.
+    busy = min(1, _rate(paced) / needed) if paced else None
 
     def is_enough(each: Result) -> bool:
-        share = each.summary.utilisation
-        return _rate(each) >= needed if share is None else share >= _BUSY_ENOUGH
+        return _rate(each) >= needed * (_BUSY_ENOUGH if paced else 1)
 
     # Only a confirmed change is said to keep up, and by the lower of its two measurements.
     reached = {

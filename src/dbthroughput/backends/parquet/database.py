@@ -103,7 +103,7 @@ def _by_columns(reader: Any, group: int, names: list[str]) -> Iterator[Any]:
         columns += table.columns
         fields += table.schema
     schema = binding.arrow.schema(fields, table.schema.metadata)
-    return iter(binding.arrow.table(columns, schema=schema).to_batches())
+    yield from binding.arrow.table(columns, schema=schema).to_batches()
 
 
 class _Walk:

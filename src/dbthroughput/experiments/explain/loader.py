@@ -34,10 +34,11 @@ from dbthroughput.system.limits import memory_bytes
 
 _RUNS_IN_A_BUDGET, _SHORTEST_RUN, _LONGEST_SHARE = 60, 0.2, 1 / 12
 _FIRST_BATCHES_IN_A_RUN = 8
-_ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.45
+_ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.3
 _SECONDS_FOR_ANY_FIRST_RUN = 60
 _SECONDS_AROUND_A_RUN = 0.2
-_MOST_PAIRS, _FEWEST_PASSES = 10, 3
+_MOST_PAIRS, _PASSES_FOR_PERSISTENCE = 10, 3
+_SECONDS_OF_PASSES = 0.7
 _SAME_SAMPLES_WITHIN = 0.2  # each worker may drop its last batch
 _WORTH_CONFIRMING, _NOTABLE_STORAGE = 1.05, 0.15
 
@@ -71,7 +72,7 @@ class LoaderExperiments:
         self._allow_for_slow_start()
         self._time_stages()
         if self._job.workload.step_time:
-            self._attempt("the accelerator's waiting", self._cost(self._job_seconds), self._pace)
+            self._attempt("the accelerator's waiting", self._job_cost(self._job), self._pace)
         time_database(self._plan, self.evidence, self._budget, self._series)
         self._attempt("the ceilings", self._seconds / 2 + 0.5, self._measure_ceilings)
         self._try_changes()
@@ -189,7 +190,7 @@ class LoaderExperiments:
                 starting = 0 if self._runner.is_started_for(plan) else self._start_seconds
                 self._attempt(
                     change.label,
-                    starting + self._cost(self._job_seconds),
+                    starting + self._job_cost(plan),
                     partial(screen, change, plan),
                 )
         waiting = most_promising(changes, evidence.screened, _WORTH_CONFIRMING)
@@ -197,7 +198,12 @@ class LoaderExperiments:
         for index, change in enumerate(waiting):
             what = f"confirming {change.label}"
             is_whole = fetches and self._plan.workload.cache_policy.is_cold
-            pair_seconds = 2 * self._cost(self._pass_seconds if is_whole else self._job_seconds)
+            cost = (
+                self._cost(self._pass_seconds)
+                if is_whole
+                else self._job_cost(self._changed(change))
+            )
+            pair_seconds = cost + (cost if is_whole else self._job_cost(self._job))
             if fetches and evidence.warms_itself:
                 evidence.untested.append(Untested(what, NO_FAIR_START))
                 continue
@@ -239,26 +245,32 @@ class LoaderExperiments:
             rate = 1 / (1 / rate + 1 / evidence.needed_rate)  # at worst, they take turns
         return (evidence.samples_in_a_pass or math.inf) * self._plan.workers / rate
 
-    @property
-    def _job_passes(self) -> int | None:
-        """Short epochs are timed whole, since much of their time can go into starting."""
+    def _job_length(self, plan: Plan) -> tuple[int | None, float]:
+        """Returns passes and seconds. Short epochs are timed whole, with their starts and ends.
+
+        Workers that persist start once, which a job spreads over its epochs.
+        """
+        facts, usual = self.evidence.result.data_loader, self._seconds * 2 / 3
+        persists = "persistent_workers" in plan.workload.dataloader or (
+            facts and facts.persistent_workers
+        )
+        fewest, seconds = _PASSES_FOR_PERSISTENCE if persists else 1, self._pass_seconds
         if (
             self._runner.primes
-            or self._pass_seconds * _FEWEST_PASSES > _LONGEST_SHARE * self._budget.seconds
+            or seconds > _LONGEST_SHARE * self._budget.seconds / _PASSES_FOR_PERSISTENCE
         ):
-            return None
-        return max(_FEWEST_PASSES, round(self._seconds * 2 / 3 / self._pass_seconds))
+            return None, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0))
+        passes = max(fewest, int(min(usual, _SECONDS_OF_PASSES) / seconds))
+        return passes, passes * seconds
 
-    @property
-    def _job_seconds(self) -> float:
-        if passes := self._job_passes:
-            return passes * self._pass_seconds
-        return max(self._seconds * 2 / 3, STEPS_IN_A_RUN * (self._job.workload.step_time or 0))
+    def _job_cost(self, plan: Plan) -> float:
+        return self._cost(self._job_length(plan)[1])
 
     def _run_job(self, plan: Plan) -> RunLog:
-        if passes := self._job_passes:
-            return self._runner.run(self._lasting(plan).for_passes(passes, 2 * self._job_seconds))
-        return self._run(plan, self._job_seconds)
+        passes, seconds = self._job_length(plan)
+        if passes:
+            return self._runner.run(self._lasting(plan).for_passes(passes, 3 * seconds))
+        return self._run(plan, seconds)
 
     def _confirm_by_passes(self, change: Change, pairs: int) -> None:
         sides = [self._job, self._changed(change)]
