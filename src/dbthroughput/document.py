@@ -45,10 +45,9 @@ def as_plain_data(value: Any) -> Any:
         return {"code": value.code, "message": masked(value.message)}
     if isinstance(value, Document):
         return value.to_dict()
-    return {
-        name: masked_setting(name, member) if isinstance(member, str) else as_plain_data(member)
-        for name, member in members_of(value).items()
-    }
+    if isinstance(value, Mapping):  # its names may be the user's
+        value = {x: masked_setting(x, y) if isinstance(y, str) else y for x, y in value.items()}
+    return {name: as_plain_data(member) for name, member in members_of(value).items()}
 
 
 def members_of(value: Any) -> Mapping[str, Any]:

@@ -17,7 +17,9 @@ _SHORTEST_TO_SEEK = 6  # a shorter secret would match ordinary text
 _URL = re.compile(r"(?<=[A-Za-z0-9])://[^\s\"<>]+")
 _USER = re.compile(r"(?<=://)([^/:@]*:)?([^/]*)(?=@)")
 _QUERY_VALUE = re.compile(r"([?&#][^=&?]+=)([^&]*?)(?=&|[',.:;)]*$)")
-_NAME = re.compile(r"(?<![\w.-])(')?([\w.-]{1,100})=")
+_NAME = re.compile(r"(?<![\w./-])(')?([\w.-]{1,100})=")
+_IN_JSON = re.compile(r"""(["']([\w.-]{1,100})["']: ?["'])([^"']*)""")
+_IN_A_HEADER = re.compile(r"(?<=Bearer )[\w.~+/=-]+")
 _QUOTED_VALUE, _BARE_VALUE = re.compile(r"[^']*"), re.compile(r"'[^']*'|[^\s&;'\"]*")
 
 _known: set[str] = set()
@@ -27,6 +29,8 @@ def remember_secrets(path: str, *settings: Mapping[str, str]) -> None:
     """From now on they are masked even where they stand alone, as in a user's exception."""
     found = [text for each in settings for name, text in each.items() if _is_secret(name, text)]
     for text in [path, *(text for each in settings for text in each.values())]:
+        found += _IN_A_HEADER.findall(text)
+        found += [x for _, name, x in _IN_JSON.findall(text) if _is_secret(name, x)]
         for url in _URL.findall(text):
             found += [password for _, password in _USER.findall(url)]
             found += [x for name, x in _QUERY_VALUE.findall(url) if _is_secret(name[1:-1], x)]
@@ -38,6 +42,9 @@ def masked(text: str) -> str:
         text = _URL.sub(_masked_url, text)
     if "=" in text:
         text = _masked_assignments(text)
+    if ":" in text:
+        text = _IN_JSON.sub(lambda x: x[1] + (MASK if _is_secret(x[2], x[3]) else x[3]), text)
+    text = _IN_A_HEADER.sub(MASK, text)
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text

@@ -19,7 +19,15 @@ from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.runs import measure
 from support.commands import cli
-from support.databases import ALL_WRITERS, some_records, write_lmdb, write_parts
+from support.databases import (
+    ALL_WRITERS,
+    gzipped,
+    some_records,
+    write_lmdb,
+    write_parquet,
+    write_parts,
+    write_tar,
+)
 from support.results import around, result_of, run_at
 
 USER_CODE = """
@@ -167,3 +175,18 @@ def test_the_interval_of_totals_is_students_for_small_differences():
     found = estimates.of_totals(*runs, are_paired=True)
     # The mean is 4, its standard error 1.1547, and t with 5 degrees of freedom 2.5706.
     assert [10_000 * (x - 1) for x in found] == pytest.approx([4, 1.032, 6.968], abs=0.01)
+
+
+@pytest.mark.parametrize("order", ["sequential", "blocks"])
+@pytest.mark.parametrize("kind", ["tar.gz", "parquet"])
+def test_the_starts_of_many_stored_blocks_stand_for_them(kind, order, tmp_path, monkeypatch):
+    monkeypatch.setattr(coverage, "_SHORT_PASS_SECONDS", 0)
+    monkeypatch.setattr(coverage, "_LONGEST_PASS_SECONDS", 0)
+    monkeypatch.setattr(coverage, "_LONG_STRETCH_SECONDS", 0.005)
+    parts = [[(b"%03d" % i, pause) for i in range(64)] for pause in [b"0.001"] * 4 + [b"0.02"] * 4]
+    write_parts(tmp_path / "d", gzipped(write_tar) if "gz" in kind else write_parquet, parts)
+    flags = ["--decode", "mine:decode", "--duration", "60ms", "--order", order, "--min-rate", 500]
+    found = json_of("run", "d", *flags, status=1)
+    assert (found["in_stretches"], found["summary"]["wraps"]) == (True, 0)
+    (only, *_) = sorted((tmp_path / "d").iterdir())
+    assert json_of("run", only, *flags[:2], "--duration", "5ms", *flags[4:], status=4)

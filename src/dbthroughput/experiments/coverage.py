@@ -54,7 +54,7 @@ def covering(plan: Plan, series: Series, trial: Result | None = None) -> Coverag
     `trial` is a run of `plan` or a shorter one. Without it, this makes one where it must.
     """
     workload = plan.workload
-    if workload.passes or (workload.order != "sequential" and not workload.cache_policy.evicts):
+    if workload.passes or (workload.shuffles_records and not workload.cache_policy.evicts):
         return Coverage(plan)
     trial = trial or _trial(plan, series)
     if trial.summary.wraps >= ENOUGH_PASSES:
@@ -86,7 +86,7 @@ def alike(plans: Sequence[Plan]) -> list[Plan]:
 
 def covering_a_gate(plan: Plan, series: Series, first: Result) -> Plan:
     """A whole pass is preferred, since finding places to jump to would warm the cache."""
-    if not first.is_shuffled and first.summary.wraps < ENOUGH_PASSES * len(first.runs):
+    if not first.is_spread_out and first.summary.wraps < ENOUGH_PASSES * len(first.runs):
         seconds = _pass_seconds(first)
         if seconds and seconds < _LONGEST_PASS_SECONDS and not plan.workload.passes:
             return plan.for_passes(math.ceil(_seconds(plan) / seconds))
@@ -108,7 +108,7 @@ def _can_jump(plan: Plan) -> bool:
 def _has_many_blocks(plan: Plan) -> bool:
     """Whether a scan can start at many places, though only where a part or row group does."""
     dataset, workload = plan.dataset, plan.workload
-    if workload.order != "sequential" or workload.cache_policy.holds:
+    if workload.shuffles_records or workload.cache_policy.holds:
         return False
     has_streams = dataset.is_stream and len(dataset.parts) >= _FEWEST_STORED_BLOCKS
     return has_streams or Capability.GROUPS in dataset.capabilities

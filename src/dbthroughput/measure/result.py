@@ -156,9 +156,14 @@ class Result(Document):
         return self.workload.order != "sequential" or bool(facts and facts.shuffles)
 
     @property
+    def is_spread_out(self) -> bool:
+        """Whether even a part of a pass comes from all over the data."""
+        is_mixed = self.is_shuffled if self.workload.loader else self.workload.shuffles_records
+        return is_mixed or self.in_stretches
+
+    @property
     def covers_the_data(self) -> bool:
-        """Whether each run read all of it, or from all over it."""
-        return self.summary.wraps >= len(self.runs) or self.is_shuffled or self.in_stretches
+        return self.summary.wraps >= len(self.runs) or self.is_spread_out
 
     @property
     def fits_in_memory(self) -> bool:

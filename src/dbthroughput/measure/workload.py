@@ -243,6 +243,11 @@ class Workload:
         return bool(self.decode or self.consumer)
 
     @property
+    def shuffles_records(self) -> bool:
+        """A short run of whole row groups or compressed parts may read the start of just one."""
+        return self.order != "sequential" and (self.order != "blocks" or bool(self.block_size))
+
+    @property
     def cache_policy(self) -> CachePolicy:
         return policy_called(self.cache, has_popular_records=self.order == "zipf")
 
