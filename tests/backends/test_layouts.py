@@ -200,3 +200,10 @@ def test_what_the_user_names_is_taken_as_meant(make):
 def test_a_url_is_refused_without_a_loader():
     with pytest.raises(DatabaseError, match=r"s3://bucket/a\.tar: we read only local files"):
         run("s3://bucket/a.tar")
+
+
+def test_a_part_with_an_unusual_name_is_never_dropped_in_silence(make):
+    folder = make("a.tfrecord", "_b.tfrecord")
+    (folder / "TRAIN").write_bytes((folder / "a.tfrecord").read_bytes())
+    assert (items(), Dataset.find("d").left_out) == (20, ("d/_b.tfrecord",))
+    assert items("d/*.tfrecord") == 20

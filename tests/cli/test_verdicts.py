@@ -12,7 +12,7 @@ from dbthroughput.analysis import estimates
 from dbthroughput.analysis.comparison import Terms, judge
 from dbthroughput.analysis.gates import with_gate
 from dbthroughput.analysis.warnings import with_warnings
-from dbthroughput.experiments import coverage, loader_pace
+from dbthroughput.experiments import coverage, loader_pace, pairing
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.messages import Stretches
 from dbthroughput.measure.options import make_workload
@@ -190,3 +190,11 @@ def test_the_starts_of_many_stored_blocks_stand_for_them(kind, order, tmp_path, 
     assert (found["in_stretches"], found["summary"]["wraps"]) == (True, 0)
     (only, *_) = sorted((tmp_path / "d").iterdir())
     assert json_of("run", only, *flags[:2], "--duration", "5ms", *flags[4:], status=4)
+
+
+@pytest.mark.parametrize(("records", "is_settled"), [(3000, True), (4000, False)])
+def test_a_pass_is_not_settled_before_the_data_was_seen_three_times(records, is_settled):
+    runs = [run_at(x, wraps=0, selected_records=records) for x in around(10_000, 10)]
+    side = result_of(runs, order="shuffle")
+    found = judge(side, side, "alternating", Terms(), "")
+    assert (found.verdict, pairing._is_settled(found)) == ("pass", is_settled)

@@ -127,3 +127,15 @@ def test_a_launcher_of_another_mpi_is_refused(minidb):
     # Open MPI's launcher sets this, and MPICH does not look at it.
     done = cli("run", minidb, "--mpi", env={**os.environ, "OMPI_COMM_WORLD_SIZE": "2"})
     assert_refused(done, 2, "launcher started several ranks", "MPICH")
+
+
+def test_a_gate_measures_on_and_the_ranks_accelerators_wait_for_each_other(path, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import time\n"
+        "def loader(path, rank):\n"
+        "    return ([time.sleep(0.03 * (n % 2 == rank)) or 'a'] for n in range(10))"
+    )
+    flags = ["--loader", f"{tmp_path}/mine.py:loader", "--step-time", "10ms", "--duration", "50ms"]
+    done = two_ranks(path, *flags, "--min-utilisation", "35%", "--format", "json")
+    total = json.loads(done.stdout)["summary"]
+    assert (done.returncode, total["items"], total["utilisation"] <= 10 / 37) == (1, 20, True)

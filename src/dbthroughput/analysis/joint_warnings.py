@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from dbthroughput.analysis.warnings import unmet_conditions, why_unrepresentative
+from dbthroughput.analysis.conditions import unmet_conditions
+from dbthroughput.analysis.warnings import why_unrepresentative
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import (
     FULLY_CACHED,

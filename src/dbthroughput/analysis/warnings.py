@@ -8,14 +8,13 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from itertools import accumulate
 
+from dbthroughput.analysis import conditions
 from dbthroughput.measure.cache.policy import NOTABLY_CACHED
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.statistics import (
     OWN_FETCH_BYTES,
-    bytes_or_a_guess,
     came_from_memory,
     head_start,
-    is_notable_fetch,
     steps,
 )
 from dbthroughput.notice import (
@@ -35,7 +34,7 @@ _LARGE_DATABASE_BYTES = 100e6
 _SMALL_COVERAGE = 0.1
 _NOTABLE_START = 0.15
 _DROPPED_TO = 0.6
-_HELD_WITHIN, _LEAST_HELD_BYTES, _NOTABLE_HEAD_START = 1.25, 16e6, 1.2
+_NOTABLE_HEAD_START = 1.2
 _UNSTEADY_SPREAD = 0.2
 _AMPLIFICATION = 4
 _NOTABLE_FETCH_BYTES = 4e6
@@ -73,83 +72,6 @@ def _latency_overhead(result: Result) -> Notice | None:
     return Notice("latency-overhead", finding, "For a true rate, leave --latency out.")
 
 
-def _not_cold(result: Result) -> Notice | None:
-    if not result.workload.cache_policy.is_cold:
-        return None
-    cached, from_memory = result.summary.cached_fraction or 0, came_from_memory(result.summary)
-    if result.machine["file_system"] == "zfs" and not _came_past_the_arc(result):
-        finding = "ZFS keeps a cache of its own, and too little was seen to come from storage."
-        remedy = "Set primarycache=metadata on the file system, and export and import the pool."
-        return Notice("cold-failed", finding, remedy)
-    if (fetched := result.summary.disk_bytes) is not None:  # a fault may be served from memory too
-        read = bytes_or_a_guess(result.summary.bytes, result.summary.items)
-        from_memory = not is_notable_fetch(
-            fetched, min(read, result.database.allocated_bytes or read)
-        )
-    if from_memory is None:
-        return Notice(
-            "cold-unconfirmed",
-            "Neither the cached share nor the bytes fetched can be observed here, so this run may "
-            "not have been cold.",
-            "Only local files are evicted: empty any other cache yourself.",
-        )
-    if cached <= NOTABLY_CACHED and not from_memory:
-        return None
-    sign = f"{cached:.0%} stayed cached" if cached > NOTABLY_CACHED else "Nothing came from storage"
-    if result.machine["file_system"] in ("tmpfs", "ramfs"):
-        remedy = "Copy the database to the storage in question."
-        return Notice("cold-failed", f"{sign}: this file system is memory.", remedy)
-    remedy = "Stop other processes that have the database open."
-    return Notice("cold-failed", f"{sign}, so this run was not cold.", remedy)
-
-
-def _came_past_the_arc(result: Result) -> bool:
-    """The page cache says nothing of ZFS's own. Its compression shows in the room on disk."""
-    total, size, room = result.summary, result.database.size_bytes, result.database.allocated_bytes
-    read = min(bytes_or_a_guess(total.bytes, total.items), size or 0)
-    return (total.disk_bytes or 0) > read * min(1, (room or size or 0) / (size or 1)) / 2
-
-
-def _read_while_paused(result: Result) -> Notice | None:
-    total = result.summary
-    notable = max(OWN_FETCH_BYTES, (total.disk_bytes or 0) / 10)
-    if not result.workload.cache_policy.holds or (total.paused_disk_bytes or 0) <= notable:
-        return None
-    return Notice(
-        "read-while-paused",
-        "Threads went on reading while the clock stood still to trim the cache, so this rate is "
-        "too high.",
-        "Leave --cache out, and limit the memory of a container instead.",
-    )
-
-
-def _not_held(result: Result) -> Notice | None:
-    held, share = result.summary.held_bytes, result.summary.held_fraction
-    if held is None or share is None:
-        return None
-    wanted = result.workload.cache_policy.held_size(held / share if share else math.inf)
-    if 1 / _HELD_WITHIN <= held / wanted <= _HELD_WITHIN:
-        return None
-    if held < wanted:
-        cause = "Memory is short, or the file system forgets a file when it is opened again."
-    elif result.machine["file_system"] in ("tmpfs", "ramfs"):
-        cause = "This file system is memory: copy the data to the storage in question."
-    elif held < _LEAST_HELD_BYTES:
-        cause = "Reading fetches more than that at once: hold more."
-    elif result.data_loader and result.data_loader.num_workers:
-        cause = (
-            "The loader's workers read on until they are frozen, and keep their pages unless they "
-            "were forked: hold more, or try --dataloader num_workers=0."
-        )
-    else:
-        cause = (
-            "Either another process has the data mapped, or the storage sped up suddenly between "
-            "two trims: stop that process, or run again."
-        )
-    finding = f"The cache held {format_bytes(held)} ({share:.0%}), and not {result.workload.cache}."
-    return Notice("cache-not-held", finding, cause)
-
-
 def _early_in_pass(result: Result) -> Notice | None:
     total, workload = result.summary, result.workload
     is_shuffled = result.is_shuffled and workload.order not in ("random", "zipf")
@@ -164,17 +86,6 @@ def _early_in_pass(result: Result) -> Notice | None:
         f"take up to {factor:.1f} times as long for each item."
     )
     return Notice(EARLY_IN_PASS, finding, "Use --passes 1.")
-
-
-def _not_warm(result: Result) -> Notice | None:
-    cached = result.summary.cached_fraction
-    if not result.workload.cache_policy.loads or cached is None or cached > 1 - NOTABLY_CACHED:
-        return None
-    finding = (
-        f"Only {cached:.0%} stayed cached, so this run was not warm. Memory is short, or the file "
-        "system forgets a file when it is opened again."
-    )
-    return Notice("warm-failed", finding, "Use --cache cold.")
 
 
 def _warmed_by_listing(result: Result) -> Notice | None:
@@ -309,8 +220,8 @@ def _unsteady(result: Result) -> Notice | None:
 
 
 _CHECKS: list[Callable[[Result], Notice | None]] = [
-    *(_profiled, _checksummed, _latency_overhead, _not_cold, _not_warm, _warmed_by_listing),
-    *(_not_held, _read_while_paused, _early_in_pass),
+    *(_profiled, _checksummed, _latency_overhead, *conditions.CHECKS),
+    *(_warmed_by_listing, _early_in_pass),
     *(_fits_in_cache, _read_amplification, _partial_coverage, _slow_start, _oversubscribed),
     # Each of these would explain the next.
     lambda result: _short_intervals(result) or _rate_dropped(result) or _unsteady(result),
@@ -319,7 +230,7 @@ _CHECKS: list[Callable[[Result], Notice | None]] = [
 
 def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
     """Each run is judged by itself. This also withdraws what the result does not support."""
-    runs = _each_run(result)
+    runs = result.each_run()
     by_code: dict[str, list[Notice]] = {}
     for notice in filter(None, (check(run) for check in _CHECKS for run in runs)):
         by_code.setdefault(notice.code, []).append(notice)
@@ -328,7 +239,7 @@ def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
         for code, same in by_code.items()
         if code not in ignoring
     ]
-    total, unmet = result.summary, unmet_conditions(result)
+    total, unmet = result.summary, conditions.unmet_conditions(result)
     if unmet or not stands_for_an_epoch(result):
         total = replace(total, epoch_seconds=None)
     return replace(
@@ -343,19 +254,12 @@ def with_warnings(result: Result, ignoring: Collection[str] = ()) -> Result:
     )
 
 
-def unmet_conditions(result: Result) -> str | None:
-    """Says how a run did not get the cache that it was asked for."""
-    checks = _not_cold, _not_warm, _not_held, _read_while_paused
-    notices = (check(run) for run in _each_run(result) for check in checks)
-    return next((notice.message for notice in notices if notice), None)
-
-
 def why_unrepresentative(result: Result) -> str | None:
     """Says why a whole pass might not have this rate."""
     if not result.covers_the_data:
         way = "--passes 1, and a loader that ends" if result.workload.loader else "--passes 1"
         return f"Only the start of the data was read, and the rest may differ. Use {way}."
-    runs = _each_run(result)
+    runs = result.each_run()
     notices = list(filter(None, (_early_in_pass(run) or _slow_start(run) for run in runs)))
     return f"{notices[0].finding} Use --passes 1." if 2 * len(notices) >= len(runs) else None
 
@@ -369,12 +273,8 @@ def stands_for_an_epoch(result: Result) -> bool:
         return True
     # A cache that is filling speeds a pass up, and the cached part may end before the pass does.
     is_all_cached = total.wraps or (result.fits_in_memory and (total.cached_fraction or 0) > 0.9)
-    has_dropped = not total.wraps and any(map(_rate_dropped, _each_run(result)))
+    has_dropped = not total.wraps and any(map(_rate_dropped, result.each_run()))
     return bool(came_from_memory(total) and is_all_cached and not has_dropped)
-
-
-def _each_run(result: Result) -> list[Result]:
-    return [replace(result, runs=(run,), summary=run.summary) for run in result.runs]
 
 
 def with_length_remedy(notices: Iterable[Notice], remedy: str) -> list[Notice]:

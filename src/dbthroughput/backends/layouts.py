@@ -25,6 +25,7 @@ _OTHER_FORMATS = [
     Layout("a Zarr store", ("zarr.json", ".zarray", ".zgroup")),
     Layout("a MosaicML MDS dataset", ("shard.00000.mds*",)),
 ]
+_OWN_NAMES = {"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"}
 # The endings under which browsers, aria2, gsutil, rclone and rsync keep a file until it is whole.
 _UNFINISHED = re.compile(
     r"(.+?)(?:\.[0-9a-f]{8})?_?\.(?:part|partial|filepart|tmp|gstmp|crdownload|download|incomplete"
@@ -63,9 +64,12 @@ def finished_name(path: Path) -> Path | None:
     return path.with_name(found[1] or found[2]) if found else None
 
 
-def is_set_aside(path: Path) -> bool:
-    """Spark, Hive and Dask keep their own files under such names, and some are valid Parquet."""
-    return path.name.startswith("_") and "=" not in path.name
+def is_set_aside(path: Path, is_named: bool) -> bool:
+    """Spark, Hive and Dask keep their own files under such names, and some are valid Parquet.
+
+    If the user has named it, only the names that those programs use count.
+    """
+    return path.name in _OWN_NAMES if is_named else bool(re.fullmatch(r"_[^=]*", path.name))
 
 
 def is_uncommitted(path: Path) -> bool:

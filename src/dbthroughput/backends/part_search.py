@@ -115,7 +115,7 @@ class _Search:
             raise Fault(f"{folder} lies over {MAX_DEPTH - 1} folders deep; {_BY_GLOB}")
         if (real := folder.resolve()) in self._searching:  # a link leads back up
             return False
-        if layouts.is_set_aside(folder) and folder != self._root:
+        if self._is_set_aside(folder) and folder != self._root:
             return False
         self._searching.add(real)
         before = len(self._claimed)
@@ -134,27 +134,30 @@ class _Search:
     def finish(self) -> Found:
         claimed = self._claimed
         # Spark's _metadata is valid Parquet, and a plug-in for ZIP may claim metadata.npz.
-        main = {
-            path: kind
-            for path, kind in claimed.items()
-            if not (_is_companion_file(path) or layouts.is_set_aside(path))
-        } or claimed
+        usable = {path: x for path, x in claimed.items() if not self._is_set_aside(path)} or claimed
+        main = {path: x for path, x in usable.items() if not _is_companion_file(path)} or usable
         backend, chosen = choose_parts(main, self._root, self._named, self._matched)
         if self._named:
             backend = identify(chosen[0], self._type_name)
+        chosen += [path for path, kind in usable.items() if kind == backend and path not in main]
         looks = set(map(_look_of, chosen))
-        left_out = [*self._foreign, *(claimed.keys() - set(chosen))]
+        left_out = [*self._foreign, *(main.keys() - set(chosen))]
+        left_out += [
+            path
+            for path in claimed.keys() - usable.keys()
+            if _look_of(path) in looks and path.suffix
+        ]
         for path in self._others:
-            if path in claimed or layouts.is_set_aside(path):
+            if path in claimed or self._is_set_aside(path):
                 continue
             if _seems_a_part(path, looks):
                 raise DatabaseError(path, self._why_no_part(path, backend))
-            if not path.is_dir():
+            if not (path.is_dir() or _is_companion_file(path)):
                 left_out.append(path)
         for part in chosen:
             if part.is_file() and not part.stat().st_size:
                 raise DatabaseError(part, self._why_no_part(part, backend))
-        left_out = sorted(path for path in left_out if not _is_companion_file(path))
+        left_out.sort()
         parts = _outermost(chosen)
         missing = self._missing(parts, looks)
         return Found(
@@ -184,6 +187,9 @@ class _Search:
     @property
     def _type_name(self) -> str | None:
         return self._named.name if self._named else None
+
+    def _is_set_aside(self, path: Path) -> bool:
+        return layouts.is_set_aside(path, is_named=path in self._matched)
 
     def _claim(self, path: Path, backend: Registration) -> None:
         self._claimed[path] = backend

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
+from dbthroughput.analysis.conditions import unmet_conditions
 from dbthroughput.analysis.gates import gate_failures, with_gate
-from dbthroughput.analysis.warnings import unmet_conditions, with_warnings
+from dbthroughput.analysis.warnings import with_warnings
 from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE, exit_status_of, tell
 from dbthroughput.compat import Self
 from dbthroughput.errors import Error
@@ -113,6 +114,7 @@ def _measured_on(plan: Plan, first: Result, display: Display) -> Result:
     """A gate needs a rate that holds for all of the data."""
     from dbthroughput.experiments.coverage import covering_a_gate
 
+    plan.group.go_on()
     with Series(Listener()) as series:
         longer = covering_a_gate(plan, series, first)
     if longer == plan:

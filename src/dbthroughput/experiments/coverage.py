@@ -67,9 +67,8 @@ def covering(plan: Plan, series: Series, trial: Result | None = None) -> Coverag
         return whole
     if _has_many_blocks(plan):
         return Coverage(_in_stretches(plan, series, trial, _LONG_STRETCH_SECONDS) or plan)
-    if (enough := FIRST_BATCHES_IN_A_RUN * (trial.summary.first_batch_seconds or 0)) > _seconds(
-        plan
-    ):
+    enough = FIRST_BATCHES_IN_A_RUN * (trial.summary.first_batch_seconds or 0)
+    if enough > _seconds(plan):
         return Coverage(plan.with_options(repeat=None, duration=round(enough, 1)))
     return Coverage(plan)
 
@@ -95,7 +94,7 @@ def covering_a_gate(plan: Plan, series: Series, first: Result) -> Plan:
 
 def _trial(plan: Plan, series: Series) -> Result:
     plan = plan.with_options(runs=1)
-    return pool(plan, [plan.group.collect(run_once(plan, series))])
+    return pool(plan, [plan.group.exchange(run_once(plan, series))])
 
 
 def _can_jump(plan: Plan) -> bool:
@@ -135,10 +134,9 @@ def _in_whole_passes(plan: Plan, series: Series, trial: Result, patience: float)
     if not trial.summary.wraps:
         if seconds and seconds > patience:
             return None
-        one = plan.with_options(runs=1).for_passes(
-            1, _LONGEST_PASS_SECONDS if seconds else patience
-        )
-        total = pool(one, [plan.group.collect(log := run_once(one, series))]).summary
+        limit = _LONGEST_PASS_SECONDS if seconds else patience
+        one = plan.with_options(runs=1).for_passes(1, limit)
+        total = pool(one, [plan.group.exchange(log := run_once(one, series))]).summary
         if not total.wraps:
             return None
         seconds = total.seconds
@@ -153,9 +151,8 @@ def _pass_seconds(trial: Result) -> float | None:
     if total.epoch_seconds and total.first_batch_seconds:
         steady = max(0, 1 - total.first_batch_seconds * len(trial.runs) / total.seconds)
         return total.first_batch_seconds + total.epoch_seconds * steady
-    return total.epoch_seconds or (
-        size and total.bytes_per_second and size / total.bytes_per_second
-    )
+    by_size = size / total.bytes_per_second if size and total.bytes_per_second else None
+    return total.epoch_seconds or by_size
 
 
 def _seconds(plan: Plan) -> float:

@@ -1,5 +1,6 @@
 """Compares two workloads by measuring them in pairs of fresh runs."""
 
+import math
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from dbthroughput.experiments.turns import (
 from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
+from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
 from dbthroughput.measure.series import Series
@@ -47,6 +49,7 @@ _WARMUP_SECONDS = 0.1
 _LOOKS = (10, 20, 40, 80, 160)
 _RISK_OF_A_LOOK = RISK / 2 / len(_LOOKS)
 _SECONDS_TO_SETTLE = 165
+_PASSES_TO_SEE, _SECONDS_TO_SEE = 3, 8
 
 
 class Pairing:
@@ -145,11 +148,24 @@ def compare_live(
                     return pairing.judge(done, terms, command, RISK / 2)
                 if done in _LOOKS:
                     found = pairing.judge(done, terms, command, _RISK_OF_A_LOOK)
-                    if found.verdict != "inconclusive" or found.why_inconclusive:
+                    if _is_settled(found):
                         return found
     if not pairing.pairs:
         raise KeyboardInterrupt
     return pairing.judge(pairs or len(pairing.pairs) + 1, terms, command)
+
+
+def _is_settled(found: Comparison) -> bool:
+    """A few steady runs may all have missed the one record that stalls."""
+
+    def has_seen_enough(side: Result) -> bool:
+        total = side.summary
+        passes = total.wraps or total.items / (total.selected_records or math.inf)
+        return passes >= _PASSES_TO_SEE or total.seconds >= _SECONDS_TO_SEE
+
+    if found.verdict == "pass":
+        return has_seen_enough(found.baseline) and has_seen_enough(found.candidate)
+    return found.verdict == "regression" or bool(found.why_inconclusive)
 
 
 def comparing_command(baseline: Workload, candidate: Workload, flags: Sequence[str]) -> str:

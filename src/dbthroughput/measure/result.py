@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from dbthroughput.document import Document
@@ -149,6 +149,9 @@ class Result(Document):
     in_stretches: bool = False  # a scan jumped about, to cover all the data
     verdict: Literal["pass", "fail", "inconclusive"] | None = None
     why_inconclusive: str | None = None
+
+    def each_run(self) -> "list[Result]":
+        return [replace(self, runs=(run,), summary=run.summary) for run in self.runs]
 
     @property
     def is_shuffled(self) -> bool:

@@ -69,6 +69,9 @@ class MpiGroup(RankGroup):
             report.warnings = error.warnings if isinstance(error, Error) else ()
             self._announce(report, _FAILURE)
 
+    def go_on(self) -> None:
+        self._interrupted = False
+
     def exchange(self, value: Value) -> list[Value]:
         return self._gather_and_return(value, _EXCHANGE)
 

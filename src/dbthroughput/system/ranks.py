@@ -21,6 +21,9 @@ class RankGroup:
         """Waits for all ranks, and returns each one's value."""
         return [value]
 
+    def go_on(self) -> None:
+        """Starts another measurement after `collect`, which an interrupt can end again."""
+
     def share(self, descriptors: Sequence[int]) -> None:
         """Copies rank 0's content of these files into every other rank's."""
 

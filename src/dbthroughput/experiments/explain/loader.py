@@ -188,22 +188,16 @@ class LoaderExperiments:
                 evidence.untested.append(Untested(change.label, NO_FAIR_START))
             else:
                 starting = 0 if self._runner.is_started_for(plan) else self._start_seconds
-                self._attempt(
-                    change.label,
-                    starting + self._job_cost(plan),
-                    partial(screen, change, plan),
-                )
+                cost = starting + self._job_cost(plan)
+                self._attempt(change.label, cost, partial(screen, change, plan))
         waiting = most_promising(changes, evidence.screened, _WORTH_CONFIRMING)
         fetches = loader_shares(evidence)["storage"] > _NOTABLE_STORAGE
         for index, change in enumerate(waiting):
             what = f"confirming {change.label}"
             is_whole = fetches and self._plan.workload.cache_policy.is_cold
-            cost = (
-                self._cost(self._pass_seconds)
-                if is_whole
-                else self._job_cost(self._changed(change))
-            )
-            pair_seconds = cost + (cost if is_whole else self._job_cost(self._job))
+            pair_seconds = self._job_cost(self._job) + self._job_cost(self._changed(change))
+            if is_whole:
+                pair_seconds = 2 * self._cost(self._pass_seconds)
             if fetches and evidence.warms_itself:
                 evidence.untested.append(Untested(what, NO_FAIR_START))
                 continue
@@ -251,16 +245,12 @@ class LoaderExperiments:
         Workers that persist start once, which a job spreads over its epochs.
         """
         facts, usual = self.evidence.result.data_loader, self._seconds * 2 / 3
-        persists = "persistent_workers" in plan.workload.dataloader or (
-            facts and facts.persistent_workers
-        )
-        fewest, seconds = _PASSES_FOR_PERSISTENCE if persists else 1, self._pass_seconds
-        if (
-            self._runner.primes
-            or seconds > _LONGEST_SHARE * self._budget.seconds / _PASSES_FOR_PERSISTENCE
-        ):
+        seconds, longest = self._pass_seconds, _LONGEST_SHARE * self._budget.seconds
+        if self._runner.primes or _PASSES_FOR_PERSISTENCE * seconds > longest:
             return None, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0))
-        passes = max(fewest, int(min(usual, _SECONDS_OF_PASSES) / seconds))
+        passes = max(1, int(min(usual, _SECONDS_OF_PASSES) / seconds))
+        if "persistent_workers" in plan.workload.dataloader or (facts and facts.persistent_workers):
+            passes = max(passes, _PASSES_FOR_PERSISTENCE)
         return passes, passes * seconds
 
     def _job_cost(self, plan: Plan) -> float:
