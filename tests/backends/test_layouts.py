@@ -2,9 +2,9 @@
 
 import random
 import struct
+from contextlib import closing
 
 import numpy as np
-import plyvel
 import pyarrow as arrow
 import pytest
 from pyarrow import parquet
@@ -160,7 +160,7 @@ def test_names_show_their_holes(names, missing):
 
 
 def cut_log(folder):
-    with plyvel.DB(str(folder), create_if_missing=True) as database:
+    with closing(databases.plyvel.DB(str(folder), create_if_missing=True)) as database:
         for key, value in some_records():
             database.put(key, value)
     log = max(folder.glob("*.log"))

@@ -59,8 +59,13 @@ def covering(plan: Plan, series: Series, trial: Result | None = None) -> Coverag
     trial = trial or _trial(plan, series)
     if trial.summary.wraps >= ENOUGH_PASSES:
         return Coverage(plan)
-    if _can_jump(plan) and (jumping := _in_stretches(plan, series, trial, _STRETCH_SECONDS)):
-        return Coverage(jumping)
+    if _can_jump(plan):
+        # Each jump interrupts the kernel's readahead.
+        is_cold = workload.cache_policy.evicts
+        if is_cold and (whole := _in_whole_passes(plan, series, trial, _SHORT_PASS_SECONDS)):
+            return whole
+        if jumping := _in_stretches(plan, series, trial, _STRETCH_SECONDS):
+            return Coverage(jumping)
     has_another_way = not why_unrepresentative(trial) or _has_many_blocks(plan)
     patience = _SHORT_PASS_SECONDS if has_another_way else _LONGEST_PASS_SECONDS
     if whole := _in_whole_passes(plan, series, trial, patience):
@@ -148,9 +153,6 @@ def _pass_seconds(trial: Result) -> float | None:
     total, size = trial.summary, trial.database.size_bytes
     if total.wraps:
         return total.seconds / total.wraps
-    if total.epoch_seconds and total.first_batch_seconds:
-        steady = max(0, 1 - total.first_batch_seconds * len(trial.runs) / total.seconds)
-        return total.first_batch_seconds + total.epoch_seconds * steady
     by_size = size / total.bytes_per_second if size and total.bytes_per_second else None
     return total.epoch_seconds or by_size
 

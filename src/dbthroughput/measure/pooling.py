@@ -209,6 +209,9 @@ def _with_epoch(plan: Plan, logs: Sequence[RunLog], total: Summary) -> Summary:
         count = total.items / total.wraps
     elif opened.data_loader and opened.data_loader.batches and total.batches:
         count = plan.workers * opened.data_loader.batches * total.items / total.batches
+        if not total.wraps and (first := total.first_batch_seconds):  # it comes once in a pass
+            steady = max(0, total.seconds - runs * first) / total.items
+            return replace(total, epoch_seconds=first + count * steady)
     elif not workload.changed(SELECTING):
         count = count or opened.records
     return replace(total, epoch_seconds=count / total.items_per_second if count else None)
