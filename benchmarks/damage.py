@@ -24,7 +24,7 @@ def damage() -> None:
     rows = []
     for subject, own in (counts | {"all": total}).items():
         named = [own["right"], own["refused"], own[WARNED]]
-        named.append(sum(own[kind] for kind in UNSEEN if kind != WARNED))
+        named.append(sum(own[kind] for kind in UNSEEN))
         rows.append([subject, *(f"{count:,}" for count in [*named, own.total() - sum(named)])])
     print_table(["database", "right", "refused", "warned", "a stated limit", "wrong"], rows)
     for outcome, count in total.items():

@@ -1,7 +1,7 @@
 import pytest
 
 from support.commands import PROJECT
-from support.damage import SUBJECTS, TAR_HEADER, UNSEEN, trials
+from support.damage import SUBJECTS, TAR_HEADER, UNSEEN, WARNED, trials
 from support.databases import lmdb_format
 
 
@@ -9,7 +9,7 @@ from support.databases import lmdb_format
 def test_damage_is_harmless_refused_or_a_stated_limit(subject, tmp_path):
     lmdb_format(1 if subject == "lmdb 1.0" else 0)
     outcomes = {outcome for _, outcome in trials(subject, range(5), tmp_path)}
-    assert outcomes <= {"right", "refused", *UNSEEN}
+    assert outcomes <= {"right", "refused", WARNED, *UNSEEN}
     assert outcomes != {"right"}
 
 

@@ -23,10 +23,10 @@ CHANGED = "Changed bytes inside a record"
 CUT = "A minidb, protodb or plain TFRecord cut exactly between two records"
 MISSING_FILE = "A missing file in a folder of files"
 LOG_END = "A log that lost its end from the start of a record on"
-WARNED = "Damage that looks like a writer's crash"
 TAR_END = "A plain tar whose last members were overwritten with zeros"
 TAR_HEADER = "A plain tar in which one header was overwritten with a copy of another"
-UNSEEN = (CHANGED, CUT, TAR_END, TAR_HEADER, MISSING_FILE, LOG_END, WARNED)
+UNSEEN = (CHANGED, CUT, TAR_END, TAR_HEADER, MISSING_FILE, LOG_END)
+WARNED = "Measured by `run`, which says that the database is incomplete"
 
 
 def _records(count, first=0):
@@ -145,10 +145,8 @@ def _copied_records(path):
         return records + tables
 
 
-def _unseen(type_name, file, kind, count, sound_count, errors):
+def _unseen(type_name, file, kind, count, sound_count):
     """The kind of limit that a wrong answer falls under, if any."""
-    if any(f"[{code}]" in errors for code in WARNINGS_OF_LOSS):
-        return WARNED
     if type_name in ("leveldb", "rocksdb"):
         lost_its_end = file.suffix == ".log" and (kind == "cut" or file.read_bytes()[-1:] == b"\0")
         return LOG_END if lost_its_end and count < sound_count else None
@@ -168,7 +166,7 @@ def _unseen(type_name, file, kind, count, sound_count, errors):
 
 
 def trials(subject, seeds, folder):
-    """For each seed and command: "right", "refused", one of UNSEEN, or "wrong: ..."."""
+    """For each seed and command: "right", "refused", WARNED, one of UNSEEN, or "wrong: ..."."""
     type_name, copy_type, write = SUBJECTS[subject]
     records = write(folder / "sound")
     for seed in seeds:
@@ -189,7 +187,10 @@ def trials(subject, seeds, folder):
                 yield command, "refused"
                 continue
             count, is_right = _judge(command, done.stdout, copy, records)
-            unseen = is_right or _unseen(type_name, file, kind, count, len(records), done.stderr)
+            if not is_right and any(f"[{code}]" in done.stderr for code in WARNINGS_OF_LOSS):
+                yield command, WARNED if command == "run" else f"wrong: {command} only warned"
+                continue
+            unseen = is_right or _unseen(type_name, file, kind, count, len(records))
             wrong = f"wrong: {command} of {subject}, seed {seed}, {kind} in {file.name}"
             yield command, "right" if is_right else unseen or wrong
         assert databases.snapshot(path) == before
