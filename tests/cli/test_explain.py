@@ -25,7 +25,7 @@ TUNABLE = """
             pace = self.options["pace"]
             open(f"{self.path}.{pace}", "w").close()
             pause = {"slow": 0.004, "fast": 0, "stuck": 1000}[pace]
-            return Cursor.over(lambda: iter(lambda: time.sleep(pause) or (b"k", b"v"), None))
+            return Cursor.over(lambda: (time.sleep(pause) or (b"k", b"v") for _ in range(20)))
 """
 
 

@@ -150,6 +150,7 @@ def test_a_run_that_was_not_cold_is_inconclusive(command, tmp_path):
         ("zfs", None, "inconclusive"),
         ("zfs", 10_000, "inconclusive"),
         ("zfs", 90_000, None),
+        ("fuse.zfs", 10_000, "inconclusive"),
         ("overlay", 0, "inconclusive"),
     ],
 )

@@ -11,6 +11,7 @@ from dbthroughput.measure.statistics import (
     is_notable_fetch,
 )
 from dbthroughput.notice import Notice
+from dbthroughput.system.usage import ZFS
 from dbthroughput.units import format_bytes
 
 _HELD_WITHIN, _LEAST_HELD_BYTES = 1.25, 16e6
@@ -26,7 +27,7 @@ def _not_cold(result: Result) -> Notice | None:
     if not result.workload.cache_policy.is_cold:
         return None
     cached, from_memory = result.summary.cached_fraction or 0, came_from_memory(result.summary)
-    if result.machine["file_system"] == "zfs" and not _came_past_the_arc(result):
+    if result.machine["file_system"] in ZFS and not _came_past_the_arc(result):
         finding = "ZFS keeps a cache of its own, and too little was seen to come from storage."
         remedy = "Set primarycache=metadata on the file system, and export and import the pool."
         return Notice("cold-failed", finding, remedy)

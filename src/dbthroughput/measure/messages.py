@@ -53,6 +53,7 @@ class Start(Message):
     temporary_folder: str | None = None  # the user's own
     stretches: Stretches | None = None
     timetable: int | None = None  # descriptor of the file in which accelerators meet
+    leads_host: bool = True  # it is the first worker on its machine
 
 
 class Opened(Message):

@@ -62,6 +62,7 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
     warnings = list({code: each for log in logs for code, each in log.warnings.items()}.values())
     if logs[0].empty_profile:
         warnings.append(_EMPTY_PROFILE)
+    database = replace(database, records=_records_read(plan, logs, runs[0]) or database.records)
     commit = next(filter(None, (each.commit for each in _finished(logs))), (None, None))
     return Result(
         command=workload.command(plan.group.size),
@@ -80,6 +81,15 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
         in_stretches=plan.stretches is not None,
         complete=len(runs) == workload.runs and all(log.complete for log in logs),
     )
+
+
+def _records_read(plan: Plan, logs: Sequence[RunLog], run: Run) -> int | None:
+    """A header's count may include what is no record, such as an LMDB's empty named database."""
+    workload, total = plan.workload, run.summary
+    if workload.changed([*SELECTING, "decode"]) or logs[0].opened[0].records is None:
+        return None
+    is_whole = workload.passes == total.wraps and all(log.complete for log in logs)
+    return total.selected_records or (total.items // total.wraps if is_whole else None)
 
 
 def _finished(logs: Sequence[RunLog]) -> list[Finished]:

@@ -50,7 +50,7 @@ class RunWorkers:
         self._silences: Counter[int] = Counter()  # in milliseconds, by worker
         self._timetable = None
         try:
-            if plan.workload.workers > 1:
+            if plan.workload.workers > 1 and plan.workload.step_time:
                 from dbthroughput.measure.drivers.accelerator import timetable_bytes
 
                 self._timetable = memory_file("dbthroughput-timetable")
@@ -148,6 +148,7 @@ class RunWorkers:
                 plan.division,
                 *shared,
                 self._timetable,
+                plan.group.leads_host and worker == first,
             )
             for worker in range(first, first + plan.workload.workers)
         ]

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from dbthroughput.system.machine import file_system_of
 
+ZFS = ("zfs", "fuse.zfs")
 # What these fetch goes through the kernel's block layer, which counts it; or they fetch nothing.
 _COUNTING_FILE_SYSTEMS = {
     *("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "bcachefs", "vfat", "exfat", "ntfs3"),
     *("squashfs", "erofs", "iso9660", "overlay", "tmpfs", "ramfs"),
+    *ZFS,
 }
 _FILES_TO_ASK = 64
 
@@ -22,6 +24,11 @@ def storage_use() -> tuple[int, int]:
     own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     # The same counter as read_bytes in /proc/self/io, which not every kernel has.
     return (own.ru_inblock + children.ru_inblock) * 512, own.ru_majflt + children.ru_majflt
+
+
+def fetched_by_host() -> int:
+    """Returns the bytes that all of this machine's block devices have delivered."""
+    return 1024 * int(Path("/proc/vmstat").read_text().split("pgpgin ")[1].split()[0])
 
 
 def fetches_are_counted(files: Sequence[Path]) -> bool:

@@ -241,3 +241,15 @@ def test_a_write_that_falls_short_names_its_cause(tmp_path):
 
     flags = ["--type", "lmdb", "--records", 100, "--value-size", "100kB"]
     assert_refused(cli("generate", tmp_path / "db", *flags, preexec_fn=limit_files), 3, "too large")
+
+
+@pytest.mark.parametrize("others", [{}, {b"meta": []}])
+def test_an_empty_table_among_numbered_keys_is_no_record(others, engine, tmp_path):
+    records = [(b"%08d" % i, bytes(500)) for i in range(5000)]
+    path = write_lmdb(tmp_path / "db", records, tables={b"00002500x": [], **others})
+    for options in [{}, {"order": "shuffle"}, {"workers": 2}]:
+        result = run(path, engine=engine, passes=2, **options)
+        assert (result.database.records, result.summary.items) == (5000, 10_000)
+    with pytest.raises(DatabaseError, match="empty named database '00002500x"):
+        run(path, engine="python", read="keys", passes=1)
+    assert run(path, engine="native", read="keys", passes=1).summary.items == 5000

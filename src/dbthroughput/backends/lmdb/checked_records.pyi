@@ -2,6 +2,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 class CheckedRecords:
+    seen: int
     def __init__(
         self,
         items: Iterable[Any],

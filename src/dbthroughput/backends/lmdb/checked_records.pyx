@@ -21,7 +21,7 @@ cdef class CheckedRecords:
 
     cdef object items
     cdef int64_t entries
-    cdef int64_t seen
+    cdef readonly int64_t seen
     cdef object table_keys
     cdef object is_table
 
@@ -51,8 +51,8 @@ cdef class CheckedRecords:
         if type(item) is not tuple:
             return self.table_keys is not None and item in self.table_keys
         key, value = <tuple>item
-        if self.table_keys is not None:
-            return key in self.table_keys
+        if self.table_keys is not None and key in self.table_keys:
+            return True
         return (<bytes>value).endswith(EMPTY_TABLE_END) and self.is_table(key)
 
 

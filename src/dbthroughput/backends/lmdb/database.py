@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from dbthroughput.backends.database import Database
-from dbthroughput.backends.faults import Fault, Misread
+from dbthroughput.backends.faults import Fault, Misread, name_of_key
 from dbthroughput.backends.inspecting import Description, Inspecting, Strata, Verifying
 from dbthroughput.backends.lmdb import survey
 from dbthroughput.backends.lmdb.binding_store import shared_store
@@ -27,9 +27,10 @@ from dbthroughput.backends.lmdb.pages import (
     truncation,
 )
 from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
+from dbthroughput.backends.lmdb.table import LmdbTable
 from dbthroughput.backends.prefetcher import Prefetcher
-from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.table import DEFAULT_TABLE, Table
+from dbthroughput.backends.source import PythonSource, RecordSource
+from dbthroughput.backends.table import DEFAULT_TABLE
 from dbthroughput.notice import Notice
 
 _HEADERS_DISAGREE = f"the LMDB file is damaged: its headers disagree on which is newer; {ADVICE}"
@@ -88,8 +89,14 @@ class Lmdb(Database, Inspecting, Verifying):
     def count(self) -> int:
         return self._meta.main.entries + sum(tree.entries - 1 for tree in self._trees.values())
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> LmdbTable:
         return self._binding_store.table(*self._address(name), self._trees.keys())
+
+    def source(self, name: str) -> RecordSource:
+        table = self.table(name)
+        if name == DEFAULT_TABLE:
+            self.resources.callback(self._refuse_tables_taken_for_records, table)
+        return PythonSource(table)
 
     def key_source(self, name: str, resources: ExitStack) -> RecordSource:
         """The binding touches every value, and readahead brings in those between the leaves."""
@@ -160,6 +167,18 @@ class Lmdb(Database, Inspecting, Verifying):
         if is_damage:
             return self._truncation or f"the LMDB file is damaged ({error}); {ADVICE}"
         return super().explain(error)
+
+    def _refuse_tables_taken_for_records(self, main: LmdbTable) -> None:
+        """By its key alone, an unlisted table passes for a record. A search of all the leaves would
+        have warmed the cache before the run, and costs little after a pass."""
+        if main.share_stepped < 1 or self.lean or self._in_use:
+            return
+        with self.explaining_errors(), PageFile(self._layout.data_file) as file:
+            if unlisted := named_tables(file, self._meta, True).keys() - self._trees.keys():
+                raise Fault(
+                    f"the Python engine took the empty named database {name_of_key(min(unlisted))} "
+                    "for a record, as it does when it steps over keys; use --engine native"
+                )
 
     def _open_engine(self) -> int:
         """Returns the number of the transaction that it reads."""

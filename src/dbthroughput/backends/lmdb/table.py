@@ -30,6 +30,14 @@ class LmdbTable(Table):
         self._entries = transaction.stat(handle)["entries"]
         self._table_keys = table_keys
         self._is_table = is_table
+        self._stepping: CheckedRecords | None = None
+        self._keys_stepped = 0
+
+    @property
+    def share_stepped(self) -> float:
+        """How much of the table `steps` has gone over, in passes."""
+        stepped = self._keys_stepped + (self._stepping.seen if self._stepping else 0)
+        return stepped / max(1, int(self._entries))
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterable[Record]:
         return self._iterate(start, is_key, values=True)
@@ -84,4 +92,8 @@ class LmdbTable(Table):
         # After a failed seek, the binding's iterator would start over.
         items = cursor.iternext(values=values) if found else ()
         entries = self._entries if start is None else -1
-        return CheckedRecords(items, entries, self._table_keys, self._is_table)
+        checked = CheckedRecords(items, entries, self._table_keys, self._is_table)
+        if not values:
+            self._keys_stepped += self._stepping.seen if self._stepping else 0
+            self._stepping = checked
+        return checked

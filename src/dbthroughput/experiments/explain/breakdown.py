@@ -20,7 +20,8 @@ def time_cached_reads(runner: ExperimentRunner) -> None:
 
     def take_turns() -> None:
         alone = [replace(side, workers=1, threads=1) for side in sides]
-        found = runner.compare(alone, pairs=min(_MOST_PAIRS, round(runner.run_seconds * 3) or 1))
+        pairs = min(_MOST_PAIRS, round(runner.run_seconds * 3) or 1)
+        found = runner.compare(alone, pairs, covers=False)  # the records that the split is of
         python = found.baseline.summary.cpu_seconds / found.baseline.summary.items
         evidence.cached_read = {"python": python, "native": python / found.ratio}
 

@@ -84,10 +84,10 @@ class ExperimentRunner:
             plan = plan.for_passes(1, self._screening_seconds)
         return pool_passes(plan, [run_once(plan, self._series)]).summary
 
-    def compare(self, sides: Sequence[Workload], pairs: int) -> Comparison:
+    def compare(self, sides: Sequence[Workload], pairs: int, covers: bool) -> Comparison:
         warmup = self.plan.workload.warmup
         plans = [make_plan(replace(x, warmup=min(x.warmup, warmup), passes=None)) for x in sides]
-        pairing = Pairing(plans, self._series, self.run_seconds / 2, covers=False)
+        pairing = Pairing(plans, self._series, self.run_seconds / 2, covers)
         for _ in pairing.measure(pairs):
             self.budget.show_progress()
         return pairing.judge(pairs, Terms())

@@ -83,11 +83,13 @@ def _confirm(runner: ExperimentRunner, what: str, change: Change, seconds: float
     evidence, result = runner.evidence, runner.evidence.result
     whole_runs = 2 * runner.cost(runner.run_seconds / 2) + _queueing_seconds(runner, change)
     pair_seconds = max(whole_runs, runner.overhead + _SECONDS_OF_TURNS)
-    pairs = max(FEWEST_PAIRS, min(_MOST_PAIRS, int(seconds / pair_seconds) - 1))
+    pairs = max(FEWEST_PAIRS, min(_MOST_PAIRS, int(seconds / pair_seconds) - 2))
 
     def confirm() -> None:
-        found = Confirmation.of(runner.compare([result.workload, change.workload], pairs))
-        if evidence.storage_matters and (doubt := doubt_about(found, result)):
+        paired = runner.compare([result.workload, change.workload], pairs, covers=True)
+        found = Confirmation.of(paired)
+        doubt = doubt_about(found, result) if evidence.storage_matters else None
+        if doubt := paired.why_inconclusive or doubt:
             evidence.untested.append(Untested(what, doubt))
         else:
             evidence.confirmations[change.label] = found

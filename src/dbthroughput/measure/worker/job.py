@@ -87,7 +87,7 @@ class Job:
 
     def _begin_run(self, start: messages.Start) -> None:
         self._start, self._workload, self._dataset = start, start.workload, start.dataset
-        self.meter = Meter(is_plugin=not start.dataset.backend.built_in)
+        self.meter = Meter(start)
         self._readers: list[ReaderThread] = []
         self._profiler = None
         self._warm_ups = 0

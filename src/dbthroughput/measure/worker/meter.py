@@ -4,25 +4,32 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from dbthroughput.measure.messages import Counters
+from dbthroughput.measure.messages import Counters, Start
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.system.family import Use, use_of_descendants
-from dbthroughput.system.usage import cpu_of_other_threads, has_network_socket, storage_use
+from dbthroughput.system.usage import (
+    ZFS,
+    cpu_of_other_threads,
+    fetched_by_host,
+    has_network_socket,
+    storage_use,
+)
 
 _OWN_CPU_SECONDS_FOR_A_READER = 0.001  # handing work to a thread takes some of this
 
 
 class Meter:
-    def __init__(self, is_plugin: bool) -> None:
+    def __init__(self, start: Start) -> None:
         self.phases: dict[str, float] = {}
         self.counters = Counters()
-        self._is_plugin = is_plugin
+        self._is_plugin = not start.dataset.backend.built_in
+        self._is_on_zfs, self._leads_host = start.dataset.file_system() in ZFS, start.leads_host
         self._fetched_before_opening: int | None = None
         self._fetched_at_pause: int | None = None
 
     def start_counting(self) -> None:
         """Is called once our own code is loaded, so that fetching it does not count."""
-        self._fetched_before_opening = _use().fetched_bytes
+        self._fetched_before_opening = self._use().fetched_bytes
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -33,24 +40,24 @@ class Meter:
     @contextmanager
     def loading_code(self, phase: str = "load_code") -> Iterator[None]:
         """What this fetches is not the dataset's."""
-        before = _use().fetched_bytes
+        before = self._use().fetched_bytes
         with self.phase(phase):
             yield
         self._fetched_before_opening = (
-            (self._fetched_before_opening or 0) + _use().fetched_bytes - before
+            (self._fetched_before_opening or 0) + self._use().fetched_bytes - before
         )
 
     @contextmanager
     def round(self, readers: Sequence[ReaderThread]) -> Iterator[None]:
         counters = self.counters
-        other_cpu, fetched, faults = _use()
+        other_cpu, fetched, faults = self._use()
         if self._fetched_before_opening is not None:
             counters.untimed_disk_bytes = fetched - self._fetched_before_opening
             self._fetched_before_opening = None
         if self._fetched_at_pause is not None:
             counters.paused_disk_bytes += max(0, fetched - self._fetched_at_pause)
         yield
-        now_cpu, now_fetched, now_faults = _use()
+        now_cpu, now_fetched, now_faults = self._use()
         self._fetched_at_pause = now_fetched
         counters.disk_bytes += max(0, now_fetched - fetched)
         counters.major_faults += max(0, now_faults - faults)
@@ -65,9 +72,11 @@ class Meter:
             blocked = sum(reader.has_blocked for reader in readers)
             counters.remote_readers = blocked or int(has_network_socket())
 
-
-def _use() -> Use:
-    """Counts all but this thread's CPU time. A user's code may have child processes."""
-    (fetched, faults), living = storage_use(), use_of_descendants()
-    cpu_seconds = cpu_of_other_threads() + living.cpu_seconds
-    return Use(cpu_seconds, fetched + living.fetched_bytes, faults + living.major_faults)
+    def _use(self) -> Use:
+        """Counts all but this thread's CPU time. A user's code may have child processes."""
+        (fetched, faults), living = storage_use(), use_of_descendants()
+        fetched += living.fetched_bytes
+        if self._is_on_zfs:  # it tells a process that hits in its own cache came from storage
+            fetched = fetched_by_host() if self._leads_host else 0
+        cpu_seconds = cpu_of_other_threads() + living.cpu_seconds
+        return Use(cpu_seconds, fetched, faults + living.major_faults)
