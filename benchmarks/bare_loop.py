@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from dbthroughput.backends.leveldb.binding import plyvel
 from dbthroughput.system.process import settle_allocator, stir_heap
 
 Scan = Callable[[], Iterable[tuple[bytes, bytes]]]
@@ -23,8 +24,6 @@ def open_scan(backend: str, path: str) -> Scan:
 
         return lmdb.open(path, readonly=True, lock=False).begin().cursor
     if backend == "leveldb":
-        from dbthroughput.backends.leveldb.binding import plyvel
-
         return plyvel.DB(path).iterator
     if backend == "rocksdb":
         from rocksdict import AccessType, Options, Rdict

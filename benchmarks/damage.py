@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import HERE, print_table
 
-from dbthroughput.system import worker
+from dbthroughput.system import workers
 
 sys.path.append(str(HERE.parent / "tests"))
 from support import forking
@@ -34,7 +34,7 @@ def damage() -> None:
 
 def _outcomes(subject: str) -> Counter[str]:
     forking.start_server()
-    worker.Popen = forking.popen  # the imports would take nine tenths of the time
+    workers.Popen = forking.popen  # the imports would take nine tenths of the time
     with tempfile.TemporaryDirectory() as folder:
         seeds = range(COPIES)
         return Counter(outcome for _, outcome in trials(subject, seeds, Path(folder)))

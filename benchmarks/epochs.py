@@ -16,7 +16,7 @@ from prefetching import LARGE
 
 import dbthroughput
 from dbthroughput.system import page_cache
-from dbthroughput.system.limits import memory_bytes
+from dbthroughput.system.machine import memory_bytes
 from dbthroughput.system.usage import storage_use
 
 THREADS, TIMES_THE_MEMORY = 8, 1.6

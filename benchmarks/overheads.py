@@ -29,7 +29,7 @@ from dbthroughput.backends.leveldb.binding import plyvel
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
 from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.worker.selection import Selection
+from dbthroughput.measure.worker.shares import Selection
 
 PACKAGE = Path(dbthroughput.__file__).parent
 

@@ -15,12 +15,12 @@ from dbthroughput.backends.plugin import PluginFormat
 from dbthroughput.compat import Unpack
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.compare import compare_paths
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import find_dataset, make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.runs import measure
-from dbthroughput.system.mpi_group import join_group
+from dbthroughput.measure.shared_setup import Listener
+from dbthroughput.system.ranks import join_group
 
 
 class OpenOptions(TypedDict, total=False):

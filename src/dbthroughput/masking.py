@@ -1,4 +1,4 @@
-"""Hides passwords, tokens and signed queries in what we write, since people post that in CI."""
+"""Makes text safe to show. People post it in CI, so passwords, tokens and signatures are hidden."""
 
 import re
 from collections.abc import Mapping
@@ -86,3 +86,8 @@ def _masked_assignments(text: str) -> str:
             pieces += text[done : name.end()], MASK
             done = value.end()
     return "".join(pieces) + text[done:]
+
+
+def printable(text: str) -> str:
+    """Writes control characters and undecodable bytes as escapes, and masks secrets."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in masked(text))

@@ -1,6 +1,9 @@
 """A warning that travels with a result."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+from dbthroughput.masking import printable
 
 # The codes that our own judgements depend on.
 DIRECT_READS, PARTIAL_COVERAGE, UNEVEN_CACHE = "direct-reads", "partial-coverage", "uneven-cache"
@@ -26,3 +29,7 @@ class Notice:
 
     def about(self, subject: str) -> "Notice":
         return Notice(self.code, f"{subject}: {self.finding}", self.remedy)
+
+
+def warning_lines(notices: Iterable[Notice]) -> str:
+    return "".join(printable(f"warning [{each.code}]: {each.message}") + "\n" for each in notices)

@@ -1,7 +1,8 @@
-"""Durations, sizes and counts, as people write them."""
+"""Durations, sizes, counts and lists of names, as people write them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 
 from dbthroughput.errors import UsageError
@@ -134,3 +135,12 @@ def in_parts(count: int) -> str:
 def format_megabytes(size: float | None, seconds: float = 1) -> str:
     """Returns MB/s. The bytes that a user's loader reads are unknown."""
     return "unknown" if size is None else format_rate(seconds and size / seconds / 1e6)
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return numbered

@@ -8,7 +8,7 @@ from dbthroughput.analysis.explain.loader_changes import changes_to_loader
 from dbthroughput.analysis.explain.loader_evidence import BatchCost, LoaderEvidence
 from dbthroughput.analysis.explain.loader_reasoning import conclude_about_loader
 from dbthroughput.analysis.explain.supply import supply_of
-from dbthroughput.measure.loader_facts import DataLoaderFacts
+from dbthroughput.measure.messages import DataLoaderFacts
 from support.results import around, result_of, run_at
 
 

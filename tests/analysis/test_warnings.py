@@ -6,8 +6,17 @@ import pytest
 
 from dbthroughput.analysis.warnings import with_warnings
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.result import DatabaseFacts, Host, Interval, Latency, Result, Run, Summary
-from dbthroughput.measure.statistics import spread, steps
+from dbthroughput.measure.result import (
+    DatabaseFacts,
+    Host,
+    Interval,
+    Latency,
+    Result,
+    Run,
+    Summary,
+    spread,
+    steps,
+)
 
 GB = 10**9
 

@@ -10,8 +10,8 @@ import pytest
 from pyarrow import parquet
 
 from dbthroughput import DatabaseError, run
+from dbthroughput.backends.conventions import find_holes
 from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.numbering import find_holes
 from dbthroughput.backends.tar.native_cursor import starts_with_a_header
 from support import databases
 from support.commands import assert_refused, cli

@@ -9,10 +9,9 @@ import pytest
 
 import dbthroughput
 from dbthroughput.experiments.turns import obstacle_to_turns
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.system import page_cache
 from support.commands import BIN, all_warning_codes, assert_refused, cli, started, wait_until
 from support.databases import snapshot, some_records, write_lmdb, write_minidb
@@ -95,7 +94,7 @@ def test_whole_runs_alternate_and_the_command_repeats_them(tmp_path):
 
 def obstacle(path, **options):
     plans = [make_plan(make_workload(path, each)) for each in ({}, options)]
-    with Series(Listener()) as series:
+    with SharedSetup(Listener()) as series:
         return obstacle_to_turns(plans, series)
 
 

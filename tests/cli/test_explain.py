@@ -7,10 +7,9 @@ import pytest
 
 from dbthroughput.experiments.explain import budget, runner, trials
 from dbthroughput.experiments.explain.steps import explain
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.system import page_cache
 from support.commands import PROJECT, assert_refused, cli, started, wait_until
 from support.databases import ALL_WRITERS, by_position, snapshot, some_records
@@ -150,6 +149,6 @@ def test_cold_advice_holds_for_a_whole_pass(plugin, minidb, monkeypatch):
 @pytest.mark.usefixtures("on_a_disk")
 def test_the_pauses_of_a_held_cache_are_a_cost_that_grows_with_a_run(minidb):
     plan = make_plan(make_workload(minidb, {"cache": "50%"}))
-    with Series(allowed := budget.Budget(60, Listener())) as series:
+    with SharedSetup(allowed := budget.Budget(60, Listener())) as series:
         found = runner.ExperimentRunner(plan, None, allowed, series)
     assert found.cost(200) - found.cost(100) > 100.01

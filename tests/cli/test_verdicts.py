@@ -12,12 +12,12 @@ from dbthroughput.analysis import estimates
 from dbthroughput.analysis.comparison import Terms, judge
 from dbthroughput.analysis.gates import with_gate
 from dbthroughput.analysis.warnings import with_warnings
-from dbthroughput.experiments import coverage, loader_pace, pairing
-from dbthroughput.measure.listener import Listener
+from dbthroughput.experiments import coverage, pairing, turns
 from dbthroughput.measure.messages import Stretches
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.runs import measure
+from dbthroughput.measure.shared_setup import Listener
 from support.commands import cli
 from support.databases import (
     ALL_WRITERS,
@@ -108,8 +108,8 @@ def test_stretches_take_every_record_once_and_start_all_over(kind, workers, tmp_
 
 
 def test_a_loader_is_compared_by_whole_passes(monkeypatch):
-    monkeypatch.setattr(loader_pace, "_SECONDS_FOR_A_SIDE", 0.01)
-    monkeypatch.setattr(loader_pace, "_TRIAL_SECONDS", 0.01)
+    monkeypatch.setattr(turns, "_SECONDS_FOR_A_SIDE", 0.01)
+    monkeypatch.setattr(turns, "_TRIAL_SECONDS", 0.01)
     flags = ["--loader", "mine:loader", "--candidate-args", "--loader-arg late=0.2", "--pairs", 6]
     found = json_of("compare", ".", ".", *flags, status=1)
     assert {run["summary"]["items"] % 10 for run in found["candidate"]["runs"]} == {0}

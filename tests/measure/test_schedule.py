@@ -4,7 +4,7 @@ import pytest
 
 from dbthroughput import UsageError
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.worker.schedule import Schedule
+from dbthroughput.measure.worker.readers import Schedule
 
 MS = 1_000_000
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
 from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.worker import division, listing
-from dbthroughput.measure.worker.selection import Selection
+from dbthroughput.measure.worker import shares as dividing
+from dbthroughput.measure.worker.shares import Selection
 from support import databases
 from support.databases import lmdb_format, write_leveldb, write_lmdb, write_minidb
 from support.tracing import joined
@@ -41,8 +41,8 @@ DATABASES = {
 @pytest.fixture(params=DATABASES)
 def opened(request, engine, tmp_path, monkeypatch):
     records, write = DATABASES[request.param]
-    monkeypatch.setattr(listing, "_MOST_MARKS", 4)  # so that small databases outgrow them too
-    monkeypatch.setattr(listing, "_LISTING_BATCH", 5)
+    monkeypatch.setattr(dividing, "_MOST_MARKS", 4)  # so that small databases outgrow them too
+    monkeypatch.setattr(dividing, "_LISTING_BATCH", 5)
     with databases.opened(write(tmp_path / "db"), engine) as parts:
         yield SimpleNamespace(
             sources=lambda: parts.sources(lambda: None),
@@ -59,10 +59,10 @@ def read_shares(opened, shares, **options):
         key_list, found, listed = [], None, files.enter_context(opened.key_sources())
         if workload.order != "sequential":
             key_list = [files.enter_context(TemporaryFile()).fileno() for _ in range(2)]
-            found = listing.list_keys(listed, selection, key_list, lambda count: None)
+            found = dividing.list_keys(listed, selection, key_list, lambda count: None)
         elif shares > 1:
-            found = listing.find_ranges(listed, selection, shares, lambda count: None)
-        divided = division.Division(selection, shares, found, key_list)
+            found = dividing.find_ranges(listed, selection, shares, lambda count: None)
+        divided = dividing.Division(selection, shares, found, key_list)
     passes = [[[], []] for _ in range(shares)]
     for index in range(shares):
         if not divided.is_empty(index):

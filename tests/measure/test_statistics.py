@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from dbthroughput import run
 from dbthroughput.measure.drivers.histogram import Histogram
-from dbthroughput.measure.result import Interval
-from dbthroughput.measure.statistics import percentiles, spread, steps
+from dbthroughput.measure.result import Interval, percentiles, spread, steps
 
 durations = st.lists(st.integers(0, 50).flatmap(lambda bits: st.integers(1, 2**bits)), min_size=1)
 

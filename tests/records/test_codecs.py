@@ -19,7 +19,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbthroughput.records import compression
+from dbthroughput.records import codec
 from dbthroughput.records.codecs import npz
 from dbthroughput.records.decoding import Decoder
 from dbthroughput.records.recognition import recognize
@@ -210,7 +210,7 @@ def test_damage_gives_a_sample_or_a_bad_record_and_nothing_else(known, compress,
 def test_compressed_data_is_read_whole_or_refused(name, monkeypatch):
     compress = COMPRESSORS[name]
     assert decoded(name, compress(b"ab") + compress(bytes(100_000))) == b"ab" + bytes(100_000)
-    monkeypatch.setattr(compression, "MAX_DECOMPRESSED_BYTES", 1000)
+    monkeypatch.setattr(codec, "MAX_DECOMPRESSED_BYTES", 1000)
     assert decoded(name, compress(bytes(1000))) == bytes(1000)
     for value, fragment in [
         (compress(bytes(1001)), "the limit"),

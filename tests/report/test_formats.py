@@ -15,11 +15,11 @@ from dbthroughput.analysis.explain.evidence import Evidence
 from dbthroughput.analysis.explain.explanation import Untested
 from dbthroughput.analysis.explain.reasoning import conclude
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
+from dbthroughput.masking import printable
 from dbthroughput.measure.result import Gate, Stages
 from dbthroughput.notice import Notice
-from dbthroughput.report.charts import Painter
+from dbthroughput.report.html import Painter
 from dbthroughput.report.outputs import FORMATS, Outputs
-from dbthroughput.report.terminal import printable
 from support.commands import assert_refused, cli
 from support.results import MODEL, around, result_of, run_at, save
 

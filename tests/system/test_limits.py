@@ -2,7 +2,7 @@
 
 import pytest
 
-from dbthroughput.system import limits
+from dbthroughput.system import machine
 from support.commands import all_warning_codes, assert_refused, cli, run_json
 
 GIB = 1 << 30
@@ -55,15 +55,15 @@ def make_tree(tmp_path, layout, files):
 )
 def test_the_lowest_limit_above_us_holds(layout, files, memory, cpus, tmp_path, monkeypatch):
     make_tree(tmp_path, layout, files)
-    monkeypatch.setattr(limits, "PROCESS", tmp_path)
-    assert (limits.memory_limit.__wrapped__(), limits.cpu_limit.__wrapped__()) == (memory, cpus)
+    monkeypatch.setattr(machine, "PROCESS", tmp_path)
+    assert (machine.memory_limit.__wrapped__(), machine.cpu_limit.__wrapped__()) == (memory, cpus)
 
 
 @pytest.mark.fresh_workers
 def test_guards_and_warnings_use_them(minidb, add_site, tmp_path):
     make_tree(tmp_path, V2, {"jobs/one/memory.max": 50_000, "jobs/one/cpu.max": "1 1"})
     (tmp_path / "sitecustomize.py").write_text(
-        f"from dbthroughput.system import limits\nlimits.PROCESS = limits.Path({str(tmp_path)!r})"
+        f"from dbthroughput.system import limits\nlimits.PROCESS = machine.Path({str(tmp_path)!r})"
     )
     add_site(tmp_path)
     result = run_json(minidb, "--threads", 2, "--passes", 1)

@@ -2,10 +2,10 @@
 
 import math
 
-from dbthroughput.measure.cache.policy import NOTABLY_CACHED
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import (
+from dbthroughput.measure.cache import NOTABLY_CACHED
+from dbthroughput.measure.result import (
     OWN_FETCH_BYTES,
+    Result,
     bytes_or_a_guess,
     came_from_memory,
     is_notable_fetch,

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from dbthroughput.analysis.conditions import unmet_conditions
 from dbthroughput.analysis.warnings import why_unrepresentative
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import (
+from dbthroughput.measure.result import (
     FULLY_CACHED,
     OWN_FETCH_BYTES,
+    Result,
     bytes_or_a_guess,
     is_notable_fetch,
 )

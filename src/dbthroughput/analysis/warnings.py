@@ -9,14 +9,8 @@ from dataclasses import replace
 from itertools import accumulate
 
 from dbthroughput.analysis import conditions
-from dbthroughput.measure.cache.policy import NOTABLY_CACHED
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import (
-    OWN_FETCH_BYTES,
-    came_from_memory,
-    head_start,
-    steps,
-)
+from dbthroughput.measure.cache import NOTABLY_CACHED
+from dbthroughput.measure.result import OWN_FETCH_BYTES, Result, came_from_memory, head_start, steps
 from dbthroughput.notice import (
     EARLY_IN_PASS,
     OVERSUBSCRIBED,

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from dbthroughput.backends.database import Database, Opening, Warn
 from dbthroughput.backends.faults import allocation_limit, errors_about
 from dbthroughput.backends.format import Capability, NativeReading
 from dbthroughput.backends.registry import Registration
-from dbthroughput.errors import DatabaseError, Error
+from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.notice import Notice
-from dbthroughput.system import limits, machine
+from dbthroughput.system import machine
+from dbthroughput.system.atomic import require_writable
+from dbthroughput.system.machine import memory_limit
 from dbthroughput.units import format_bytes, some_of
 
 
@@ -124,7 +126,7 @@ class Dataset(Struct, frozen=True):
     @contextmanager
     def explaining_deaths(self, started: float | None = None) -> Iterator[None]:
         """Goes around the wait for a worker, which began to read at `started` or does so now."""
-        from dbthroughput.system.worker import WorkerDied  # workers need not import it
+        from dbthroughput.system.workers import WorkerDied
 
         started = started or time.time()
         try:
@@ -133,7 +135,7 @@ class Dataset(Struct, frozen=True):
             cause, number = str(death), 0 if len(self.parts) == 1 else death.part
             path = self.name if number is None else self.parts[number]
             if death.killed:
-                if limit := limits.memory_limit():
+                if limit := memory_limit():
                     cause += (
                         f", as happens at the container's limit of {format_bytes(limit)} of memory"
                     )
@@ -149,3 +151,36 @@ class Dataset(Struct, frozen=True):
     def _of_each_part(self, find: Callable[[Path], Sequence[Path]]) -> list[Path]:
         with errors_about(self.name):
             return [file for part in self.parts for file in find(Path(part))]
+
+
+def check_destinations(destinations: Sequence[Path], inputs: Iterable[Dataset | Path]) -> None:
+    """`inputs` are the datasets and the other files that the command reads."""
+    if not destinations:
+        return
+    owners: dict[object, str] = {}
+    for each in inputs:
+        if isinstance(each, Dataset):
+            owners |= dict.fromkeys(map(_identity, each.footprint()), f"the database {each.name}")
+        else:
+            owners[_identity(each)] = f"the input {each}"
+    taken = set()
+    for destination in destinations:
+        real = Path(os.path.realpath(destination))
+        # A link inside the database counts too, wherever it points.
+        link_folder = Path(os.path.realpath(destination.parent))
+        for place in [real, *real.parents, link_folder, *link_folder.parents]:
+            if (identity := _identity(place)) in owners:
+                raise UsageError(f"{destination} is part of {owners[identity]}; write it elsewhere")
+        if real in taken:
+            raise UsageError(f"{destination} is named for two outputs")
+        taken.add(real)
+        require_writable(destination)
+
+
+def _identity(path: Path) -> object:
+    """It is the same for all names of a file, bind mounts and hard links included."""
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dbthroughput.errors import DatabaseError, Error
-from dbthroughput.system import limits
+from dbthroughput.system.machine import address_space_limit
 from dbthroughput.units import format_bytes
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -77,7 +77,7 @@ def errors_about(
 
 
 def allocation_limit() -> str | None:
-    if found := limits.address_space_limit():
+    if found := address_space_limit():
         command, size = found
         return (
             f"'{command}' allows {format_bytes(size)} of memory, which may be too little; raise it"

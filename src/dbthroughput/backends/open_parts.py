@@ -18,7 +18,7 @@ from dbthroughput.compat import Self
 from dbthroughput.errors import DatabaseError
 from dbthroughput.notice import Notice
 from dbthroughput.system.current_part import current_part, set_current_part
-from dbthroughput.system.limits import open_descriptors, raise_open_files_limit
+from dbthroughput.system.machine import open_descriptors, raise_open_files_limit
 from dbthroughput.units import some_of
 
 _MOST_KEPT_OPEN = 16_000  # each takes a few of the 65,530 mappings that a process may have

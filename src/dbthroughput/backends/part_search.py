@@ -2,16 +2,24 @@
 
 import os
 import re
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dbthroughput.backends import layouts
-from dbthroughput.backends.detection import Detector, identify
+from dbthroughput.backends.conventions import (
+    data_folder,
+    family_of,
+    find_holes,
+    finished_name,
+    is_one_of_many,
+    is_set_aside,
+    is_uncommitted,
+    other_format_of,
+    refuse_inside_a_logged_table,
+)
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.backends.format import Capability
-from dbthroughput.backends.numbering import find_holes
-from dbthroughput.backends.part_choice import choose_parts
 from dbthroughput.backends.path_patterns import (
     MAX_PARTS,
     expand,
@@ -20,8 +28,10 @@ from dbthroughput.backends.path_patterns import (
     is_pattern,
     is_url,
 )
-from dbthroughput.backends.registry import Registration, lookup
+from dbthroughput.backends.registry import Detector, Registration, identify, lookup
 from dbthroughput.errors import DatabaseError
+from dbthroughput.system.shell import shell_command
+from dbthroughput.units import some_of
 
 MAX_DEPTH = 8
 MAX_OTHER_FILES = 5000  # and a few for each part, which may have a lock file and an index
@@ -34,6 +44,8 @@ _COMPANION = re.compile(
     r"|.*\.(md|rst|txt|log|html|pdf|json|jsonl|ya?ml|toml|ini|cfg|xml|[ct]sv|py|pyc|ipynb|sh"
     r"|md5|sha\d*|crc|idx|index|np[yz]))"
 )
+
+_MOST_FAMILIES_TO_OPEN = 200
 
 
 class Found(NamedTuple):
@@ -60,9 +72,9 @@ def find_parts(name: str, type_name: str | None) -> Found:
             return search.finish()
         search = _Search(named, path)
         if path.is_dir() and search.can_detect and not search.detector.claimant(path):
-            if other := layouts.other_format_of(path):
+            if other := other_format_of(path):
                 raise Fault(f"it is {other}, which we cannot read; time it with --loader")
-            layouts.refuse_inside_a_logged_table(path.resolve())
+            refuse_inside_a_logged_table(path.resolve())
             search.look_into(path, 0)
             if search.has_parts:
                 return search.finish()
@@ -96,7 +108,7 @@ class _Search:
         claimant = self.detector.claimant(path) if self.can_detect else self._named
         if claimant and (self.can_detect or not _is_companion_file(path)):
             self._claim(path, claimant)
-        elif path.is_dir() and layouts.other_format_of(path):
+        elif path.is_dir() and other_format_of(path):
             self._foreign.append(path)
         elif not (path.is_dir() and self.look_into(path, depth)):
             # What a shell's * brings along is no more meant than in a folder.
@@ -119,10 +131,10 @@ class _Search:
             return False
         self._searching.add(real)
         before = len(self._claimed)
-        for child in sorted(layouts.data_folder(folder).iterdir()):
-            if layouts.is_uncommitted(child):
+        for child in sorted(data_folder(folder).iterdir()):
+            if is_uncommitted(child):
                 self._uncommitted.append(child)
-            elif layouts.finished_name(child):
+            elif finished_name(child):
                 self._unfinished.append(child)
             elif not child.name.startswith(".") and child.name != "lost+found":
                 self.add(child, depth + 1)
@@ -169,7 +181,7 @@ class _Search:
         unfinished = {
             name: path
             for path in self._unfinished
-            if (name := layouts.finished_name(path)) and _seems_a_part(name, looks)
+            if (name := finished_name(path)) and _seems_a_part(name, looks)
             # aria2 writes into the final name, and keeps a second file until it is done.
             if not name.exists() or path.suffix == ".aria2"
         }
@@ -189,7 +201,7 @@ class _Search:
         return self._named.name if self._named else None
 
     def _is_set_aside(self, path: Path) -> bool:
-        return layouts.is_set_aside(path, is_named=path in self._matched)
+        return is_set_aside(path, is_named=path in self._matched)
 
     def _claim(self, path: Path, backend: Registration) -> None:
         self._claimed[path] = backend
@@ -251,3 +263,81 @@ def _once_each(parts: list[Path], meant: set[Path]) -> list[Path]:
         if part in meant
         or (firsts[place] == part and not (part.is_symlink() and part.resolve() in firsts))
     ]
+
+
+class _Candidate(NamedTuple):
+    """Parts of one type, whose records are alike."""
+
+    backend: Registration
+    families: dict[str, list[Path]]  # by a glob for their names
+
+    @property
+    def parts(self) -> list[Path]:
+        return [part for family in self.families.values() for part in family]
+
+    @property
+    def could_accompany(self) -> bool:
+        """Whether it may be the archive that the data came in, or a table about the data."""
+        is_lone = len(self.parts) == 1 and not is_one_of_many(self.parts[0].name)
+        return is_lone and bool(self.backend.load().companion_rank)
+
+
+def choose_parts(
+    found: Mapping[Path, Registration],
+    root: Path,
+    named: Registration | None,
+    meant: Collection[Path],
+) -> tuple[Registration, list[Path]]:
+    """`named` is the user's type, and `meant` are the paths that the user's pattern matched."""
+    candidates = _candidates(_without_companions(found, named), root, meant)
+    main = [each for each in candidates if not each.could_accompany]
+    if len(candidates) == 1 or len(main) == 1:
+        chosen = (main or candidates)[0]
+        return chosen.backend, chosen.parts
+    choices = [f"{_name_of(each, root)} ({each.backend.name})" for each in main or candidates]
+    raise Fault(f"it holds {len(choices):,} different datasets; give one of {some_of(choices)}")
+
+
+def _without_companions(
+    found: Mapping[Path, Registration], named: Registration | None
+) -> Mapping[Path, Registration]:
+    """img2dataset writes 00000.parquet about each 00000.tar."""
+    ranks = {kind: kind.load().companion_rank for kind in set(found.values())}
+    if len(ranks) == 1:
+        return found
+    if named in ranks:
+        return {path: kind for path, kind in found.items() if kind == named or not ranks[kind]}
+    lowest: dict[Path, int] = {}
+    for path, kind in found.items():
+        lowest[_stem(path)] = min(ranks[kind], lowest.get(_stem(path), ranks[kind]))
+    return {path: kind for path, kind in found.items() if ranks[kind] == lowest[_stem(path)]}
+
+
+def _stem(path: Path) -> Path:
+    return path.with_name(path.name.removesuffix(".gz").rpartition(".")[0] or path.name)
+
+
+def _candidates(
+    found: Mapping[Path, Registration], root: Path, meant: Collection[Path]
+) -> list[_Candidate]:
+    families: dict[tuple[Registration, str], list[Path]] = {}
+    for path, kind in found.items():
+        families.setdefault((kind, family_of(os.path.relpath(path, root))), []).append(path)
+    candidates: list[_Candidate] = []
+    for index, ((kind, glob), parts) in enumerate(families.items()):
+        is_meant = parts[0] in meant or index > _MOST_FAMILIES_TO_OPEN
+        for other in (each for each in candidates if each.backend == kind):
+            if is_meant or kind.load().are_alike(other.parts[0], parts[0]):
+                other.families[glob] = parts
+                break
+        else:
+            candidates.append(_Candidate(kind, {glob: parts}))
+    return candidates
+
+
+def _name_of(candidate: _Candidate, root: Path) -> str:
+    names = [
+        x if parts[1:] else os.path.relpath(parts[0], root)
+        for x, parts in candidate.families.items()
+    ]
+    return shell_command([str(root / (f"{{{','.join(names)}}}" if names[1:] else names[0]))])

@@ -2,14 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 
 from dbthroughput.backends.cursor import Cursor, Record
+from dbthroughput.backends.faults import repeated_key
 
 DEFAULT_TABLE = ""
 
 # A getter takes a locator. It returns the value if the locator is the key, and else the record.
 # For a missing record it returns None or False. Where only keys are wanted, True will do.
 Getter = Callable[[bytes], bytes | Record | bool | None]
+
+_REPEATED = b""
 
 
 class Table(ABC):
@@ -55,3 +59,29 @@ class Table(ABC):
 
     def cursor(self) -> Cursor:
         return Cursor.over(self.records, lambda key: self.records(key, is_key=True))
+
+
+class UnindexedTable(Table):
+    """Keys may repeat and have no order. Finding the first one takes a scan of them all."""
+
+    @abstractmethod
+    def another(self) -> Table:
+        """Returns a second table over the same records."""
+
+    def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        locators = [self._index.get(key) for key in keys]
+        if _REPEATED in locators:
+            raise repeated_key(keys[locators.index(_REPEATED)])
+        return locators
+
+    def cursor(self) -> Cursor:
+        return Cursor.over(self.records)
+
+    @cached_property
+    def _index(self) -> dict[bytes, bytes]:
+        index: dict[bytes, bytes] = {}
+        scanning = self.another()
+        for step in scanning.steps(None, False, keys_only=True):
+            key = step if isinstance(step, bytes) else step[0]
+            index[key] = _REPEATED if key in index else scanning.locator(key)
+        return index

@@ -10,7 +10,7 @@ from dbthroughput.backends.format import Capability, NativeReading, Writing
 from dbthroughput.backends.registry import BrokenBackend, Registration, registrations
 from dbthroughput.cli.program import show
 from dbthroughput.cli.widgets import show_table
-from dbthroughput.report.terminal import printable
+from dbthroughput.masking import printable
 
 _WORDS = {
     "detect": Capability.DETECT,

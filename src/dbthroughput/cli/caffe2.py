@@ -11,7 +11,6 @@ from dbthroughput.cli.program import show, tell
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.result import Interval
 from dbthroughput.measure.workload import MAX_INTERVALS, MAX_THREADS
-from dbthroughput.report.caffe2 import iteration_line
 
 _LOGGING_VALUES = """caffe2_log_level minloglevel stderrthreshold v vmodule log_dir log_link
 logbuflevel logbufsecs max_log_size logfile_mode log_backtrace_at alsologtoemail logemaillevel
@@ -104,3 +103,11 @@ def program(
     if num_read_threads > 1 and not use_reader:  # as in the original, which scripts may rely on
         tell("warning: --num_read_threads has no effect without --use_reader\n")
     measure_and_report(make_workload(input_db, options), _Iterations(report_interval, use_reader))
+
+
+def iteration_line(interval: Interval, by_thread: bool) -> str:
+    label = f"Thread {interval.thread:03d} iteration" if by_thread else "Iteration"
+    return (
+        f"{label} {interval.index:03d}, took {interval.seconds:4.5f} seconds, "
+        f"throughput {interval.items / interval.seconds:f} items/sec.\n"
+    )

@@ -10,16 +10,17 @@ from dbthroughput.analysis.comparison import (
     Terms,
     parse_tolerance,
 )
-from dbthroughput.cli.measuring import ProgressDisplay, exit_if_inconclusive
+from dbthroughput.cli.measuring import ProgressDisplay, deliver, exit_if_inconclusive
 from dbthroughput.cli.options import (
     GroupedCommand,
     flag,
     given,
+    output_flags,
     parse_workload_words,
+    take_outputs,
     workload_flags,
 )
 from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE
-from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.compare import compare_paths
 from dbthroughput.measure.options import convert_options

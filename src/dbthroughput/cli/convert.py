@@ -17,9 +17,10 @@ from dbthroughput.cli.program import show, tell
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.convert import convert
 from dbthroughput.datasets.copy_plan import Choices
+from dbthroughput.masking import printable
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import find_dataset
-from dbthroughput.report.terminal import printable, warning_lines
+from dbthroughput.notice import warning_lines
 from dbthroughput.units import format_seconds, in_parts
 
 

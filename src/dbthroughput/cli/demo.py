@@ -10,10 +10,9 @@ from dbthroughput.api import run
 from dbthroughput.backends.registry import Registration, registrations
 from dbthroughput.cli.program import show, tell
 from dbthroughput.cli.widgets import progress_bar, show_table
-from dbthroughput.datasets.generate import generate
-from dbthroughput.datasets.synthetic import Recipe
+from dbthroughput.datasets.generate import Recipe, generate
 from dbthroughput.errors import DatabaseError, Error
-from dbthroughput.report.terminal import printable
+from dbthroughput.masking import printable
 from dbthroughput.units import format_megabytes, format_rate
 
 _VALUE_SIZE = 100

@@ -4,9 +4,16 @@ from typing import Any
 
 import click
 
-from dbthroughput.cli.measuring import ProgressDisplay, exit_if_inconclusive
-from dbthroughput.cli.options import GroupedCommand, flag, given, paths_argument, workload_flags
-from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
+from dbthroughput.cli.measuring import ProgressDisplay, deliver, exit_if_inconclusive
+from dbthroughput.cli.options import (
+    GroupedCommand,
+    flag,
+    given,
+    output_flags,
+    paths_argument,
+    take_outputs,
+    workload_flags,
+)
 from dbthroughput.experiments.explain.steps import DEFAULT_BUDGET, explain
 from dbthroughput.measure import kinds
 from dbthroughput.measure.options import make_workload, refuse_those_of_run

@@ -10,11 +10,10 @@ from dbthroughput.backends.registry import lookup
 from dbthroughput.cli.options import flag, parts_flag
 from dbthroughput.cli.program import show
 from dbthroughput.cli.widgets import StepBars
-from dbthroughput.datasets.generate import generate
-from dbthroughput.datasets.synthetic import ENCODINGS, Recipe
+from dbthroughput.datasets.generate import ENCODINGS, Recipe, generate
+from dbthroughput.masking import printable
 from dbthroughput.measure.kinds import choice
 from dbthroughput.records.descriptors import parse_descriptor
-from dbthroughput.report.terminal import printable
 from dbthroughput.units import in_parts, parse_count, parse_share, parse_size_range
 
 _ENCODING, _KEY_ORDER = choice(*ENCODINGS).convert, choice("sorted", "random").convert

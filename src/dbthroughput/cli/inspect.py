@@ -4,16 +4,18 @@ from typing import Any
 
 import click
 
-from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.dataset import check_destinations
+from dbthroughput.cli.measuring import deliver
 from dbthroughput.cli.options import (
     SOURCE_OPTIONS,
     GroupedCommand,
     given,
     incomplete_flag,
+    output_flags,
     paths_argument,
     source_flags,
+    take_outputs,
 )
-from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.inspect import Inspect, inspect
 from dbthroughput.measure.options import make_workload

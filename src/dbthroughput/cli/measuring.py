@@ -10,18 +10,19 @@ import click
 from dbthroughput.analysis.conditions import unmet_conditions
 from dbthroughput.analysis.gates import gate_failures, with_gate
 from dbthroughput.analysis.warnings import with_warnings
-from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE, exit_status_of, tell
+from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE, exit_status_of, show, tell
 from dbthroughput.compat import Self
+from dbthroughput.document import Document
 from dbthroughput.errors import Error
-from dbthroughput.measure.listener import Listener
+from dbthroughput.masking import printable
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.runs import measure
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.measure.workload import Workload
-from dbthroughput.report.terminal import printable, warning_lines
-from dbthroughput.system.mpi_group import join_group
-from dbthroughput.system.ranks import RankGroup
+from dbthroughput.notice import warning_lines
+from dbthroughput.report.outputs import Outputs
+from dbthroughput.system.ranks import RankGroup, join_group
 
 
 class Display(Listener):
@@ -115,11 +116,23 @@ def _measured_on(plan: Plan, first: Result, display: Display) -> Result:
     from dbthroughput.experiments.coverage import covering_a_gate
 
     plan.group.go_on()
-    with Series(Listener()) as series:
-        longer = covering_a_gate(plan, series, first)
+    with SharedSetup(Listener()) as setup:
+        longer = covering_a_gate(plan, setup, first)
     if longer == plan:
         return first
     if plan.group.rank == 0:
         tell("For the gate, this is measured again so as to cover all of the data.\n")
     display.restart()
     return measure(longer, display)
+
+
+def deliver(
+    documents: Sequence[Document], outputs: Outputs, shown: Callable[[], str] | None = None
+) -> None:
+    """`shown` gives standard output's text, where some of it is there already."""
+    with ExitStack() as writes:  # one that fails must not lose the others
+        for index in reversed(range(len(outputs.paths))):
+            writes.callback(outputs.write_file, index, documents)
+        show(shown() if shown else outputs.render(outputs.shown, documents))
+    warnings = [warning for document in documents for warning in document.warnings]
+    tell("".join(dict.fromkeys(warning_lines([warning]) for warning in warnings)))

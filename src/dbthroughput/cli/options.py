@@ -1,4 +1,4 @@
-"""Makes flags of the workload's options, and shows them in groups."""
+"""The flags that several commands share, and the groups in which help shows them."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
 from dbthroughput.measure.options import usage_errors_in
 from dbthroughput.measure.workload import OPTIONS, flag_of
+from dbthroughput.report.outputs import FORMATS, Outputs
 
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 
@@ -117,3 +118,33 @@ def flag(
 
     settings |= {"cls": GroupedOption} if "group" in settings else {}
     return click.option(name, metavar=metavar, callback=callback, help=help, **settings)
+
+
+def output_flags(formats: Sequence[str] = FORMATS) -> list[click.Parameter]:
+    flags: list[click.Parameter] = [
+        GroupedOption(
+            ["--format"],
+            group="Output",
+            type=click.Choice(formats, case_sensitive=False),
+            metavar="NAME",
+            help=f"What standard output gets: {', '.join(formats)}. Default: text.",
+        ),
+        GroupedOption(
+            ["--output"],
+            group="Output",
+            multiple=True,
+            metavar="[FORMAT:]FILE",
+            help="Also write this file, in the format of its ending, or else JSON. Repeatable.",
+        ),
+    ]
+    if "template" in formats:
+        example = "'{type},{items_per_second:.0f}'"
+        help = f"Print a line for each result, such as {example}."
+        flags.append(GroupedOption(["--template"], group="Output", metavar="TEXT", help=help))
+    return flags
+
+
+def take_outputs(options: dict[str, Any], formats: Sequence[str] = FORMATS) -> Outputs:
+    """Removes the values of `output_flags` from `options`."""
+    shown, files = options.pop("format"), options.pop("output")
+    return Outputs(shown, files, options.pop("template", None), formats)

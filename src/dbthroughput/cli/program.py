@@ -10,7 +10,8 @@ from typing import Any, NoReturn, TextIO
 import click
 
 from dbthroughput.errors import Error, UsageError
-from dbthroughput.report.terminal import printable, warning_lines
+from dbthroughput.masking import printable
+from dbthroughput.notice import warning_lines
 
 GATE_FAILED, WRONG_USAGE, FAILED, INCONCLUSIVE = 1, 2, 3, 4
 

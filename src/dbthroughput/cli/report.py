@@ -7,10 +7,9 @@ from typing import Any
 import click
 
 from dbthroughput.analysis.saved import load_documents
-from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.destinations import check_destinations
-from dbthroughput.cli.options import GroupedCommand
-from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
+from dbthroughput.backends.dataset import Dataset, check_destinations
+from dbthroughput.cli.measuring import deliver
+from dbthroughput.cli.options import GroupedCommand, output_flags, take_outputs
 from dbthroughput.datasets.inspection import Inspection
 from dbthroughput.errors import UsageError
 from dbthroughput.report.outputs import FORMATS_OF_ANY_DOCUMENT

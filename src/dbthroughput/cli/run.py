@@ -6,10 +6,16 @@ from typing import Any
 
 import click
 
-from dbthroughput.cli.measuring import Display, measure_and_report
-from dbthroughput.cli.options import GroupedCommand, flag, paths_argument, workload_flags
+from dbthroughput.cli.measuring import Display, deliver, measure_and_report
+from dbthroughput.cli.options import (
+    GroupedCommand,
+    flag,
+    output_flags,
+    paths_argument,
+    take_outputs,
+    workload_flags,
+)
 from dbthroughput.cli.program import show
-from dbthroughput.cli.reporting import deliver, output_flags, take_outputs
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.result import DatabaseFacts, Interval, Result, Run

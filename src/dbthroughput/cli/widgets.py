@@ -12,7 +12,7 @@ from rich.text import Text
 
 from dbthroughput.cli.program import show
 from dbthroughput.datasets.jobs import Advanced
-from dbthroughput.report.terminal import printable
+from dbthroughput.masking import printable
 
 _UNWRAPPED_WIDTH = 1000
 

@@ -7,17 +7,15 @@ from itertools import zip_longest
 from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database
-from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.database import Database, Verifying
+from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.faults import Fault, errors_about, name_of_key
-from dbthroughput.backends.inspecting import Verifying
 from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.backends.registry import Registration
 from dbthroughput.backends.support.batches import in_batches
 from dbthroughput.datasets.copy_plan import Choices, CopyPlan
-from dbthroughput.datasets.jobs import OnProgress, Progress, new_dataset, run_job
-from dbthroughput.datasets.splitting import place_for
+from dbthroughput.datasets.jobs import OnProgress, Progress, run_job
+from dbthroughput.datasets.writing import new_dataset, place_for
 from dbthroughput.errors import UsageError
 from dbthroughput.notice import Notice
 from dbthroughput.records import bookkeeping

@@ -9,17 +9,17 @@ from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from dbthroughput.backends.conventions import find_holes
 from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.database import inspector_of
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import Fault, name_of_key
-from dbthroughput.backends.inspecting import inspector_of
 from dbthroughput.backends.key_patterns import KeyPatterns
-from dbthroughput.backends.numbering import find_holes
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.registry import Registration
 from dbthroughput.backends.support.batches import in_batches
 from dbthroughput.backends.table import DEFAULT_TABLE
-from dbthroughput.datasets.splitting import numbered_names, part_sizes
+from dbthroughput.datasets.writing import numbered_names, part_sizes
 from dbthroughput.errors import DatabaseError, UsageError
 from dbthroughput.records import bookkeeping
 from dbthroughput.system.channel import Message

@@ -6,9 +6,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from dbthroughput.backends.database import Description, Verifying, inspector_of
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import errors_about
-from dbthroughput.backends.inspecting import Description, Verifying, inspector_of
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.datasets.inspection import Inspection, Level, PartFacts, TableFacts
 from dbthroughput.datasets.jobs import OnProgress, Progress, run_job
@@ -107,21 +107,25 @@ def _examine_records(
 ) -> dict[str, Any]:
     """Fills in the `counts` that it learns."""
     from dbthroughput.datasets import sampling  # with numpy, which the command need not import
-    from dbthroughput.datasets.tally import Tally
+    from dbthroughput.datasets.record_statistics import RecordStatistics
 
-    known, whole, tally = _total(list(counts.values())), None, Tally(bookkeeping_keys(opened))
+    known, whole, seen = (
+        _total(list(counts.values())),
+        None,
+        RecordStatistics(bookkeeping_keys(opened)),
+    )
     if verify or (sum(sizes) <= sampling.SMALL.bytes and (known or 0) <= sampling.SMALL.records):
-        budget = sampling.EVERYTHING if verify else sampling.SMALL
-        whole = sampling.examine_all(opened, tally, budget, Progress(channel, "Reading", known))
+        limits = sampling.EVERYTHING if verify else sampling.SMALL
+        whole = sampling.examine_all(opened, seen, limits, Progress(channel, "Reading", known))
     if whole is not None:
         sample, estimate = None, None
         counts |= whole
     else:
-        tally = Tally(tally.bookkeeping_keys)
+        seen = RecordStatistics(seen.bookkeeping_keys)
         weights = [max(1, sizes[part.number]) for part in chosen]
         shares = [(part, x / sum(weights)) for part, x in zip(chosen, weights, strict=True)]
-        spread = sampling.examine_sample(opened, tally, shares, Progress(channel, "Sampling", None))
-        sample, mean = "spread" if spread else "first", tally.bytes / max(tally.records, 1)
+        spread = sampling.examine_sample(opened, seen, shares, Progress(channel, "Sampling", None))
+        sample, mean = "spread" if spread else "first", seen.bytes / max(seen.records, 1)
         in_chosen = _total(sampling.estimate_counts(opened, shares, counts, mean or 1))
         estimate = in_chosen and round(in_chosen * max(1, sum(sizes) / sum(weights)))
         if sum(sizes) <= _LARGEST_TO_COUNT_BYTES and (estimate or 0) <= _MOST_TO_COUNT:
@@ -137,10 +141,10 @@ def _examine_records(
     return {
         "records": records,
         "estimated_records": estimate if records is None else None,
-        "sampled": sample is not None and tally.records != records,
-        "sample": sample if tally.records != records else None,
-        "payload_bytes": about and tally.bytes * about // max(tally.records, 1),
-        **tally.findings(),
+        "sampled": sample is not None and seen.records != records,
+        "sample": sample if seen.records != records else None,
+        "payload_bytes": about and seen.bytes * about // max(seen.records, 1),
+        **seen.findings(),
     }
 
 

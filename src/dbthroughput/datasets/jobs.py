@@ -1,20 +1,14 @@
 """Runs one piece of work in a worker, so that an engine can neither kill us nor delay Ctrl-C."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
 from typing import Any, TypeVar
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.faults import errors_about
-from dbthroughput.backends.registry import Registration
-from dbthroughput.errors import DatabaseError
 from dbthroughput.notice import Notice
-from dbthroughput.system.atomic import creating
 from dbthroughput.system.channel import Channel, Message
-from dbthroughput.system.worker_pool import WorkerPool
+from dbthroughput.system.workers import WorkerPool
 
 Answer = TypeVar("Answer", bound=Message)
 
@@ -75,21 +69,3 @@ def run_job(
                 elif on_progress and isinstance(message, Advanced):
                     on_progress(message)
     return answer, tuple(pool.warnings.values())
-
-
-@contextmanager
-def new_dataset(path: Path, backend: Registration) -> Iterator[Dataset]:
-    """Yields where to build it. Errors about that place come out as errors about `path`."""
-    backend.writer()
-    with errors_about(path), creating(path) as staged:
-        try:
-            yield Dataset.at(str(staged), backend)
-        except DatabaseError as error:
-            if not Path(error.path).is_relative_to(staged):
-                raise
-            renamed = DatabaseError(
-                path / Path(error.path).relative_to(staged),
-                error.cause.replace(str(staged), str(path)),
-            )
-            renamed.warnings = error.warnings
-            raise renamed from None

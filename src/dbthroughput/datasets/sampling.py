@@ -9,28 +9,27 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database
-from dbthroughput.backends.inspecting import KeyRange, Strata, inspector_of
+from dbthroughput.backends.database import Database, KeyRange, Strata, inspector_of
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.table import Table
 from dbthroughput.datasets.jobs import Progress
-from dbthroughput.datasets.tally import Tally
+from dbthroughput.datasets.record_statistics import RecordStatistics
 
 
 @dataclass(frozen=True)
-class Budget:
+class Limits:
     records: float
     bytes: float
     seconds: float
 
-    def times(self, share: float) -> "Budget":
-        return Budget(self.records * share, self.bytes * share, self.seconds * share)
+    def times(self, share: float) -> "Limits":
+        return Limits(self.records * share, self.bytes * share, self.seconds * share)
 
 
-EVERYTHING = Budget(math.inf, math.inf, math.inf)
-SMALL = Budget(200_000, 256e6, 10)
-_SAMPLE = Budget(50_000, 256e6, 3)
-_STRATUM = Budget(500, 16e6, 1)
+EVERYTHING = Limits(math.inf, math.inf, math.inf)
+SMALL = Limits(200_000, 256e6, 10)
+_SAMPLE = Limits(50_000, 256e6, 3)
+_STRATUM = Limits(500, 16e6, 1)
 _SECONDS_TO_COUNT, _LEAST_SECONDS_TO_COUNT = 2, 0.2
 _STRATA_TO_COUNT = 32
 _KEYS_BETWEEN_CLOCKS = 1024
@@ -39,29 +38,31 @@ Shares = Sequence[tuple[Part, float]]  # the parts to sample, each with its shar
 
 
 def examine_all(
-    opened: OpenParts, tally: Tally, budget: Budget, progress: Progress
+    opened: OpenParts, seen: RecordStatistics, limits: Limits, progress: Progress
 ) -> dict[tuple[int, str], int] | None:
-    """Returns the count of each part's tables, or None if the budget does not reach."""
+    """Returns the count of each part's tables, or None if the limits does not reach."""
     counts = {}
 
     def records() -> Generator[Record, None, None]:
         for part in opened.parts:
             with opened.visit(part) as database:
                 for name in part.tables:
-                    before = tally.records
+                    before = seen.records
                     yield from database.table(name).records()
-                    counts[part.number, name] = tally.records - before
+                    counts[part.number, name] = seen.records - before
 
     with closing(records()) as everything:
-        return counts if _examine(everything, tally, budget, progress) else None
+        return counts if _examine(everything, seen, limits, progress) else None
 
 
-def examine_sample(opened: OpenParts, tally: Tally, shares: Shares, progress: Progress) -> bool:
+def examine_sample(
+    opened: OpenParts, seen: RecordStatistics, shares: Shares, progress: Progress
+) -> bool:
     """Returns whether the sample is spread out, and not some table's first records."""
     spread = True
     for part, share in shares:
         with opened.visit(part) as database:
-            spread &= _sample_part(database, part.tables, _SAMPLE.times(share), tally, progress)
+            spread &= _sample_part(database, part.tables, _SAMPLE.times(share), seen, progress)
     return spread
 
 
@@ -85,28 +86,32 @@ def estimate_counts(
 
 
 def _sample_part(
-    database: Database, tables: Sequence[str], budget: Budget, tally: Tally, progress: Progress
+    database: Database,
+    tables: Sequence[str],
+    limits: Limits,
+    seen: RecordStatistics,
+    progress: Progress,
 ) -> bool:
-    deadline = time.monotonic() + budget.seconds
-    most_records, most_bytes = tally.records + budget.records, tally.bytes + budget.bytes
+    deadline = time.monotonic() + limits.seconds
+    most_records, most_bytes = seen.records + limits.records, seen.bytes + limits.bytes
     strata = {name: inspector_of(database).strata(name) for name in tables}
     spread, turns = True, []
     for name, own in strata.items():
         table = database.table(name)
         # A sample would hardly ever meet these.
-        for key in tally.bookkeeping_keys if table.is_sorted else ():
+        for key in seen.bookkeeping_keys if table.is_sorted else ():
             for record in islice(table.records(key, is_key=True), 1):
-                tally.note_if_bookkeeping(record)
+                seen.note_if_bookkeeping(record)
         if own is None or own.total <= 1:
-            spread &= _examine(table.records(), tally, budget.times(1 / len(tables)), progress)
+            spread &= _examine(table.records(), seen, limits.times(1 / len(tables)), progress)
         else:
             turns.append(_turns(table, own))
     strata_at_hand = sum(len(own.some) for own in strata.values() if own)
-    each = replace(_STRATUM, records=max(_STRATUM.records, budget.records // (strata_at_hand or 1)))
+    each = replace(_STRATUM, records=max(_STRATUM.records, limits.records // (strata_at_hand or 1)))
     # Tables take turns in proportion to their sizes.
     for _, records in heapq.merge(*turns, key=lambda turn: turn[0]):
-        _examine(records, tally, each, progress)
-        spent = tally.records >= most_records or tally.bytes >= most_bytes
+        _examine(records, seen, each, progress)
+        spent = seen.records >= most_records or seen.bytes >= most_bytes
         if spent or time.monotonic() > deadline:
             break
     return spread
@@ -139,18 +144,16 @@ def _estimate_count(
     return sum(counts) / len(counts) * strata.total if counts else None
 
 
-def _examine(records: Iterable[Record], tally: Tally, budget: Budget, progress: Progress) -> bool:
-    """Whether the budget was enough for all of them."""
-    most_records, most_bytes = tally.records + budget.records, tally.bytes + budget.bytes
-    deadline = time.monotonic() + budget.seconds
+def _examine(
+    records: Iterable[Record], seen: RecordStatistics, limits: Limits, progress: Progress
+) -> bool:
+    """Whether the limits was enough for all of them."""
+    most_records, most_bytes = seen.records + limits.records, seen.bytes + limits.bytes
+    deadline = time.monotonic() + limits.seconds
     for record in records:
-        if (
-            tally.records >= most_records
-            or tally.bytes >= most_bytes
-            or time.monotonic() > deadline
-        ):
+        if seen.records >= most_records or seen.bytes >= most_bytes or time.monotonic() > deadline:
             return False
-        tally.add(record)
+        seen.add(record)
         progress.add(1)
     return True
 

@@ -7,14 +7,12 @@ from typing import Any
 
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms, judge
 from dbthroughput.analysis.saved import load_documents, looks_saved
-from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.path_patterns import is_url
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.coverage import with_cache_state
 from dbthroughput.experiments.pairing import compare_live
 from dbthroughput.measure import kinds
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import (
     make_workload,
     overlay,
@@ -24,6 +22,7 @@ from dbthroughput.measure.options import (
 )
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.result import Result
+from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.workload import MAX_RUNS, SET_BY_COMPARE
 from dbthroughput.system.shell import our_command
 

@@ -16,10 +16,10 @@ from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.measure.workload import ENOUGH_PASSES
 from dbthroughput.system import page_cache
-from dbthroughput.system.limits import memory_bytes
+from dbthroughput.system.machine import memory_bytes
 
 FIRST_BATCHES_IN_A_RUN = 10
 
@@ -48,7 +48,7 @@ def with_cache_state(plans: Sequence[Plan], are_given: Sequence[bool]) -> list[P
     ]
 
 
-def covering(plan: Plan, series: Series, trial: Result | None = None) -> Coverage:
+def covering(plan: Plan, setup: SharedSetup, trial: Result | None = None) -> Coverage:
     """Returns a plan of about the same length that covers the data, if there is one.
 
     `trial` is a run of `plan` or a shorter one. Without it, this makes one where it must.
@@ -56,22 +56,22 @@ def covering(plan: Plan, series: Series, trial: Result | None = None) -> Coverag
     workload = plan.workload
     if workload.passes or (workload.shuffles_records and not workload.cache_policy.evicts):
         return Coverage(plan)
-    trial = trial or _trial(plan, series)
+    trial = trial or _trial(plan, setup)
     if trial.summary.wraps >= ENOUGH_PASSES:
         return Coverage(plan)
     if _can_jump(plan):
         # Each jump interrupts the kernel's readahead.
         is_cold = workload.cache_policy.evicts
-        if is_cold and (whole := _in_whole_passes(plan, series, trial, _SHORT_PASS_SECONDS)):
+        if is_cold and (whole := _in_whole_passes(plan, setup, trial, _SHORT_PASS_SECONDS)):
             return whole
-        if jumping := _in_stretches(plan, series, trial, _STRETCH_SECONDS):
+        if jumping := _in_stretches(plan, setup, trial, _STRETCH_SECONDS):
             return Coverage(jumping)
     has_another_way = not why_unrepresentative(trial) or _has_many_blocks(plan)
     patience = _SHORT_PASS_SECONDS if has_another_way else _LONGEST_PASS_SECONDS
-    if whole := _in_whole_passes(plan, series, trial, patience):
+    if whole := _in_whole_passes(plan, setup, trial, patience):
         return whole
     if _has_many_blocks(plan):
-        return Coverage(_in_stretches(plan, series, trial, _LONG_STRETCH_SECONDS) or plan)
+        return Coverage(_in_stretches(plan, setup, trial, _LONG_STRETCH_SECONDS) or plan)
     enough = FIRST_BATCHES_IN_A_RUN * (trial.summary.first_batch_seconds or 0)
     if enough > _seconds(plan):
         return Coverage(plan.with_options(repeat=None, duration=round(enough, 1)))
@@ -88,18 +88,18 @@ def alike(plans: Sequence[Plan]) -> list[Plan]:
     return list(plans)
 
 
-def covering_a_gate(plan: Plan, series: Series, first: Result) -> Plan:
+def covering_a_gate(plan: Plan, setup: SharedSetup, first: Result) -> Plan:
     """A whole pass is preferred, since finding places to jump to would warm the cache."""
     if not first.is_spread_out and first.summary.wraps < ENOUGH_PASSES * len(first.runs):
         seconds = _pass_seconds(first)
         if seconds and seconds < _LONGEST_PASS_SECONDS and not plan.workload.passes:
             return plan.for_passes(math.ceil(_seconds(plan) / seconds))
-    return covering(plan, series, first).plan if why_unrepresentative(first) else plan
+    return covering(plan, setup, first).plan if why_unrepresentative(first) else plan
 
 
-def _trial(plan: Plan, series: Series) -> Result:
+def _trial(plan: Plan, setup: SharedSetup) -> Result:
     plan = plan.with_options(runs=1)
-    return pool(plan, [plan.group.exchange(run_once(plan, series))])
+    return pool(plan, [plan.group.exchange(run_once(plan, setup))])
 
 
 def _can_jump(plan: Plan) -> bool:
@@ -118,7 +118,7 @@ def _has_many_blocks(plan: Plan) -> bool:
     return has_streams or Capability.GROUPS in dataset.capabilities
 
 
-def _in_stretches(plan: Plan, series: Series, trial: Result, seconds: float) -> Plan | None:
+def _in_stretches(plan: Plan, setup: SharedSetup, trial: Result, seconds: float) -> Plan | None:
     """The first records give a first length, which a run over all of them corrects."""
     seconds = _LONG_STRETCH_SECONDS if plan.workload.cache_policy.evicts else seconds
 
@@ -127,21 +127,23 @@ def _in_stretches(plan: Plan, series: Series, trial: Result, seconds: float) -> 
         return replace(plan, stretches=Stretches(math.ceil(rate * seconds)))
 
     with suppress(DatabaseError):  # keys in an order of their own; any other fault will recur
-        sized = sized_by(_trial(sized_by(trial), series))
-        listing = series.listing_for(sized).found
+        sized = sized_by(_trial(sized_by(trial), setup))
+        listing = setup.listing_for(sized).found
         if listing and len(listing.blocks) >= _FEWEST_STORED_BLOCKS:
             return sized
     return None
 
 
-def _in_whole_passes(plan: Plan, series: Series, trial: Result, patience: float) -> Coverage | None:
+def _in_whole_passes(
+    plan: Plan, setup: SharedSetup, trial: Result, patience: float
+) -> Coverage | None:
     log, seconds = None, _pass_seconds(trial)
     if not trial.summary.wraps:
         if seconds and seconds > patience:
             return None
         limit = _LONGEST_PASS_SECONDS if seconds else patience
         one = plan.with_options(runs=1).for_passes(1, limit)
-        total = pool(one, [plan.group.exchange(log := run_once(one, series))]).summary
+        total = pool(one, [plan.group.exchange(log := run_once(one, setup))]).summary
         if not total.wraps:
             return None
         seconds = total.seconds

@@ -17,22 +17,21 @@ from dbthroughput.analysis.estimates import RISK
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.coverage import alike, covering
-from dbthroughput.experiments.loader_pace import find_pace
-from dbthroughput.experiments.loader_turns import take_frozen_turns
 from dbthroughput.experiments.turns import (
     ROUNDS,
     SLICE_SECONDS,
     cached_at_the_start,
+    find_pace,
     obstacle_to_turns,
+    take_frozen_turns,
     take_turns,
 )
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.measure.workload import (
     MAX_RUNS,
     OPTIONS,
@@ -61,29 +60,29 @@ class Pairing:
     def __init__(
         self,
         sides: Sequence[Plan],
-        series: Series,
+        setup: SharedSetup,
         whole_run_seconds: float = WHOLE_RUN_SECONDS,
         covers: bool = True,
     ) -> None:
-        self._series = series
+        self._setup = setup
         self._given = [side.workload for side in sides]
-        self._cached = cached_at_the_start(sides, series)
+        self._cached = cached_at_the_start(sides, setup)
         self._pace = self._obstacle = None
         if passes := self._given[0].passes:
             self._obstacle = "each run is of whole passes"
             timed = (side.lasting(whole_run_seconds, 1, _WARMUP_SECONDS) for side in sides)
             self._sides = [side.for_passes(passes) for side in timed]
         elif any(side.workload.loader for side in sides):
-            self._pace = find_pace(sides, series)
+            self._pace = find_pace(sides, setup)
             self._obstacle, self._sides = self._pace.obstacle, self._pace.plans
         else:
-            self._obstacle = obstacle_to_turns(sides, series)
+            self._obstacle = obstacle_to_turns(sides, setup)
             steps = (STEPS_IN_A_RUN * (side.workload.step_time or 0) for side in sides)
             whole_run = max(whole_run_seconds, *steps), 1
             length = whole_run if self._obstacle else (SLICE_SECONDS, ROUNDS)
             self._sides = [side.lasting(*length, _WARMUP_SECONDS) for side in sides]
             if covers:
-                self._sides = alike([covering(side, series).plan for side in self._sides])
+                self._sides = alike([covering(side, setup).plan for side in self._sides])
             if any(side.workload.passes for side in self._sides):
                 self._obstacle = "each run is of whole passes"
         self.pairs: list[Sequence[RunLog]] = []
@@ -96,11 +95,11 @@ class Pairing:
             step = -1 if index % 2 else 1
             sides = [side.for_run(index) for side in self._sides[::step]]
             if self._obstacle:
-                logs = [run_once(side, self._series) for side in sides]
+                logs = [run_once(side, self._setup) for side in sides]
             elif self._pace:
-                logs = take_frozen_turns(sides, self._pace, self._series)
+                logs = take_frozen_turns(sides, self._pace, self._setup)
             else:
-                logs = take_turns(sides, self._series, chance)
+                logs = take_turns(sides, self._setup, chance)
             self.pairs.append(logs[::step])
             if not index:
                 self._require_two_revisions()
@@ -136,8 +135,8 @@ def compare_live(
     if baseline.cache == candidate.cache == "as-is" and all(x.dataset.parts for x in sides):
         flags += ["--cache", "as-is"]
     command = comparing_command(baseline, candidate, flags)
-    with Series(listener, sides) as series:
-        pairing = Pairing(sides, series)
+    with SharedSetup(listener, sides) as setup:
+        pairing = Pairing(sides, setup)
         with suppress(KeyboardInterrupt):
             listener.advanced(0, pairs or _LOOKS[0])
             for done in pairing.measure(pairs or MAX_RUNS):

@@ -13,15 +13,12 @@ from dbthroughput.analysis.joint_warnings import (
     uneven_cache,
     why_incomparable,
 )
-from dbthroughput.analysis.names import distinct
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
 from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
-from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.experiments.coverage import covering, with_cache_state
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.options import (
     make_workload,
     overlay,
@@ -32,9 +29,10 @@ from dbthroughput.measure.plan import Plan, check_readers, make_plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, STEPS_IN_A_RUN, Workload
 from dbthroughput.notice import Notice
+from dbthroughput.units import distinct
 
 MAX_CASES = 1000
 NOT_REACHED = "the sweep was interrupted before this case had run"
@@ -91,10 +89,10 @@ def sweep(
         raise UsageError(f"every case was skipped: {skipped[0].reason}")
     complete, plans = False, [entry.plan for entry in entries if entry.plan]
     with (
-        Series(listener, plans) as series,
+        SharedSetup(listener, plans) as setup,
         suppress(KeyboardInterrupt),
     ):
-        _measure(entries, series)
+        _measure(entries, setup)
         complete = True
     if not (complete or any(entry.logs for entry in entries)):
         raise KeyboardInterrupt
@@ -158,7 +156,7 @@ def _names(requests: Sequence[Request]) -> list[str]:
     return distinct(names)
 
 
-def _measure(entries: Sequence[_Entry], series: Series) -> None:
+def _measure(entries: Sequence[_Entry], setup: SharedSetup) -> None:
     rounds = max(entry.workload.runs for entry in entries)
     turns = []
     for number in range(rounds):
@@ -166,11 +164,11 @@ def _measure(entries: Sequence[_Entry], series: Series) -> None:
         rotated = [*entries[first:], *entries[:first]]
         turns += [entry for entry in rotated if number < entry.workload.runs]
     for done, entry in enumerate(turns):
-        series.listener.advanced(done, len(turns))
+        setup.listener.advanced(done, len(turns))
         try:
             if entry.plan:
-                entry.plan = entry.plan if entry.logs else covering(entry.plan, series).plan
-                entry.logs.append(run_once(entry.plan.for_run(len(entry.logs)), series))
+                entry.plan = entry.plan if entry.logs else covering(entry.plan, setup).plan
+                entry.logs.append(run_once(entry.plan.for_run(len(entry.logs)), setup))
         except Error as error:
             entry.plan, entry.error, entry.warnings = None, str(error), error.warnings
 

@@ -1,14 +1,24 @@
 """What a session and its workers say to each other. A worker answers each command with `Done`."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from dbthroughput.backends.dataset import Dataset
-from dbthroughput.measure.loader_facts import DataLoaderFacts
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Message
 
 # An interval's start, wall time and CPU time in nanoseconds, then its items and bytes.
 Timing = tuple[int, int, int, int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataLoaderFacts:
+    num_workers: int
+    prefetch_factor: int | None
+    persistent_workers: bool
+    shuffles: bool
+    batches: int | None = None  # in a pass
+    dataset: Literal["map", "concatenated", "iterable"] | None = None
 
 
 class Checkout(Message):
@@ -19,7 +29,7 @@ class Checkout(Message):
     folder: str
 
 
-class Probe(Message):
+class LoaderTrial(Message):
     """How `explain` has a loader run."""
 
     seed: int
@@ -49,7 +59,7 @@ class Start(Message):
     workers: int
     division: DivisionKind
     checkout: Checkout | None = None
-    probe: Probe | None = None
+    probe: LoaderTrial | None = None
     temporary_folder: str | None = None  # the user's own
     stretches: Stretches | None = None
     timetable: int | None = None  # descriptor of the file in which accelerators meet
@@ -220,7 +230,7 @@ class Alive(Message):
     """The user's code has not hung."""
 
 
-class Tally(Message):
+class DriverTotals(Message):
     """What a driver has counted and timed so far, beyond items and bytes."""
 
     decode_ns: int = 0
@@ -247,7 +257,7 @@ class Timed(Message):
     timings: list[Timing]
     until: int  # the end of its last read
     wraps: int
-    tally: Tally
+    tally: DriverTotals
     pass_seconds: float | None = None  # on average, of the first whole passes
 
 

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, structs
 
 from dbthroughput import __version__
-from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.destinations import check_destinations
+from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.format import BackendOption, Capability, NativeReading
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.messages import DivisionKind, Probe, Stretches
+from dbthroughput.measure.messages import DivisionKind, LoaderTrial, Stretches
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
@@ -26,8 +25,8 @@ from dbthroughput.measure.workload import (
     Workload,
     flag_of,
 )
-from dbthroughput.system.interpreter import require_release
 from dbthroughput.system.ranks import RankGroup
+from dbthroughput.system.workers import require_release
 
 if TYPE_CHECKING:
     from dbthroughput.system.git import Revision
@@ -39,7 +38,7 @@ class Plan(Struct, frozen=True):
     group: RankGroup
     revision: "Revision | None" = None
     known_data: Dataset | None = None  # what our own readers find where a loader reads
-    probe: Probe | None = None
+    probe: LoaderTrial | None = None
     stretches: Stretches | None = None
 
     @property

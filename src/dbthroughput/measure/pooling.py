@@ -19,12 +19,15 @@ from dbthroughput.measure.result import (
     Run,
     Stages,
     Summary,
+    by_reader,
+    percentiles,
+    spread,
+    steps,
 )
-from dbthroughput.measure.run_log import RunLog, total_tally
-from dbthroughput.measure.statistics import by_reader, percentiles, spread, steps
+from dbthroughput.measure.run_log import RunLog, driver_totals
 from dbthroughput.measure.workload import ENOUGH_PASSES, SELECTING, Workload
 from dbthroughput.notice import Notice
-from dbthroughput.system.limits import cpu_count
+from dbthroughput.system.machine import cpu_count
 
 _ADDITIVE = (
     *("items", "bytes", "wraps", "seconds", "cpu_seconds", "wait_seconds"),
@@ -229,7 +232,7 @@ def _with_epoch(plan: Plan, logs: Sequence[RunLog], total: Summary) -> Summary:
 
 def _of_batches(plan: Plan, logs: Sequence[RunLog]) -> dict[str, Any]:
     """Returns the summary's fields for a loader and for an accelerator."""
-    tally, runs = total_tally(logs), len(logs) // plan.group.size
+    tally, runs = driver_totals(logs), len(logs) // plan.group.size
     stepping = tally.steps * (plan.workload.step_time or 0)
     starved_ns = tally.starved_ns
     if plan.group.size > 1 and not plan.workload.mlperf:
@@ -253,7 +256,7 @@ def _longest_waits(logs: Sequence[RunLog], ranks: int) -> int:
 
 
 def _stages(logs: Sequence[RunLog]) -> Stages:
-    tally = total_tally(logs)
+    tally = driver_totals(logs)
     decode, reorder, consumer = (
         tally.decode_ns / 1e9,
         tally.reorder_ns / 1e9,

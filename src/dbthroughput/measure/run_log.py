@@ -9,9 +9,21 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from dbthroughput.measure.messages import Counters, Done, Finished, Opened, RoundRead, Tally, Timed
-from dbthroughput.measure.result import Interval
-from dbthroughput.measure.statistics import OWN_FETCH_BYTES, bytes_or_a_guess, is_notable_fetch
+from dbthroughput.measure.messages import (
+    Counters,
+    Done,
+    DriverTotals,
+    Finished,
+    Opened,
+    RoundRead,
+    Timed,
+)
+from dbthroughput.measure.result import (
+    OWN_FETCH_BYTES,
+    Interval,
+    bytes_or_a_guess,
+    is_notable_fetch,
+)
 from dbthroughput.notice import Notice
 
 
@@ -118,6 +130,6 @@ class RunLog(Struct):
         return fetched if shows_itself or (is_local and not counters.remote_readers) else None
 
 
-def total_tally(logs: Iterable[RunLog]) -> Tally:
+def driver_totals(logs: Iterable[RunLog]) -> DriverTotals:
     by_reader = (astuple(timed.tally) for log in logs for timed in log.totals.values())
-    return Tally(*map(sum, zip(*by_reader, strict=True)))
+    return DriverTotals(*map(sum, zip(*by_reader, strict=True)))

@@ -22,10 +22,10 @@ from dbthroughput.measure.messages import (
 )
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.run_log import RunLog
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.system.atomic import write_file
 from dbthroughput.system.process import memory_file
-from dbthroughput.system.worker_pool import WorkerPool
+from dbthroughput.system.workers import WorkerPool
 from dbthroughput.units import format_long_time
 
 _JOB = "dbthroughput.measure.worker.job:serve"
@@ -36,14 +36,14 @@ _SECONDS_TO_STOP_AND_RENDER = 10
 class RunWorkers:
     """They end when `resources` is closed."""
 
-    def __init__(self, plan: Plan, series: Series, resources: ExitStack) -> None:
+    def __init__(self, plan: Plan, setup: SharedSetup, resources: ExitStack) -> None:
         self.on_listed: Callable[[int], None] = lambda count: None
-        self._plan, self._listener, self._started = plan, series.listener, time.time()
+        self._plan, self._listener, self._started = plan, setup.listener, time.time()
         self._awaited: set[int] = set()
         self._last_answer: object = None
         self._key_list, self._checkout = (
-            series.listing_for(plan).key_list,
-            series.checkout_for(plan),
+            setup.listing_for(plan).key_list,
+            setup.checkout_for(plan),
         )
         self.lifeline, our_end = os.pipe()
         resources.callback(os.close, self.lifeline)

@@ -2,13 +2,12 @@
 
 from contextlib import ExitStack
 
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
-from dbthroughput.measure.series import Series
 from dbthroughput.measure.session import Session
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.notice import Notice
 
 
@@ -24,11 +23,11 @@ def measure(plan: Plan, listener: Listener) -> Result:
     """Ctrl-C gives an incomplete result, or KeyboardInterrupt if nothing was measured."""
     group, wanted = plan.group, plan.workload.runs
     logs: list[RunLog] = []
-    with Series(listener) as series, ExitStack() as resources:
+    with SharedSetup(listener) as setup, ExitStack() as resources:
         session = None
         try:
             for _ in range(wanted):
-                session = Session(plan, series, resources)
+                session = Session(plan, setup, resources)
                 logs.append(session.log)
                 session.run()
                 session = None
@@ -45,9 +44,9 @@ def measure(plan: Plan, listener: Listener) -> Result:
     raise Interrupted(tuple(each for log in logs for each in log.warnings.values()))
 
 
-def run_once(plan: Plan, series: Series) -> RunLog:
+def run_once(plan: Plan, setup: SharedSetup) -> RunLog:
     """Serves commands that interleave the runs of several plans. Ctrl-C discards the run."""
     with ExitStack() as resources:
-        session = Session(plan, series, resources)
+        session = Session(plan, setup, resources)
         session.run()
     return session.log

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, TypeVar, cast
 
 from dbthroughput.measure import kinds
-from dbthroughput.measure.cache import policy_called
-from dbthroughput.measure.cache.policy import CachePolicy
+from dbthroughput.measure.cache import CachePolicy, policy_called
 from dbthroughput.measure.kinds import Kind
 from dbthroughput.records import codecs
 from dbthroughput.system.shell import our_command, shell_command

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from dbthroughput.notice import Notice
 from dbthroughput.records import codecs
-from dbthroughput.records.codec import Codec, Description
-from dbthroughput.records.compression import Compression
+from dbthroughput.records.codec import Codec, Compression, ValueDescription
 from dbthroughput.records.sample import NeedsCode, Sample, Size, Undecodable, WrongKind
 
 Answer = TypeVar("Answer")
@@ -38,7 +37,7 @@ class AnyCodec(Codec):
     def load(self, value: bytes) -> object:
         return _with_first_that_fits(value, lambda codec, inner: codec.load(inner), bytes)
 
-    def describe(self, value: bytes) -> Description:
+    def describe(self, value: bytes) -> ValueDescription:
         return recognize(value)
 
     def decode_batch(self, values: Sequence[bytes]) -> Sample | None:
@@ -53,7 +52,7 @@ class AnyCodec(Codec):
         return _with_first_that_fits(value, caution, lambda plain: None)
 
 
-def recognize(value: bytes, wrappers: Sequence[str] = ()) -> Description:
+def recognize(value: bytes, wrappers: Sequence[str] = ()) -> ValueDescription:
     """The kind of a compressed value is the chain that decodes it, such as zlib+json."""
     for codec in _candidates(value):
         with suppress(Undecodable):
@@ -61,7 +60,7 @@ def recognize(value: bytes, wrappers: Sequence[str] = ()) -> Description:
                 return recognize(codec.load(value), [*wrappers, _NAMES[codec]])
             found = codec.describe(value)
             return found._replace(kind="+".join([*wrappers, _NAMES[codec]])) if wrappers else found
-    return Description("+".join(wrappers) or _shapeless_kind(value))
+    return ValueDescription("+".join(wrappers) or _shapeless_kind(value))
 
 
 def _candidates(value: bytes) -> Iterator[Codec]:

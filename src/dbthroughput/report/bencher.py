@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dbthroughput.analysis.comparison import Comparison
-from dbthroughput.analysis.names import distinct
 from dbthroughput.document import Document
+from dbthroughput.masking import printable
 from dbthroughput.measure.result import Result
 from dbthroughput.report.rows import results_in, series_name
-from dbthroughput.report.terminal import printable
+from dbthroughput.units import distinct
 
 _LONGEST_NAME = 1000  # Bencher takes 1,024 bytes
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from dbthroughput.analysis.warnings import stands_for_an_epoch
 from dbthroughput.measure.result import DatabaseFacts, Result
 from dbthroughput.measure.workload import Workload
-from dbthroughput.report.history import commit_of
 from dbthroughput.units import (
+    distinct,
     format_bytes,
     format_long_time,
     format_megabytes,
@@ -18,6 +18,8 @@ from dbthroughput.units import (
 
 _LONGEST_NAME = 200
 _PHASE_NAMES = {"warmup": "warm-up"}
+
+_SHORT_COMMIT = 10
 
 
 class Share(NamedTuple):
@@ -248,3 +250,26 @@ def _added_up(shares: Iterable[tuple[str, Share]]) -> dict[str, Share]:
             None if size is None or share.bytes is None else size + share.bytes,
         )
     return totals
+
+
+def commit_of(result: Result) -> str | None:
+    return result.commit and result.commit[:_SHORT_COMMIT] + (
+        " (modified)" if result.commit_modified else ""
+    )
+
+
+def date_of(result: Result) -> str | None:
+    return result.created and result.created.replace("T", " ").replace("Z", " UTC")
+
+
+def names_of(results: Sequence[Result]) -> list[str]:
+    """A commit names a result only if no other has it too."""
+    commits = list(map(commit_of, results))
+    return distinct(
+        result.workload.label
+        or result.workload.rev
+        or (commits.count(commit) == 1 and commit)
+        or date_of(result)
+        or result.database.path
+        for result, commit in zip(results, commits, strict=True)
+    )

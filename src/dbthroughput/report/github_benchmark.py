@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dbthroughput.analysis.comparison import Comparison
-from dbthroughput.analysis.names import distinct
 from dbthroughput.document import Document
+from dbthroughput.masking import printable
 from dbthroughput.measure.result import Result
 from dbthroughput.report.rows import results_in, series_name
-from dbthroughput.report.terminal import printable
-from dbthroughput.units import format_rate
+from dbthroughput.units import distinct, format_rate
 
 
 def render(documents: Sequence[Document]) -> str:

@@ -9,11 +9,12 @@ from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explain.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.document import Document
+from dbthroughput.masking import printable
 from dbthroughput.measure.result import Result
+from dbthroughput.notice import warning_lines
 from dbthroughput.report import text
 from dbthroughput.report.facts import gate_outcome, rate_of
 from dbthroughput.report.outlines.compare import headline
-from dbthroughput.report.terminal import printable, warning_lines
 
 _COUNTERS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dbthroughput.document import Document
+from dbthroughput.masking import printable
 from dbthroughput.report.blocks import (
     Bars,
     Block,
@@ -16,7 +17,6 @@ from dbthroughput.report.blocks import (
     Verbatim,
 )
 from dbthroughput.report.outlines import outline_of, trends_in
-from dbthroughput.report.terminal import printable
 
 # A backslash does not stop a link, a mention or an emoji; only code does.
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#@$!{}^]|--|:\S|www\.", re.IGNORECASE)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
-from dbthroughput.report.terminal import warning_lines
+from dbthroughput.notice import warning_lines
 from dbthroughput.system.atomic import write_file
 
 FORMATS_OF_ANY_DOCUMENT = ("text", "json", "markdown", "html")

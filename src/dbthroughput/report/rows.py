@@ -7,9 +7,9 @@ from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explain.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.document import Document, members_of
+from dbthroughput.masking import printable
 from dbthroughput.measure.result import DatabaseFacts, Latency, Result, Stages, Summary
 from dbthroughput.measure.workload import OPTIONS, Workload
-from dbthroughput.report.terminal import printable
 
 Row = dict[str, Any]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from dbthroughput.masking import printable
 from dbthroughput.measure.result import DatabaseFacts, Interval, Result, Run
 from dbthroughput.measure.workload import Workload
 from dbthroughput.report.facts import (
@@ -12,7 +13,6 @@ from dbthroughput.report.facts import (
     short_name,
     summary_facts,
 )
-from dbthroughput.report.terminal import printable
 from dbthroughput.units import format_megabytes, format_rate, format_seconds
 
 _ROW = "{:>8}  {:>10}  {:>14}  {:>10}"

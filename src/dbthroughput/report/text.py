@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from dbthroughput.document import Document
+from dbthroughput.masking import printable
 from dbthroughput.measure.result import Result
 from dbthroughput.report import run_text
 from dbthroughput.report.blocks import Bars, Block, Code, Command, Facts, Grid, Outline, Paragraph
 from dbthroughput.report.outlines import outline_of, trends_in
-from dbthroughput.report.terminal import printable
 
 
 def render(documents: Sequence[Document]) -> str:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.leveldb.manifest import parse_manifest
+from dbthroughput.backends.leveldb.folder import parse_manifest
 from dbthroughput.backends.support.log_format import BLOCK_SIZE, Log, frame_record
 from dbthroughput.backends.support.shadowing import read_manifest
 from dbthroughput.backends.support.varints import encode_varint

@@ -6,9 +6,10 @@ import time
 import pytest
 
 from dbthroughput import DatabaseError, open_db, run
-from dbthroughput.backends.leveldb.manifest import encode_varint, parse_manifest
+from dbthroughput.backends.leveldb.folder import parse_manifest
 from dbthroughput.backends.support.log_format import Log, frame_record
 from dbthroughput.backends.support.shadowing import read_manifest
+from dbthroughput.backends.support.varints import encode_varint
 from support.commands import assert_refused, cli, other_process, warning_codes
 from support.databases import (
     crc_of,

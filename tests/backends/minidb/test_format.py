@@ -13,7 +13,7 @@ from dbthroughput.backends.minidb.native_cursor import MiniDbCursor
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop
 from dbthroughput.measure.drivers.records import RecordDriver, Wraparound
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.worker.division import Selection
+from dbthroughput.measure.worker.shares import Selection
 from support.commands import assert_refused, cli
 from support.databases import crc_of, minidb_bytes, overwrite, write_minidb
 

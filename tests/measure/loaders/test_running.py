@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dbthroughput import compare, run
-from dbthroughput.experiments import loader_pace
+from dbthroughput.experiments import turns
 from support.commands import (
     BIN,
     assert_refused,
@@ -303,9 +303,9 @@ def test_a_sweep_varies_an_argument_and_every_format_shows_a_loader():
 
 @pytest.mark.parametrize("name", ["sleepy", "busy"])
 def test_a_comparison_freezes_one_loader_while_the_other_runs(name, monkeypatch):
-    monkeypatch.setattr(loader_pace, "_SECONDS_FOR_A_SIDE", 0.1)
-    monkeypatch.setattr(loader_pace, "_TRIAL_SECONDS", 0.1)
-    monkeypatch.setattr(loader_pace, "_BUSY_SHARE", 0 if name == "busy" else 2)
+    monkeypatch.setattr(turns, "_SECONDS_FOR_A_SIDE", 0.1)
+    monkeypatch.setattr(turns, "_TRIAL_SECONDS", 0.1)
+    monkeypatch.setattr(turns, "_BUSY_SHARE", 0 if name == "busy" else 2)
     sides = [{"loader_arg": {"seconds": seconds}} for seconds in (0.001, 0.004)]
     options = {"baseline_options": sides[0], "candidate_options": sides[1], "pairs": 6}
     found = compare("data", "data", loader=f"mine:{name}", **options)

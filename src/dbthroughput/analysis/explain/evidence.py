@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explain.explanation import Untested
-from dbthroughput.measure.result import Result, Stages
-from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.measure.result import Result, Stages, came_from_memory
 from dbthroughput.notice import DIRECT_READS
 
 _NOTABLE_SHARE = 0.15

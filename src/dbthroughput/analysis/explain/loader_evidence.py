@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from dbthroughput.analysis.explain.evidence import Confirmation, Surroundings
 from dbthroughput.analysis.explain.explanation import Untested
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.measure.result import Result, came_from_memory
 
 
 class BatchCost(NamedTuple):

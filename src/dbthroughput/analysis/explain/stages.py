@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dbthroughput.analysis.explain.evidence import Evidence
 from dbthroughput.analysis.explain.explanation import STAGES
-from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.measure.result import came_from_memory
 
 # A stage stands out if it has this share of the time, and this many times the next one's.
 _DOMINANT_SHARE, _DOMINANT_LEAD = 0.4, 1.25

@@ -40,7 +40,7 @@ class LevelDbFormat(Format, NativeReading, Writing):
         return NativeLevelDb(opening)
 
     def native_obstacle(self) -> str | None:
-        from dbthroughput.backends.leveldb.native_store import c_functions
+        from dbthroughput.backends.leveldb.database import c_functions
         from dbthroughput.backends.support.symbols import obstacle_to
 
         return obstacle_to(c_functions)

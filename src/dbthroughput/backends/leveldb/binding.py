@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.leveldb.shadow import WRITE_BUFFER_BYTES
+from dbthroughput.backends.leveldb.folder import WRITE_BUFFER_BYTES
 from dbthroughput.backends.support.unique_keys import unique_batches
 from dbthroughput.backends.table import Getter, Table
 

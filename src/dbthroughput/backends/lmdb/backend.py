@@ -14,8 +14,13 @@ from dbthroughput.backends.format import (
     Tables,
     Writing,
 )
-from dbthroughput.backends.lmdb.layout import DATA_NAME, choose_layout, possible_layouts
-from dbthroughput.backends.lmdb.locking import blame_writer, decide_locking
+from dbthroughput.backends.lmdb.opening import (
+    DATA_NAME,
+    blame_writer,
+    choose_layout,
+    decide_locking,
+    possible_layouts,
+)
 from dbthroughput.backends.lmdb.pages import (
     ADVICE,
     PageFile,
@@ -72,7 +77,7 @@ class LmdbFormat(Format, NativeReading, Writing):
     def versions(self) -> Mapping[str, str]:
         import lmdb
 
-        from dbthroughput.backends.lmdb.library import engine_versions
+        from dbthroughput.backends.lmdb.binding import engine_versions
 
         engines = (".".join(map(str, version)) for version in engine_versions())
         return {"lmdb": lmdb.__version__, "liblmdb": ", ".join(engines)}

@@ -1,23 +1,28 @@
 """An open LMDB, on either engine."""
 
+import mmap
 import os
 import re
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from dbthroughput.backends.database import Database
+from dbthroughput.backends.database import Database, Description, Inspecting, Strata, Verifying
 from dbthroughput.backends.faults import Fault, Misread, name_of_key
-from dbthroughput.backends.inspecting import Description, Inspecting, Strata, Verifying
 from dbthroughput.backends.lmdb import survey
-from dbthroughput.backends.lmdb.binding_store import shared_store
-from dbthroughput.backends.lmdb.catalogue import named_tables
-from dbthroughput.backends.lmdb.layout import DATA_NAME, choose_layout
-from dbthroughput.backends.lmdb.library import require_format
-from dbthroughput.backends.lmdb.locking import blame_writer, decide_locking
+from dbthroughput.backends.lmdb.binding import LmdbTable, require_format, shared_store
 from dbthroughput.backends.lmdb.native_store import NativeStore, native_obstacle
+from dbthroughput.backends.lmdb.opening import (
+    DATA_NAME,
+    MAX_TABLES,
+    Settings,
+    blame_writer,
+    choose_layout,
+    decide_locking,
+)
 from dbthroughput.backends.lmdb.pages import (
     ADVICE,
     NOT_IN_BYTE_ORDER,
@@ -26,8 +31,8 @@ from dbthroughput.backends.lmdb.pages import (
     Tree,
     truncation,
 )
-from dbthroughput.backends.lmdb.settings import MAX_TABLES, Settings
-from dbthroughput.backends.lmdb.table import LmdbTable
+from dbthroughput.backends.lmdb.survey import named_tables
+from dbthroughput.backends.lmdb.tree_check import TreeCheck
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE
@@ -136,8 +141,6 @@ class Lmdb(Database, Inspecting, Verifying):
             return survey.strata_of(file, self._meta, self._tree(table))
 
     def verify(self, tables: Sequence[str], limit: int | None) -> None:
-        from dbthroughput.backends.lmdb.verification import verify
-
         if self._in_use and not self.locked:
             finding = "The tree was not checked, since a writer could be changing it."
             self.warn(Notice("unverified", finding))
@@ -228,3 +231,26 @@ class NativeLmdb(Lmdb):
     def _open_engine(self) -> int:
         self._store = NativeStore(self._settings, self.resources)
         return self._store.snapshot
+
+
+def verify(
+    file: Path, is_1_0: bool, meta: Meta, trees: Sequence[Tree], limit: int | None, is_whole: bool
+) -> list[Notice]:
+    """Checks the first `limit` records of each of `trees`, and if they are all, the free list."""
+    with (
+        file.open("rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        closing(TreeCheck(content, meta, is_1_0)) as check,
+    ):
+        for tree in trees:
+            check.check(tree, limit)
+        if is_whole:
+            check.check(meta.free)
+    warnings = []
+    if check.has_own_order:
+        message = "Its keys have an order of their own, so misplaced records could go unseen."
+        warnings.append(Notice("unverified", message))
+    if is_whole and (leaked := meta.page_count - check.pages):
+        message = f"{leaked:,} pages are neither in use nor free. No table lacks a record for it."
+        warnings.append(Notice("leaked-pages", message))
+    return warnings

@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from dbthroughput.backends.source cimport Field, RecordSource, Sink, not_found, put
 
-from dbthroughput.backends.lmdb.locators import join_duplicate
+from dbthroughput.backends.lmdb.pages import join_duplicate
 from dbthroughput.backends.lmdb.pages import DUPSORT, miscount
 
 cdef enum:

@@ -9,7 +9,7 @@ from functools import cache
 import lmdb
 
 from dbthroughput.backends.lmdb.native_cursor import LmdbCursor
-from dbthroughput.backends.lmdb.settings import Settings
+from dbthroughput.backends.lmdb.opening import Settings
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.support.symbols import CFunctions, Signature, obstacle_to
 

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,8 @@ _NODE = struct.Struct("=IHH")  # value size (or child page), flags (or its high 
 _WORD = struct.Struct("=Q")
 _BRANCH, _LEAF = 0x01, 0x02
 _BIG_VALUE = 0x01
+
+KEY_SIZE_BYTES = 2
 
 
 class Tree(NamedTuple):
@@ -230,3 +233,12 @@ def miscount(seen: int, entries: int) -> Fault:
         f"the LMDB file is damaged: a table declares {entries:,} entries, "
         f"but a scan found {seen:,}; {ADVICE}"
     )
+
+
+def join_duplicate(key: bytes, value: bytes) -> bytes:
+    return len(key).to_bytes(KEY_SIZE_BYTES, sys.byteorder) + key + value
+
+
+def split_duplicate(locator: bytes) -> tuple[bytes, bytes]:
+    end = KEY_SIZE_BYTES + int.from_bytes(locator[:KEY_SIZE_BYTES], sys.byteorder)
+    return locator[KEY_SIZE_BYTES:end], locator[end:]

@@ -11,9 +11,8 @@ import lmdb
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.format import Tables
-from dbthroughput.backends.lmdb.layout import DATA_NAME
-from dbthroughput.backends.lmdb.library import format_arguments
-from dbthroughput.backends.lmdb.settings import MAX_TABLES
+from dbthroughput.backends.lmdb.binding import format_arguments
+from dbthroughput.backends.lmdb.opening import DATA_NAME, MAX_TABLES
 from dbthroughput.backends.support.batches import ascends
 from dbthroughput.backends.support.unique_keys import unique_batches
 

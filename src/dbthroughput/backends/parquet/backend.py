@@ -8,7 +8,7 @@ from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.format import BackendOption, Capability, Format, Tables, Writing
 from dbthroughput.backends.parquet.partitions import find_partitions
-from dbthroughput.backends.support.streams import start_of
+from dbthroughput.backends.support.framed import start_of
 from dbthroughput.errors import UsageError
 
 _COLUMNS = BackendOption(default="", help="The columns of a row, with commas. By default, all.")

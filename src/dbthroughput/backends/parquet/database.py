@@ -8,16 +8,14 @@ from itertools import chain
 from typing import Any
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database
+from dbthroughput.backends.database import Database, Description, Inspecting
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.inspecting import Description, Inspecting
 from dbthroughput.backends.parquet import binding
 from dbthroughput.backends.parquet.batches import LOCATOR, Batch
 from dbthroughput.backends.parquet.layout import KEY, decoded_bytes, open_file, read_layout
 from dbthroughput.backends.parquet.row_source import RowSource
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.support.unindexed import UnindexedTable
-from dbthroughput.backends.table import Getter, Table
+from dbthroughput.backends.table import Getter, Table, UnindexedTable
 from dbthroughput.notice import Notice
 from dbthroughput.units import format_bytes
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.backends.inspecting import Description, Inspecting, Strata
+from dbthroughput.backends.database import Description, Inspecting, Strata
 from dbthroughput.backends.rocksdb import binding
 from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, fill_shadow
 from dbthroughput.backends.source import PythonSource, RecordSource

@@ -7,18 +7,22 @@ out. So it gets copies of the small files, and links to the tables.
 import re
 import shutil
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dbthroughput.backends.faults import require_real_file
-from dbthroughput.backends.rocksdb.manifest import parse_manifest
+from dbthroughput.backends.support.log_format import Log
 from dbthroughput.backends.support.shadowing import copy_log, link_tables, numbered_files
+from dbthroughput.backends.support.varints import read_varint
 
 DEFAULT_FAMILY = "default"
 ROCKSDICT_SETTINGS = "rocksdict-config.json"
 
 _COPIED = ("IDENTITY", ROCKSDICT_SETTINGS)
 _IN_BYTE_ORDER = b"leveldb.BytewiseComparator"  # rocksdict's own orders integers by number
+
+_COMPARATOR, _LOG, _OLDEST_LOG = 1, 2, 10
+_NUMBERS = {_LOG, 3, 4, 9, _OLDEST_LOG, 203}
 
 
 @dataclass(frozen=True)
@@ -72,3 +76,31 @@ def _newest_options(folder: Path) -> Path | None:
 
 def _settings(options: str, name: str) -> list[str]:
     return re.findall(rf"^\s*{name}=(.+)", options, re.MULTILINE)
+
+
+@dataclass
+class Manifest:
+    comparators: set[bytes] = field(default_factory=set)  # of all column families
+    oldest_log: int = 0  # earlier ones are no longer needed
+    newest_log: int = 0  # this log or a later one must exist
+    is_torn: bool = False
+
+
+def parse_manifest(content: bytes) -> Manifest:
+    manifest, log = Manifest(), Log(content, "the MANIFEST")
+    for edit in log:
+        position = 0
+        while position < len(edit):
+            tag, position = read_varint(edit, position)
+            if tag != _COMPARATOR and tag not in _NUMBERS:
+                break
+            number, position = read_varint(edit, position)
+            if tag == _COMPARATOR:
+                manifest.comparators.add(edit[position : position + number])
+                position += number
+            elif tag == _LOG:
+                manifest.newest_log = max(manifest.newest_log, number)
+            elif tag == _OLDEST_LOG:
+                manifest.oldest_log = max(manifest.oldest_log, number)
+    manifest.is_torn = log.is_torn
+    return manifest

@@ -4,6 +4,8 @@ Both engines share one compiled parser. On the Python engine it makes `bytes`, a
 """
 
 import gzip
+import os
+import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
@@ -13,23 +15,24 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from weakref import WeakSet
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.database import Database, Description, Opening
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.format import Capability, NativeReading
-from dbthroughput.backends.inspecting import Description
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
-from dbthroughput.backends.support import streams
 from dbthroughput.backends.support.framed_cursor import FramedCursor, PlacePrefetcher
 from dbthroughput.backends.support.mapped import MappedDatabase, MappedFormat
-from dbthroughput.backends.support.unindexed import UnindexedTable
-from dbthroughput.backends.table import Getter, Table
+from dbthroughput.backends.table import Getter, Table, UnindexedTable
 
 if TYPE_CHECKING:
     from dbthroughput.backends.support.framed_cursor import Input
 
 _BYTES_TO_ESTIMATE_BY = 16 << 20
 _GZIP_LEVEL = 6  # that of gzip itself
+
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_READ_BYTES, _PIECE_BYTES = 64 << 10, 256 << 10
+_BYTES_TO_DETECT_BY = 4096
 
 
 class FramedFormat(MappedFormat, NativeReading):
@@ -44,17 +47,13 @@ class FramedFormat(MappedFormat, NativeReading):
     def framed_database(self, opening: Opening, is_native: bool) -> "FramedDatabase": ...
 
     def detect(self, path: Path) -> bool:
-        start = streams.start_of(path)
+        start = start_of(path)
         is_named_so = path.is_file() and path.name.lower().endswith(self.endings)
-        return (
-            is_named_so
-            or self.starts_file(start)
-            or self.starts_file(streams.decompressed_start(start))
-        )
+        return is_named_so or self.starts_file(start) or self.starts_file(decompressed_start(start))
 
     def compression_of(self, path: Path) -> str | None:
-        start = streams.start_of(path)
-        return None if self.starts_file(start) else streams.compression_of(start)
+        start = start_of(path)
+        return None if self.starts_file(start) else compression_of(start)
 
     def is_stream(self, path: Path) -> bool:
         return self.compression_of(path) is not None
@@ -114,7 +113,7 @@ class FramedDatabase(MappedDatabase):
         self._compression = self._format.compression_of(self.path)
         self._input: Input
         if self._compression:
-            self._input = partial(streams.Stream, self.path, self.options["readahead"] == "on")
+            self._input = partial(Stream, self.path, self.options["readahead"] == "on")
         else:
             super().open()
             self._input = self._content
@@ -167,3 +166,77 @@ class FramedDatabase(MappedDatabase):
         with closing(self._new_cursor()) as cursor:
             next(cursor.keys(None), None)
             return cursor.offset
+
+
+def compression_of(start: bytes) -> str | None:
+    """Judges by the first bytes. A plain file can start like this by chance."""
+    if start.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    is_zlib = start and start[0] & 0x8F == 8 and int.from_bytes(start[:2], "big") % 31 == 0
+    return "zlib" if is_zlib else None
+
+
+def start_of(path: Path) -> bytes:
+    """Returns the first bytes of a file, and none of a folder."""
+    if not path.is_file():
+        return b""
+    with path.open("rb", buffering=0) as file:
+        return file.read(_BYTES_TO_DETECT_BY)
+
+
+def decompressed_start(start: bytes) -> bytes:
+    """Returns nothing if it is not compressed."""
+    try:
+        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(start, _BYTES_TO_DETECT_BY)
+    except zlib.error:
+        return b""
+
+
+class Stream:
+    """The file may be several streams, one after another, with zeros between them."""
+
+    def __init__(self, path: Path, readahead: bool) -> None:
+        self._file = path.open("rb", buffering=0)
+        if not readahead:
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
+        self._pending = b""
+        self._given = 0
+
+    def read(self) -> bytes:
+        """Returns the next piece, or nothing at the true end."""
+        while True:
+            self._pending = self._pending or self._file.read(_READ_BYTES)
+            was_dry = not self._pending
+            if self._decompressor.eof:
+                if was_dry:
+                    return b""
+                self._pending = self._pending.lstrip(b"\0")
+                if not self._pending:
+                    continue
+                self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
+            if piece := self._decompress():
+                return piece
+            if was_dry and not self._decompressor.eof:
+                raise Fault("the compressed file is truncated; restore it from a good copy")
+
+    @property
+    def expansion(self) -> float:
+        """It is the ratio so far."""
+        return self._given / max(1, self._file.tell() - len(self._pending))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _decompress(self) -> bytes:
+        decompressor = self._decompressor
+        try:
+            piece = decompressor.decompress(self._pending, _PIECE_BYTES)
+        except zlib.error as error:
+            raise Fault(
+                f"the compressed file is damaged before offset {self._file.tell():,} ({error}); "
+                "restore it from a good copy"
+            ) from None
+        self._pending = decompressor.unused_data or decompressor.unconsumed_tail
+        self._given += len(piece)
+        return piece

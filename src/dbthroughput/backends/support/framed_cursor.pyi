@@ -3,7 +3,7 @@ from collections.abc import Callable, Iterator
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.support.streams import Stream
+from dbthroughput.backends.support.framed import Stream
 from dbthroughput.backends.support.varints import Content
 
 Input = Content | Callable[[], Stream]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database
+from dbthroughput.backends.database import Database, Inspecting
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.format import (
     READAHEAD,
@@ -20,11 +20,9 @@ from dbthroughput.backends.format import (
     Tables,
     Writing,
 )
-from dbthroughput.backends.inspecting import Inspecting
 from dbthroughput.backends.source import PythonSource, RecordSource
-from dbthroughput.backends.support.unindexed import UnindexedTable
 from dbthroughput.backends.support.varints import Content
-from dbthroughput.backends.table import Getter, Table
+from dbthroughput.backends.table import Getter, Table, UnindexedTable
 
 _LARGE_VALUE_BYTES = 64 << 10
 

@@ -1,4 +1,4 @@
-"""Keeps a series of experiments within its time."""
+"""Keeps a setup of experiments within its time."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dbthroughput.analysis.explain.explanation import Untested
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import Error
-from dbthroughput.measure.listener import Listener
+from dbthroughput.measure.shared_setup import Listener
 
 OVERRUN = 0.1
 

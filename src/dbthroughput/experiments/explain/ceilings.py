@@ -9,9 +9,9 @@ from operator import itemgetter
 from pathlib import Path
 
 from dbthroughput.analysis.explain.evidence import Surroundings
+from dbthroughput.backends.database import inspector_of
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import errors_about
-from dbthroughput.backends.inspecting import inspector_of
 from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.datasets.jobs import run_job
 from dbthroughput.measure.plan import Plan

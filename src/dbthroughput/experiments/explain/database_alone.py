@@ -12,14 +12,14 @@ from dbthroughput.experiments.explain.passes import pool_passes
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.runs import run_once
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.measure.workload import USUAL_PREFETCH
 
 _SHARE_FOR_A_RUN, _SHARE_FOR_A_PASS, _SHORTEST_RUN = 0.01, 0.06, 0.1
 _SECONDS_AROUND_A_RUN = 2
 
 
-def time_database(plan: Plan, evidence: LoaderEvidence, budget: Budget, series: Series) -> None:
+def time_database(plan: Plan, evidence: LoaderEvidence, budget: Budget, setup: SharedSetup) -> None:
     workload, known, facts = plan.workload, plan.known_data, evidence.result.data_loader
     if not (known or Path(workload.path).is_dir()):
         evidence.untested.append(Untested("the database alone", "it is in no format that we read"))
@@ -38,7 +38,7 @@ def time_database(plan: Plan, evidence: LoaderEvidence, budget: Budget, series: 
         options |= {"order": "shuffle" if is_shuffled else "sequential", "cache": workload.cache}
         own = make_plan(make_workload(workload.path, options | {"python": workload.python}))
         own = own.for_passes(1, seconds) if workload.cache_policy.evicts else own
-        setattr(evidence, field, pool_passes(own, [run_once(own, series)]))
+        setattr(evidence, field, pool_passes(own, [run_once(own, setup)]))
 
     cost = seconds + _SECONDS_AROUND_A_RUN
     evidence.untested += budget.attempt("the database alone", cost, partial(measure, "database"))

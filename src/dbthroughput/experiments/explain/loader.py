@@ -24,13 +24,12 @@ from dbthroughput.experiments.explain.trials import NO_FAIR_START, doubt_about, 
 from dbthroughput.experiments.pairing import comparing_command
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.run_log import RunLog, total_tally
-from dbthroughput.measure.series import Series
-from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.measure.result import Result, came_from_memory
+from dbthroughput.measure.run_log import RunLog, driver_totals
+from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.measure.workload import STEPS_IN_A_RUN
 from dbthroughput.notice import SLOW_START
-from dbthroughput.system.limits import memory_bytes
+from dbthroughput.system.machine import memory_bytes
 
 _RUNS_IN_A_BUDGET, _SHORTEST_RUN, _LONGEST_SHARE = 60, 0.2, 1 / 12
 _FIRST_BATCHES_IN_A_RUN = 8
@@ -46,9 +45,11 @@ _WORTH_CONFIRMING, _NOTABLE_STORAGE = 1.05, 0.15
 class LoaderExperiments:
     """Making one runs the loader once. `evidence` is usable from then on."""
 
-    def __init__(self, plan: Plan, min_rate: float | None, budget: Budget, series: Series) -> None:
-        self._budget, self._series = budget, series
-        self._runner = series.enter_context(LoaderRunner(series))
+    def __init__(
+        self, plan: Plan, min_rate: float | None, budget: Budget, setup: SharedSetup
+    ) -> None:
+        self._budget, self._setup = budget, setup
+        self._runner = setup.enter_context(LoaderRunner(setup))
         self._plan = plan.with_options(consumer=None, step_time=None, mlperf=False)
         # A change is worth what it gains the job, so it is tried at the pace of that.
         self._job = self._plan if min_rate else plan.with_options(consumer=None)
@@ -73,7 +74,7 @@ class LoaderExperiments:
         self._time_stages()
         if self._job.workload.step_time:
             self._attempt("the accelerator's waiting", self._job_cost(self._job), self._pace)
-        time_database(self._plan, self.evidence, self._budget, self._series)
+        time_database(self._plan, self.evidence, self._budget, self._setup)
         self._attempt("the ceilings", self._seconds / 2 + 0.5, self._measure_ceilings)
         self._try_changes()
 
@@ -127,7 +128,7 @@ class LoaderExperiments:
                 plan = self._lasting(replace(self._plan, probe=probe))
                 if evidence.result.data_loader and not evidence.warms_itself:
                     # The same batches, or a rare slow sample could pass for the hand-off.
-                    batches = max(1, total_tally(self._logs[-1:]).batches // plan.workers)
+                    batches = max(1, driver_totals(self._logs[-1:]).batches // plan.workers)
                     plan = replace(plan, probe=replace(probe, seed=given.seed)).with_options(
                         duration=None, interval=None, report_interval=batches, repeat=1
                     )
@@ -319,7 +320,7 @@ def _need(plan: Plan, first: Result, min_rate: float | None) -> tuple[float | No
 
 
 def _cost_of(probes: list[RunLog]) -> BatchCost | None:
-    tally = total_tally(probes)
+    tally = driver_totals(probes)
     if not tally.fetch_ns:
         return None
     parts = tally.fetch_ns, tally.collate_ns, tally.fetch_cpu_ns
@@ -330,5 +331,5 @@ def _cost_of(probes: list[RunLog]) -> BatchCost | None:
 
 def _making_seconds(log: RunLog) -> float:
     """Of one batch: inside a DataLoader's workers, or else as the loop saw it."""
-    tally = total_tally([log])
+    tally = driver_totals([log])
     return (tally.fetch_ns / 1e9 or sum(each.seconds for each in log.intervals)) / tally.batches

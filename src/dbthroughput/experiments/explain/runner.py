@@ -17,7 +17,7 @@ from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result, Summary
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import run_once
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.measure.workload import Workload
 
 _RUNS_IN_A_BUDGET, _SHORTEST_RUN = 60, 0.1
@@ -30,8 +30,10 @@ _RUNS_FOR_A_PASS, _SHARE_FOR_SCREENING_A_PASS, _SLOWER_PASS = 6, 0.05, 1.5
 class ExperimentRunner:
     """Making one runs the workload once. `evidence` is usable from then on."""
 
-    def __init__(self, plan: Plan, min_rate: float | None, budget: Budget, series: Series) -> None:
-        self.plan, self.budget, self._series = plan, budget, series
+    def __init__(
+        self, plan: Plan, min_rate: float | None, budget: Budget, setup: SharedSetup
+    ) -> None:
+        self.plan, self.budget, self._setup = plan, budget, setup
         self.run_seconds = round(max(_SHORTEST_RUN, budget.seconds / _RUNS_IN_A_BUDGET), 2)
         self.has_native = isinstance(plan.dataset.backend.load(), NativeReading)
         self.can_prefetch = Capability.PREFETCH in plan.dataset.capabilities
@@ -82,12 +84,12 @@ class ExperimentRunner:
             plan = plan.with_options(seed=workload.seed ^ next(self._seeds))
         elif self.evidence.needs_whole_passes and workload.cache_policy.evicts:
             plan = plan.for_passes(1, self._screening_seconds)
-        return pool_passes(plan, [run_once(plan, self._series)]).summary
+        return pool_passes(plan, [run_once(plan, self._setup)]).summary
 
     def compare(self, sides: Sequence[Workload], pairs: int, covers: bool) -> Comparison:
         warmup = self.plan.workload.warmup
         plans = [make_plan(replace(x, warmup=min(x.warmup, warmup), passes=None)) for x in sides]
-        pairing = Pairing(plans, self._series, self.run_seconds / 2, covers)
+        pairing = Pairing(plans, self._setup, self.run_seconds / 2, covers)
         for _ in pairing.measure(pairs):
             self.budget.show_progress()
         return pairing.judge(pairs, Terms())
@@ -95,7 +97,7 @@ class ExperimentRunner:
     def compare_passes(self, sides: Sequence[Workload], pairs: int, limit: float) -> Confirmation:
         def run(plan: Plan) -> RunLog:
             self.budget.show_progress()
-            return run_once(plan, self._series)
+            return run_once(plan, self._setup)
 
         plans = [self._short_plan(side).for_passes(1, round(limit, 3)) for side in sides]
         return confirm_by_passes(plans, pairs, run)
@@ -117,7 +119,7 @@ class ExperimentRunner:
         if plan.workload.cache_policy.evicts:
             plan = plan.for_passes(1, round(_RUNS_FOR_A_PASS * self.run_seconds, 3))
         before = self.budget.spent
-        self._logs.append(run_once(plan, self._series))
+        self._logs.append(run_once(plan, self._setup))
         result = pool_passes(plan, self._logs)
         last = result.runs[-1]
         self._batch_seconds = statistics.median(each.seconds for each in last.intervals)

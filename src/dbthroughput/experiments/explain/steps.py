@@ -16,9 +16,8 @@ from dbthroughput.experiments.explain.budget import Budget
 from dbthroughput.experiments.explain.loader import LoaderExperiments
 from dbthroughput.experiments.explain.runner import ExperimentRunner
 from dbthroughput.experiments.explain.trials import try_changes
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.plan import Plan, make_plan
-from dbthroughput.measure.series import Series
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
 from dbthroughput.system.shell import our_command
 from dbthroughput.units import spell_duration
@@ -39,13 +38,13 @@ def explain(
     words += ["--min-rate", f"{min_rate:.15g}"] if min_rate else []
     words += ["--budget", spell_duration(seconds)] if seconds != DEFAULT_BUDGET else []
     command = our_command("explain", [workload.path], words)
-    with Series(budget) as series:
+    with SharedSetup(budget) as setup:
         steps = _explain_loader if workload.loader else _explain_reading
-        return steps(make_plan(workload, outputs), min_rate, budget, series, command)
+        return steps(make_plan(workload, outputs), min_rate, budget, setup, command)
 
 
 def _explain_reading(
-    plan: Plan, min_rate: float | None, budget: Budget, series: Series, command: str
+    plan: Plan, min_rate: float | None, budget: Budget, setup: SharedSetup, command: str
 ) -> Explanation:
     workload, complete = plan.workload, False
     # Its commands must work, and a batch size needs something that takes batches.
@@ -54,7 +53,7 @@ def _explain_reading(
         mlperf=False,
         batch_size=workload.batch_size if workload.has_pipeline else None,
     )
-    runner = ExperimentRunner(unpaced, min_rate, budget, series)
+    runner = ExperimentRunner(unpaced, min_rate, budget, setup)
     if workload.step_time and workload.batch_size and not min_rate:
         runner.evidence.step_rate = workload.workers * workload.batch_size / workload.step_time
     with suppress(KeyboardInterrupt):
@@ -69,9 +68,9 @@ def _explain_reading(
 
 
 def _explain_loader(
-    plan: Plan, min_rate: float | None, budget: Budget, series: Series, command: str
+    plan: Plan, min_rate: float | None, budget: Budget, setup: SharedSetup, command: str
 ) -> Explanation:
-    experiments, complete = LoaderExperiments(plan, min_rate, budget, series), False
+    experiments, complete = LoaderExperiments(plan, min_rate, budget, setup), False
     with suppress(KeyboardInterrupt):
         experiments.carry_out()
         complete = True

@@ -9,8 +9,7 @@ from dbthroughput.analysis.explain.evidence import Confirmation
 from dbthroughput.analysis.explain.explanation import Untested
 from dbthroughput.experiments.explain.passes import NO_TIME_FOR_PASSES
 from dbthroughput.experiments.explain.runner import ExperimentRunner
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import head_start
+from dbthroughput.measure.result import Result, head_start
 
 _CHANGES_TO_CONFIRM, _MOST_PAIRS = 3, 10
 _WORTH_CONFIRMING, _CLEAR_GAIN = 0.95, 1.2  # one run is noisy

@@ -1,6 +1,6 @@
 """The base of the drivers. Its compiled methods are explained in driver.pxd."""
 
-from dbthroughput.measure.messages import Tally
+from dbthroughput.measure.messages import DriverTotals
 
 
 cdef class Driver:
@@ -23,7 +23,7 @@ cdef class Driver:
 
     def tally(self):
         """Returns what it has counted and timed so far, beyond items and bytes."""
-        return Tally()
+        return DriverTotals()
 
     cdef int64_t produce(self, int64_t count, int64_t max_passes) except -1 nogil:
         with gil:

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from dbthroughput.backends.faults import name_of_key
 from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.measure.drivers.user_code import UserCode, with_traceback
-from dbthroughput.measure.messages import Tally
+from dbthroughput.measure.messages import DriverTotals
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
 from dbthroughput.records.codecs import split_chain
@@ -16,7 +16,7 @@ from dbthroughput.records.collation import FirstArrays, collate
 from dbthroughput.records.decoding import Decoder
 from dbthroughput.records.reordering import Reordering
 from dbthroughput.records.sample import Array, BadRecord, Sample, Undecodable
-from dbthroughput.system.limits import memory_bytes
+from dbthroughput.system.machine import memory_bytes
 
 _SHARE_OF_MEMORY_FOR_A_BATCH = 8
 _UNPICKLERS = ("pickle", "dill", "cloudpickle")
@@ -41,7 +41,7 @@ class Pipeline:
     ) -> None:
         self.batch_size = workload.batch_size or 0
         self.most_bytes = memory_bytes() // _SHARE_OF_MEMORY_FOR_A_BATCH
-        self.tally = Tally()
+        self.tally = DriverTotals()
         self._workload, self._part_paths = workload, part_paths
         self._warn = warn
         self._decoder = self._reordering = self._consumer = None

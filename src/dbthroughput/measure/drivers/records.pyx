@@ -14,7 +14,7 @@ import array
 
 from dbthroughput.backends.faults import DatasetFault
 from dbthroughput.measure.drivers.histogram import Histogram
-from dbthroughput.measure.messages import Tally
+from dbthroughput.measure.messages import DriverTotals
 from dbthroughput.units import format_bytes
 
 cdef extern from "<pthread.h>" nogil:
@@ -166,7 +166,7 @@ cdef class PipelineDriver(RecordDriver):
 
     def restart(self, first_pass=0):
         super().restart(first_pass)
-        self.pipeline.tally, self.last_fruitful_pass = Tally(), -1
+        self.pipeline.tally, self.last_fruitful_pass = DriverTotals(), -1
 
     def tally(self):
         return self.pipeline.tally

@@ -1,16 +1,17 @@
-"""Takes batches from a user's loader, pass after pass."""
+"""Makes a user's loader, and takes batches from it pass after pass."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from time import perf_counter_ns
 from typing import Any
 
-from dbthroughput.errors import Error
+from dbthroughput.errors import Error, UsageError
 from dbthroughput.measure.drivers.histogram import Histogram
 from dbthroughput.measure.drivers.user_code import with_traceback
 from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.loaders import pytorch
 from dbthroughput.measure.loaders.counting import SampleCounter
-from dbthroughput.measure.messages import Tally
+from dbthroughput.measure.messages import DriverTotals
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notice import Notice
 
@@ -20,6 +21,41 @@ _ASSUMED_SIZE = Notice(
     "No field of a batch shows its size, so a short last batch counts as a full one.",
     "If passes are short, have the loader drop that batch.",
 )
+
+
+class LoaderFunction:
+    def __init__(
+        self, function: Callable[..., Any], workload: Workload, rank: int, ranks: int
+    ) -> None:
+        self._function, self._name, self._path = function, workload.loader, workload.path
+        self._keywords = typed_values(workload.loader_arg)
+        self.takes_rank = False
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # some built-in functions have none
+            return
+        places = {"rank": rank, "world_size": ranks}
+        self._keywords = {
+            k: v for k, v in places.items() if k in signature.parameters
+        } | self._keywords
+        self.takes_rank = "rank" in signature.parameters
+        try:
+            signature.bind(self._path, **self._keywords)
+        except TypeError as error:
+            raise UsageError(
+                f"--loader: {self._name} must take the path, and each --loader-arg NAME=VALUE "
+                f"as a keyword ({error})"
+            ) from None
+
+    def __call__(self) -> Any:
+        try:
+            loader = self._function(self._path, **self._keywords)
+        except (Exception, SystemExit) as error:
+            raise with_traceback(Error, f"--loader: {self._name} failed", error) from None
+        if not any(hasattr(type(loader), name) for name in ("__iter__", "__getitem__")):
+            kind = "None" if loader is None else type(loader).__name__
+            raise Error(f"--loader: {self._name} returned {kind}, which has no batches to iterate")
+        return loader
 
 
 class Feed:
@@ -40,7 +76,7 @@ class Feed:
         self.restart()
 
     def restart(self) -> None:
-        self.tally, self.latencies = Tally(), Histogram() if self._workload.latency else None
+        self.tally, self.latencies = DriverTotals(), Histogram() if self._workload.latency else None
         self.end_pass()
 
     def end_pass(self) -> None:
@@ -89,7 +125,7 @@ class Feed:
     def prime(self) -> None:
         """Takes the first batch, and keeps only the wait for it."""
         self.next_batch()
-        self.tally = Tally(first_batches=1, first_batch_ns=self.tally.first_batch_ns)
+        self.tally = DriverTotals(first_batches=1, first_batch_ns=self.tally.first_batch_ns)
 
     def _first_batch(self) -> object:
         """An iterable may be good for only one pass, and is then made anew."""

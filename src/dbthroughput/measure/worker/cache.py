@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import messages
-from dbthroughput.measure.cache.policy import NOTABLY_CACHED
+from dbthroughput.measure.cache import NOTABLY_CACHED
 from dbthroughput.measure.worker.meter import Meter
-from dbthroughput.measure.worker.supply import Supply
+from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.notice import Notice
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
-from dbthroughput.system.limits import memory_bytes
+from dbthroughput.system.machine import memory_bytes
 from dbthroughput.units import format_bytes
 
 if TYPE_CHECKING:
@@ -27,20 +27,20 @@ _NOT_RELOADED = Notice(
 class CacheWork:
     _held: "HeldPages"
 
-    def __init__(self, supply: Supply, channel: Channel) -> None:
-        self._supply, self._channel = supply, channel
+    def __init__(self, subject: OpenSubject, channel: Channel) -> None:
+        self._subject, self._channel = subject, channel
 
     def carry_out(
         self, command: messages.CacheCommand, meter: Meter
     ) -> messages.Trimmed | int | None:
-        files = self._supply.files
+        files = self._subject.files
         match command:
             case messages.LoadCache(afresh):
                 with meter.phase("load_cache"):
                     self._load(afresh)
             case messages.Reopen():
-                self._supply.reopen()
-                page_cache.unmap(self._supply.files)
+                self._subject.reopen()
+                page_cache.unmap(self._subject.files)
             case messages.Evict():
                 with meter.phase("evict"):
                     page_cache.evict(files)
@@ -53,14 +53,14 @@ class CacheWork:
                     return messages.Trimmed(0, self._held.look())
             case messages.Unmap():
                 with meter.phase("evict"):
-                    self._supply.unmap()
+                    self._subject.unmap()
             case messages.Trim(size):
                 with meter.phase("evict"):
                     return messages.Trimmed(*self._held.trim(size))
         return None
 
     def _load(self, afresh: bool) -> None:
-        files = self._supply.files
+        files = self._subject.files
         _require_room(
             page_cache.data_size(files), "--cache warm", "use --cache as-is with --warmup"
         )
@@ -75,13 +75,13 @@ class CacheWork:
     def _measure_data(self) -> int:
         from dbthroughput.system.held_pages import HeldPages  # with numpy
 
-        self._held = HeldPages(self._supply.files)
+        self._held = HeldPages(self._subject.files)
         if self._held.size > _LARGEST_HELD_DATASET:
             raise UsageError(
                 f"--cache can be held for at most {format_bytes(_LARGEST_HELD_DATASET)} of data; "
                 "give some of its parts, or use --cache cold"
             )
-        if page_cache.cached_fraction(self._supply.files) is None:
+        if page_cache.cached_fraction(self._subject.files) is None:
             raise UsageError(
                 "--cache cannot be held, since the kernel shows what is cached only of local "
                 "files that you own or may write; use a copy of your own, or --cache cold"

@@ -11,10 +11,9 @@ from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.profilers import Profiler, start_profiler
 from dbthroughput.measure.worker.cache import CacheWork
 from dbthroughput.measure.worker.meter import Meter
-from dbthroughput.measure.worker.readers import ReaderThread, all_at_once
-from dbthroughput.measure.worker.records import RecordSupply
-from dbthroughput.measure.worker.schedule import nanoseconds
-from dbthroughput.measure.worker.supply import Supply
+from dbthroughput.measure.worker.readers import ReaderThread, all_at_once, nanoseconds
+from dbthroughput.measure.worker.records import OpenRecords
+from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import fork_keeper
@@ -25,17 +24,17 @@ _PASSES_FOR_A_WARM_UP = 1 << 20
 
 
 def serve(request: messages.Start, channel: Channel) -> None:
-    supply_class: type[Supply]
+    subject_class: type[OpenSubject]
     if request.workload.loader:
         fork_keeper(channel.connection.fileno())
-        from dbthroughput.measure.worker.loader import LoaderSupply as supply_class
+        from dbthroughput.measure.worker.loader import OpenLoader as subject_class
     else:
         settle_allocator()
-        supply_class = RecordSupply
+        subject_class = OpenRecords
     with ExitStack() as resources:
-        job = Job(request, supply_class, channel, resources)
+        job = Job(request, subject_class, channel, resources)
         while command := channel.receive(messages.Command):
-            with job.supply.explaining_errors():
+            with job.subject.explaining_errors():
                 answer = job.carry_out(command)
             channel.send(messages.Done(job.meter.phases, answer))
             if isinstance(command, messages.Finish) and not command.stay:
@@ -46,13 +45,17 @@ class Job:
     _profiler: Profiler | None
 
     def __init__(
-        self, start: messages.Start, supply: type[Supply], channel: Channel, resources: ExitStack
+        self,
+        start: messages.Start,
+        subject: type[OpenSubject],
+        channel: Channel,
+        resources: ExitStack,
     ) -> None:
         self._channel, self._resources = channel, resources
         self._begin_run(start)
         self._code = UserCode(bool(start.workload.python), start.checkout)
-        self.supply = resources.enter_context(supply(start, self.meter, self._code, channel))
-        self._cache = CacheWork(self.supply, channel)
+        self.subject = resources.enter_context(subject(start, self.meter, self._code, channel))
+        self._cache = CacheWork(self.subject, channel)
 
     def carry_out(self, command: messages.Command) -> Any:
         """Returns the answer."""
@@ -61,15 +64,15 @@ class Job:
         match command:
             case messages.Start():
                 self._begin_run(command)
-                self.supply.renew(command, self.meter)
+                self.subject.renew(command, self.meter)
             case messages.Open():
-                return self.supply.open()
+                return self.subject.open()
             case messages.ListRecords():
-                return self.supply.list_records()
+                return self.subject.list_records()
             case messages.Assign(listing):
                 self._assign(listing)
             case messages.CheckCache():
-                return page_cache.cached_fraction(self.supply.files or self._dataset.files())
+                return page_cache.cached_fraction(self.subject.files or self._dataset.files())
             case messages.WarmUp(seconds):
                 with self.meter.phase("warmup"):
                     self._warm_up(seconds or self._workload.warmup)
@@ -95,7 +98,7 @@ class Job:
 
     def _assign(self, listing: messages.Listing | None) -> None:
         workload = self._workload
-        for reader, driver in self.supply.assign(listing):
+        for reader, driver in self.subject.assign(listing):
             if self._accelerator:
                 from dbthroughput.measure.drivers.batches import PacedDriver
 
@@ -117,10 +120,10 @@ class Job:
             reader.restart(first_pass=0)
 
     def _read(self, command: messages.Read) -> messages.RoundRead:
-        self.supply.prepare_round()
+        self.subject.prepare_round()
         stir_heap()
         sampling = self._profiler.sampling() if self._profiler else nullcontext()
-        running = self.supply.only_while_timed if command.pause_after else nullcontext
+        running = self.subject.only_while_timed if command.pause_after else nullcontext
         with self.meter.round(self._readers), sampling:
             if self._accelerator:
                 self._accelerator.resume(command.elapsed, command.start_at)
@@ -139,7 +142,7 @@ class Job:
         histograms = list(filter(None, (reader.driver.latencies for reader in self._readers)))
         return messages.Finished(
             crc32=self._readers[0].crc32 if self._readers else 0,
-            peak_memory=max([self.supply.finish(), *(each.peak_memory for each in self._readers)]),
+            peak_memory=max([self.subject.finish(), *(each.peak_memory for each in self._readers)]),
             latencies=[bucket for each in histograms for bucket in each.buckets()],
             largest_latency=max((each.largest for each in histograms), default=0),
             code=self._code.files,
@@ -149,7 +152,7 @@ class Job:
 
     def _send_profile(self) -> None:
         if self._profiler:
-            self.supply.prepare_profile()
+            self.subject.prepare_profile()
             profile, self._profiler = self._profiler.finish(), None
             self._channel.send(profile)
 

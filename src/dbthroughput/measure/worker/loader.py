@@ -18,13 +18,12 @@ from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.loaders import pytorch
-from dbthroughput.measure.loaders.feed import Feed
-from dbthroughput.measure.loaders.function import LoaderFunction
+from dbthroughput.measure.loaders.feed import Feed, LoaderFunction
 from dbthroughput.measure.loaders.watcher import Watcher
 from dbthroughput.measure.messages import Listing, Opened, Start
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
-from dbthroughput.measure.worker.supply import Supply
+from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.notice import Notice
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
@@ -39,7 +38,7 @@ _SAME_SAMPLES = Notice(
 )
 
 
-class LoaderSupply(Supply):
+class OpenLoader(OpenSubject):
     _built: Any = None  # as the user's function returned it
     _loader: Any = None  # with this run's settings
     _feed: Feed | None = None

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
+from dbthroughput.backends.database import Verifying
 from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.format import Format, NativeReading
-from dbthroughput.backends.inspecting import Verifying
 from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_on_sigterm, stop_requested
 from dbthroughput.measure.compiled.share import ReaderShare
@@ -14,12 +14,17 @@ from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.records import NoRecords, PipelineDriver, RecordDriver, Wraparound
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.messages import Listed, Listing, Opened, Start
-from dbthroughput.measure.worker.division import Division
-from dbthroughput.measure.worker.listing import find_blocks, find_marks, find_ranges, list_keys
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
-from dbthroughput.measure.worker.selection import Selection
-from dbthroughput.measure.worker.supply import Supply
+from dbthroughput.measure.worker.shares import (
+    Division,
+    Selection,
+    find_blocks,
+    find_marks,
+    find_ranges,
+    list_keys,
+)
+from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.measure.workload import SELECTING
 from dbthroughput.notice import Notice
 from dbthroughput.records import bookkeeping
@@ -27,7 +32,7 @@ from dbthroughput.system.channel import Channel
 from dbthroughput.system.current_part import set_current_part
 
 
-class RecordSupply(Supply):
+class OpenRecords(OpenSubject):
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
         super().__init__(start, meter, code, channel)
         self._shares = start.workers * start.workload.shares_per_worker

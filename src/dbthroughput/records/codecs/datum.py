@@ -8,7 +8,7 @@ import numpy as np
 
 from dbthroughput.notice import Notice
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec, Description
+from dbthroughput.records.codec import Codec, ValueDescription
 from dbthroughput.records.descriptors import describe
 from dbthroughput.records.messages import PARSE_ERRORS, Datum
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
@@ -54,12 +54,12 @@ class DatumCodec(Codec):
         )
         return Sample((pixels, np.array([x.label for x in datums], np.int32)), pixels, "chw")
 
-    def describe(self, value: bytes) -> Description:
+    def describe(self, value: bytes) -> ValueDescription:
         datum = _parse(value)
         if datum.encoded:
-            return Description(self.title, " ".join(images.format_and_shape(datum.data)))
+            return ValueDescription(self.title, " ".join(images.format_and_shape(datum.data)))
         data = _raw_data(datum)
-        return Description(self.title, describe(data.dtype.name, data.shape, "chw"))
+        return ValueDescription(self.title, describe(data.dtype.name, data.shape, "chw"))
 
     def caution(self, value: bytes, has_consumer: bool) -> Notice | None:
         datum = _parse(value)

@@ -1,7 +1,7 @@
 """Image files."""
 
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec, Description
+from dbthroughput.records.codec import Codec, ValueDescription
 
 
 class ImageCodec(Codec):
@@ -9,8 +9,8 @@ class ImageCodec(Codec):
     could_be = staticmethod(images.starts_like_an_image)
     decode = staticmethod(images.decode)
 
-    def describe(self, value: bytes) -> Description:
-        return Description(*images.format_and_shape(value))
+    def describe(self, value: bytes) -> ValueDescription:
+        return ValueDescription(*images.format_and_shape(value))
 
 
 CODEC = ImageCodec()

@@ -2,7 +2,7 @@
 
 from lz4.frame import LZ4FrameDecompressor
 
-from dbthroughput.records.compression import Compression, Decompressor
+from dbthroughput.records.codec import Compression, Decompressor
 
 _BEST_RATIO = 256
 

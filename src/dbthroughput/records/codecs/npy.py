@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec, Description
+from dbthroughput.records.codec import Codec, ValueDescription
 from dbthroughput.records.descriptors import describe, likely_layout
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
 
@@ -28,9 +28,9 @@ class NpyCodec(Codec):
         array = images.resize(array, layout, size) if size else array
         return Sample(array, array, layout)
 
-    def describe(self, value: bytes) -> Description:
+    def describe(self, value: bytes) -> ValueDescription:
         shape, _, dtype = _header(value)[1]
-        return Description(self.title, describe(dtype.name, shape))
+        return ValueDescription(self.title, describe(dtype.name, shape))
 
 
 CODEC = NpyCodec()

@@ -3,9 +3,9 @@
 import io
 import zipfile
 
+from dbthroughput.records.codec import MAX_DECOMPRESSED_BYTES, TOO_LARGE
 from dbthroughput.records.codecs.npy import array_in
 from dbthroughput.records.codecs.torch import is_torch_archive
-from dbthroughput.records.compression import MAX_DECOMPRESSED_BYTES, TOO_LARGE
 from dbthroughput.records.sample import Array, Undecodable, WrongKind
 from dbthroughput.records.serialisation import Serialisation
 

@@ -4,7 +4,7 @@ import pickletools
 from itertools import islice
 
 from dbthroughput.records import safe_pickle
-from dbthroughput.records.codec import Description
+from dbthroughput.records.codec import ValueDescription
 from dbthroughput.records.codecs.torch import OLD_TORCH_SAVE
 from dbthroughput.records.contents import sample_of
 from dbthroughput.records.sample import Sample, Size, Undecodable, WrongKind
@@ -36,12 +36,12 @@ class PickleCodec(Serialisation):
                 raise Undecodable(f"the pickle is damaged ({str(error)[:100]})") from None
             raise WrongKind("it is not a pickle") from None
 
-    def describe(self, value: bytes) -> Description:
+    def describe(self, value: bytes) -> ValueDescription:
         try:
             return self._description_of(safe_pickle.loads_with_placeholders(value))
         except Exception:
             if _is_pickle(value):
-                return Description(self.title)
+                return ValueDescription(self.title)
             raise WrongKind("it is not a pickle") from None
 
 

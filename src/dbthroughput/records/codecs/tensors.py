@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dbthroughput.records import images
-from dbthroughput.records.codec import Codec, Description
+from dbthroughput.records.codec import Codec, ValueDescription
 from dbthroughput.records.descriptors import LAYOUTS, Descriptor, describe, likely_layout
 from dbthroughput.records.messages import PARSE_ERRORS, TensorProto, TensorProtos
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
@@ -43,9 +43,9 @@ class TensorsCodec(Codec):
             arrays[0] = images.resize(arrays[0], layout, size)
         return Sample(tuple(arrays), arrays[0], layout)
 
-    def describe(self, value: bytes) -> Description:
+    def describe(self, value: bytes) -> ValueDescription:
         kind, tensors = _parse(value)
-        return Description(kind, ", ".join(map(_describe_tensor, tensors)))
+        return ValueDescription(kind, ", ".join(map(_describe_tensor, tensors)))
 
 
 CODEC = TensorsCodec()

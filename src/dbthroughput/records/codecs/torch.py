@@ -5,7 +5,7 @@ import re
 from importlib import import_module
 from typing import Any
 
-from dbthroughput.records.codec import Description
+from dbthroughput.records.codec import ValueDescription
 from dbthroughput.records.sample import Undecodable, WrongKind
 from dbthroughput.records.serialisation import Serialisation
 from dbthroughput.system.shell import install_command
@@ -39,9 +39,9 @@ class TorchCodec(Serialisation):
                 "If you trust the data, call torch.load in a --decode function of your own"
             ) from None
 
-    def describe(self, value: bytes) -> Description:
+    def describe(self, value: bytes) -> ValueDescription:
         """Importing PyTorch would take longer than an inspection does."""
-        return Description(self.title)
+        return ValueDescription(self.title)
 
 
 CODEC = TorchCodec()

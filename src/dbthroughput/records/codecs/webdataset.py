@@ -7,7 +7,7 @@ from msgpack import UnpackException, unpackb
 
 from dbthroughput.notice import Notice
 from dbthroughput.records import codecs, images
-from dbthroughput.records.codec import Description
+from dbthroughput.records.codec import ValueDescription
 from dbthroughput.records.sample import NeedsCode, Undecodable, WrongKind
 from dbthroughput.records.serialisation import Serialisation
 from dbthroughput.units import some_of
@@ -33,7 +33,7 @@ class WebDatasetCodec(Serialisation):
     def parse(self, value: bytes) -> dict[str, object]:
         return {name[1:]: _decoded(name, content) for name, content in self._fields(value).items()}
 
-    def describe(self, value: bytes) -> Description:
+    def describe(self, value: bytes) -> ValueDescription:
         fields: dict[str, object] = {}
         for name, content in self._fields(value).items():
             fields[name[1:]] = content

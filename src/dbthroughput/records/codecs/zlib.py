@@ -2,7 +2,7 @@
 
 import zlib
 
-from dbthroughput.records.compression import Compression, Decompressor
+from dbthroughput.records.codec import Compression, Decompressor
 
 
 class ZlibCodec(Compression):

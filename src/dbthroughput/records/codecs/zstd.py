@@ -2,7 +2,7 @@
 
 import sys
 
-from dbthroughput.records.compression import Compression, Decompressor
+from dbthroughput.records.codec import Compression, Decompressor
 
 
 class ZstdCodec(Compression):

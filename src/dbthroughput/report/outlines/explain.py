@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from dbthroughput.analysis.explain.explanation import DatabaseAlone, Explanation
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import came_from_memory
+from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.report.blocks import (
     Bar,
     Bars,

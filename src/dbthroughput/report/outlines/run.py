@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from dbthroughput.measure.result import Result
-from dbthroughput.measure.statistics import by_reader, steps
+from dbthroughput.measure.result import Result, by_reader, steps
 from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Grid, Outline, RateChart, Verbatim
 from dbthroughput.report.facts import (
     Share,
+    date_of,
     host_shares,
     rate_of,
     reader_shares,
@@ -14,7 +14,6 @@ from dbthroughput.report.facts import (
     stage_shares,
     summary_facts,
 )
-from dbthroughput.report.history import date_of
 from dbthroughput.units import format_megabytes, format_rate, format_seconds
 
 _MOST_READERS_IN_A_CHART = 8

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from dbthroughput.measure.result import Result
 from dbthroughput.report.blocks import Block, Grid, Outline, TrendChart, Verbatim, bar_of
-from dbthroughput.report.history import commit_of, date_of, names_of
+from dbthroughput.report.facts import commit_of, date_of, names_of
 from dbthroughput.units import format_rate
 
 

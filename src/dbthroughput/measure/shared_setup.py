@@ -1,20 +1,43 @@
-"""A series is the runs of one command. They share listings, and a way of filling the cache."""
+"""What the runs of one command share: listings, revisions, a way to fill the cache, a listener."""
 
 import os
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 from msgspec import Struct
 
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.errors import Error
-from dbthroughput.measure.listener import Listener
 from dbthroughput.measure.messages import Checkout, Listing
 from dbthroughput.measure.plan import Plan
-from dbthroughput.measure.workload import SELECTING
+from dbthroughput.measure.result import DatabaseFacts, Interval, Run
+from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.system.process import memory_file
+
+
+class Listener:
+    """Hears of a command's runs while they go on."""
+
+    def opened(self, database: DatabaseFacts, workload: Workload) -> None:
+        """The first record has been read."""
+
+    def listing(self, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+        """Is entered while keys are listed, and gives a function that takes the count so far."""
+        return nullcontext(lambda count: None)
+
+    def measured(self, intervals: Sequence[Interval]) -> None:
+        """These intervals have just finished."""
+
+    def ran(self, run: Run) -> None:
+        """One of a workload's several runs has just finished."""
+
+    def waiting(self) -> None:
+        """Is called often while workers are waited for. Raising ends them."""
+
+    def advanced(self, done: int, total: int) -> None:
+        """A command that runs several workloads has come this far. Nothing is being timed."""
 
 
 class SharedListing(Struct):
@@ -22,7 +45,7 @@ class SharedListing(Struct):
     found: Listing | None = None
 
 
-class Series(ExitStack):
+class SharedSetup(ExitStack):
     def __init__(self, listener: Listener, compared: Iterable[Plan] = ()) -> None:
         super().__init__()
         self.listener = listener

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.datasets.field_tally import FieldTally
-from dbthroughput.datasets.inspection import Bookkeeping, Bucket, Shape, Sizes
+from dbthroughput.datasets.inspection import Bookkeeping, Bucket, FieldFacts, Shape, Sizes
+from dbthroughput.records.codec import FieldDescription
 from dbthroughput.records.recognition import recognize
 
 Name = TypeVar("Name", bound=Hashable)
@@ -19,8 +20,10 @@ _MOST_NAMES, _MOST_LISTED = 10_000, 10
 _PREFIX = re.compile(rb"/?[\w\xc2-\xf4][\w\x80-\xf4]{0,31}?[/:_.|-]|[A-Za-z]{1,32}(?=\d|$)")
 _TEXT = re.compile(rb"[^\x00-\x1f\x7f]*")
 
+_MOST_FIELDS = 1000
 
-class _SizeTally:
+
+class _SizeStatistics:
     def __init__(self) -> None:
         self.total = 0
         self._buckets: dict[int, list[int]] = {}  # by power of two: smallest, largest, count
@@ -38,15 +41,15 @@ class _SizeTally:
         return Sizes(buckets[0].smallest, mean, buckets[-1].largest, self.total, buckets)
 
 
-class Tally:
+class RecordStatistics:
     def __init__(self, bookkeeping_keys: Collection[bytes]) -> None:
         self.bookkeeping_keys = bookkeeping_keys
         self.records = 0
-        self._keys, self._values = _SizeTally(), _SizeTally()
+        self._keys, self._values = _SizeStatistics(), _SizeStatistics()
         self._kinds: Counter[str] = Counter()
         self._shapes: Counter[tuple[str, str]] = Counter()
         self._prefixes: Counter[str] = Counter()
-        self._fields = FieldTally()
+        self._fields = _FieldStatistics()
         self._bookkeeping: dict[tuple[str, str], Bookkeeping] = {}
 
     @property
@@ -116,3 +119,37 @@ def _prefix_of(key: bytes) -> str:
         return "(binary)"
     prefix = _PREFIX.match(key)
     return prefix[0].decode(errors="backslashreplace") if prefix else OTHER
+
+
+@dataclass
+class _Range:
+    smallest: tuple[int, ...]
+    largest: tuple[int, ...]
+    count: int = 0
+
+
+class _FieldStatistics:
+    def __init__(self) -> None:
+        self._ranges: dict[tuple[str, str, str, int], _Range] = {}
+
+    def add(self, kind: str, fields: Iterable[FieldDescription]) -> None:
+        for name, type_name, shape in fields:
+            if (own := self._ranges.get(key := (kind, name, type_name, len(shape)))) is None:
+                if len(self._ranges) == _MOST_FIELDS:
+                    continue
+                own = self._ranges[key] = _Range(shape, shape)
+            own.count += 1
+            if not (shape == own.smallest == own.largest):
+                own.smallest = tuple(map(min, own.smallest, shape))
+                own.largest = tuple(map(max, own.largest, shape))
+
+    def facts(self) -> tuple[FieldFacts, ...]:
+        return tuple(
+            FieldFacts(kind, name, type_name, _shape(own), own.count)
+            for (kind, name, type_name, _), own in self._ranges.items()
+        )
+
+
+def _shape(own: _Range) -> str:
+    sides = zip(own.smallest, own.largest, strict=True)
+    return "x".join(str(low) if low == high else f"({low}-{high})" for low, high in sides)

@@ -19,7 +19,7 @@ from dbthroughput.system.machine import describe_machine
 from dbthroughput.system.usage import fetches_are_counted, sizes_on_disk
 
 
-class Supply(ExitStack, ABC):
+class OpenSubject(ExitStack, ABC):
     """Closing it releases what it has opened."""
 
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:

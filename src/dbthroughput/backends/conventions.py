@@ -1,0 +1,182 @@
+"""What the programs that write datasets mean by the names of their files and folders."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from dbthroughput.errors import DatabaseError
+from dbthroughput.units import some_of
+
+_MOST_NAMED = 5
+_ONE_OF = re.compile(r"(.*?)(\d{1,9})([-_]of[-_](\d{1,9}))(?!\d)(.*)", re.ASCII | re.DOTALL)
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# Spark and partitioned tables have no file for an empty task, and a day may have no data.
+_MAY_SKIP_NUMBERS = re.compile(rf"{_UUID}|=|(?<!\d)(19|20)\d\d[-_/]?[01]\d[-_/]?[0-3]\d(?!\d)")
+_SMALLEST_STRIDE = 10  # parts may be named by their first record
+_SMALLEST_YEAR = 1000
+
+
+class Convention(NamedTuple):
+    name: str
+    marks: tuple[str, ...]  # globs, of which one matches in its folder
+
+
+# These keep the files that they have replaced, and only their log says which are live.
+_LOGGED_TABLES = [
+    Convention("a Delta Lake table", ("_delta_log",)),
+    Convention("an Iceberg table", ("metadata/*.metadata.json*",)),
+    Convention("a Hudi table", (".hoodie",)),
+    Convention("a Paimon table", ("snapshot/snapshot-*",)),
+    Convention("the output of a Spark stream", ("_spark_metadata",)),
+]
+_OTHER_FORMATS = [
+    Convention("a Zarr store", ("zarr.json", ".zarray", ".zgroup")),
+    Convention("a MosaicML MDS dataset", ("shard.00000.mds*",)),
+]
+_OWN_NAMES = {"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"}
+# The endings under which browsers, aria2, gsutil, rclone and rsync keep a file until it is whole.
+_UNFINISHED = re.compile(
+    r"(.+?)(?:\.[0-9a-f]{8})?_?\.(?:part|partial|filepart|tmp|gstmp|crdownload|download|incomplete"
+    r"|inprogress|aria2|_COPYING_)|\.(.+\.\w+)\.[A-Za-z0-9]{6}"
+)
+
+
+def data_folder(folder: Path) -> Path:
+    """Returns where the data is, by the layout of `folder`. Refuses a table with a log."""
+    if table := _convention_of(folder, _LOGGED_TABLES):
+        raise DatabaseError(
+            folder,
+            f"it is {table}, which we cannot read, since only its log says which files are live; "
+            "time it with --loader, or name the files that you mean with a quoted glob",
+        )
+    if (folder / "blobs").is_dir() and (folder / "snapshots").is_dir():
+        return data_folder(_snapshot_in(folder))
+    is_lerobot = (folder / "meta/info.json").is_file() and (folder / "data").is_dir()
+    return folder / "data" if is_lerobot else folder
+
+
+def refuse_inside_a_logged_table(folder: Path) -> None:
+    """Its partitions have the replaced files too."""
+    while "=" in folder.name or folder.name == "data":
+        data_folder(folder := folder.parent)
+
+
+def other_format_of(folder: Path) -> str | None:
+    """Returns the name of a format that we do not read, whose files could pass for one of ours."""
+    return _convention_of(folder, _OTHER_FORMATS)
+
+
+def finished_name(path: Path) -> Path | None:
+    """Returns what a file will be called, if its name says that it is still being written."""
+    found = _UNFINISHED.fullmatch(path.name)
+    return path.with_name(found[1] or found[2]) if found else None
+
+
+def is_set_aside(path: Path, is_named: bool) -> bool:
+    """Spark, Hive and Dask keep their own files under such names, and some are valid Parquet.
+
+    If the user has named it, only the names that those programs use count.
+    """
+    return path.name in _OWN_NAMES if is_named else bool(re.fullmatch(r"_[^=]*", path.name))
+
+
+def is_uncommitted(path: Path) -> bool:
+    """Whether it is where a Hadoop job keeps the parts that it has yet to move into place."""
+    if path.name != "_temporary" or (path.parent / "_SUCCESS").exists():
+        return False
+    return any(map(Path.is_file, path.rglob("*")))
+
+
+def _convention_of(folder: Path, conventions: list[Convention]) -> str | None:
+    return next(
+        (x.name for x in conventions if any(any(folder.glob(mark)) for mark in x.marks)), None
+    )
+
+
+def _snapshot_in(cache: Path) -> Path:
+    """Hugging Face's cache has each file in `blobs`, and a folder of links for each revision."""
+    snapshots = sorted(filter(Path.is_dir, (cache / "snapshots").iterdir()))
+    if (main := cache / "refs/main").is_file():
+        snapshots = [x for x in snapshots if x.name == main.read_text().strip()] or snapshots
+    if len(snapshots) > 1:
+        choices = some_of(list(map(str, snapshots)))
+        raise DatabaseError(cache, f"it has several revisions; give one of {choices}")
+    return snapshots[0] if snapshots else cache / "snapshots"
+
+
+class Holes(NamedTuple):
+    parts: int
+    names: list[str]  # of the first few
+
+
+class _Numbering(NamedTuple):
+    start: str
+    width: int
+    end: str
+    gaps: Sequence[range]
+
+
+def family_of(name: str) -> str:
+    """It is the same for the parts that one writer has numbered."""
+    return re.sub(rf"(?<==)[^/]*|{_UUID}|[0-9a-f]{{16,}}|\d+", "*", name)
+
+
+def is_one_of_many(name: str) -> bool:
+    return bool(_ONE_OF.fullmatch(name))
+
+
+def find_holes(names: Iterable[str]) -> Holes:
+    """`names` are paths below the dataset's folder."""
+    names = list(names)
+    plain = (name for name in names if not (is_one_of_many(name) or _MAY_SKIP_NUMBERS.search(name)))
+    series = [*_with_a_total(names), *_numbered(plain)]
+    missing = (f"{x.start}{number:0{x.width}}{x.end}" for x in series for number in chain(*x.gaps))
+    return Holes(sum(len(gap) for x in series for gap in x.gaps), [*islice(missing, _MOST_NAMED)])
+
+
+def _with_a_total(names: Iterable[str]) -> Iterator[_Numbering]:
+    """Names such as train-00003-of-00008 may count from 0 or 1, and may each end in a hash."""
+    groups: dict[tuple[str, int], list[re.Match[str]]] = {}
+    for found in filter(None, map(_ONE_OF.fullmatch, names)):
+        groups.setdefault((found[1], int(found[4])), []).append(found)
+    for (start, total), group in groups.items():
+        numbers = sorted({int(each[2]) for each in group})
+        if len(numbers) < total:
+            first = int(numbers[0] > 0 and numbers[-1] == total)
+            gaps = _gaps([first - 1, *numbers, first + total], 1)
+            end = group[0][5] if len({each[5] for each in group}) == 1 else "*"
+            yield _Numbering(start, min(len(each[2]) for each in group), group[0][3] + end, gaps)
+
+
+def _numbered(names: Iterable[str]) -> Iterator[_Numbering]:
+    """The counter is the last number that differs between names of one shape."""
+    shapes: dict[tuple[str, ...], list[list[str]]] = {}
+    for pieces in (re.split(r"([0-9]{1,9})", name) for name in names):
+        shapes.setdefault(tuple(pieces[::2]), []).append(pieces)
+    for group in shapes.values():
+        varying = [at for at, column in enumerate(zip(*group, strict=True)) if len(set(column)) > 1]
+        counters: dict[tuple[str, str], list[str]] = {}
+        for at in varying[-1:]:
+            for pieces in group:
+                around = "".join(pieces[:at]), "".join(pieces[at + 1 :])
+                counters.setdefault(around, []).append(pieces[at])
+        for (start, end), texts in counters.items():
+            yield _Numbering(start, min(map(len, texts)), end, _gaps_in_counter(texts))
+
+
+def _gaps_in_counter(texts: Sequence[str]) -> list[range]:
+    """Numbers that are not padded may be sizes or years, unless they are small and close."""
+    numbers = sorted(set(map(int, texts)))
+    stride = math.gcd(*(later - earlier for earlier, later in pairwise(numbers)))
+    gaps = _gaps(numbers, stride if stride >= _SMALLEST_STRIDE else 1)
+    is_padded = any(text[0] == "0" and text[1:] for text in texts)
+    is_close = numbers[0] < _SMALLEST_YEAR and sum(map(len, gaps)) < len(numbers)
+    return gaps if is_padded or is_close else []
+
+
+def _gaps(numbers: Sequence[int], stride: int) -> list[range]:
+    gaps = (range(earlier + stride, later, stride) for earlier, later in pairwise(numbers))
+    return list(filter(None, gaps))
