@@ -6,7 +6,7 @@ FLOORS := .venv-floors
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test torch test-floors check-floors lint proto wheels check-install benchmark clean
+.PHONY: demo test torch test-floors check-floors lint docs proto wheels check-install benchmark clean
 
 demo: $(VENV)/.installed
 	$(BIN)/dbthroughput demo
@@ -36,6 +36,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy src tests/typed_caller.py
 	$(BIN)/lint-imports
 	$(BIN)/python proto/generate.py --check
+	$(BIN)/python docs/generate.py --check
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python docs/generate.py
 
 proto: $(VENV)/.installed-dev
 	$(BIN)/python proto/generate.py

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
-from dbthroughput.system import workers  # noqa: E402
+from dbthroughput.system import launch  # noqa: E402
 from support import forking  # noqa: E402
 from support.commands import PROJECT  # noqa: E402
 from support.databases import ENGINES, WRITERS, some_records  # noqa: E402
@@ -27,7 +27,7 @@ def _fork_server():
 @pytest.fixture(autouse=True)
 def _quick_workers(request, monkeypatch):
     if not request.node.get_closest_marker("fresh_workers"):
-        monkeypatch.setattr(workers, "Popen", forking.popen)
+        monkeypatch.setattr(launch, "Popen", forking.popen)
 
 
 @pytest.fixture(params=ENGINES)

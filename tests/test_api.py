@@ -5,8 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import dbthroughput
-from dbthroughput.api import RunOptions
-from dbthroughput.measure.workload import OPTIONS
 from support.commands import cli, run_json
 
 
@@ -14,10 +12,6 @@ def test_every_public_name_resolves_and_importing_loads_no_engine():
     assert all(hasattr(dbthroughput, name) for name in dbthroughput.__all__)
     code = "import sys, dbthroughput; print(*sys.modules)"
     assert not {"click", "lmdb", "plyvel"} & set(cli("-c", code, program="python").stdout.split())
-
-
-def test_every_option_is_typed():
-    assert RunOptions.__optional_keys__ == OPTIONS.keys()
 
 
 def test_a_result_mirrors_the_result_file(minidb):

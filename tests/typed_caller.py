@@ -4,4 +4,4 @@ import dbthroughput
 
 rate: float = dbthroughput.run("db", passes=1).summary.items_per_second
 key: bytes = dbthroughput.open_db("db").cursor().key()
-dbthroughput.run("db", engine="fast")  # type: ignore[arg-type]
+dbthroughput.open_db("db").get_many(["text"])  # type: ignore[list-item]

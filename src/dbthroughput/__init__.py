@@ -1,4 +1,4 @@
-"""Measure how fast key/value databases can be read.
+"""Measure how fast training data can be read, and find out why.
 
 The names here are the whole public API. Every submodule but `errors` is internal.
 """
@@ -10,9 +10,10 @@ TYPE_CHECKING = False  # importing typing here would delay the handling of Ctrl-
 if TYPE_CHECKING:
     from dbthroughput.analysis.comparison import Comparison
     from dbthroughput.api import compare, open_db, run
-    from dbthroughput.backends.contract import Backend
     from dbthroughput.backends.cursor import Cursor
     from dbthroughput.backends.format import BackendOption
+    from dbthroughput.backends.plugin import Backend
+    from dbthroughput.backends.reader import DatabaseReader
     from dbthroughput.measure.result import Result
 
 __version__ = "0.2.0"
@@ -22,6 +23,7 @@ __all__ = [
     "Comparison",
     "Cursor",
     "DatabaseError",
+    "DatabaseReader",
     "Error",
     "Result",
     "UsageError",
@@ -32,10 +34,11 @@ __all__ = [
 ]
 
 _LAZY_HOMES = {
-    "Backend": "backends.contract",
+    "Backend": "backends.plugin",
     "BackendOption": "backends.format",
     "Comparison": "analysis.comparison",
     "Cursor": "backends.cursor",
+    "DatabaseReader": "backends.reader",
     "Result": "measure.result",
     "compare": "api",
     "open_db": "api",

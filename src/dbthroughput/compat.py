@@ -1,10 +1,10 @@
-"""The names that Python 3.10's typing module lacks."""
+"""The name that Python 3.10's typing module lacks."""
 
 import sys
 
 if sys.version_info >= (3, 11):
-    from typing import Self, Unpack
+    from typing import Self
 else:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Self
 
-__all__ = ["Self", "Unpack"]
+__all__ = ["Self"]

@@ -4,7 +4,7 @@ import os
 
 TYPE_CHECKING = False  # importing typing here would delay the handling of Ctrl-C
 if TYPE_CHECKING:
-    from dbthroughput.notice import Notice
+    from dbthroughput.notices import Notice
 
 __all__ = ["DatabaseError", "Error", "UsageError"]
 

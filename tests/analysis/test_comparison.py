@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from dbthroughput.analysis.comparison import Terms, judge
-from dbthroughput.analysis.joint_warnings import merged_warnings
 from dbthroughput.analysis.ranking import Case, rank
-from dbthroughput.notice import Notice
+from dbthroughput.analysis.warnings import merged_warnings
+from dbthroughput.notices import Notice
 from support.commands import all_warning_codes
 from support.results import around, result_of, run_at
 

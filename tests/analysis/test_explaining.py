@@ -6,12 +6,13 @@ import pytest
 
 from dbthroughput import BackendOption
 from dbthroughput.analysis.comparison import Terms, judge
-from dbthroughput.analysis.explain.changes import changes_to
-from dbthroughput.analysis.explain.evidence import Confirmation, Evidence, Surroundings
-from dbthroughput.analysis.explain.reasoning import conclude
-from dbthroughput.experiments.explain.trials import most_promising
+from dbthroughput.analysis.diagnosis import conclude
+from dbthroughput.analysis.evidence import Attempt, Change, Confirmation, Evidence, demand_of
+from dbthroughput.analysis.verdicts import judged
+from dbthroughput.backends.lmdb.backend import FORMAT
+from dbthroughput.experiments.causes import changes_to
+from dbthroughput.experiments.explain import most_promising
 from dbthroughput.measure.result import Stages
-from dbthroughput.notice import Notice
 from support.commands import all_warning_codes
 from support.results import around, result_of, run_at
 
@@ -28,8 +29,15 @@ def took(read=0, decode=0, reorder=0, consumer=0, cpu=None, fetched=0, readers=1
     return result_of([replace(run, readers=run.readers * readers)], **pipeline | workload)
 
 
-def explained(result, **evidence):
-    return conclude(Evidence(result, **evidence), "", 60, 1, complete=True)
+def explained(result, min_rate=None, **evidence):
+    demand = demand_of(result.workload, result, min_rate)
+    return conclude(Evidence(result, demand, **evidence), "", 60, 1, complete=True)
+
+
+def changes(result, **options):
+    format = type(FORMAT)()
+    format.options = {**FORMAT.options, **options}
+    return changes_to(Evidence(result, format=format, capabilities=format.capabilities))
 
 
 def cached(**milliseconds):
@@ -85,8 +93,13 @@ def test_verdicts_where_no_one_stage_can_be_named():
     [
         ({}, True, 1, "1,000 items/s, 4 times the 250 that the consumer takes"),
         ({"data_rates": {1: 100, 2: 190, 4: 300}}, False, 4, "4 workers gave 300, but that is not"),
-        ({"data_rates": {1: 100, 2: 190, 4: 150}}, False, None, "up to 4 workers, which reach 190"),
-        ({"min_rate": 2000}, False, None, "2,000 asked for; more workers were not measured"),
+        (
+            {"data_rates": {1: 100, 2: 190, 4: 150}},
+            False,
+            None,
+            "The best that was measured is 200",
+        ),
+        ({"min_rate": 2000}, False, None, "1,000 items/s, 50% of the 2,000 asked for"),
     ],
 )
 def test_whether_the_data_side_keeps_up(evidence, keeps_up, workers, fragment):
@@ -98,13 +111,12 @@ def test_whether_the_data_side_keeps_up(evidence, keeps_up, workers, fragment):
 
 def test_only_what_beat_the_noise_is_advice():
     rates = {"a": around(200, 6), "b": [60, *around(150)], "c": around(102, 6), "d": around(50, 6)}
-    confirmations = {
-        change: Confirmation.of(
-            judge(result_of([100] * 6), result_of(each), "alternating", Terms(), f"show {change}")
-        )
-        for change, each in rates.items()
-    }
-    found = explained(took(1), screened=dict.fromkeys("abcde", 3), confirmations=confirmations)
+    attempts = [Attempt(Change(label, {}, ""), took(1), 3) for label in "abcde"]
+    for attempt, (label, each) in zip(attempts, rates.items(), strict=False):
+        paired = judge(result_of([100] * 6), result_of(each), "alternating", Terms(), "")
+        figures = paired.ratio, paired.low, paired.high
+        attempt.confirmation = Confirmation(*figures, f"show {label}", paired.candidate)
+    found = explained(took(1), attempts=attempts)
     assert [(each.change, round(each.speedup), each.command) for each in found.advice] == [
         ("a", 2, "show a")
     ]
@@ -115,11 +127,11 @@ def test_only_what_beat_the_noise_is_advice():
 
 def test_ceilings_are_for_each_reader_and_what_to_point_out():
     result = took(1, readers=2)
-    found = explained(result, surroundings=Surroundings(2e5, 1e6, scatter=0.1))
+    found = explained(result, ceilings={"raw read": 2e5, "memory copy": 1e6}, scatter=0.1)
     assert [each.reached for each in found.ceilings] == pytest.approx([0.5, 0.1])
     assert all_warning_codes(found) == []
     huge = replace(took(1, fetched=FETCHED), database=replace(result.database, size_bytes=10**12))
-    found = explained(huge, surroundings=Surroundings(None, 1e6, scatter=0.9))
+    found = explained(huge, scatter=0.9)
     assert all_warning_codes(found) == ["larger-than-memory", "scattered", "uneven-cache"]
 
 
@@ -127,7 +139,7 @@ def test_ceilings_are_for_each_reader_and_what_to_point_out():
     ("result", "labels"),
     [
         (
-            took(1, fetched=FETCHED, cache="cold", readahead="off"),
+            took(1, fetched=FETCHED, cache="cold", option={"readahead": "off"}),
             [
                 "--prefetch 32",
                 "--readahead on",
@@ -144,28 +156,33 @@ def test_ceilings_are_for_each_reader_and_what_to_point_out():
                 1,
                 order="sequential",
                 threads=2,
-                verify_checksums=True,
-                option={"x": "a"},
+                option={"x": "a", "verify_checksums": "on"},
                 **PYTHON,
             ),
-            ["without --verify-checksums", "--option x=b", "--workers 2 --threads 1"],
+            ["--option x=b", "without --verify-checksums", "--workers 2 --threads 1"],
         ),
     ],
 )
 def test_which_changes_are_tried(result, labels):
-    options = {"x": BackendOption(default="a", choices=("a", "b"))}
-    assert [each.label for each in changes_to(Evidence(result), options, True, True)] == labels
+    options = (
+        {"x": BackendOption(default="a", choices=("a", "b"))}
+        if "x" in result.workload.option
+        else {}
+    )
+    options["verify_checksums"] = BackendOption(default="off")
+    assert [each.label for each in changes(result, **options)] == labels
 
 
 @pytest.mark.parametrize(
     ("ratio", "low", "fragment", "needed"),
-    [(3, 2, "8 workers would, at 3,000", 8), (1.4, 0.9, "showed no gain", None)],
+    [(3, 2, "With --workers 8 it gave enough: 3,000", 8), (1.4, 0.9, "showed no gain", None)],
 )
 def test_more_workers_keep_up_only_if_paired_runs_agree(ratio, low, fragment, needed):
     candidate = result_of([3000])
     candidate = replace(candidate, workload=replace(candidate.workload, workers=8))
-    confirmations = {"--workers 8": Confirmation(ratio, low, 4, "", candidate)}
-    found = explained(took(1), min_rate=2000, data_rates={8: 5000}, confirmations=confirmations)
+    confirmation = Confirmation(ratio, low, 4, "", candidate)
+    attempts = [Attempt(Change("--workers 8", {}, ""), candidate, 3, confirmation)]
+    found = explained(took(1), min_rate=2000, data_rates={8: 5000}, attempts=attempts)
     assert (fragment in found.supply.verdict, found.supply.workers_needed) == (True, needed)
 
 
@@ -177,18 +194,20 @@ def test_a_verdict_names_the_largest_parts_and_clears_the_database_only_if_it_is
 
 
 def test_no_warning_guesses_at_a_change_that_is_measured():
-    guess = Notice("read-amplification", "Storage gave 9 times the bytes.", "Try --readahead off.")
-    found = explained(replace(took(1, cache="cold"), warnings=(guess,)))
-    assert "readahead off" not in str(found.to_dict())
-    assert (all_warning_codes(found), found.epoch) == (["read-amplification"], "first")
+    result = took(1, fetched=10**8, cache="cold")
+    for command, has_a_guess in [("run", True), ("explain", False)]:
+        (notice,) = (x for x in judged(result, command).warnings if x.code == "read-amplification")
+        assert notice.message.endswith("the bytes read.") != has_a_guess
 
 
 def test_what_keeps_the_shuffle_is_confirmed_first_and_blocks_before_a_scan():
-    evidence = Evidence(took(1, fetched=FETCHED, cache="cold"))
-    changes = list(changes_to(evidence, {}, True, True))
-    screened = {"--prefetch 32": 2, "--order blocks": 3, "--order sequential": 9, "--workers 8": 4}
-    assert [each.label for each in most_promising(changes, screened, 1)] == [
-        *("--prefetch 32", "--workers 8", "--order blocks")
-    ]
-    screened["--order blocks"] = 1.1
-    assert most_promising(changes, screened, 1)[-1].label == "--order sequential"
+    result = took(1, fetched=FETCHED, cache="cold")
+    gains = {"--prefetch 32": 2, "--order blocks": 3, "--order sequential": 9, "--workers 8": 4}
+
+    def confirmed():
+        attempts = [Attempt(each, result, gains.get(each.label, 0.9)) for each in changes(result)]
+        return [each.change.label for each in most_promising(attempts)]
+
+    assert confirmed() == ["--prefetch 32", "--workers 8", "--order blocks"]
+    gains["--order blocks"] = 1.1
+    assert confirmed()[-1] == "--order sequential"

@@ -2,13 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from dbthroughput.analysis.comparison import Terms, judge
-from dbthroughput.analysis.explain.evidence import Confirmation, Evidence
-from dbthroughput.analysis.explain.loader_changes import changes_to_loader
-from dbthroughput.analysis.explain.loader_evidence import BatchCost, LoaderEvidence
-from dbthroughput.analysis.explain.loader_reasoning import conclude_about_loader
-from dbthroughput.analysis.explain.supply import supply_of
-from dbthroughput.measure.messages import DataLoaderFacts
+from dbthroughput.analysis.diagnosis import conclude
+from dbthroughput.analysis.evidence import (
+    Attempt,
+    BatchCost,
+    Change,
+    Confirmation,
+    Demand,
+    Evidence,
+)
+from dbthroughput.analysis.explanation import DatabaseAlone
+from dbthroughput.experiments.causes import changes_to
+from dbthroughput.measure.result import Stages
+from dbthroughput.measure.subject import DataLoaderFacts
 from support.results import around, result_of, run_at
 
 
@@ -30,7 +36,7 @@ def loader_at(rate, workers=2, cpu=2.0, in_main=0.05, **summary):
 
 
 def concluded(evidence):
-    return conclude_about_loader(evidence, "", 60, 1, True)
+    return conclude(evidence, "", 60, 1, True)
 
 
 @pytest.mark.parametrize(
@@ -44,40 +50,39 @@ def concluded(evidence):
 )
 def test_the_stages_add_up_to_the_measured_time(workers, cost, storage, shares):
     result = loader_at(1000, workers, disk_bytes=10**9 if storage else 0)
-    found = concluded(LoaderEvidence(result, cost=cost, storage_share=storage))
+    found = concluded(Evidence(result, cost=cost, storage_share=storage))
     assert [seconds * 1000 for seconds in found.stages.values()] == pytest.approx(shares)
     assert found.bottleneck == list(found.stages)[shares.index(max(shares))]
 
 
 @pytest.mark.parametrize(("rate", "is_cleared"), [(50_000, True), (1200, False)])
 def test_the_database_is_cleared_only_if_it_is_well_ahead(rate, is_cleared):
-    found = concluded(LoaderEvidence(loader_at(1000), database=result_of([rate])))
+    found = concluded(Evidence(loader_at(1000), alone=DatabaseAlone(rate, "")))
     assert ("The database is not your problem" in found.verdict) == is_cleared
 
 
 def test_only_a_measured_rate_keeps_up_and_only_a_confirmed_change_is_said_to():
-    evidence = LoaderEvidence(loader_at(1000), 900)
+    evidence = Evidence(loader_at(1000), Demand(900, "min-rate"))
     assert concluded(evidence).supply.verdict.startswith("The loader keeps up")
-    evidence.needed_rate, evidence.changed = 1500, {"num_workers=4": loader_at(2000, 4)}
+    attempt = Attempt(Change("num_workers=4", {}, ""), loader_at(2000, 4), 2)
+    evidence.demand, evidence.attempts = Demand(1500, "min-rate"), [attempt]
     supply = concluded(evidence).supply
-    assert (supply.keeps_up, supply.workers_needed, supply.estimated_cores) == (False, None, None)
+    assert (supply.keeps_up, supply.workers_needed, supply.estimated_cores) == (False, 4, None)
     assert "not confirmed" in supply.verdict
     faster = replace(result_of(around(2000, 6)), data_loader=loader_at(1, 4).data_loader)
-    evidence.confirmations["num_workers=4"] = Confirmation.of(
-        judge(result_of(around(1000, 6)), faster, "alternating", Terms(), "")
-    )
+    attempt.confirmation = Confirmation(2, 1.9, 2.1, "", faster)
     found = concluded(evidence)
     assert (found.supply.keeps_up, found.supply.workers_needed) == (False, 4)
     assert [each.change for each in found.advice] == ["num_workers=4"]
 
 
 def test_cores_are_estimated_unless_more_would_not_help():
-    supply = concluded(LoaderEvidence(loader_at(1000), 5200)).supply
+    supply = concluded(Evidence(loader_at(1000), Demand(5200, "min-rate"))).supply
     assert (supply.estimated_cores, "an estimate, not a measurement" in supply.verdict) == (
         11,
         True,
     )
-    supply = concluded(LoaderEvidence(loader_at(1000, in_main=0.9), 5200)).supply
+    supply = concluded(Evidence(loader_at(1000, in_main=0.9), Demand(5200, "min-rate"))).supply
     assert (supply.estimated_cores, "more cores would not help" in supply.verdict) == (None, True)
 
 
@@ -86,7 +91,11 @@ def test_cores_are_estimated_unless_more_would_not_help():
     [
         (loader_at(1000, 0), BatchCost(0.01, 0, 0.01), ["num_workers=2"]),
         (loader_at(1000, 0, wraps=1), None, ["num_workers=2, persistent_workers=True"]),
-        (loader_at(1000), BatchCost(0.02, 0, 0.001), ["num_workers=8", "prefetch_factor=4"]),
+        (
+            loader_at(1000),
+            BatchCost(0.02, 0, 0.001),
+            ["num_workers=4", "num_workers=8", "prefetch_factor=4"],
+        ),
         (
             loader_at(1000, wraps=1),
             BatchCost(0.001, 0, 0.001),
@@ -96,9 +105,10 @@ def test_cores_are_estimated_unless_more_would_not_help():
     ids=range(4),
 )
 def test_changes_are_in_pytorchs_words(result, cost, labels):
-    assert [each.label for each in changes_to_loader(LoaderEvidence(result, cost=cost))] == labels
+    assert [each.label for each in changes_to(Evidence(result, cost=cost))] == labels
 
 
 def test_our_own_reader_does_not_keep_up_above_a_rate_that_falls_short():
-    supply = supply_of(Evidence(result_of([1000]), 5000, data_rates={1: 80_000}), 0.9)
+    result = result_of([run_at(1000, stages=Stages(read=0.1, decode=0, reorder=0, consumer=0.9))])
+    supply = concluded(Evidence(result, Demand(5000, "min-rate"), data_rates={1: 80_000})).supply
     assert (supply.keeps_up, "keeps up" in supply.verdict) == (False, False)

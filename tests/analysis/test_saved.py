@@ -1,9 +1,10 @@
 import json
+import re
 
 import pytest
 
-from dbthroughput import DatabaseError
-from dbthroughput.analysis.saved import load_documents, looks_saved
+from dbthroughput import DatabaseError, compare
+from dbthroughput.analysis.saved import load_documents
 from dbthroughput.report.outputs import FORMATS, FORMATS_OF_ANY_DOCUMENT, Outputs
 from support.commands import assert_refused, cli
 from support.databases import write_minidb
@@ -25,18 +26,19 @@ def contains(whole, part):
 def test_a_file_of_schema_1_opens_whole_and_renders_in_every_format(file):
     """Never regenerate these files: every release must read them as they are."""
     documents = load_documents(file)
-    assert contains(documents[0].to_dict(), json.loads(file.read_text()))
+    stored = re.sub(r'"prefix": ?null', '"prefix": []', file.read_text())
+    assert contains(documents[0].to_dict(), json.loads(stored))
     for name in FORMATS_OF_ANY_DOCUMENT if documents[0].kind == "inspect" else FORMATS:
         outputs = Outputs(name, [], "{path}" if name == "template" else None)
         assert "train.lmdb" in outputs.render(name, documents)
 
 
 @every_file
-def test_a_file_cut_anywhere_is_called_cut_short(file, tmp_path):
+def test_a_file_cut_anywhere_is_refused(file, tmp_path):
     content = file.read_bytes().rstrip()
     for size in [*range(500), *range(500, len(content), 499), len(content) - 1]:
         (tmp_path / "cut").write_bytes(content[:size])
-        with pytest.raises(DatabaseError, match="cut short"):
+        with pytest.raises(DatabaseError, match="not valid JSON"):
             load_documents(tmp_path / "cut")
 
 
@@ -64,9 +66,9 @@ def changed(part, **changes):
         ('{"schema": 2, "kind": "run"}', "newer schema 2"),
         ('{"schema": 1, "kind": "dance"}', "'dance'"),
         ('{"schema": 1, "kind": "run"}', "damaged: Object missing required field"),
-        (json.dumps(MODEL.to_dict() | {"runs": []}), "`$.runs` is empty"),
+        (json.dumps(MODEL.to_dict() | {"runs": []}), "length >= 1 - at `$.runs`"),
         (changed("summary", items="many"), "$.summary.items"),
-        (changed("summary", seconds=0), "`$.summary.seconds` is out of range"),
+        (changed("summary", seconds=0), "> 0.0 - at `$.summary.seconds`"),
         (changed("summary", spread=float("nan")), "`$.summary.spread` is out of range"),
     ],
     ids=range(12),
@@ -84,5 +86,21 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 
 def test_a_result_is_known_by_its_content_and_a_minidb_is_not_taken_for_one(tmp_path):
-    assert looks_saved(save(tmp_path / "result", MODEL))
-    assert not looks_saved(write_minidb(tmp_path / "db", [(b"k" * ord("{"), b"v")]))
+    saved = save(tmp_path / "result", MODEL)
+    assert compare(saved, saved).method == "unpaired"
+    minidb = write_minidb(tmp_path / "db", [(b"k" * ord("{"), b"v")])
+    assert_refused(cli("compare", saved, minidb), 2, "is a database")
+
+
+def test_a_trailing_comma_is_named_with_its_line(tmp_path):
+    (tmp_path / "r.json").write_text('{\n"schema": 1,\n}')
+    assert_refused(cli("report", tmp_path / "r.json"), 3, "not valid JSON", "line ")
+
+
+def test_an_older_workload_gets_a_list_of_prefixes_and_its_flags_as_options(tmp_path):
+    content = json.loads((SAVED / "schema1-run.json").read_text())
+    content["workload"] |= {"prefix": "a", "readahead": "off", "verify_checksums": True}
+    (tmp_path / "r.json").write_text(json.dumps(content))
+    workload = load_documents(tmp_path / "r.json")[0].workload
+    assert (workload.prefix, workload.readahead, workload.verify_checksums) == (("a",), "off", True)
+    assert workload.option == {"lock": "auto", "readahead": "off", "verify_checksums": "on"}

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from dbthroughput.analysis.warnings import with_warnings
+from dbthroughput.analysis.verdicts import judged
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.result import (
     DatabaseFacts,
@@ -53,7 +53,7 @@ def warnings(
         warnings=(),
         complete=True,
     )
-    return {notice.code: notice.message for notice in with_warnings(result).warnings}
+    return {notice.code: notice.message for notice in judged(result).warnings}
 
 
 def held(share):

@@ -5,7 +5,8 @@ from functools import partial
 
 import pytest
 
-from dbthroughput import Backend, DatabaseError, UsageError, open_db, run
+from dbthroughput import DatabaseError, UsageError, open_db, run
+from dbthroughput.backends.reader import DatabaseReader
 from dbthroughput.backends.registry import lookup, registrations
 from support.commands import cli
 from support.databases import (
@@ -188,17 +189,10 @@ def test_what_a_backend_writes_reads_back(kind, shelf_plugin, tmp_path):
 @pytest.mark.parametrize("kind", [*ALL_WRITERS, "shelf"])
 def test_an_open_database_has_the_documented_members(kind, write, tmp_path):
     with open_db(path := write()) as database:
-        assert isinstance(database, Backend)
+        assert isinstance(database, DatabaseReader)
         assert (database.path, database.tables()[0], database.count() or 500) == (path, "", 500)
-        assert database.options.keys() == database.known_options.keys()
-        assert database.detect(path) == (kind != "files")
-        assert all(file.is_file() for file in database.data_files(path))
-        assert bool(database.versions()) == (
-            kind in ("leveldb", "lmdb", "parquet", "rocksdb", "shelf")
-        )
-        assert list(database.open_cursor("")) == RECORDS
-        database.write(tmp_path / "new", RECORDS[:3])
-    assert list(open_db(tmp_path / "new").cursor()) == RECORDS[:3]
+        assert (list(database.cursor()), database.warnings) == (RECORDS, [])
+        assert not hasattr(database, "open_cursor")
 
 
 def test_every_hook_of_a_plugin_takes_effect(shelf_plugin, tmp_path):
@@ -216,8 +210,10 @@ def test_every_hook_of_a_plugin_takes_effect(shelf_plugin, tmp_path):
     assert list(open_db(tmp_path / "copy").cursor()) == RECORDS[:7]
 
 
-@pytest.mark.parametrize("name", ["tar", "archive"])
-def test_a_plugin_keeps_a_name_and_files_that_a_later_built_in_would_take(name, plugin, tmp_path):
+@pytest.mark.parametrize(("name", "records"), [("tar", [(b"own", b"way")]), ("archive", RECORDS)])
+def test_a_plugin_gets_the_files_of_a_built_in_only_by_taking_its_name(
+    name, records, plugin, tmp_path
+):
     plugin(
         name,
         """
@@ -228,4 +224,4 @@ def test_a_plugin_keeps_a_name_and_files_that_a_later_built_in_would_take(name, 
         """,
     )
     with open_db(ALL_WRITERS["tar"](tmp_path / "db.tar", RECORDS)) as database:
-        assert list(database.cursor()) == [(b"own", b"way")]
+        assert list(database.cursor()) == records

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from dbthroughput import DatabaseError, UsageError, open_db
-from dbthroughput.backends.fetcher import Fetcher
+from dbthroughput.backends.reader import _Fetcher
 from support.commands import PROJECT, cli
 from support.databases import WRITERS, some_records, write_lmdb, write_minidb, write_parts
 
@@ -94,7 +94,7 @@ def test_prefetching_pauses_while_reads_are_quick_and_resumes_when_they_stall():
         def request_all(self, locators):
             self.requested += len(locators)
 
-    fetcher, keys = Fetcher(source := Slowing(), source), [b"%d" % n for n in range(64)]
+    fetcher, keys = _Fetcher(source := Slowing(), source), [b"%d" % n for n in range(64)]
     for _ in range(500):
         before = source.requested
         assert fetcher.values_of(keys) == keys

@@ -81,7 +81,7 @@ def test_numbered_paths_are_joined_briefly():
             lambda path: path.write_text("version https://git-lfs.github.com/spec/v1" + " " * 99),
             "git lfs pull",
         ),
-        (lambda path: write_minidb(path, RECORDS), "2 different datasets"),
+        (lambda path: write_minidb(path, RECORDS), "2 different databases"),
     ],
     ids=range(7),
 )

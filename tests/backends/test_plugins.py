@@ -87,9 +87,12 @@ def test_a_failing_detector_does_not_hide_a_later_one(
     assert run(write_zip(tmp_path / "db", [(b"k", b"v")]), passes=1).database.type == "zip"
 
 
-def test_a_plugin_cannot_take_a_built_in_name(plugin, minidb):
-    plugin("minidb", STEPPING)
-    assert run(minidb, type="minidb", passes=1).summary.items == 500
+def test_a_plugin_replaces_a_built_in_backend_by_its_name(plugin, minidb):
+    plugin(
+        "minidb",
+        "class Plugin(Backend): open_cursor = lambda *_: Cursor.over(lambda: [(b'', b'')])",
+    )
+    assert run(minidb, type="minidb", passes=1).summary.items == 1
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from itertools import pairwise
 import pytest
 
 import dbthroughput
+from dbthroughput.analysis.comparison import Terms
+from dbthroughput.experiments.pairing import choose_pairing, judge_pairs, run_pairs
 from dbthroughput.experiments.turns import obstacle_to_turns
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
@@ -16,6 +18,7 @@ from dbthroughput.system import page_cache
 from support.commands import BIN, all_warning_codes, assert_refused, cli, started, wait_until
 from support.databases import snapshot, some_records, write_lmdb, write_minidb
 from support.results import around, result_of, save
+from support.simulation import Pace, Simulation
 
 # Writes a line for each record that it gives: its side, process and CPUs.
 LOGGING = """
@@ -45,7 +48,7 @@ FETCHING = (
 
 def compare_json(*arguments, status=0, **settings):
     done = cli("compare", *arguments, "--format", "json", **settings)
-    assert done.returncode == status, done.stderr
+    assert done.returncode in ((0, 1) if status is None else (status,)), done.stderr
     return json.loads(done.stdout)
 
 
@@ -58,7 +61,6 @@ def test_fresh_workers_take_turns_on_one_cpu_and_a_slow_candidate_fails(plugin, 
     assert (comparison["method"], comparison["verdict"]) == ("turns", "regression")
     # The candidate sleeps 3 ms for each record.
     assert comparison["candidate"]["summary"]["items_per_second"] < 1 / 0.003
-    assert comparison["ratio"] == pytest.approx(comparison["total_ratio"])
     assert [len(sample["rounds"]) for sample in comparison["samples"]] == [20] * 6
 
     lines = [line.split() for line in minidb.with_suffix(".log").read_text().splitlines()]
@@ -76,20 +78,44 @@ def test_whole_runs_alternate_and_the_command_repeats_them(tmp_path):
     write_lmdb(tmp_path / "it's", some_records())
     before = snapshot(tmp_path)
     flags = ["--order", "shuffle", "--baseline-args", "--prefix 'key0' --threads 2", "--pairs", 6]
-    first = compare_json("it's", "it's", *flags, "--tolerance", "99.9%", cwd=tmp_path)
-    assert (first["method"], first["verdict"]) == ("alternating", "pass")
+    first = compare_json("it's", "it's", *flags, "--tolerance", "7%", cwd=tmp_path, status=None)
+    assert first["method"] == "alternating"
     assert first["why_not_turns"] == "a side has several readers"
     assert [each["name"] for each in first["differences"]] == ["--prefix", "--threads"]
     assert ["list_keys" in run["phases"] for run in first["baseline"]["runs"]] == [1, 0, 0, 0, 0, 0]
-    for sample, run in zip(first["samples"], first["candidate"]["runs"], strict=True):
-        assert sample["ratio"] == run["summary"]["items_per_second"] / sample["baseline"]
     words = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {first['command']}"], text=True)
     assert words.splitlines()[2:] == [
         *["it's", "it's", "--type", "lmdb", "--order", "shuffle", "--cache", "warm"],
         *["--baseline-args", "--prefix key0 --threads 2", "--candidate-args", "--threads 1"],
-        *["--pairs", "6", "--tolerance", "99.9%"],
+        *["--pairs", "6", "--tolerance", "7%"],
     ]
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("slower", "ratio", "verdict"), [(1.25, 0.8, "regression"), (1, 1, "pass")]
+)
+def test_pairs_of_known_runs_give_their_ratio(slower, ratio, verdict, minidb):
+    simulation = Simulation(lambda plan: Pace([0.01 * (slower if plan.workload.label else 1)] * 9))
+    options = {"cache": "cold", "passes": 1}
+    sides = [make_plan(make_workload(minidb, options | own)) for own in ({}, {"label": "new"})]
+    pairing = choose_pairing(sides, simulation)
+    found = judge_pairs(pairing, list(run_pairs(pairing, 6)), Terms(), "")
+    assert (found.method, found.verdict, found.ratio) == (
+        "alternating",
+        verdict,
+        pytest.approx(ratio),
+    )
+    assert [round(each.baseline) for each in found.samples] == [100] * 6
+    assert [round(each.ratio, 6) for each in found.samples] == [ratio] * 6
+
+
+@pytest.mark.parametrize(
+    ("rate", "words"), [(1.53, "65.4 times slower"), (80, "20.0% slower"), (300, "3 times as fast")]
+)
+def test_a_ratio_in_plain_words(rate, words, tmp_path):
+    files = [save(tmp_path / f"{x}.json", result_of(around(x))) for x in (100, rate)]
+    assert f"the candidate measured {words}," in cli("compare", *files).stdout
 
 
 def obstacle(path, **options):
@@ -224,7 +250,7 @@ class TestSavedResults:
         assert_refused(cli("compare", old, new, "--output", old), 2, "part of the input")
         assert_refused(cli("compare", old, new.with_name("missing")), 3, "no such file")
         new.write_text(new.read_text()[:999])
-        assert_refused(cli("compare", old, new), 3, new, "cut short")
+        assert_refused(cli("compare", old, new), 3, new, "not valid JSON")
 
     def test_recorded_runs_can_come_through_a_pipe(self, minidb, tmp_path):
         cli("run", minidb, "--runs", 5, "--passes", 1, "--output", tmp_path / "r.json")

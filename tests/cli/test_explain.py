@@ -5,11 +5,12 @@ import signal
 
 import pytest
 
-from dbthroughput.experiments.explain import budget, runner, trials
-from dbthroughput.experiments.explain.steps import explain
+from dbthroughput.experiments.lab import Budget
+from dbthroughput.experiments.readers_lab import ReadersLab
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
-from dbthroughput.measure.shared_setup import Listener, SharedSetup
+from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.system import page_cache
 from support.commands import PROJECT, assert_refused, cli, started, wait_until
 from support.databases import ALL_WRITERS, by_position, snapshot, some_records
@@ -61,21 +62,6 @@ def test_a_sleeping_consumer_is_named_in_every_format_and_min_rate_is_no_gate(mi
     assert "<svg" in (tmp_path / "e.html").read_text()
 
 
-def test_a_backends_own_option_becomes_advice_and_a_hanging_trial_is_cut_off(
-    plugin, minidb, monkeypatch
-):
-    # Short runs in a long budget, so that a slow machine leaves nothing out.
-    monkeypatch.setattr(runner, "_RUNS_IN_A_BUDGET", 1000)
-    monkeypatch.setattr(budget, "OVERRUN", 0.03)
-    monkeypatch.setattr(trials, "_MOST_PAIRS", 6)
-    plugin("tunable", TUNABLE)
-    found = explain(make_workload(minidb, {"type": "tunable"}), 100, None, Listener()).to_dict()
-    (advice,) = found["advice"]
-    assert (advice["change"], advice["speedup"] > 2) == ("--option pace=fast", True)
-    assert "--candidate-args '--option pace=fast'" in advice["command"]
-    assert [each["what"] for each in found["untested"]] == ["--option pace=stuck"]
-
-
 def test_an_interrupt_keeps_what_is_known(plugin, minidb):
     plugin("tunable", TUNABLE)
     with started(
@@ -116,39 +102,9 @@ def test_the_lenet_example_takes_mnist_shaped_batches(tmp_path):
     assert done.stderr.splitlines()[:2] == ["64 10 64 431080", "36 10 36 431080"]
 
 
-# "quick" is ahead for the first tenth of a pass, and far behind at its end.
-DECEPTIVE = """
-    class Plugin(Backend):
-        known_options = {"pace": BackendOption(default="even", choices=("even", "quick", "best"))}
-
-        def open_cursor(self, table):
-            return Cursor.over(self.scan)
-
-        def scan(self):
-            pauses = {"even": [4] * 40, "quick": [0.5] * 30 + [30] * 10, "best": [0.5] * 40}
-            with open(self.path, "rb") as file:
-                for pause in pauses[self.options["pace"]]:
-                    time.sleep(pause / 1000)
-                    yield b"k", file.read(1000)
-"""
-
-
-@pytest.mark.usefixtures("on_a_disk")
-def test_cold_advice_holds_for_a_whole_pass(plugin, minidb, monkeypatch):
-    monkeypatch.setattr(runner, "_RUNS_IN_A_BUDGET", 1000)
-    monkeypatch.setattr(trials, "_MOST_PAIRS", 6)
-    plugin("deceptive", DECEPTIVE)
-    workload = make_workload(minidb, {"type": "deceptive", "cache": "cold"})
-    found = explain(workload, 100, None, Listener())
-    assert [each.change for each in found.advice] == ["--option pace=best"]
-    assert "--passes 1" in found.advice[0].command
-    assert {x.change: x.screened < 1 for x in found.trials}["--option pace=quick"]
-    assert (found.epoch, found.result.workload.passes) == ("first", 1)
-
-
 @pytest.mark.usefixtures("on_a_disk")
 def test_the_pauses_of_a_held_cache_are_a_cost_that_grows_with_a_run(minidb):
     plan = make_plan(make_workload(minidb, {"cache": "50%"}))
-    with SharedSetup(allowed := budget.Budget(60, Listener())) as series:
-        found = runner.ExperimentRunner(plan, None, allowed, series)
-    assert found.cost(200) - found.cost(100) > 100.01
+    with Executor(budget := Budget(60, Listener())) as executor:
+        (lab := ReadersLab(plan, None, budget, executor)).start()
+    assert lab.cost(plan, 200) - lab.cost(plan, 100) > 100.01

@@ -6,6 +6,7 @@ import pytest
 
 from dbthroughput import __version__
 from dbthroughput.cli.main import _COMMANDS
+from dbthroughput.measure.workload import OPTIONS, flag_of
 from support.commands import cli, started
 from support.databases import ALL_WRITERS, ENGINES, NATIVE
 
@@ -23,6 +24,19 @@ def test_help(command):
     assert "-h, --help" in own
 
 
+def test_short_help_fits_one_screen_and_long_help_has_every_option():
+    short, long = (cli("run", flag).stdout for flag in ("-h", "--help"))
+    assert len(short.splitlines()) <= 24
+    assert ("--cache cold" in short, "--shard" in short) == (True, False)
+    assert [name for name in OPTIONS if flag_of(name) not in long] == []
+
+
+def test_a_plain_run_starts_one_worker_and_does_so_ahead(minidb):
+    done = cli("run", minidb, "--passes", 1, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = re.findall(r"\| +([\w.]+)$", done.stderr, re.M)
+    assert imported.count("dbthroughput.system.worker_main") == 1
+
+
 def test_backends_lists_engines_and_versions():
     listing = cli("backends").stdout
     assert re.search(r"^leveldb +native, python .*libleveldb 1\.\d+", listing, re.M)
@@ -37,7 +51,10 @@ def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     done = cli("demo", cwd=tmp_path)
     rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +[\d,.]+$", done.stdout, re.M)
     assert rows == [
-        (kind, e) for kind in ALL_WRITERS for e in ENGINES if kind in NATIVE or e == "python"
+        (kind, e)
+        for kind in sorted(ALL_WRITERS)
+        for e in ENGINES
+        if kind in NATIVE or e == "python"
     ]
     assert "skipped broken" in done.stderr
     assert not list(tmp_path.iterdir())

@@ -26,6 +26,7 @@ def test_text_has_each_interval_and_a_summary(minidb):
     labels = re.findall(r"^([A-Z]\w+) ", done.stdout, re.M)
     assert labels == [
         "Rate",
+        "Epoch",
         "Spread",
         "Read",
         "Wraps",
@@ -213,7 +214,7 @@ def test_several_prefixes_select_their_union_and_are_repeated(minidb, tmp_path):
     assert result["summary"]["items"] == 110
     assert " ".join(flags) in result["command"]
     assert "key0000001 key000003" in cli("report", tmp_path / "r.json", "--format", "csv").stdout
-    assert run_json(minidb, *flags[:2], "--passes", 1)["workload"]["prefix"] == "key0000001"
+    assert run_json(minidb, *flags[:2], "--passes", 1)["workload"]["prefix"] == ["key0000001"]
 
 
 @pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])

@@ -1,5 +1,8 @@
 import json
+import os
+import shlex
 import signal
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -96,7 +99,7 @@ def test_finished_runs_survive_an_interrupt(plugin, minidb, tmp_path):
 
 
 def test_a_file_of_cases_takes_printed_commands_and_any_editors_habits(tmp_path):
-    odd = "it's #1\t\udcff"
+    odd = "it's #1 é"
     for name in (odd, "run", "a#b"):
         write_lmdb(tmp_path / name, some_records())
     printed = run_json(odd, "--passes", 2, "--prefix", "key0", "--cache", "warm", cwd=tmp_path)[
@@ -114,9 +117,18 @@ def test_a_file_of_cases_takes_printed_commands_and_any_editors_habits(tmp_path)
 
 
 @given(st.lists(st.binary(max_size=8).map(lambda word: word.replace(b"\0", b"~"))))
-def test_a_printed_command_splits_into_the_same_words(words):
+def test_a_quoted_line_splits_into_the_same_words(words):
     words = [word.decode(errors="surrogateescape") for word in words]
-    assert split_command(shell_command(words)) == words
+    assert split_command(shlex.join(words)) == words
+
+
+def test_a_shell_reads_a_printed_command_as_the_same_words():
+    words = ["it's", "\x1b[31m\n", "\udcff", "$HOME", ""]
+    command = shell_command(["printf", "%s\\0", *words])
+    assert command.isprintable()
+    assert subprocess.check_output(["bash", "-c", command]).split(b"\0")[:-1] == [
+        *map(os.fsencode, words)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -125,6 +137,7 @@ def test_a_printed_command_splits_into_the_same_words(words):
         ("db --workers many", "--workers"),
         ("db --wrkers 2", "--wrkers is not a workload option"),
         ("db --prefix 'open", "not closed"),
+        ("db --prefix $'a'", "are not read here"),
         ("--workers 2", "one path"),
         ("db other", "one path"),
         ("db --type nope", "unknown database type"),

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.comparison import Terms, judge
-from dbthroughput.analysis.gates import with_gate
-from dbthroughput.analysis.warnings import with_warnings
-from dbthroughput.experiments import coverage, pairing, turns
+from dbthroughput.analysis.verdicts import judged, with_gate
+from dbthroughput.experiments import coverage, turns
+from dbthroughput.experiments.compare import _is_settled
 from dbthroughput.measure.messages import Stretches
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
@@ -158,7 +158,7 @@ def test_a_cold_run_must_show_that_storage_gave_its_bytes(file_system, fetched, 
     total = {"cached_fraction": 0, "disk_bytes": fetched, "major_faults": 25}
     result = result_of([run_at(100, **total)], cache="cold")
     result = replace(result, machine={**result.machine, "file_system": file_system})
-    assert with_warnings(result).verdict == verdict
+    assert judged(result).verdict == verdict
 
 
 def test_a_slow_start_passes_no_gate_and_saved_starts_no_comparison():
@@ -198,4 +198,4 @@ def test_a_pass_is_not_settled_before_the_data_was_seen_three_times(records, is_
     runs = [run_at(x, wraps=0, selected_records=records) for x in around(10_000, 10)]
     side = result_of(runs, order="shuffle")
     found = judge(side, side, "alternating", Terms(), "")
-    assert (found.verdict, pairing._is_settled(found)) == ("pass", is_settled)
+    assert (found.verdict, _is_settled(found)) == ("pass", is_settled)

@@ -65,7 +65,7 @@ def test_warm_loads_everything_first(path):
     result = run(path, cache="warm", passes=1)
     assert result.summary.cached_fraction > 0.98
     assert result.summary.untimed_disk_bytes > 0.9 * SIZE
-    assert "fits-in-cache" in all_warning_codes(result)
+    assert "fits-in-cache" not in all_warning_codes(result)  # that is what was asked for
 
 
 def test_as_is_tells_who_fetched_the_data(tmp_path):
@@ -204,4 +204,4 @@ def test_the_time_of_an_epoch_is_shown_where_it_holds(flags, records, is_shown, 
     assert total["epoch_seconds"] == (
         records and pytest.approx(records / total["items_per_second"])
     )
-    assert ("\nEpoch" in text) == is_shown
+    assert ("\nEpoch    unknown, since " not in text) == is_shown

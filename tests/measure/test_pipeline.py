@@ -1,8 +1,11 @@
 import json
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
+from dbthroughput.measure.drivers.pipeline import Pipeline
+from dbthroughput.measure.options import make_workload
 from support.commands import assert_refused, cli, run_json, warning_codes
 from support.databases import crc_of, some_records, write_lmdb
 from support.wire import datum, encoded_datum, image_file, pixels
@@ -97,12 +100,25 @@ def test_a_users_decoder_may_give_several_tensors(batches):
     assert batches() == [["uint8", [2, 2], 22, [34, 34]]]
 
 
-def test_each_stage_has_its_own_time_and_warm_up_counts_in_nothing():
+def test_each_stage_has_its_own_time(monkeypatch):
+    now = [0]
+    monkeypatch.setattr("dbthroughput.measure.drivers.pipeline.perf_counter_ns", lambda: now[0])
+
+    def taking(nanoseconds):
+        return lambda *_: now.append(now.pop() + nanoseconds) or 0
+
+    code = SimpleNamespace(load=lambda option, _: taking({"decode": 3, "consumer": 500}[option]))
+    workload = make_workload("db", {"decode": "a:b", "consumer": "a:c", "batch_size": 2})
+    pipeline = Pipeline(workload, ["db"], code, print)
+    for _ in range(2):
+        pipeline.take([b"k", b"v"] * 2, [0, 0])
+        pipeline.deliver()
+    assert (pipeline.tally.decode_ns, pipeline.tally.consumer_ns) == (12, 1000)
+
+
+def test_a_warm_up_counts_in_no_stage():
     total = summary("--decode mine:dawdle --consumer mine:sleep --passes 1 --warmup 200ms")
-    # 150 records sleep 1 ms each in the decoder, and three batches 20 ms each in the consumer.
-    assert 0.15 <= total["stages"]["decode"] <= total["seconds"] - 0.06
-    assert 0.06 <= total["stages"]["consumer"] <= total["seconds"] - 0.15
-    assert total["stages"]["read"] <= total["seconds"] - 0.21
+    assert (total["items"], sum(total["stages"].values())) == (150, pytest.approx(total["seconds"]))
 
 
 def test_nothing_is_stacked_unless_asked_and_resize_is_the_hint(tmp_path):

@@ -111,7 +111,7 @@ def test_a_profile_covers_worker_0_and_says_so(minidb, tmp_path):
 
 
 def test_pyinstrument_leaves_out_the_pauses_of_a_cold_run(minidb, tmp_path):
-    run(minidb, cache="cold", passes=100, profile=tmp_path / "p.txt")
+    run(minidb, cache="cold", duration="30ms", profile=tmp_path / "p.txt")
     assert "read_records" in (tmp_path / "p.txt").read_text()
     assert "reopen" not in (tmp_path / "p.txt").read_text()
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from dbthroughput import run
+from dbthroughput.records.batches import collate
 from dbthroughput.records.bookkeeping import KEYS
-from dbthroughput.records.collation import collate
 from support.commands import assert_refused, cli, run_json, warning_codes
 from support.databases import ALL_WRITERS, write_lmdb
 from support.wire import assert_same, image_file, pixels

@@ -84,5 +84,5 @@ def test_archives_and_tables_beside_other_data_are_left_out(streams):
     assert any("part-0.parquet" in warning.message for warning in found.warnings)
     assert run(streams, passes=1, type="parquet").summary.items == 3
     databases.write_lmdb(streams / "unpacked.lmdb", RECORDS[:7])
-    with pytest.raises(DatabaseError, match=r"2 different datasets.*unpacked\.lmdb \(lmdb\)"):
+    with pytest.raises(DatabaseError, match=r"2 different databases.*unpacked\.lmdb \(lmdb\)"):
         run(streams, passes=1)

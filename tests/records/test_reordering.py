@@ -4,8 +4,8 @@ from itertools import product
 import numpy as np
 import pytest
 
+from dbthroughput.records.batches import Reordering
 from dbthroughput.records.descriptors import BATCH_LAYOUTS, TYPES
-from dbthroughput.records.reordering import Reordering
 from dbthroughput.records.sample import Undecodable
 from support.wire import assert_same_array
 

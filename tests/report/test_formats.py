@@ -11,13 +11,13 @@ from markdown_it import MarkdownIt
 
 from dbthroughput import UsageError
 from dbthroughput.analysis.comparison import Terms, judge
-from dbthroughput.analysis.explain.evidence import Evidence
-from dbthroughput.analysis.explain.explanation import Untested
-from dbthroughput.analysis.explain.reasoning import conclude
+from dbthroughput.analysis.diagnosis import conclude
+from dbthroughput.analysis.evidence import Attempt, Change, Evidence
+from dbthroughput.analysis.explanation import Untested
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
 from dbthroughput.masking import printable
 from dbthroughput.measure.result import Gate, Stages
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.report.html import Painter
 from dbthroughput.report.outputs import FORMATS, Outputs
 from support.commands import assert_refused, cli
@@ -63,7 +63,9 @@ def documents_with(text):
     timed = result_of(
         [run_at(100, stages=Stages(read=1, decode=0, reorder=0, consumer=0))], path=text
     )
-    evidence = Evidence(timed, screened={text: 2}, untested=[Untested(text, text)])
+    evidence = Evidence(
+        timed, attempts=[Attempt(Change(text, {}, ""), timed, 2)], untested=[Untested(text, text)]
+    )
     compared = judge(result_of(around(100, 6)), other, "unpaired", Terms(), text)
     return [run, compared, sweep_of(text), conclude(evidence, text, 1, 1, complete=True)]
 

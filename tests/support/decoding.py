@@ -1,4 +1,4 @@
-from dbthroughput.records.collation import FirstArrays, collate
+from dbthroughput.records.batches import FirstArrays, collate
 from dbthroughput.records.decoding import Decoder
 
 

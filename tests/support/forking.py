@@ -18,7 +18,7 @@ from dbthroughput.system import worker_main
 _CONTEXT = multiprocessing.get_context("forkserver")
 _PRELOADED = """measure.worker.job measure.worker.loader measure.drivers.pipeline
 datasets.convert datasets.generate
-datasets.inspect datasets.sampling experiments.explain.ceilings backends.plugin
+datasets.inspect datasets.sampling experiments.ceilings backends.plugin
 backends.lmdb.database backends.leveldb.database backends.rocksdb.database records.recognition"""
 
 
@@ -30,7 +30,7 @@ def start_server():
 def popen(command, **settings):
     if command[0] != sys.executable:
         return subprocess.Popen(command, **settings)
-    return _Forked(command[-2], settings["env"], [2, *settings["pass_fds"]])
+    return _Forked(command[-3:-1], settings["env"], [2, *settings["pass_fds"]])
 
 
 class _Descriptor(int):
@@ -41,8 +41,8 @@ class _Descriptor(int):
 class _Forked:
     """As much of Popen as a `Worker` uses."""
 
-    def __init__(self, channel, environment, descriptors):
-        arguments = channel, environment, list(map(_Descriptor, descriptors))
+    def __init__(self, words, environment, descriptors):
+        arguments = words, environment, list(map(_Descriptor, descriptors))
         self._process = _CONTEXT.Process(target=_work, args=arguments)
         self._process.start()
         self.terminate, self.kill = self._process.terminate, self._process.kill
@@ -54,7 +54,7 @@ class _Forked:
         self._process.join(timeout)
 
 
-def _work(channel, environment, descriptors):
+def _work(words, environment, descriptors):
     # Each gets the number that it has in the command. They first move out of each other's way.
     moved = {number: fcntl.fcntl(each.detach(), fcntl.F_DUPFD, 500) for number, each in descriptors}
     for number, descriptor in moved.items():
@@ -64,5 +64,5 @@ def _work(channel, environment, descriptors):
     os.environ.clear()
     os.environ.update(environment)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    tempfile.tempdir, sys.argv[1:] = None, [channel, str(os.getppid())]
+    tempfile.tempdir, sys.argv[1:] = None, [*words, str(os.getppid())]
     worker_main.main()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dbthroughput.analysis.saved import load_documents
+from dbthroughput.measure.options import command_of
 
 SAVED = Path(__file__).parents[1] / "saved"
 (MODEL,) = load_documents(SAVED / "schema1-run.json")
@@ -26,11 +27,13 @@ def run_at(*rates, **summary):
 def result_of(runs, **workload):
     """Each of `runs` is a run or a rate."""
     runs = tuple(run_at(each) if isinstance(each, int | float) else each for each in runs)
+    flags = {name: workload.pop(name) for name in ("lock", "readahead") if name in workload}
+    workload.setdefault("option", {**MODEL.workload.option, **flags})
     workload = replace(MODEL.workload, workers=1, runs=len(runs), **workload)
     items, seconds = (sum(getattr(run.summary, n) for run in runs) for n in ("items", "seconds"))
     return replace(
         MODEL,
-        command=workload.command(),
+        command=command_of(workload),
         database=replace(MODEL.database, path=workload.path),
         workload=workload,
         runs=runs,

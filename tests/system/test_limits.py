@@ -63,7 +63,7 @@ def test_the_lowest_limit_above_us_holds(layout, files, memory, cpus, tmp_path, 
 def test_guards_and_warnings_use_them(minidb, add_site, tmp_path):
     make_tree(tmp_path, V2, {"jobs/one/memory.max": 50_000, "jobs/one/cpu.max": "1 1"})
     (tmp_path / "sitecustomize.py").write_text(
-        f"from dbthroughput.system import limits\nlimits.PROCESS = machine.Path({str(tmp_path)!r})"
+        f"from dbthroughput.system import machine as m\nm.PROCESS = m.Path({str(tmp_path)!r})"
     )
     add_site(tmp_path)
     result = run_json(minidb, "--threads", 2, "--passes", 1)

@@ -3,32 +3,29 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Annotated, Literal
 
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.estimates import Estimate, Total
-from dbthroughput.analysis.joint_warnings import (
+from dbthroughput.analysis.verdicts import why_incomparable
+from dbthroughput.analysis.warnings import (
     cache_history,
+    left_as_is,
     merged_warnings,
+    recorded_apart,
+    same_code,
     uneven_blocks,
     uneven_cache,
-    why_incomparable,
 )
-from dbthroughput.analysis.warnings import with_length_remedy
-from dbthroughput.document import Document
+from dbthroughput.document import SOME, Document, Positive
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.result import Result, Run
 from dbthroughput.measure.workload import INCIDENTAL, MAX_RUNS, OPTIONS, flag_of
-from dbthroughput.notice import PARTIAL_COVERAGE, Notice
+from dbthroughput.notices import Notice
 from dbthroughput.units import format_bytes, parse_share, spell_share
 
 FEWEST_PAIRS, FEWEST_RUNS = 6, 5
 DEFAULT_TOLERANCE = 0.05
-_UNPAIRED = Notice(
-    "unpaired",
-    "These runs were recorded apart, so a drift of the machine looks just like a change.",
-    "To rule that out, compare the two databases or environments directly.",
-)
 
 Method = Literal["turns", "alternating", "unpaired"]
 Verdict = Literal["pass", "regression", "inconclusive"]
@@ -85,29 +82,28 @@ class PairOfRates:
 
     baseline: float | None = None
     candidate: float | None = None
-    ratio: float | None = None
+    ratio: Positive | None = None
     rounds: tuple[float, ...] = ()  # the ratio in each turn
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Document):
-    """A verdict on the ratio of two rates, candidate over baseline."""
+    """What `compare` writes: a verdict on the ratio of two rates, candidate over baseline."""
 
-    kind: ClassVar[str] = "compare"
-
-    method: Method
+    kind: str = "compare"
+    method: Method  # turns, alternating or unpaired
     why_not_turns: str | None
-    verdict: Verdict
-    ratio: float
-    low: float | None
-    high: float | None
-    total_ratio: float
+    verdict: Verdict  # pass, regression or inconclusive
+    ratio: Positive  # of the total rates; up to 0.2.0, a median
+    low: Positive | None  # with high, its 95% interval, if the runs give one
+    high: Positive | None
+    total_ratio: Positive  # the same in every version
     tolerance: float
     strict: bool
-    to_settle: str | None
+    to_settle: str | None  # advice for an inconclusive one
     differences: tuple[Difference, ...]
-    samples: tuple[PairOfRates, ...]
-    baseline: Result
+    samples: Annotated[tuple[PairOfRates, ...], SOME]
+    baseline: Result  # with a run for each pair
     candidate: Result
     complete: bool
     why_inconclusive: str | None = None  # where that is not just noise
@@ -151,7 +147,7 @@ def judge(
         samples = [PairOfRates(baseline=rate) for rate in baseline.rates]
         samples += [PairOfRates(candidate=rate) for rate in candidate.rates]
     else:
-        by_rounds = method == "turns" and not has_loader(baseline, candidate)
+        by_rounds = method == "turns" and are_ours(baseline, candidate)
         pairs = zip(baseline.runs, candidate.runs, strict=True)
         samples = [_sample(*pair, by_rounds) for pair in pairs]
     estimate = estimates.of_totals(
@@ -162,15 +158,13 @@ def judge(
     # Stopping once the numbers look good would void the interval.
     if not complete or runs < FEWEST_RUNS:
         estimate = Estimate(estimate.ratio, None, None)
-    as_is = [
-        side for side in (baseline, candidate) if not side.workload.cache_policy.controls_the_start
-    ]
+    as_is = left_as_is([baseline, candidate])
     if method == "unpaired":
         cached = [x for side in as_is if (x := side.summary.cached_fraction) is not None]
     # Then the ratio tells of the cache, not of the candidate.
     unfair = uneven_cache([] if method == "unpaired" else as_is, cached)
     sides = {"baseline": baseline, "candidate": candidate}
-    doubt = unfair[0].message if unfair else why_incomparable(sides, method != "unpaired")
+    doubt = unfair.message if unfair else why_incomparable(sides, method != "unpaired")
     comparison = Comparison(
         command=command,
         method=method,
@@ -185,7 +179,7 @@ def judge(
         samples=tuple(samples),
         baseline=baseline,
         candidate=candidate,
-        warnings=tuple(unfair),
+        warnings=(unfair,) if unfair else (),
         complete=complete,
     )
     to_settle = doubt or (
@@ -194,8 +188,8 @@ def judge(
     return replace(comparison, to_settle=to_settle, warnings=tuple(_warnings(comparison)))
 
 
-def has_loader(*sides: Result) -> bool:
-    return any(side.workload.loader for side in sides)
+def are_ours(*sides: Result) -> bool:
+    return all(side.workload.subject.is_ours for side in sides)
 
 
 def verdict_on(estimate: Estimate, tolerance: float) -> Verdict:
@@ -248,33 +242,9 @@ def _to_settle(comparison: Comparison, runs: int) -> str:
 
 def _warnings(comparison: Comparison) -> list[Notice]:
     sides = {"baseline": comparison.baseline, "candidate": comparison.candidate}
-    if comparison.method == "unpaired":
-        return [*comparison.warnings, _UNPAIRED, *merged_warnings(sides)]
-    covers = comparison.baseline.covers_the_data and comparison.candidate.covers_the_data
-    inherited = with_length_remedy(
-        (each for each in merged_warnings(sides) if not covers or each.code != PARTIAL_COVERAGE),
-        "Use --passes 1.",
-    )
-    results = list(sides.values())
-    cache = comparison.warnings or uneven_cache(results) or cache_history(results)
-    return [
-        *cache,
-        *uneven_blocks(results),
-        *_same_code(comparison),
-        *inherited,
-    ]
-
-
-def _same_code(comparison: Comparison) -> list[Notice]:
-    old, new = comparison.baseline, comparison.candidate
-    shared = sorted(file for option, file in old.code.items() if new.code.get(option) == file)
-    if old.workload.python == new.workload.python or not shared:
-        return []
-    return [
-        Notice(
-            "same-code",
-            f"Both sides ran {shared[0]}, so a change in it cannot show.",
-            "To compare two versions of it, install each in its side's environment, not as "
-            "editable, and name it as a module.",
-        )
-    ]
+    results, (unfair,) = list(sides.values()), comparison.warnings or [None]
+    own = [unfair, recorded_apart()]
+    if comparison.method != "unpaired":
+        cache = unfair or uneven_cache(results) or cache_history(results)
+        own = [cache, uneven_blocks(results), same_code(*results)]
+    return [*filter(None, own), *merged_warnings(sides)]

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 from dbthroughput.analysis import estimates
-from dbthroughput.document import Document
+from dbthroughput.document import SOME, Document, Positive
 from dbthroughput.measure.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """Has a result or an error."""
+    """It has a result or an error. In the file, a case that ran is its result, with a name."""
 
     name: str
     command: str
@@ -29,17 +29,18 @@ class Skipped:
 @dataclass(frozen=True, kw_only=True)
 class Place:
     case: int  # its index
-    ratio: float  # to the fastest
+    ratio: Positive  # to the fastest
     within_noise_of: int | None  # the best rank above that it cannot be told from, counted from 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Document):
-    kind: ClassVar[str] = "sweep"
+    """What `sweep` writes."""
 
-    fastest: str | None
-    ranking: tuple[Place, ...]
-    cases: tuple[Case, ...]
+    kind: str = "sweep"
+    fastest: str | None  # that case's name, unless the sweep is inconclusive
+    ranking: tuple[Place, ...]  # the fastest comes first
+    cases: Annotated[tuple[Case, ...], SOME]  # in the order given
     skipped: tuple[Skipped, ...]
     complete: bool
     why_inconclusive: str | None = None
@@ -56,7 +57,6 @@ class Sweep(Document):
             yield place, case.name, case.result
 
     def to_dict(self) -> dict[str, Any]:
-        """In the file, a case that ran is its result, with a name."""
         content = super().to_dict()
         content["cases"] = [
             {"name": case["name"], **result} if (result := case.pop("result")) else case

@@ -1,12 +1,15 @@
 """What the programs that write datasets mean by the names of their files and folders."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
+from dbthroughput.backends.faults import Fault
 from dbthroughput.errors import DatabaseError
 from dbthroughput.units import some_of
 
@@ -17,6 +20,10 @@ _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _MAY_SKIP_NUMBERS = re.compile(rf"{_UUID}|=|(?<!\d)(19|20)\d\d[-_/]?[01]\d[-_/]?[0-3]\d(?!\d)")
 _SMALLEST_STRIDE = 10  # parts may be named by their first record
 _SMALLEST_YEAR = 1000
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_AS_INTEGER = ":int"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 stays text
 
 
 class Convention(NamedTuple):
@@ -180,3 +187,38 @@ def _gaps_in_counter(texts: Sequence[str]) -> list[range]:
 def _gaps(numbers: Sequence[int], stride: int) -> list[range]:
     gaps = (range(earlier + stride, later, stride) for earlier, later in pairwise(numbers))
     return list(filter(None, gaps))
+
+
+class Partition(NamedTuple):
+    """As in Hive, a folder named NAME=VALUE is a column of every row below it."""
+
+    value: str | int | None
+    is_integer: bool
+
+
+def find_partitions(below_root: Sequence[Path]) -> str:
+    """Returns the option that names them. A column is of integers only if all its values are."""
+    are_integers: dict[str, bool] = {}
+    for folder in dict.fromkeys(path.parent for path in below_root):
+        for name, text in _settings_in(folder).items():
+            fits = text == _NULL or bool(_INTEGER.fullmatch(text))
+            are_integers[name] = are_integers.get(name, True) and fits
+    return ",".join(name + _AS_INTEGER * is_integer for name, is_integer in are_integers.items())
+
+
+def partitions_of(file: Path, option: str) -> dict[str, Partition]:
+    settings, found = _settings_in(Path(os.path.abspath(file)).parent), {}  # noqa: PTH100
+    for entry in filter(None, option.split(",")):
+        name, is_integer = entry.removesuffix(_AS_INTEGER), entry.endswith(_AS_INTEGER)
+        if (text := settings.get(name, _NULL)) == _NULL:
+            found[unquote(name)] = Partition(None, is_integer)
+        elif is_integer and not _INTEGER.fullmatch(text):
+            raise Fault(f"its folder {name}={text} has no integer, as the option partitions says")
+        else:
+            found[unquote(name)] = Partition(int(text) if is_integer else unquote(text), is_integer)
+    return found
+
+
+def _settings_in(folder: Path) -> dict[str, str]:
+    pieces = (name.partition("=") for name in folder.parts)
+    return {name: text for name, equals, text in pieces if name and equals}

@@ -12,9 +12,9 @@ Record = tuple[bytes, bytes]
 NO_ORDER = "this database has no key order to seek in"
 
 
-def keyed_by_position(records: Iterable[Record]) -> Iterator[Record]:
-    """Gives them the keys of a format that stores none."""
-    return ((b"%08d" % number, value) for number, (_, value) in enumerate(records))
+def key_at(position: int) -> bytes:
+    """Returns a record's key in a format that stores none."""
+    return b"%08d" % position
 
 
 class Cursor(ABC):

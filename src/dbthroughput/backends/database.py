@@ -3,23 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.faults import describe_exception, errors_about
+from dbthroughput.backends.faults import Fault, describe_exception, errors_about
 from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
 from dbthroughput.compat import Self
-from dbthroughput.errors import DatabaseError, UsageError
-from dbthroughput.notice import Notice
-from dbthroughput.units import some_of
+from dbthroughput.errors import DatabaseError
+from dbthroughput.notices import Notice
+from dbthroughput.storage import File, file_at
 
 Warn = Callable[[Notice], None]
-
-KeyRange = tuple[bytes, bytes | None]  # from the first key, up to but without the second
 
 
 class Opening(NamedTuple):
@@ -30,6 +29,28 @@ class Opening(NamedTuple):
     warn: Warn
     lean: bool = False  # nothing is timed or read twice, so the engine should cache little
     seeks: bool = False  # keys will be sought by their bytes, so `is_sorted` must be sure
+    fields: bool = False  # values go to a codec that takes `Fields`, so sources may give those
+
+
+KeyRange = tuple[bytes, bytes | None]  # from the first key, up to but without the second
+
+
+class Description(NamedTuple):
+    format_version: str | None = None
+    table_files: Sequence[tuple[int, int]] = ()  # the level and size of each
+
+
+class Strata(NamedTuple):
+    """A table divides into `total` key ranges of like size. `some` are spread evenly over it."""
+
+    total: int
+    some: Sequence[KeyRange]
+
+    @classmethod
+    def between(cls, keys: Iterable[bytes]) -> "Strata":
+        inner = sorted(set(keys))[1:]
+        ranges = [*pairwise([b"", *inner]), (inner[-1] if inner else b"", None)]
+        return cls(len(ranges), ranges)
 
 
 class Database(ABC):
@@ -40,11 +61,13 @@ class Database(ABC):
 
     locked: bool | None = None
     """Whether it holds a reader's lock, if the format has one."""
+    reads_directly = False
+    """Whether its reads bypass the page cache."""
     descriptors_to_come = 0
     """How many more files the engine may open, and keep open, as it reads."""
 
     def __init__(self, opening: Opening) -> None:
-        self.path, self.options, self.warn, self.lean, self.seeks = opening
+        self.path, self.options, self.warn, self.lean, self.seeks, self.fields = opening
         self.resources = ExitStack()
         self.missing: list[str] = []
         """The signs that records are missing, such as a log that ends too soon."""
@@ -97,6 +120,28 @@ class Database(ABC):
         """Gives the names of any content that belongs to no record, and that a copy would lose."""
         return ()
 
+    def verify(self, tables: Sequence[str], limit: int | None) -> None:
+        """Raises for damage in their first `limit` records that the engine would read through."""
+
+    # What it knows beyond a scan, for `inspect`. By default each answer is unknown.
+
+    def describe(self) -> Description:
+        return Description()
+
+    def scatter(self) -> float | None:
+        """Returns the share of the steps in key order that jump far in the file."""
+        return None
+
+    def count_in(self, table: str) -> int | None:
+        return None
+
+    def estimate_count(self, table: str, mean_record_bytes: float) -> float | None:
+        return None
+
+    def strata(self, table: str) -> Strata | None:
+        """Returns key ranges from which to sample a sorted table."""
+        return None
+
     def explain(self, error: Exception) -> str:
         """Returns the cause of an engine's exception in the user's terms, even if `open` failed."""
         return describe_exception(error)
@@ -113,6 +158,13 @@ class Database(ABC):
 
     def explaining_errors(self) -> AbstractContextManager[None]:
         return errors_about(self.path, self.explain)
+
+    @cached_property
+    def file(self) -> File:
+        """It serves the formats whose database is one file."""
+        if not (file := file_at(self.path)):
+            raise Fault("not a database of this type, which is one file: this is a folder")
+        return file
 
     def _mapped(self, file: Path) -> MappedFile:
         """All prefetchers share one mapping, since a process may have only so many."""
@@ -139,61 +191,3 @@ def select_tables(path: Path | str, names: Sequence[str], wanted: Sequence[str])
         known = ", ".join(map(repr, names[:30])) + (", ..." if names[30:] else "")
         raise DatabaseError(path, f"no table {unknown[0]!r}; its tables are {known}")
     return [name for name in names if not wanted or name in wanted]
-
-
-def only_table(path: Path, names: Sequence[str], wanted: str | None) -> str:
-    if wanted is None and len(names) > 1:
-        known = some_of(list(map(repr, names)))
-        raise UsageError(f"{path} has several tables, so give table=; they are {known}")
-    return select_tables(path, names, [] if wanted is None else [wanted])[0]
-
-
-class Description(NamedTuple):
-    format_version: str | None = None
-    table_files: Sequence[tuple[int, int]] = ()  # the level and size of each
-
-
-class Strata(NamedTuple):
-    """A table divides into `total` key ranges of like size. `some` are spread evenly over it."""
-
-    total: int
-    some: Sequence[KeyRange]
-
-    @classmethod
-    def between(cls, keys: Iterable[bytes]) -> "Strata":
-        inner = sorted(set(keys))[1:]
-        ranges = [*pairwise([b"", *inner]), (inner[-1] if inner else b"", None)]
-        return cls(len(ranges), ranges)
-
-
-class Inspecting:
-    """A database that knows more than a scan would show. By default each answer is unknown."""
-
-    def describe(self) -> Description:
-        return Description()
-
-    def scatter(self) -> float | None:
-        """Returns the share of the steps in key order that jump far in the file."""
-        return None
-
-    def count_in(self, table: str) -> int | None:
-        return None
-
-    def estimate_count(self, table: str, mean_record_bytes: float) -> float | None:
-        return None
-
-    def strata(self, table: str) -> Strata | None:
-        """Returns key ranges from which to sample a sorted table."""
-        return None
-
-
-class Verifying(ABC):
-    """A database whose engine would read through some damage, or leave some data out."""
-
-    @abstractmethod
-    def verify(self, tables: Sequence[str], limit: int | None) -> None:
-        """Raises for any such fault in the first `limit` records of these tables."""
-
-
-def inspector_of(database: Database) -> Inspecting:
-    return database if isinstance(database, Inspecting) else Inspecting()

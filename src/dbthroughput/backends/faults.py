@@ -12,7 +12,7 @@ from dbthroughput.system.machine import address_space_limit
 from dbthroughput.units import format_bytes
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-_LFS_POINTER_BYTES = range(100, 1024)
+LFS_POINTER_BYTES = range(100, 1024)
 # As the C library, the loader and Python put it.
 _OUT_OF_MEMORY = re.compile("Cannot allocate memory|failed to map segment|new thread")
 
@@ -52,11 +52,15 @@ def require_real_file(file: Path) -> None:
     if not stat.S_ISREG(status.st_mode):
         raise Fault(f"{file.name} is not a regular file, but a pipe, device or folder")
     if is_lfs_pointer(file):
-        raise Fault(f"{file.name} is a Git LFS pointer, not the data; fetch it with: git lfs pull")
+        raise lfs_fault(file.name)
+
+
+def lfs_fault(name: str) -> Fault:
+    return Fault(f"{name} is a Git LFS pointer, not the data; fetch it with: git lfs pull")
 
 
 def is_lfs_pointer(file: Path) -> bool:
-    is_small = file.is_file() and file.stat().st_size in _LFS_POINTER_BYTES
+    is_small = file.is_file() and file.stat().st_size in LFS_POINTER_BYTES
     return is_small and file.read_bytes().startswith(LFS_POINTER)
 
 

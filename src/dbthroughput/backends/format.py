@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
+from dbthroughput.storage import File, file_at
 
 Tables = Iterable[tuple[str, Iterable[Record]]]
 
@@ -78,6 +79,21 @@ class Format(ABC):
     def explain_crash(self, path: Path, options: Mapping[str, str], started: float) -> str:
         """Returns the likely reason why a process that began to read at `started` was killed."""
         return "the database is probably damaged; check it against a good copy"
+
+
+class FileFormat(Format):
+    """A format whose database is one file, which it reads through `storage`."""
+
+    endings: tuple[str, ...] = ()
+    """By these, an empty or damaged file is still known."""
+
+    @abstractmethod
+    def recognises(self, file: File) -> bool:
+        """Judges by a little of its content."""
+
+    def detect(self, path: Path) -> bool:
+        file = file_at(path)
+        return bool(file and (file.name.lower().endswith(self.endings) or self.recognises(file)))
 
 
 class NativeReading(ABC):

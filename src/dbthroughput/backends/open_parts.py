@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec import Struct, field
 
+from dbthroughput import notices
 from dbthroughput.backends.database import Database, Warn, select_tables
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import DatasetFault, errors_about
@@ -16,7 +17,7 @@ from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.compat import Self
 from dbthroughput.errors import DatabaseError
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.system.current_part import current_part, set_current_part
 from dbthroughput.system.machine import open_descriptors, raise_open_files_limit
 from dbthroughput.units import some_of
@@ -52,6 +53,7 @@ class OpenParts(ExitStack):
         native: bool = False,
         readers: int = 0,
         seeks: bool = False,
+        fields: bool = False,
     ) -> None:
         super().__init__()
         self.dataset = dataset
@@ -59,7 +61,9 @@ class OpenParts(ExitStack):
         self.missing = list(dataset.missing)
         """What shows that the dataset is incomplete."""
         self._warn, self._wanted, self._readers = warn, tables, readers
-        self._new_database = partial(dataset.database, native=native, lean=not readers, seeks=seeks)
+        self._new_database = partial(
+            dataset.database, native=native, lean=not readers, seeks=seeks, fields=fields
+        )
         self._visitors: Counter[int] = Counter()
         self._lock = threading.Lock()
 
@@ -139,13 +143,12 @@ class OpenParts(ExitStack):
 
     def notice_of_reopening(self) -> Notice:
         kept = sum(part.stays_open for part in self.parts)
-        finding = (
-            f"Only {kept:,} of the {len(self.parts):,} parts could stay open, under a limit of "
-            f"{raise_open_files_limit():,} open files. Reopening the others was timed."
+        return notices.REOPENED_PARTS.format(
+            kept=kept,
+            parts=len(self.parts),
+            limit=raise_open_files_limit(),
+            raising="raise 'ulimit -Hn', or " if kept < _MOST_KEPT_OPEN else "",
         )
-        raising = "raise 'ulimit -Hn', or " if kept < _MOST_KEPT_OPEN else ""
-        remedy = f"To leave that out, {raising}make fewer parts with convert --parts."
-        return Notice("reopened-parts", finding, remedy)
 
     @contextmanager
     def _lazy_sources(
@@ -164,7 +167,7 @@ class OpenParts(ExitStack):
     def _open_all(self) -> None:
         dataset = self.dataset
         known_tables: dict[str, None] = {}
-        for notice in dataset.notices():
+        for notice in dataset.warnings():
             self._warn(notice)
         room, reserved, in_use, next_count = self._room(), 0, 0, 1
         for number, path in enumerate(dataset.parts):

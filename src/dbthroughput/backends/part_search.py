@@ -28,7 +28,7 @@ from dbthroughput.backends.path_patterns import (
     is_pattern,
     is_url,
 )
-from dbthroughput.backends.registry import Detector, Registration, identify, lookup
+from dbthroughput.backends.registry import Detector, Registration
 from dbthroughput.errors import DatabaseError
 from dbthroughput.system.shell import shell_command
 from dbthroughput.units import some_of
@@ -61,29 +61,30 @@ class Found(NamedTuple):
 def find_parts(name: str, type_name: str | None) -> Found:
     if is_url(name):
         raise DatabaseError(name, "we read only local files; mount or copy it, or use --loader")
-    path, named = Path(name), lookup(type_name) if type_name is not None else None
+    path, detector = Path(name), Detector(type_name)
     with errors_about(name):
         if is_pattern(name):
-            search = _Search(named, fixed_start(name))
+            search = _Search(detector, fixed_start(name))
             for match, is_spelt_out in expand(name):
                 search.add(match, 0, is_spelt_out)
             if not search.has_parts:
                 raise Fault(search.why_nothing())
             return search.finish()
-        search = _Search(named, path)
-        if path.is_dir() and search.can_detect and not search.detector.claimant(path):
+        search = _Search(detector, path)
+        if path.is_dir() and search.can_detect and not detector.claimant(path):
             if other := other_format_of(path):
                 raise Fault(f"it is {other}, which we cannot read; time it with --loader")
             refuse_inside_a_logged_table(path.resolve())
             search.look_into(path, 0)
             if search.has_parts:
                 return search.finish()
-    return Found(identify(path, type_name), [path], [], [], path, [], 0)
+    return Found(detector.identify(path, detector.named), [path], [], [], path, [], 0)
 
 
 class _Search:
-    def __init__(self, named: Registration | None, root: Path) -> None:
-        self._named, self._root, self.detector = named, root, Detector(named)
+    def __init__(self, detector: Detector, root: Path) -> None:
+        self._root, self._detector = root, detector
+        self._named = named = detector.named
         self.can_detect = not named or Capability.DETECT in named.load().capabilities
         self._claimed: dict[Path, Registration] = {}
         self._matched: set[Path] = set()  # by the user's own pattern, and so taken as meant
@@ -105,7 +106,7 @@ class _Search:
         self._seen.add(path.absolute())
         if not depth:
             self._matched.add(path)
-        claimant = self.detector.claimant(path) if self.can_detect else self._named
+        claimant = self._detector.claimant(path) if self.can_detect else self._named
         if claimant and (self.can_detect or not _is_companion_file(path)):
             self._claim(path, claimant)
         elif path.is_dir() and other_format_of(path):
@@ -113,7 +114,7 @@ class _Search:
         elif not (path.is_dir() and self.look_into(path, depth)):
             # What a shell's * brings along is no more meant than in a folder.
             if is_spelt_out and not _is_companion_file(path):
-                self._claim(path, identify(path, self._type_name))
+                self._claim(path, self._detector.identify(path, self._named))
             self._others.append(path)
         if len(self._others) > MAX_OTHER_FILES + _OTHER_FILES_FOR_A_PART * len(self._claimed):
             raise Fault(
@@ -150,7 +151,7 @@ class _Search:
         main = {path: x for path, x in usable.items() if not _is_companion_file(path)} or usable
         backend, chosen = choose_parts(main, self._root, self._named, self._matched)
         if self._named:
-            backend = identify(chosen[0], self._type_name)
+            backend = self._detector.identify(chosen[0], self._named)
         chosen += [path for path, kind in usable.items() if kind == backend and path not in main]
         looks = set(map(_look_of, chosen))
         left_out = [*self._foreign, *(main.keys() - set(chosen))]
@@ -196,10 +197,6 @@ class _Search:
             return "it matches only lock files"
         return f"it matches no database, but only such as {others[0]}"
 
-    @property
-    def _type_name(self) -> str | None:
-        return self._named.name if self._named else None
-
     def _is_set_aside(self, path: Path) -> bool:
         return is_set_aside(path, is_named=path in self._matched)
 
@@ -214,7 +211,7 @@ class _Search:
             cause = "the file is empty"
         else:
             try:
-                identify(path, backend.name)
+                self._detector.identify(path, backend)
             except DatabaseError as error:
                 cause = error.cause
         return (
@@ -295,7 +292,7 @@ def choose_parts(
         chosen = (main or candidates)[0]
         return chosen.backend, chosen.parts
     choices = [f"{_name_of(each, root)} ({each.backend.name})" for each in main or candidates]
-    raise Fault(f"it holds {len(choices):,} different datasets; give one of {some_of(choices)}")
+    raise Fault(f"it holds {len(choices):,} different databases; give one of {some_of(choices)}")
 
 
 def _without_companions(

@@ -8,9 +8,10 @@ import os
 import pkgutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from itertools import islice
+from functools import cache
+from itertools import islice, starmap
 from pathlib import Path
 
 from msgspec import Struct
@@ -25,8 +26,6 @@ from dbthroughput.backends.format import Capability, Format, Writing
 from dbthroughput.errors import DatabaseError, Error, UsageError
 
 ENTRY_POINT_GROUP = "dbthroughput.backends"
-# Every other built-in backend gives way, since a user's plug-in for its format may be older.
-_BEFORE_PLUGINS = ("files", "leveldb", "lmdb", "minidb", "protodb", "rocksdb")
 
 _CHILDREN_TO_SUGGEST_FROM = 20
 
@@ -53,8 +52,7 @@ class Registration(Struct, frozen=True):
                 found = pkgutil.resolve_name(self.target)
             if isinstance(found, Format):
                 return found
-            from dbthroughput.backends.contract import Backend
-            from dbthroughput.backends.plugin import adapt
+            from dbthroughput.backends.plugin import Backend, adapt
 
             if isinstance(found, type) and issubclass(found, Backend):
                 return adapt(found)
@@ -93,75 +91,21 @@ class Registration(Struct, frozen=True):
         return {name: given.get(name, option.default) for name, option in known.items()}
 
 
-def registrations() -> Iterator[Registration]:
-    """Gives the backends in the order in which they get names and files.
+def registrations() -> list[Registration]:
+    """Returns the built-in backends, and then the plug-ins. One replaces another by its name."""
+    from importlib.metadata import entry_points  # workers need not import it
 
-    A built-in one is a folder here, whose module `backend` has a `FORMAT`. Looking for plug-ins
-    takes a tenth of a short command, so it waits until a caller reads that far.
-    """
-    folders = sorted(file.parent.name for file in Path(__file__).parent.glob("*/backend.py"))
-    names = [name for name in folders if name in _BEFORE_PLUGINS]
-    yield from map(_built_in, names)
-    from importlib.metadata import entry_points
-
-    for point in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name.lower()):
-        if (name := point.name.lower()) not in names:
-            names.append(name)
-            yield Registration(name, point.value)
-    yield from (_built_in(name) for name in folders if name not in names)
+    targets = {name: f"{__package__}.{name}.backend:FORMAT" for name in built_in_names()}
+    points = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name.lower())
+    targets |= {point.name.lower(): point.value for point in points}
+    return list(starmap(Registration, targets.items()))
 
 
-def _built_in(name: str) -> Registration:
-    return Registration(name, f"{__package__}.{name}.backend:FORMAT")
-
-
-def lookup(name: str) -> Registration:
-    if found := next((each for each in registrations() if each.name == name.lower()), None):
-        return found
-    known = ", ".join(each.name for each in registrations())
-    raise UsageError(f"unknown database type {name!r}; the types are {known}")
-
-
-class Detector:
-    """Detects many paths, and looks for plug-ins at most once. It asks `preferred` first."""
-
-    def __init__(self, preferred: Registration | None) -> None:
-        self._known = [preferred] if preferred else []
-        self._unknown = registrations()
-
-    def claimant(self, path: Path) -> Registration | None:
-        if not (path.is_file() or path.is_dir()):  # a pipe would hang whoever opened it
-            return None
-        return next(_claimants(path, self._candidates(), []), None)
-
-    def _candidates(self) -> Iterator[Registration]:
-        yield from self._known
-        for registration in self._unknown:
-            self._known.append(registration)
-            yield registration
-
-
-def identify(path: Path, type_name: str | None) -> Registration:
-    """Detects the backend, or checks that `path` is not plainly of another than the one named."""
-    named = lookup(type_name) if type_name is not None else None
-    with errors_about(path):
-        _require_readable(path)
-        doubts: list[str] = []
-        if named is None:
-            found = next(_claimants(path, registrations(), doubts), None)
-            if found is None:
-                raise DatabaseError(path, _why_unknown(path, doubts))
-            return found
-        if Capability.DETECT not in named.load().capabilities or any(
-            _claimants(path, [named], doubts)
-        ):
-            return named
-        if other := next(_claimants(path, registrations(), []), None):
-            raise DatabaseError(
-                path,
-                f"this looks like {other.name}, not {named.name}; give that type, or none",
-            )
-        return named  # opening it will say what is wrong
+def lookup(name: str, among: Sequence[Registration] = ()) -> Registration:
+    known = {each.name: each for each in among or registrations()}
+    if name.lower() not in known:
+        raise UsageError(f"unknown database type {name!r}; the types are {', '.join(known)}")
+    return known[name.lower()]
 
 
 def _require_readable(path: Path) -> None:
@@ -176,24 +120,7 @@ def _require_readable(path: Path) -> None:
         require_real_file(path)
 
 
-def _claimants(
-    path: Path, candidates: Iterable[Registration], doubts: list[str]
-) -> Iterator[Registration]:
-    for candidate in candidates:
-        try:
-            with redirect_stdout(sys.stderr):
-                claims = candidate.load().detect(path)
-        except DatabaseError as near_miss:
-            doubts.append(near_miss.cause)
-        except (Exception, SystemExit) as error:
-            doubts.append(f"{candidate.name} could not check it ({describe_exception(error)})")
-        else:
-            if claims:
-                yield candidate
-
-
 def _why_unknown(path: Path, doubts: list[str]) -> str:
-    candidates = list(registrations())
     if path.is_file() and path.stat().st_size == 0:
         doubts.append("the file is empty, so it has no records")
     if path.is_dir():
@@ -205,9 +132,54 @@ def _why_unknown(path: Path, doubts: list[str]) -> str:
                     f"{child.name} is a Git LFS pointer; fetch the data with: git lfs pull"
                 )
                 break
-    names = ", ".join(candidate.name for candidate in candidates)
+    names = ", ".join(candidate.name for candidate in registrations())
     if not doubts:
         doubts.append("if it is one, name its type with --type")
         if path.is_dir():
             doubts.append("a folder of plain files needs --type files")
     return "; ".join([f"not a database of a known type ({names})", *doubts])
+
+
+@cache
+def built_in_names() -> list[str]:
+    """A built-in backend is a folder here, whose module `backend` has a `FORMAT`."""
+    return sorted(file.parent.name for file in Path(__file__).parent.glob("*/backend.py"))
+
+
+class Detector:
+    """Finds the backends of paths. It asks first the one that the user has `named`."""
+
+    def __init__(self, type_name: str | None) -> None:
+        self._all = registrations()
+        self.named = None if type_name is None else lookup(type_name, self._all)
+        self._all.sort(key=lambda each: each != self.named)
+
+    def claimant(self, path: Path, doubts: list[str] | None = None) -> Registration | None:
+        """It adds near misses and failures to `doubts`."""
+        doubts = [] if doubts is None else doubts
+        # A pipe would hang whoever opened it.
+        for candidate in self._all if path.is_file() or path.is_dir() else ():
+            try:
+                with redirect_stdout(sys.stderr):
+                    if candidate.load().detect(path):
+                        return candidate
+            except DatabaseError as near_miss:
+                doubts.append(near_miss.cause)
+            except (Exception, SystemExit) as error:
+                doubts.append(f"{candidate.name} could not check it ({describe_exception(error)})")
+        return None
+
+    def identify(self, path: Path, expected: Registration | None) -> Registration:
+        """Detects the backend, or checks that `path` is not plainly of another than `expected`."""
+        with errors_about(path):
+            _require_readable(path)
+            if expected and Capability.DETECT not in expected.load().capabilities:
+                return expected
+            doubts: list[str] = []
+            found = self.claimant(path, doubts)
+            if found and expected and found != expected:
+                cause = f"this looks like {found.name}, not {expected.name}"
+                raise DatabaseError(path, f"{cause}; give that type, or none")
+            if backend := found or expected:  # opening it will say what is wrong
+                return backend
+            raise DatabaseError(path, _why_unknown(path, doubts))

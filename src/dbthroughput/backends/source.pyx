@@ -5,6 +5,7 @@ from libc.stdlib cimport free
 from libc.string cimport memset
 
 from dbthroughput.backends.faults import Fault, Misread, name_of_key
+from dbthroughput.backends.table import Fields
 
 
 cdef class RecordSource:
@@ -136,7 +137,7 @@ cdef class PythonSource(RecordSource):
 
 
 cdef inline int require_bytes(key, value) except -1:
-    if not (PyBytes_Check(key) and PyBytes_Check(value)):
+    if not (PyBytes_Check(key) and (PyBytes_Check(value) or isinstance(value, Fields))):
         not_bytes(key, value)
     return 0
 
@@ -153,9 +154,10 @@ cdef inline int count_record(Sink *sink, key, value) except -1:
         (<list>sink.objects).append(key)
         (<list>sink.objects).append(value)
     elif sink.inspected:
+        value = bytes(value)
         field.data, field.size = PyBytes_AS_STRING(key), PyBytes_GET_SIZE(key)
         return put(sink, &field, PyBytes_AS_STRING(value), PyBytes_GET_SIZE(value))
-    sink.bytes += PyBytes_GET_SIZE(key) + PyBytes_GET_SIZE(value)
+    sink.bytes += PyBytes_GET_SIZE(key) + (PyBytes_GET_SIZE(value) if PyBytes_Check(value) else <int64_t>value.size)
     return 0
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from dbthroughput.backends.cursor import Cursor, Record
 from dbthroughput.backends.faults import repeated_key
@@ -16,12 +17,29 @@ Getter = Callable[[bytes], bytes | Record | bool | None]
 _REPEATED = b""
 
 
+class Fields(dict[str, Any]):
+    """A value of named fields, such as a row. It is packed only where bytes are needed."""
+
+    codec = "msgpack"
+    """The codec that reads it, packed or not."""
+
+    def __bytes__(self) -> bytes:
+        import msgpack
+
+        return bytes(msgpack.packb(self))
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes that it counts as."""
+        return len(bytes(self))
+
+
 class Table(ABC):
     """One thread uses a table, with one iteration at a time, while its database is open.
 
     A locator is bytes that name one record: its key where that is enough, or else an offset.
     Keys and values belong to the caller. An iteration ends only at the true end of the data, and
-    raises for any fault.
+    raises for any fault. Under `Opening.fields`, a value may be `Fields` in place of bytes.
     """
 
     is_sorted = False

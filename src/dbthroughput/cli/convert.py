@@ -20,7 +20,7 @@ from dbthroughput.datasets.copy_plan import Choices
 from dbthroughput.masking import printable
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import find_dataset
-from dbthroughput.notice import warning_lines
+from dbthroughput.notices import warning_lines
 from dbthroughput.units import format_seconds, in_parts
 
 

@@ -1,7 +1,10 @@
 """Where the two programs start."""
 
 import gc
+import io
+import os
 import signal
+import sys
 from importlib import import_module
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # by default, imports alone set off dozens
@@ -10,6 +13,11 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # by default, imports alone set off dozen
 def main(name: str = "dbthroughput", module: str = "main") -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # until its handler is in place
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    _prepare_streams()
+    from dbthroughput.system.launch import RUN_JOB, launch_ahead
+
+    if sys.argv[1:2] == ["run"] or module == "caffe2":
+        launch_ahead(RUN_JOB)
     from dbthroughput.cli.program import run_program
 
     run_program(import_module(f"{__package__}.{module}").program, name)
@@ -17,3 +25,13 @@ def main(name: str = "dbthroughput", module: str = "main") -> None:
 
 def caffe2_main() -> None:
     main("db_throughput", "caffe2")
+
+
+def _prepare_streams() -> None:
+    for name, descriptor in [("stdout", 1), ("stderr", 2)]:
+        if getattr(sys, name) is None:  # it is closed, and the next file would take its number
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w"))
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")

@@ -14,7 +14,7 @@ from dbthroughput.cli.options import (
     take_outputs,
     workload_flags,
 )
-from dbthroughput.experiments.explain.steps import DEFAULT_BUDGET, explain
+from dbthroughput.experiments.explain import DEFAULT_BUDGET, explain
 from dbthroughput.measure import kinds
 from dbthroughput.measure.options import make_workload, refuse_those_of_run
 from dbthroughput.measure.workload import RUN_ALONE, RUN_LENGTH

@@ -18,7 +18,7 @@ from dbthroughput.cli.options import (
 )
 from dbthroughput.cli.widgets import StepBars
 from dbthroughput.datasets.inspect import Inspect, inspect
-from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.options import make_workload, words_of
 from dbthroughput.measure.plan import find_dataset
 from dbthroughput.report.outputs import FORMATS_OF_ANY_DOCUMENT
 from dbthroughput.system.shell import our_command
@@ -35,12 +35,12 @@ from dbthroughput.system.shell import our_command
 def command(path: str, verify: bool, allow_incomplete: bool, **options: Any) -> None:
     """Tell what is in the database at PATH.
 
-    A folder of databases, a quoted glob or several paths are one dataset.
+    A folder of parts, a quoted glob or several paths are one database.
     A large one is sampled. No code from the data is ever run.
     """
     outputs = take_outputs(options, FORMATS_OF_ANY_DOCUMENT)
     workload = make_workload(path, given(options))
-    dataset, words = find_dataset(workload, verify), workload.words(SOURCE_OPTIONS)
+    dataset, words = find_dataset(workload, verify), words_of(workload, SOURCE_OPTIONS)
     check_destinations(outputs.paths, [dataset])
     flags = ["--verify"] * verify + ["--allow-incomplete"] * allow_incomplete
     repeat = our_command("inspect", [path], [*flags, *words])

@@ -36,7 +36,11 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, message="dbthroughput %(version)s")
 @click.pass_context
 def program(context: click.Context) -> None:
-    """Measure how fast key/value databases can be read, without changing them."""
+    """Measure how fast training data can be read, and find out what limits it.
+
+    It times databases, shards and your own loader, and never changes your data.
+    Start with: dbthroughput run PATH
+    """
     if context.invoked_subcommand is None:  # click's releases differ on the status for this
         tell(context.get_help() + "\n")
         context.exit(WRONG_USAGE)

@@ -7,9 +7,7 @@ from pathlib import Path
 
 import click
 
-from dbthroughput.analysis.conditions import unmet_conditions
-from dbthroughput.analysis.gates import gate_failures, with_gate
-from dbthroughput.analysis.warnings import with_warnings
+from dbthroughput.analysis.verdicts import gate_failures, judged, unmet_conditions, with_gate
 from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE, exit_status_of, show, tell
 from dbthroughput.compat import Self
 from dbthroughput.document import Document
@@ -17,10 +15,10 @@ from dbthroughput.errors import Error
 from dbthroughput.masking import printable
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.runs import measure
-from dbthroughput.measure.shared_setup import Listener, SharedSetup
+from dbthroughput.measure.runs import Executor, measure
+from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.workload import Workload
-from dbthroughput.notice import warning_lines
+from dbthroughput.notices import warning_lines
 from dbthroughput.report.outputs import Outputs
 from dbthroughput.system.ranks import RankGroup, join_group
 
@@ -89,7 +87,7 @@ def measure_and_report(
         if group.rank == 0:
             raise
         raise click.exceptions.Exit(exit_status_of(error)) from None  # rank 0 tells the cause
-    result = with_warnings(result)
+    result = judged(result)
     if is_gated:
         result = with_gate(result, min_rate, min_utilisation)
     # From rank 0 alone: a launcher may kill it, before it has reported, once another rank fails.
@@ -116,8 +114,8 @@ def _measured_on(plan: Plan, first: Result, display: Display) -> Result:
     from dbthroughput.experiments.coverage import covering_a_gate
 
     plan.group.go_on()
-    with SharedSetup(Listener()) as setup:
-        longer = covering_a_gate(plan, setup, first)
+    with Executor(Listener()) as executor:
+        longer = covering_a_gate(plan, executor, first)
     if longer == plan:
         return first
     if plan.group.rank == 0:

@@ -16,6 +16,21 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 SOURCE_OPTIONS = ("type", "lock", "option", "table")
 _NAMES_WIDTH = 23
+# The options that -h shows, each with an example and a text that fit one line.
+_USUAL = {
+    "engine": ("python", "Time what a Python loader gets."),
+    "order": ("shuffle", "Read in a training job's order."),
+    "workers": ("N", "Read with N processes."),
+    "prefetch": ("32", "Keep that many shuffled reads in flight."),
+    "cache": ("cold", "Read from storage. Also: warm, 10%, 4GB."),
+    "decode": ("auto", "Include making a sample of each value."),
+    "loader": ("FILE.py:NAME", "Time the loader that your function returns."),
+    "step_time": ("50ms", "Tell how busy an accelerator would be."),
+    "duration": ("10s", "Read for this long."),
+    "passes": ("N", "Read every record N times."),
+    "min_rate": ("N", "Exit with status 1 below N items/s."),
+    "output": ("FILE", "Also write .json, .html, .md or .csv."),
+}
 
 
 class GroupedOption(click.Option):
@@ -25,16 +40,24 @@ class GroupedOption(click.Option):
 
 
 class GroupedCommand(click.Command):
-    """Options without a group come first, under the command's name."""
+    """Options without a group come first, under the command's name. `-h` shows only the usual."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["is_brief"] = "--help" not in args
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
+        is_brief = ctx.meta.get("is_brief") and len(self.params) > 2 * len(_USUAL)
         for parameter in sorted(self.params, key=lambda each: isinstance(each, GroupedOption)):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 title = getattr(parameter, "group", str(self.name).title())
-                groups.setdefault(title, []).append(record)
-        if (helping := self.get_help_option(ctx)) and (record := helping.get_help_record(ctx)):
-            groups["Help"] = [record]
+                if not (is_brief and isinstance(parameter, GroupedOption)):
+                    groups.setdefault(title, []).append(record)
+                elif usual := _USUAL.get(parameter.name or ""):
+                    row = f"{parameter.opts[0]} {usual[0]}", usual[1]
+                    groups.setdefault("Usual options", []).append(row)
+        groups["Help"] = [("-h, --help", "The usual options; all of them.")]
         for title, records in groups.items():
             with formatter.section(title):
                 # Padded, so that the texts of all groups start in one column.

@@ -11,7 +11,8 @@ import click
 
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.masking import printable
-from dbthroughput.notice import warning_lines
+from dbthroughput.notices import warning_lines
+from dbthroughput.system.launch import dismiss_spares
 
 GATE_FAILED, WRONG_USAGE, FAILED, INCONCLUSIVE = 1, 2, 3, 4
 
@@ -20,7 +21,6 @@ _signals_received: list[int] = []
 
 
 def run_program(command: click.Command, name: str) -> NoReturn:
-    _prepare_streams()
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup sets it
@@ -36,6 +36,7 @@ def run_program(command: click.Command, name: str) -> NoReturn:
     except (Exception, KeyboardInterrupt) as error:
         sys.exit(report_outcome(error))
     finally:
+        dismiss_spares()
         gc.freeze()  # searching for garbage at exit would take a twentieth of a short command
     sys.exit(0)
 
@@ -66,16 +67,6 @@ def report_outcome(error: BaseException) -> int:
 
     tell("".join(format_exception(error)))
     return FAILED
-
-
-def _prepare_streams() -> None:
-    for name, descriptor in [("stdout", 1), ("stderr", 2)]:
-        if getattr(sys, name) is None:  # it is closed, and the next file would take its number
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-            os.set_inheritable(descriptor, True)
-            setattr(sys, name, os.fdopen(descriptor, "w"))
-        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
 
 
 def _discard(stream: TextIO) -> None:

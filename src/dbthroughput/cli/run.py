@@ -66,15 +66,7 @@ def command(
 ) -> None:
     """Time reading the database at PATH.
 
-    Reads keys and values, wraps around at the end, and reports items/s for each
-    interval. A folder of databases, a quoted glob or several paths are one dataset.
-
-    \b
-      dbthroughput run train.lmdb
-      dbthroughput run shards --order shuffle --cache cold --decode auto
-      dbthroughput run shards --loader train.py:loader --step-time 50ms
-
-    No option is required. Write durations as 250ms or 2m, and counts as 1M.
+    A folder of parts, a quoted glob or several paths are one database.
     """
     outputs = take_outputs(options)
     workload = make_workload(path, options)

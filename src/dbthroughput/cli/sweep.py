@@ -24,8 +24,8 @@ from dbthroughput.cli.program import FAILED, tell
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.sweep import MAX_CASES, Request, case_workload, sweep
 from dbthroughput.masking import printable
-from dbthroughput.measure.options import convert_options, overlay, usage_errors_in
-from dbthroughput.measure.workload import OPTIONS, RUN_ALONE, flag_of, spell_options
+from dbthroughput.measure.options import convert_options, overlay, spell_options, usage_errors_in
+from dbthroughput.measure.workload import OPTIONS, RUN_ALONE, flag_of
 from dbthroughput.system.shell import our_command, split_command
 
 Start = tuple[str, Mapping[str, Any], str]  # a path, its own options, and where they come from

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database, Verifying
+from dbthroughput.backends.database import Database
 from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.faults import Fault, errors_about, name_of_key
 from dbthroughput.backends.open_parts import OpenParts
@@ -17,7 +17,7 @@ from dbthroughput.datasets.copy_plan import Choices, CopyPlan
 from dbthroughput.datasets.jobs import OnProgress, Progress, run_job
 from dbthroughput.datasets.writing import new_dataset, place_for
 from dbthroughput.errors import UsageError
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.records import bookkeeping
 from dbthroughput.system.channel import Channel, Message
 
@@ -90,8 +90,7 @@ def _verify(source: OpenParts, choices: Choices) -> None:
     limit = None if choices.exclude else choices.limit
     for part in source.parts:
         with source.visit(part) as database:
-            if isinstance(database, Verifying):
-                database.verify(part.tables, limit)
+            database.verify(part.tables, limit)
 
 
 def _records(database: Database, table: str) -> Iterator[Record]:

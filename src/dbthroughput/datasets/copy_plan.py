@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from dbthroughput.backends.conventions import find_holes
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import inspector_of
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.key_patterns import KeyPatterns
@@ -116,7 +115,7 @@ class CopyPlan:
             first = next(self._read(piece._replace(records=0 if left == 0 else 1)), None)
             with self._source.visit(part) as database:
                 is_alone = len(database.table_names()) == 1
-                count = part.records if is_alone else inspector_of(database).count_in(table)
+                count = part.records if is_alone else database.count_in(table)
             if first is None:
                 count = 0
             elif self._excluded or self._stale or count is None:

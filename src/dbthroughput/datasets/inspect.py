@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from dbthroughput.backends.database import Description, Verifying, inspector_of
+from dbthroughput.backends.database import Description
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.open_parts import OpenParts, Part
@@ -80,7 +80,7 @@ def examine(request: Inspect, channel: Channel) -> None:
 
 def _scatter(opened: OpenParts, part: Part) -> float | None:
     with opened.visit(part) as database:
-        return inspector_of(database).scatter()
+        return database.scatter()
 
 
 def _survey(opened: OpenParts, verify: bool) -> tuple[Counts, list[Description]]:
@@ -88,12 +88,12 @@ def _survey(opened: OpenParts, verify: bool) -> tuple[Counts, list[Description]]
     descriptions = []
     for part in opened.parts:
         with opened.visit(part) as database:
-            if verify and isinstance(database, Verifying):
+            if verify:
                 database.verify(part.tables, None)
-            inspector, has_one = inspector_of(database), len(database.table_names()) == 1
+            has_one = len(database.table_names()) == 1
             for name in part.tables:
-                counts[part.number, name] = part.records if has_one else inspector.count_in(name)
-            descriptions.append(inspector.describe())
+                counts[part.number, name] = part.records if has_one else database.count_in(name)
+            descriptions.append(database.describe())
     return counts, descriptions
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from dbthroughput.document import Document
 
@@ -33,7 +33,7 @@ class Sizes:
     mean: float
     max: int
     total: int
-    histogram: tuple[Bucket, ...]
+    histogram: tuple[Bucket, ...]  # by powers of two
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,14 @@ class PartFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection(Document):
-    """Sizes, kinds, shapes and prefixes count the records that were examined."""
+    """What `inspect` writes. Sizes, kinds, shapes and prefixes count the examined records."""
 
-    kind: ClassVar[str] = "inspect"
-
+    kind: str = "inspect"
     path: str
     type: str
-    format_version: str | None
+    format_version: str | None  # of the file or its last writer, or a stream's compression
     records: int | None
-    estimated_records: int | None
+    estimated_records: int | None  # where the exact count is unknown
     tables: tuple[TableFacts, ...]
     sampled: bool
     sample: Literal["spread", "first"] | None
@@ -85,17 +84,17 @@ class Inspection(Document):
     verified: bool
     size_bytes: int
     allocated_bytes: int
-    payload_bytes: int | None
-    cached_fraction: float | None
+    payload_bytes: int | None  # of all keys and values; an estimate if sampled
+    cached_fraction: float | None  # before the inspection
     levels: tuple[Level, ...]
-    scatter: float | None
+    scatter: float | None  # the share of the steps in key order that jump far on disk
     key_sizes: Sizes | None
     value_sizes: Sizes | None
-    key_prefixes: Mapping[str, int]
+    key_prefixes: Mapping[str, int]  # counts; beyond ten, under "(other)"
     value_kinds: Mapping[str, int]
     shapes: tuple[Shape, ...]
     fields: tuple[FieldFacts, ...] = ()
     bookkeeping: tuple[Bookkeeping, ...] = ()
     parts: tuple[PartFacts, ...] = ()
-    missing: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # the signs that it is incomplete
     missing_parts: int = 0

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.dataset import Dataset
-from dbthroughput.notice import Notice
+from dbthroughput.backends.dataset import Files
+from dbthroughput.notices import Notice
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.workers import WorkerPool
 
@@ -51,16 +51,16 @@ def run_job(
     job: Callable[[Any, Channel], None],
     request: Message,
     answer_type: type[Answer],
-    dataset: Dataset,
+    files: Files,
     on_progress: OnProgress | None = None,
     waiting: Callable[[], None] = lambda: None,
 ) -> tuple[Answer, tuple[Notice, ...]]:
-    """Returns the job's one answer and its warnings. A crash is put down to `dataset`.
+    """Returns the job's one answer and its warnings. A crash is put down to `files`.
 
     `waiting` is called often, and ends the job by raising.
     """
     pool = WorkerPool(f"{job.__module__}:{job.__name__}", [request], answer_type | Advanced)
-    with pool, dataset.explaining_deaths():
+    with pool, files.explaining_deaths():
         while not pool.finished:
             waiting()
             for _, message in pool.receive():

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database, KeyRange, Strata, inspector_of
+from dbthroughput.backends.database import Database, KeyRange, Strata
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.table import Table
 from dbthroughput.datasets.jobs import Progress
@@ -40,7 +40,7 @@ Shares = Sequence[tuple[Part, float]]  # the parts to sample, each with its shar
 def examine_all(
     opened: OpenParts, seen: RecordStatistics, limits: Limits, progress: Progress
 ) -> dict[tuple[int, str], int] | None:
-    """Returns the count of each part's tables, or None if the limits does not reach."""
+    """Returns the count of each part's tables, or None if the limits do not reach."""
     counts = {}
 
     def records() -> Generator[Record, None, None]:
@@ -94,7 +94,7 @@ def _sample_part(
 ) -> bool:
     deadline = time.monotonic() + limits.seconds
     most_records, most_bytes = seen.records + limits.records, seen.bytes + limits.bytes
-    strata = {name: inspector_of(database).strata(name) for name in tables}
+    strata = {name: database.strata(name) for name in tables}
     spread, turns = True, []
     for name, own in strata.items():
         table = database.table(name)
@@ -134,9 +134,9 @@ def count_keys(table: Table, deadline: float, between: KeyRange | None = None) -
 def _estimate_count(
     database: Database, name: str, mean_record_bytes: float, seconds: float
 ) -> float | None:
-    if (estimate := inspector_of(database).estimate_count(name, mean_record_bytes)) is not None:
+    if (estimate := database.estimate_count(name, mean_record_bytes)) is not None:
         return estimate
-    if (strata := inspector_of(database).strata(name)) is None:
+    if (strata := database.strata(name)) is None:
         return None
     table, deadline = database.table(name), time.monotonic() + seconds
     ranges = islice(_spread(strata.some), _STRATA_TO_COUNT)
@@ -147,7 +147,7 @@ def _estimate_count(
 def _examine(
     records: Iterable[Record], seen: RecordStatistics, limits: Limits, progress: Progress
 ) -> bool:
-    """Whether the limits was enough for all of them."""
+    """Whether the limits were enough for all of them."""
     most_records, most_bytes = seen.records + limits.records, seen.bytes + limits.bytes
     deadline = time.monotonic() + limits.seconds
     for record in records:

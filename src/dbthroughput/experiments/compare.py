@@ -1,17 +1,28 @@
 """Takes a request to compare two databases, or two saved results, to the right method."""
 
+import math
 import os
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms, judge
-from dbthroughput.analysis.saved import load_documents, looks_saved
+from dbthroughput.analysis.estimates import RISK
+from dbthroughput.analysis.saved import load_documents
 from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.path_patterns import is_url
+from dbthroughput.backends.registry import Detector
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.coverage import with_cache_state
-from dbthroughput.experiments.pairing import compare_live
+from dbthroughput.experiments.pairing import (
+    Pair,
+    choose_pairing,
+    comparing_command,
+    judge_pairs,
+    run_pairs,
+)
 from dbthroughput.measure import kinds
 from dbthroughput.measure.options import (
     make_workload,
@@ -20,13 +31,21 @@ from dbthroughput.measure.options import (
     refuse_those_of_run,
     usage_errors_in,
 )
-from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result
+from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.workload import MAX_RUNS, SET_BY_COMPARE
 from dbthroughput.system.shell import our_command
 
 Options = Mapping[str, Any]
+
+# Without --pairs, we look at the result after each of these, and stop if it is settled. Each look
+# spends a part of the risk of a wrong verdict, so that all of them together keep the 95%.
+_LOOKS = (10, 20, 40, 80, 160)
+_RISK_OF_A_LOOK = RISK / 2 / len(_LOOKS)
+_SECONDS_TO_SETTLE = 165
+_PASSES_TO_SEE, _SECONDS_TO_SEE = 3, 8
 
 
 def compare_paths(
@@ -43,7 +62,7 @@ def compare_paths(
     """`paths` and `own` have the baseline's, then the candidate's."""
     names = [kinds.PATH.convert(path) for path in paths]
     sides = [overlay(shared, options) for options in own]
-    if any(not is_url(name) and looks_saved(Path(name)) for name in names):
+    if any(map(_is_saved, names, sides)):
         for options in sides:
             given = {name: value for name, value in options.items() if value != {}}
             reason = "does not apply to saved results, which are not measured again"
@@ -67,6 +86,16 @@ def compare_paths(
     return compare_live(plans, count, terms, listener)
 
 
+def _is_saved(name: str, options: Options) -> bool:
+    """A result file may have any name, so a file that nothing else can read is taken for one."""
+    path = Path(name)
+    if is_url(name) or path.is_dir():
+        return False
+    if path.suffix.lower() == ".json" or path.is_fifo():
+        return True
+    return not options and path.is_file() and not Detector(None).claimant(path)
+
+
 def _compare_saved(names: Sequence[str], terms: Terms, force: bool) -> Comparison:
     baseline, candidate = (_comparable_result(Path(name)) for name in names)
     command = our_command("compare", names, terms.flags() + (["--force"] if force else []))
@@ -84,7 +113,7 @@ def _compare_saved(names: Sequence[str], terms: Terms, force: bool) -> Compariso
 
 
 def _comparable_result(path: Path) -> Result:
-    if not looks_saved(path) and Dataset.find_if_any(str(path)):
+    if not _is_saved(str(path), {}) and Dataset.find_if_any(str(path)):
         raise UsageError(
             f"{path} is a database and the other side a result file; give two of a kind. "
             "'dbthroughput run PATH --runs 10 --output FILE.json' records a result"
@@ -98,3 +127,57 @@ def _comparable_result(path: Path) -> Result:
     if not result.complete:
         raise UsageError(f"{path} is not comparable: it is incomplete; record it again")
     return result
+
+
+def compare_live(
+    sides: Sequence[Plan], pairs: int | None, terms: Terms, listener: Listener
+) -> Comparison:
+    """Ctrl-C gives an incomplete comparison, or KeyboardInterrupt if no pair had finished."""
+    deadline = time.monotonic() + _SECONDS_TO_SETTLE
+    flags = ["--pairs", str(pairs)] * bool(pairs) + terms.flags()
+    baseline, candidate = (side.workload for side in sides)
+    if baseline.cache == candidate.cache == "as-is" and all(x.files.parts for x in sides):
+        flags += ["--cache", "as-is"]
+    command = comparing_command(baseline, candidate, flags)
+    done: list[Pair] = []
+    with Executor(listener, sides) as executor:
+        pairing = choose_pairing(sides, executor)
+        with suppress(KeyboardInterrupt):
+            listener.advanced(0, pairs or _LOOKS[0])
+            for count, pair in enumerate(run_pairs(pairing, pairs or MAX_RUNS), 1):
+                done.append(pair)
+                _require_two_revisions(sides, pair)
+                listener.advanced(count, pairs or min(x for x in (*_LOOKS, MAX_RUNS) if x >= count))
+                if pairs:
+                    continue
+                if count == MAX_RUNS or (count >= FEWEST_PAIRS and time.monotonic() > deadline):
+                    return judge_pairs(pairing, done, terms, command, RISK / 2)
+                if count in _LOOKS:
+                    found = judge_pairs(pairing, done, terms, command, _RISK_OF_A_LOOK)
+                    if _is_settled(found):
+                        return found
+    if not done:
+        raise KeyboardInterrupt
+    return judge_pairs(pairing, done, terms, command, complete=len(done) == pairs)
+
+
+def _require_two_revisions(sides: Sequence[Plan], pair: Pair) -> None:
+    old, new = (log.finished[0].commit for log in pair)
+    if sides[0].workload.rev != sides[1].workload.rev and old and old == new and not old[1]:
+        raise UsageError(
+            f"--rev cannot take effect, since both sides run the commit {old[0][:10]}; name "
+            "the revision before your change"
+        )
+
+
+def _is_settled(found: Comparison) -> bool:
+    """A few steady runs may all have missed the one record that stalls."""
+
+    def has_seen_enough(side: Result) -> bool:
+        total = side.summary
+        passes = total.wraps or total.items / (total.selected_records or math.inf)
+        return passes >= _PASSES_TO_SEE or total.seconds >= _SECONDS_TO_SEE
+
+    if found.verdict == "pass":
+        return has_seen_enough(found.baseline) and has_seen_enough(found.candidate)
+    return found.verdict == "regression" or bool(found.why_inconclusive)

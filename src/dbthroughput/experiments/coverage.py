@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from dbthroughput.analysis.warnings import why_unrepresentative
+from dbthroughput.analysis.verdicts import why_unrepresentative
 from dbthroughput.backends.format import Capability
 from dbthroughput.errors import DatabaseError
 from dbthroughput.measure.messages import Stretches
@@ -15,8 +15,7 @@ from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
-from dbthroughput.measure.runs import run_once
-from dbthroughput.measure.shared_setup import SharedSetup
+from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.workload import ENOUGH_PASSES
 from dbthroughput.system import page_cache
 from dbthroughput.system.machine import memory_bytes
@@ -39,16 +38,18 @@ def with_cache_state(plans: Sequence[Plan], are_given: Sequence[bool]) -> list[P
     """Those without --cache start warm if all their data fits, and otherwise cold."""
     if all(are_given):
         return list(plans)
-    files = {file.resolve() for plan in plans for file in plan.dataset.files()}
+    files = {file.resolve() for plan in plans for file in plan.files.files()}
     fits = page_cache.data_size(list(files)) < memory_bytes() / 2
     state = {"cache": "warm"} if fits else {"cache": "cold", "warmup": 0.0}
     return [
-        plan if is_given or not plan.dataset.parts else plan.with_options(**state)
+        plan if is_given or not plan.files.parts else plan.with_options(**state)
         for plan, is_given in zip(plans, are_given, strict=True)
     ]
 
 
-def covering(plan: Plan, setup: SharedSetup, trial: Result | None = None) -> Coverage:
+def covering(
+    plan: Plan, executor: Executor, trial: Result | None = None, longest_pass: float = math.inf
+) -> Coverage:
     """Returns a plan of about the same length that covers the data, if there is one.
 
     `trial` is a run of `plan` or a shorter one. Without it, this makes one where it must.
@@ -56,24 +57,25 @@ def covering(plan: Plan, setup: SharedSetup, trial: Result | None = None) -> Cov
     workload = plan.workload
     if workload.passes or (workload.shuffles_records and not workload.cache_policy.evicts):
         return Coverage(plan)
-    trial = trial or _trial(plan, setup)
+    trial = trial or _trial(plan, executor)
     if trial.summary.wraps >= ENOUGH_PASSES:
         return Coverage(plan)
+    short, longest = (min(x, longest_pass) for x in (_SHORT_PASS_SECONDS, _LONGEST_PASS_SECONDS))
     if _can_jump(plan):
         # Each jump interrupts the kernel's readahead.
         is_cold = workload.cache_policy.evicts
-        if is_cold and (whole := _in_whole_passes(plan, setup, trial, _SHORT_PASS_SECONDS)):
+        if is_cold and (whole := _in_whole_passes(plan, executor, trial, short)):
             return whole
-        if jumping := _in_stretches(plan, setup, trial, _STRETCH_SECONDS):
+        if jumping := _in_stretches(plan, executor, trial, _STRETCH_SECONDS):
             return Coverage(jumping)
     has_another_way = not why_unrepresentative(trial) or _has_many_blocks(plan)
-    patience = _SHORT_PASS_SECONDS if has_another_way else _LONGEST_PASS_SECONDS
-    if whole := _in_whole_passes(plan, setup, trial, patience):
+    patience = short if has_another_way else longest
+    if whole := _in_whole_passes(plan, executor, trial, patience):
         return whole
     if _has_many_blocks(plan):
-        return Coverage(_in_stretches(plan, setup, trial, _LONG_STRETCH_SECONDS) or plan)
+        return Coverage(_in_stretches(plan, executor, trial, _LONG_STRETCH_SECONDS) or plan)
     enough = FIRST_BATCHES_IN_A_RUN * (trial.summary.first_batch_seconds or 0)
-    if enough > _seconds(plan):
+    if enough > plan.seconds:
         return Coverage(plan.with_options(repeat=None, duration=round(enough, 1)))
     return Coverage(plan)
 
@@ -88,37 +90,36 @@ def alike(plans: Sequence[Plan]) -> list[Plan]:
     return list(plans)
 
 
-def covering_a_gate(plan: Plan, setup: SharedSetup, first: Result) -> Plan:
+def covering_a_gate(plan: Plan, executor: Executor, first: Result) -> Plan:
     """A whole pass is preferred, since finding places to jump to would warm the cache."""
     if not first.is_spread_out and first.summary.wraps < ENOUGH_PASSES * len(first.runs):
         seconds = _pass_seconds(first)
         if seconds and seconds < _LONGEST_PASS_SECONDS and not plan.workload.passes:
-            return plan.for_passes(math.ceil(_seconds(plan) / seconds))
-    return covering(plan, setup, first).plan if why_unrepresentative(first) else plan
+            return plan.for_passes(math.ceil(plan.seconds / seconds))
+    return covering(plan, executor, first).plan if why_unrepresentative(first) else plan
 
 
-def _trial(plan: Plan, setup: SharedSetup) -> Result:
+def _trial(plan: Plan, executor: Executor) -> Result:
     plan = plan.with_options(runs=1)
-    return pool(plan, [plan.group.exchange(run_once(plan, setup))])
+    return pool(plan, [plan.group.exchange(executor.run(plan))])
 
 
 def _can_jump(plan: Plan) -> bool:
     """Under a held cache, a jump would find pages that a scan never does."""
-    workload, can = plan.workload, plan.dataset.capabilities
+    workload, can = plan.workload, plan.capabilities
     is_a_scan = workload.order == "sequential" and not workload.cache_policy.holds
     return is_a_scan and Capability.RANGES in can and Capability.GROUPS not in can
 
 
 def _has_many_blocks(plan: Plan) -> bool:
     """Whether a scan can start at many places, though only where a part or row group does."""
-    dataset, workload = plan.dataset, plan.workload
-    if workload.shuffles_records or workload.cache_policy.holds:
+    if plan.workload.shuffles_records or plan.workload.cache_policy.holds:
         return False
-    has_streams = dataset.is_stream and len(dataset.parts) >= _FEWEST_STORED_BLOCKS
-    return has_streams or Capability.GROUPS in dataset.capabilities
+    has_streams = plan.reads_streams and len(plan.files.parts) >= _FEWEST_STORED_BLOCKS
+    return has_streams or Capability.GROUPS in plan.capabilities
 
 
-def _in_stretches(plan: Plan, setup: SharedSetup, trial: Result, seconds: float) -> Plan | None:
+def _in_stretches(plan: Plan, executor: Executor, trial: Result, seconds: float) -> Plan | None:
     """The first records give a first length, which a run over all of them corrects."""
     seconds = _LONG_STRETCH_SECONDS if plan.workload.cache_policy.evicts else seconds
 
@@ -127,27 +128,27 @@ def _in_stretches(plan: Plan, setup: SharedSetup, trial: Result, seconds: float)
         return replace(plan, stretches=Stretches(math.ceil(rate * seconds)))
 
     with suppress(DatabaseError):  # keys in an order of their own; any other fault will recur
-        sized = sized_by(_trial(sized_by(trial), setup))
-        listing = setup.listing_for(sized).found
+        sized = sized_by(_trial(sized_by(trial), executor))
+        listing = executor.listing_for(sized).found
         if listing and len(listing.blocks) >= _FEWEST_STORED_BLOCKS:
             return sized
     return None
 
 
 def _in_whole_passes(
-    plan: Plan, setup: SharedSetup, trial: Result, patience: float
+    plan: Plan, executor: Executor, trial: Result, patience: float
 ) -> Coverage | None:
     log, seconds = None, _pass_seconds(trial)
     if not trial.summary.wraps:
         if seconds and seconds > patience:
             return None
-        limit = _LONGEST_PASS_SECONDS if seconds else patience
+        limit = min(_LONGEST_PASS_SECONDS, 3 * patience) if seconds else patience
         one = plan.with_options(runs=1).for_passes(1, limit)
-        total = pool(one, [plan.group.exchange(log := run_once(one, setup))]).summary
+        total = pool(one, [plan.group.exchange(log := executor.run(one))]).summary
         if not total.wraps:
             return None
         seconds = total.seconds
-    return Coverage(plan.for_passes(math.ceil(_seconds(plan) / (seconds or 1))), log)
+    return Coverage(plan.for_passes(math.ceil(plan.seconds / (seconds or 1))), log)
 
 
 def _pass_seconds(trial: Result) -> float | None:
@@ -157,8 +158,3 @@ def _pass_seconds(trial: Result) -> float | None:
         return total.seconds / total.wraps
     by_size = size / total.bytes_per_second if size and total.bytes_per_second else None
     return total.epoch_seconds or by_size
-
-
-def _seconds(plan: Plan) -> float:
-    workload = plan.workload
-    return workload.duration or (workload.interval or 0) * (workload.repeat or 1) or 1e-9

@@ -6,20 +6,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.analysis.joint_warnings import (
+from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
+from dbthroughput.analysis.verdicts import judged, why_incomparable
+from dbthroughput.analysis.warnings import (
     cache_history,
+    few_runs,
     merged_warnings,
     uneven_blocks,
     uneven_cache,
-    why_incomparable,
 )
-from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
-from dbthroughput.analysis.warnings import ABOUT_ONE_RUN, with_warnings
 from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.experiments.coverage import covering, with_cache_state
 from dbthroughput.measure.options import (
+    command_of,
+    flags_of,
     make_workload,
     overlay,
     refuse_those_of_run,
@@ -28,18 +30,17 @@ from dbthroughput.measure.options import (
 from dbthroughput.measure.plan import Plan, check_readers, make_plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog
-from dbthroughput.measure.runs import run_once
-from dbthroughput.measure.shared_setup import Listener, SharedSetup
+from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, STEPS_IN_A_RUN, Workload
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.units import distinct
 
 MAX_CASES = 1000
 NOT_REACHED = "the sweep was interrupted before this case had run"
 
 _DEFAULT_RUNS = 5
-_FEWEST_RUNS_TO_RANK = 4
-_SHORT_SECONDS, _LOADER_SECONDS, _INTERVALS = 0.4, 3, 4
+_INTERVALS = 4
 _WARMUP_SECONDS = 0.1
 
 
@@ -68,9 +69,9 @@ def case_workload(path: str, options: Mapping[str, Any]) -> Workload:
     if not any(options.get(name) for name in RUN_LENGTH if name != "runs"):
         given = make_workload(path, options)
         steps = STEPS_IN_A_RUN * (given.step_time or 0)
-        seconds = max(steps, _LOADER_SECONDS if given.loader else _SHORT_SECONDS)
+        seconds = max(steps, given.subject.short_run_seconds)
         defaults |= {"interval": round(seconds / _INTERVALS, 3), "repeat": _INTERVALS}
-        defaults["warmup"] = 0 if given.cache_policy.evicts else _WARMUP_SECONDS
+        defaults["warmup"] = given.cache_policy.warmup(_WARMUP_SECONDS)
     workload = make_workload(path, overlay(defaults, options))
     check_readers(workload)
     if workload.type:
@@ -89,22 +90,20 @@ def sweep(
         raise UsageError(f"every case was skipped: {skipped[0].reason}")
     complete, plans = False, [entry.plan for entry in entries if entry.plan]
     with (
-        SharedSetup(listener, plans) as setup,
+        Executor(listener, plans) as executor,
         suppress(KeyboardInterrupt),
     ):
-        _measure(entries, setup)
+        _measure(entries, executor)
         complete = True
     if not (complete or any(entry.logs for entry in entries)):
         raise KeyboardInterrupt
     cases = tuple(map(_case, entries))
     results = {case.name: case.result for case in cases if case.result}
     measured = list(results.values())
-    warnings = [*(uneven_cache(measured) or cache_history(measured)), *uneven_blocks(measured)]
+    cache = uneven_cache(measured) or cache_history(measured)
+    warnings = [*filter(None, [cache, uneven_blocks(measured), few_runs(measured)])]
     warnings += merged_warnings(results)
     warnings += [each.about(entry.name) for entry in entries for each in entry.warnings]
-    if len(results) > 1 and min(len(each.runs) for each in results.values()) < _FEWEST_RUNS_TO_RANK:
-        finding = "With so few runs, no difference can be told from noise."
-        warnings.append(Notice("few-runs", finding, "Use --runs 5 or more."))
     ranking = rank(cases)
     doubt = why_incomparable(results) if complete else None
     return Sweep(
@@ -126,7 +125,7 @@ def _plan(requests: Sequence[Request]) -> tuple[list[_Entry], list[Skipped]]:
         try:
             entries.append(_Entry(name, workload, make_plan(workload), has_cache=request.has_cache))
         except Inapplicable as error:
-            skipped.append(Skipped(name=name, command=workload.command(), reason=str(error)))
+            skipped.append(Skipped(name=name, command=command_of(workload), reason=str(error)))
         except UsageError:
             with usage_errors_in(request.origin):
                 raise
@@ -151,12 +150,14 @@ def _names(requests: Sequence[Request]) -> list[str]:
     names = []
     for request in requests:
         shown = dict.fromkeys([*request.varied, *differing])
-        flags = [request.workload.flags([name], always=name in request.varied) for name in shown]
+        flags = [
+            flags_of(request.workload, [name], always=name in request.varied) for name in shown
+        ]
         names.append(" ".join([request.workload.path, *filter(None, flags)]))
     return distinct(names)
 
 
-def _measure(entries: Sequence[_Entry], setup: SharedSetup) -> None:
+def _measure(entries: Sequence[_Entry], executor: Executor) -> None:
     rounds = max(entry.workload.runs for entry in entries)
     turns = []
     for number in range(rounds):
@@ -164,17 +165,17 @@ def _measure(entries: Sequence[_Entry], setup: SharedSetup) -> None:
         rotated = [*entries[first:], *entries[:first]]
         turns += [entry for entry in rotated if number < entry.workload.runs]
     for done, entry in enumerate(turns):
-        setup.listener.advanced(done, len(turns))
+        executor.listener.advanced(done, len(turns))
         try:
             if entry.plan:
-                entry.plan = entry.plan if entry.logs else covering(entry.plan, setup).plan
-                entry.logs.append(run_once(entry.plan.for_run(len(entry.logs)), setup))
+                entry.plan = entry.plan if entry.logs else covering(entry.plan, executor).plan
+                entry.logs.append(executor.run(entry.plan.for_run(len(entry.logs))))
         except Error as error:
             entry.plan, entry.error, entry.warnings = None, str(error), error.warnings
 
 
 def _case(entry: _Entry) -> Case:
     if not (entry.plan and entry.logs):
-        return Case(name=entry.name, command=entry.workload.command(), error=entry.error)
-    result = with_warnings(pool(entry.plan, [[each] for each in entry.logs]), ABOUT_ONE_RUN)
+        return Case(name=entry.name, command=command_of(entry.workload), error=entry.error)
+    result = judged(pool(entry.plan, [[each] for each in entry.logs]), "sweep")
     return Case(name=entry.name, command=result.command, result=result)

@@ -18,8 +18,8 @@ from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import FULLY_CACHED
 from dbthroughput.measure.run_log import RunLog, driver_totals
+from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.session import Session
-from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.units import format_seconds
 
 SLICE_SECONDS = 0.01
@@ -35,25 +35,21 @@ _ALIKE_WITHIN = 1.5
 _SLICE_SECONDS = 0.015
 
 
-def cached_at_the_start(plans: Sequence[Plan], setup: SharedSetup) -> list[float]:
+def cached_at_the_start(plans: Sequence[Plan], executor: Executor) -> list[float]:
     """Returns the known shares of different datasets that are compared as they are."""
     as_is = [plan for plan in plans if not plan.workload.cache_policy.controls_the_start]
-    if len({plan.dataset.identity for plan in as_is}) < 2:
+    if len({plan.files.identity for plan in as_is}) < 2:
         return []
     with ExitStack() as resources:  # they are not opened, which would change the shares
-        sessions = [Session(plan.with_options(workers=1), setup, resources) for plan in as_is]
+        sessions = [Session(plan.with_options(workers=1), executor, resources) for plan in as_is]
         return [share for each in sessions if (share := each.cache.check()) is not None]
 
 
-def obstacle_to_turns(plans: Sequence[Plan], setup: SharedSetup) -> str | None:
-    """Returns why taking turns would mislead, if it would."""
-    if any(plan.readers > 1 for plan in plans):
-        return "a side has several readers"
-    if any(plan.workload.cache_policy.evicts for plan in plans):
-        return "a side starts from a cold cache, or holds one"
-    if any(plan.workload.step_time for plan in plans):
-        return "a side has a simulated accelerator"
-    with _opened(plans, setup) as sessions:
+def obstacle_to_turns(plans: Sequence[Plan], executor: Executor) -> str | None:
+    """Returns why our readers would mislead if they took turns."""
+    if obstacle := _obstacle_in_options(plans):
+        return obstacle
+    with _opened(plans, executor) as sessions:
         for session in sessions:
             session.prepare_cache()
         # Uncached, each side would fetch what the other is about to read.
@@ -70,12 +66,12 @@ def obstacle_to_turns(plans: Sequence[Plan], setup: SharedSetup) -> str | None:
     return None
 
 
-def take_turns(plans: Sequence[Plan], setup: SharedSetup, chance: random.Random) -> list[RunLog]:
+def take_turns(plans: Sequence[Plan], executor: Executor, chance: random.Random) -> list[RunLog]:
     """Returns a log for each of two plans, whose workloads have an interval for each round."""
     cpu = chance.choice(sorted(os.sched_getaffinity(0)))
     leaders = [0, 1] * (ROUNDS // 2)
     chance.shuffle(leaders)
-    with _opened(plans, setup) as sessions:
+    with _opened(plans, executor) as sessions:
         for session in sessions:
             session.assign()
             session.prepare_cache()
@@ -94,9 +90,9 @@ def take_turns(plans: Sequence[Plan], setup: SharedSetup, chance: random.Random)
 
 
 @contextmanager
-def _opened(plans: Sequence[Plan], setup: SharedSetup) -> Iterator[list[Session]]:
+def _opened(plans: Sequence[Plan], executor: Executor) -> Iterator[list[Session]]:
     with ExitStack() as resources:
-        sessions = [Session(plan, setup, resources) for plan in plans]
+        sessions = [Session(plan, executor, resources) for plan in plans]
         for session in sessions:
             session.open()
         yield sessions
@@ -108,19 +104,19 @@ class Pace(NamedTuple):
     in_slices: bool = False
 
 
-def find_pace(plans: Sequence[Plan], setup: SharedSetup) -> Pace:
+def find_pace(plans: Sequence[Plan], executor: Executor) -> Pace:
     with ExitStack() as resources:
         trials = [plan.lasting(_TRIAL_SECONDS, 1, _WARMUP_SECONDS) for plan in plans]
-        sessions = [Session(plan, setup, resources) for plan in trials]
+        sessions = [Session(plan, executor, resources) for plan in trials]
         for session in sessions:
             session.run()
     logs = [session.log for session in sessions]
     batch, first_batch = map(max, zip(*map(_batch_seconds, logs), strict=True))
     starting = FIRST_BATCHES_IN_A_RUN * first_batch
     seconds = round(max(_SECONDS_FOR_A_SIDE, _FEWEST_BATCHES * batch, starting), 3)
-    obstacle = _obstacle(plans, sessions)
+    obstacle = _obstacle_in_options(plans) or _obstacle_in_fetches(plans, sessions)
     found = [
-        covering(plan.lasting(seconds, 1, _WARMUP_SECONDS), setup, pool(trial, [[log]]))
+        covering(plan.lasting(seconds, 1, _WARMUP_SECONDS), executor, pool(trial, [[log]]))
         for plan, trial, log in zip(plans, trials, logs, strict=True)
     ]
     telling = [each.whole_pass or log for each, log in zip(found, logs, strict=True)]
@@ -146,15 +142,19 @@ def find_pace(plans: Sequence[Plan], setup: SharedSetup) -> Pace:
     return Pace([plan.lasting(*length, _WARMUP_SECONDS) for plan in plans], obstacle)
 
 
-def _obstacle(plans: Sequence[Plan], sessions: Sequence[Session]) -> str | None:
+def _obstacle_in_options(plans: Sequence[Plan]) -> str | None:
     if any(plan.readers > 1 for plan in plans):
         return "a side has several readers"
     if any(plan.workload.cache_policy.evicts for plan in plans):
         return "a side starts from a cold cache, or holds one"
     if any(plan.workload.step_time for plan in plans):
         return "a side has a simulated accelerator"
+    return None
+
+
+def _obstacle_in_fetches(plans: Sequence[Plan], sessions: Sequence[Session]) -> str | None:
     # The first trial may have cached all the data for the second.
-    is_same_data = plans[0].dataset.identity == plans[1].dataset.identity
+    is_same_data = plans[0].files.identity == plans[1].files.identity
     for session in sessions[is_same_data:]:
         # A framework also fetches its own code, and a folder may have files that are never read.
         if (session.log.cached_fraction or 0) < FULLY_CACHED and session.cache.has_fetched():
@@ -165,7 +165,7 @@ def _obstacle(plans: Sequence[Plan], sessions: Sequence[Session]) -> str | None:
 def _only_computes(plan: Plan, log: RunLog) -> bool:
     """Whether freezing it stops all that it does, and no single batch is timed."""
     workload, facts = plan.workload, log.opened[0].data_loader
-    if not workload.loader or workload.latency or workload.consumer:
+    if workload.subject.is_ours or workload.latency or workload.consumer:
         return False
     result = pool(plan, [[log]])
     total, starting = result.summary, driver_totals([log]).first_batch_ns / 1e9
@@ -190,9 +190,9 @@ def _batch_seconds(log: RunLog) -> tuple[float, float]:
     return usual, first / tally.first_batches
 
 
-def take_frozen_turns(plans: Sequence[Plan], pace: Pace, setup: SharedSetup) -> list[RunLog]:
+def take_frozen_turns(plans: Sequence[Plan], pace: Pace, executor: Executor) -> list[RunLog]:
     with ExitStack() as resources:
-        sessions = [Session(plan, setup, resources) for plan in plans]
+        sessions = [Session(plan, executor, resources) for plan in plans]
         for session in sessions:
             resources.callback(session.workers.signal_loaders, signal.SIGCONT)
             session.open()

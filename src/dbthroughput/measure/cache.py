@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import count
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from dbthroughput.units import parse_share, parse_size
 
@@ -68,6 +68,20 @@ class CachePolicy:
     @property
     def controls_the_start(self) -> bool:
         return self.loads or self.evicts
+
+    @property
+    def leaves_source_open(self) -> bool:
+        """Whether the user has asked neither for memory nor for storage."""
+        return not (self.loads or self.is_cold)
+
+    @property
+    def epoch(self) -> Literal["first", "every"] | None:
+        """The epochs of a job that a run stands for, where the policy settles that."""
+        return "every" if self.holds else "first" if self.evicts else None
+
+    def warmup(self, seconds: float) -> float:
+        """Returns how much of a warm-up that we choose it allows."""
+        return 0.0 if self.evicts else seconds
 
     def held_size(self, data_size: float) -> float:
         return data_size

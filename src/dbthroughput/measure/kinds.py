@@ -120,12 +120,6 @@ def _path(value: Any) -> str:
     return path
 
 
-def _one_or_several(value: Any) -> str | tuple[str, ...] | None:
-    """A single one stays text, as it stands in result files."""
-    names = names_in(value)
-    return names[0] if len(names) == 1 else names or None
-
-
 def names_in(value: Any) -> tuple[str, ...]:
     return tuple(map(os.fsdecode, [value] if isinstance(value, str | bytes) else value))
 
@@ -193,7 +187,7 @@ SHARD = Kind("I/N", _shard, lambda shard: [f"{shard[0]}/{shard[1]}"])
 SIZE = Kind("HxW", _size, lambda size: [f"{size[0]}x{size[1]}"])
 TARGET = Kind("TYPE[:LAYOUT]", _target)
 FACTORS = Kind("X[,X...]", _factors, lambda factors: [",".join(map(repr, factors))])
-KEY_TEXTS = Kind("TEXT", _one_or_several, lambda value: list(names_in(value)), repeatable=True)
+KEY_TEXTS = Kind("TEXT", names_in, list, repeatable=True)
 KEY_GLOBS = Kind("GLOB", names_in, list, repeatable=True)
 FUNCTION = Kind("FUNCTION", _function)
 CHAIN = Kind("HOW", _chain)

@@ -1,24 +1,14 @@
 """What a session and its workers say to each other. A worker answers each command with `Done`."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
-from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.dataset import Dataset, Files
+from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Message
 
 # An interval's start, wall time and CPU time in nanoseconds, then its items and bytes.
 Timing = tuple[int, int, int, int, int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataLoaderFacts:
-    num_workers: int
-    prefetch_factor: int | None
-    persistent_workers: bool
-    shuffles: bool
-    batches: int | None = None  # in a pass
-    dataset: Literal["map", "concatenated", "iterable"] | None = None
 
 
 class Checkout(Message):
@@ -53,13 +43,13 @@ class Start(Message):
     """Starts a worker. Sent again after `Finish`, it starts another run of the same loader."""
 
     workload: Workload
-    dataset: Dataset
+    files: Files | Dataset
     key_list: list[int]  # descriptors of the shared files
     worker: int  # counted across all ranks
     workers: int
     division: DivisionKind
     checkout: Checkout | None = None
-    probe: LoaderTrial | None = None
+    trial: LoaderTrial | None = None
     temporary_folder: str | None = None  # the user's own
     stretches: Stretches | None = None
     timetable: int | None = None  # descriptor of the file in which accelerators meet
@@ -77,6 +67,7 @@ class Opened(Message):
     missing: list[str] = []
     locked: bool | None = None
     verified: bool | None = None
+    reads_directly: bool = False
     process_group: int | None = None  # of a loader and all its processes
     data_loader: DataLoaderFacts | None = None
 
@@ -240,8 +231,8 @@ class DriverTotals(Message):
     batches: int = 0
     first_batches: int = 0
     first_batch_ns: int = 0
-    restart_ns: int = 0  # spent in starting and ending passes, as far as a probe can tell
-    # Of a probe that drops batches. Fetching includes collating.
+    restart_ns: int = 0  # spent in starting and ending passes, as far as a trial can tell
+    # Of a trial that drops batches. Fetching includes collating.
     fetch_ns: int = 0
     fetch_cpu_ns: int = 0
     collate_ns: int = 0

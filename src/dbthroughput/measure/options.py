@@ -1,4 +1,4 @@
-"""Makes a workload of a user's options, and refuses those that cannot go together."""
+"""Makes a workload of a user's options, and spells a workload as options again."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +9,16 @@ from typing import Any
 from dbthroughput.errors import UsageError
 from dbthroughput.masking import remember_secrets
 from dbthroughput.measure import kinds
-from dbthroughput.measure.workload import OPTIONS, OWN_READERS_ALONE, RUN_ALONE, Workload, flag_of
+from dbthroughput.measure.workload import (
+    BACKEND_FLAGS,
+    INCIDENTAL,
+    OPTIONS,
+    OWN_READERS_ALONE,
+    RUN_ALONE,
+    Workload,
+    flag_of,
+)
+from dbthroughput.system.shell import our_command, shell_command
 
 DEFAULT_INTERVAL = 0.25
 DEFAULT_REPEAT = 10
@@ -39,13 +48,18 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
     for names in _EXCLUSIVE:
         if len(given := [flag_of(name) for name in names if name in values]) > 1:
             raise UsageError(f"{' and '.join(given)} contradict each other; give only one")
+    for name in BACKEND_FLAGS:
+        if value := values.pop(name, None):
+            text, option = "on" if value is True else value, values.setdefault("option", {})
+            if option.setdefault(name, text) != text:
+                raise UsageError(f"{flag_of(name)} and --option {name} contradict each other")
     workload = Workload(path=kinds.PATH.convert(path), **values)
     remember_secrets(workload.path, workload.loader_arg, workload.option)
     if workload.report_interval is None:
         workload = replace(workload, interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:
         workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
-    if workload.loader and (own := workload.changed(OWN_READERS_ALONE)):
+    if not workload.subject.is_ours and (own := workload.changed(OWN_READERS_ALONE)):
         raise UsageError(
             f"{flag_of(next(iter(own)))} is for our own readers, and --loader reads in its own "
             "way; to pass your function a setting, use --loader-arg NAME=VALUE"
@@ -56,7 +70,7 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
         if workload.changed([name]) and not workload.changed(needed):
             hint = " (try --decode auto)" if needed[0] == "decode" else ""
             raise UsageError(f"{flag_of(name)} needs {' or '.join(map(flag_of, needed))}{hint}")
-    if (workload.to or workload.consumer or workload.step_time) and not workload.loader:
+    if (workload.to or workload.consumer or workload.step_time) and workload.subject.is_ours:
         workload = replace(workload, batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
     if workload.block_size and workload.order != "blocks":
         raise UsageError("--block-size needs --order blocks")
@@ -113,3 +127,38 @@ def usage_errors_in(place: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{place}: {error}" if place else str(error)) from None
+
+
+def words_of(workload: Workload, names: Iterable[str], always: bool = False) -> list[str]:
+    """Returns the named options as arguments; those at their defaults only if `always`."""
+    return spell_options(
+        {x: workload.given(x) for x in names} if always else workload.changed(names)
+    )
+
+
+def flags_of(workload: Workload, names: Iterable[str], always: bool = False) -> str:
+    """Returns those arguments quoted for a shell."""
+    return shell_command(words_of(workload, names, always))
+
+
+def command_of(workload: Workload, ranks: int = 1) -> str:
+    launcher = f"mpiexec -n {ranks} " if workload.mpi else ""
+    return launcher + our_command("run", [workload.path], words_of(workload, OPTIONS))
+
+
+def name_of(workload: Workload) -> str:
+    """Says what is measured, in words that stay the same from one run to the next."""
+    flags = flags_of(workload, (name for name in OPTIONS if name not in INCIDENTAL))
+    return f"{workload.path} {flags}".rstrip()
+
+
+def spell_options(values: Mapping[str, object]) -> list[str]:
+    """Returns the arguments that give these options these values."""
+    words = []
+    for name, value in values.items():
+        kind = OPTIONS[name].kind
+        if kind.metavar is None:
+            words += [flag_of(name)] if value else []
+        elif value is not None:
+            words += [word for text in kind.spell(value) for word in (flag_of(name), text)]
+    return words

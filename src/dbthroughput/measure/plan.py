@@ -1,6 +1,6 @@
 """Matches a workload with its backend, and refuses what cannot work before anything runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, structs
 
 from dbthroughput import __version__
-from dbthroughput.backends.dataset import Dataset, check_destinations
-from dbthroughput.backends.format import BackendOption, Capability, NativeReading
+from dbthroughput.backends.dataset import Dataset, Files, check_destinations, files_at
+from dbthroughput.backends.format import Capability, NativeReading
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.messages import DivisionKind, LoaderTrial, Stretches
+from dbthroughput.measure.options import flags_of
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
     DEFAULT_BLOCK_SIZE,
     MAX_INTERVALS,
     MAX_READERS,
-    OPTIONS,
     PARALLEL,
     RUN_LENGTH,
     Workload,
@@ -34,11 +34,11 @@ if TYPE_CHECKING:
 
 class Plan(Struct, frozen=True):
     workload: Workload  # resolved, but for an engine of "auto": only the worker can tell
-    dataset: Dataset
+    files: Files  # that the subject reads
+    dataset: Dataset | None  # what our own readers make of them
     group: RankGroup
     revision: "Revision | None" = None
-    known_data: Dataset | None = None  # what our own readers find where a loader reads
-    probe: LoaderTrial | None = None
+    trial: LoaderTrial | None = None
     stretches: Stretches | None = None
 
     @property
@@ -55,16 +55,25 @@ class Plan(Struct, frozen=True):
 
     @property
     def needs_listing(self) -> bool:
-        is_divided = self.shares > 1 and not self.workload.loader
+        is_divided = self.shares > 1 and self.workload.subject.is_ours
         return is_divided or self.workload.order != "sequential" or self.stretches is not None
+
+    @property
+    def capabilities(self) -> Capability:
+        """What the readers can be told to do. A loader reads in its own way."""
+        return self.files.capabilities if isinstance(self.files, Dataset) else Capability(0)
+
+    @property
+    def reads_streams(self) -> bool:
+        return isinstance(self.files, Dataset) and self.files.is_stream
 
     @property
     def division(self) -> DivisionKind:
         workload = self.workload
-        if self.dataset.is_stream or (workload.order == "blocks" and not workload.block_size):
+        if self.reads_streams or (workload.order == "blocks" and not workload.block_size):
             return "blocks"
         if self.stretches:
-            return "blocks" if Capability.GROUPS in self.dataset.capabilities else "marks"
+            return "blocks" if Capability.GROUPS in self.capabilities else "marks"
         return "ranges" if workload.order == "sequential" else "keys"
 
     def with_options(self, **changes: Any) -> "Plan":
@@ -79,9 +88,15 @@ class Plan(Struct, frozen=True):
 
     def lasting(self, interval: float, repeat: int, warmup: float) -> "Plan":
         """Sets the run length, and the warm-up unless the plan has its own or starts cold."""
-        own = self.workload.warmup or (0.0 if self.workload.cache_policy.evicts else warmup)
+        own = self.workload.warmup or self.workload.cache_policy.warmup(warmup)
         length = {**dict.fromkeys(RUN_LENGTH), "interval": interval, "repeat": repeat, "runs": 1}
         return self.with_options(**length, warmup=own)
+
+    @property
+    def seconds(self) -> float:
+        """The length of a run, or its limit, where time ends it."""
+        workload = self.workload
+        return workload.duration or (workload.interval or 0) * (workload.repeat or 1) or 1e-9
 
     def for_passes(self, passes: int, most_seconds: float | None = None) -> "Plan":
         """No command can give both limits, so a result must name only the one that ended it."""
@@ -98,10 +113,10 @@ def make_plan(
     if workload.python:
         require_release(workload.python, __version__)
     workload = replace(workload, profiler=profiler)
-    plan = (_plan_loader if workload.loader else _plan_reading)(workload, group)
+    plan = (_plan_reading if workload.subject.is_ours else _plan_loader)(workload, group)
     if group.rank == 0:
         profiles = [Path(workload.profile)] if workload.profile else []
-        check_destinations([*outputs, *profiles], filter(None, [plan.dataset, plan.known_data]))
+        check_destinations([*outputs, *profiles], filter(None, [plan.files, plan.dataset]))
     return structs.replace(plan, revision=_find_revision(workload))
 
 
@@ -116,15 +131,12 @@ def _find_revision(workload: Workload) -> "Revision | None":
 
 
 def _plan_loader(workload: Workload, group: RankGroup) -> Plan:
-    from dbthroughput.backends.opaque import opaque_dataset
-
-    dataset = opaque_dataset(workload.path)
-    if not dataset.parts:
+    if not (files := files_at(workload.path)).parts:
         if own := workload.changed(["cache", "type"]):
             raise UsageError(f"{flag_of(next(iter(own)))} is for local files, and not for a URL")
-        return Plan(workload, dataset, group)
+        return Plan(workload, files, None, group)
     find = Dataset.find if workload.type else Dataset.find_if_any
-    return Plan(workload, dataset, group, known_data=find(workload.path, workload.type))
+    return Plan(workload, files, find(workload.path, workload.type), group)
 
 
 def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
@@ -142,14 +154,16 @@ def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
         type=registration.name,
         engine="python" if needs_python else workload.engine,
         block_size=workload.block_size or usual_block_size if workload.order == "blocks" else None,
-        **_as_flags(dataset.options, format.options),
+        option={
+            name: x for name, x in dataset.options.items() if x or format.options[name].default
+        },
     )
-    plan = Plan(resolved, dataset, group)
-    (_check_order_of_stream if dataset.is_stream else _check_order)(plan)
+    plan = Plan(resolved, dataset, dataset, group)
+    (_check_order_of_stream if dataset.is_stream else _check_order)(plan, registration.name)
     return plan
 
 
-def _check_order_of_stream(plan: Plan) -> None:
+def _check_order_of_stream(plan: Plan, name: str) -> None:
     workload = plan.workload
     unfit = [
         "block_size",
@@ -158,34 +172,32 @@ def _check_order_of_stream(plan: Plan) -> None:
     ]
     if workload.changed(unfit):
         raise Inapplicable(
-            f"a compressed {plan.dataset.backend.name} reads only from its start, which rules out "
-            f"{workload.flags(unfit)}. Use --order blocks alone, which shuffles the parts, or "
+            f"a compressed {name} reads only from its start, which rules out "
+            f"{flags_of(workload, unfit)}. Use --order blocks alone, which shuffles the parts, or "
             "decompress the files"
         )
 
 
-def _check_order(plan: Plan) -> None:
-    workload, registration, can = plan.workload, plan.dataset.backend, plan.dataset.capabilities
+def _check_order(plan: Plan, name: str) -> None:
+    workload, can = plan.workload, plan.capabilities
     if workload.order != "sequential" and Capability.FETCH not in can:
-        raise Inapplicable(
-            f"{registration.name} cannot fetch by key, which --order {workload.order} needs"
-        )
+        raise Inapplicable(f"{name} cannot fetch by key, which --order {workload.order} needs")
     if workload.prefetch and workload.order == "sequential":
         raise Inapplicable("--prefetch needs a shuffled --order; a scan has the kernel's readahead")
     if workload.prefetch and Capability.PREFETCH not in can:
         raise Inapplicable(
-            f"{registration.name} cannot prefetch. To keep several reads in flight, use more "
+            f"{name} cannot prefetch. To keep several reads in flight, use more "
             "--workers in place of --prefetch, or convert it to lmdb"
         )
     can_split = Capability.RANGES in can
     if workload.order == "sequential" and plan.needs_listing and not can_split:
-        flags = workload.flags(PARALLEL)
-        raise Inapplicable(f"{registration.name} cannot be split into ranges for {flags}")
+        flags = flags_of(workload, PARALLEL)
+        raise Inapplicable(f"{name} cannot be split into ranges for {flags}")
 
 
 def check_readers(workload: Workload, ranks: int = 1) -> None:
     local = workload.workers * workload.threads
-    flags = workload.flags(PARALLEL)
+    flags = flags_of(workload, PARALLEL)
     if local > MAX_READERS:
         raise UsageError(f"{flags} make {local:,} readers; the limit is {MAX_READERS:,}")
     if workload.checksum and local * ranks > 1:
@@ -197,33 +209,13 @@ def check_readers(workload: Workload, ranks: int = 1) -> None:
         )
 
 
-def _as_flags(options: Mapping[str, str], known: Mapping[str, BackendOption]) -> dict[str, Any]:
-    """Returns the workload's fields for these options, such that its command repeats them."""
-    flags: dict[str, Any] = dict.fromkeys(BACKEND_FLAGS)
-    spelt_out = {name: x for name, x in options.items() if x or known[name].default}
-    for name in BACKEND_FLAGS.keys() & options.keys():
-        value, usual = options[name], BACKEND_FLAGS[name]
-        if value in (OPTIONS[name].kind.metavar or "on|off").split("|"):
-            flags[name] = value
-            # A command leaves out a flag's usual value, which a plug-in's default may not be.
-            if value != usual or known[name].default == usual:
-                del spelt_out[name]
-    return flags | {"verify_checksums": flags["verify_checksums"] == "on", "option": spelt_out}
-
-
 def find_dataset(workload: Workload, verifying: bool) -> Dataset:
     """Its backend gets the workload's options. `verifying` turns its checks on by default."""
     dataset, given = Dataset.find(workload.path, workload.type), dict(workload.option)
     if workload.table:
         dataset.backend.require_tables()
-    for name in BACKEND_FLAGS:
-        if not (value := getattr(workload, name)):
-            continue
-        if name not in dataset.options:
-            raise Inapplicable(f"{flag_of(name)} does not apply to {dataset.backend.name}")
-        value = "on" if value is True else value
-        if given.setdefault(name, value) != value:
-            raise UsageError(f"{flag_of(name)} and --option {name} contradict each other")
+    for name in sorted((BACKEND_FLAGS.keys() & given) - dataset.options.keys()):
+        raise Inapplicable(f"{flag_of(name)} does not apply to {dataset.backend.name}")
     if verifying and "verify_checksums" in dataset.options:
         given.setdefault("verify_checksums", "on")
     return dataset.with_options(given)

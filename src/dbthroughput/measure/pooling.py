@@ -7,7 +7,9 @@ from dataclasses import replace
 from itertools import product, starmap, zip_longest
 from typing import Any
 
+from dbthroughput import notices
 from dbthroughput.measure.messages import Finished
+from dbthroughput.measure.options import command_of
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.result import (
     DatabaseFacts,
@@ -26,33 +28,28 @@ from dbthroughput.measure.result import (
 )
 from dbthroughput.measure.run_log import RunLog, driver_totals
 from dbthroughput.measure.workload import ENOUGH_PASSES, SELECTING, Workload
-from dbthroughput.notice import Notice
 from dbthroughput.system.machine import cpu_count
 
 _ADDITIVE = (
     *("items", "bytes", "wraps", "seconds", "cpu_seconds", "wait_seconds"),
     *("other_cpu_seconds", "disk_bytes", "untimed_disk_bytes", "major_faults", "paused_disk_bytes"),
 )
-_EMPTY_PROFILE = Notice(
-    "empty-profile",
-    "The run ended before the profiler took a sample.",
-    "Let it run a second or more.",
-)
 
 
 def describe_run(plan: Plan, log: RunLog) -> tuple[DatabaseFacts, Workload]:
-    opened, dataset = log.opened[0], plan.known_data or plan.dataset
+    opened, dataset = log.opened[0], plan.dataset
     database = DatabaseFacts(
-        path=plan.dataset.name,
-        type=dataset.backend.name,
+        path=plan.files.name,
+        type=dataset.backend.name if dataset else "unknown",
         size_bytes=opened.size_bytes,
         records=opened.records,
         locked=opened.locked,
         verified=opened.verified,
-        parts=max(1, len(dataset.parts)),
+        parts=max(1, len((dataset or plan.files).parts)),
         allocated_bytes=opened.allocated_bytes,
-        missing=tuple(opened.missing or dataset.missing),
-        missing_parts=dataset.missing_parts,
+        missing=tuple(opened.missing or (dataset.missing if dataset else ())),
+        missing_parts=dataset.missing_parts if dataset else 0,
+        reads_directly=opened.reads_directly,
     )
     return database, replace(plan.workload, engine=opened.engine)
 
@@ -64,11 +61,11 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
     runs = tuple(_run(plan, ranks) for ranks in by_run)
     warnings = list({code: each for log in logs for code, each in log.warnings.items()}.values())
     if logs[0].empty_profile:
-        warnings.append(_EMPTY_PROFILE)
+        warnings.append(notices.EMPTY_PROFILE)
     database = replace(database, records=_records_read(plan, logs, runs[0]) or database.records)
     commit = next(filter(None, (each.commit for each in _finished(logs))), (None, None))
     return Result(
-        command=workload.command(plan.group.size),
+        command=command_of(workload, plan.group.size),
         database=database,
         workload=workload,
         machine=logs[0].opened[0].machine,
@@ -81,6 +78,7 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
         load_average=round(logs[0].load_average, 2),
         commit=commit[0],
         commit_modified=commit[1],
+        starts_after_first_batch=bool(plan.trial and plan.trial.is_primed),
         in_stretches=plan.stretches is not None,
         complete=len(runs) == workload.runs and all(log.complete for log in logs),
     )
@@ -166,7 +164,7 @@ def _summary(
     cpu_seconds = math.fsum(interval.cpu_seconds for interval in intervals)
     other_cpu_seconds = math.fsum(log.counters.other_cpu_seconds for log in logs)
     # A lone reader's pauses between intervals stop everything, unless something works meanwhile.
-    is_alone = plan.readers == 1 and not (plan.workload.loader or plan.workload.step_time)
+    is_alone = plan.readers == 1 and plan.workload.subject.is_ours and not plan.workload.step_time
     seconds = busy_seconds if is_alone else max(log.until_ns for log in logs) / 1e9
     cached = [host.cached_fraction for host in hosts if host.cached_fraction is not None]
     untimed = (log.if_counted(log.counters.untimed_disk_bytes) for log in logs)
@@ -297,3 +295,11 @@ def _latency(logs: Sequence[RunLog]) -> Latency | None:
     workers = _finished(logs)
     largest = max((worker.largest_latency for worker in workers), default=0)
     return percentiles((bucket for worker in workers for bucket in worker.latencies), largest)
+
+
+def pool_runs(plan: Plan, logs: Sequence[RunLog]) -> Result:
+    """Pools runs of one rank. Of two limits, its workload names the one that ended them."""
+    if plan.workload.passes and plan.workload.duration:
+        is_whole = all(each.wraps for log in logs for each in log.totals.values())
+        plan = plan.with_options(duration=None) if is_whole else plan.with_options(passes=None)
+    return pool(plan.with_options(runs=len(logs)), [[log] for log in logs])

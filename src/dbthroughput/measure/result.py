@@ -5,29 +5,30 @@ import mmap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from dbthroughput.document import Document
-from dbthroughput.measure.messages import DataLoaderFacts
+from dbthroughput.document import SOME, Count, Document, Positive
+from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.workload import Workload
 
 FULLY_CACHED = 0.99
 OWN_FETCH_BYTES = 1e6  # this much may be our own code being paged in
 
 _SMALL_RECORD_BYTES = 1000
+_DROPPED_TO = 0.6
 _QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Interval:
-    worker: int = 0
+    worker: int = 0  # numbered across all MPI ranks
     thread: int = 0
     index: int
-    start: float
-    seconds: float
-    cpu_seconds: float
-    items: int
-    bytes: int | None
+    start: float  # since the readers' common start, less the pauses
+    seconds: Positive
+    cpu_seconds: float  # of the reading thread
+    items: Count  # records, or a loader's samples
+    bytes: int | None  # of keys and values; unknown for a loader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +50,7 @@ class Host:
     cpu_count: int
     items: int
     bytes: int | None
-    share: float
+    share: float  # of all items
     cached_fraction: float | None
     disk_bytes: int | None
 
@@ -65,6 +66,8 @@ class Latency:
 
 @dataclass(frozen=True, kw_only=True)
 class Stages:
+    """The readers' seconds in each stage, which add up to the intervals' time."""
+
     read: float
     decode: float
     reorder: float
@@ -77,40 +80,44 @@ class Stages:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    items: int
+    items: Count
     bytes: int | None
-    seconds: float
-    items_per_second: float
+    seconds: Positive  # from the common start to the end of the last read, less the pauses
+    items_per_second: Positive
     bytes_per_second: float | None
-    cpu_seconds: float
-    spread: float | None
-    wraps: int
-    crc32: int | None
-    selected_records: int | None
-    wait_seconds: float
+    cpu_seconds: float  # the workers', while they read
+    spread: float | None  # the standard deviation of the intervals' rates, over their mean
+    wraps: int  # complete passes
+    crc32: int | None  # under --checksum, of each key and value in turn
+    selected_records: int | None  # in one pass, where they were listed
+    wait_seconds: float  # the intervals' wall time less their CPU time
+    # Of the data files just before timing; the worst pass of a cold run. It is sampled above 16 GiB
+    # or 2,048 files, and hidden for files that you neither own nor may write.
     cached_fraction: float | None
+    # Fetched from storage while timed; unknown on FUSE and some network file systems, and the whole
+    # machine's on ZFS.
     disk_bytes: int | None
-    untimed_disk_bytes: int | None
+    untimed_disk_bytes: int | None  # fetched from opening until timing started
     major_faults: int
-    peak_memory_bytes: int
-    latency: Latency | None
+    peak_memory_bytes: int  # the workers' own, without the mapped database
+    latency: Latency | None  # under --latency
     stages: Stages | None = None
-    other_cpu_seconds: float | None = None
-    batches: int | None = None
-    first_batch_seconds: float | None = None
-    utilisation: float | None = None
-    epoch_seconds: float | None = None
-    held_bytes: int | None = None
+    other_cpu_seconds: float | None = None  # the part outside the reading threads
+    batches: int | None = None  # of a loader or an accelerator
+    first_batch_seconds: float | None = None  # a loader's mean wait for the first of a pass
+    utilisation: float | None = None  # under --step-time, the accelerators' busy share
+    epoch_seconds: float | None = None  # for one pass, where the run shows that
+    held_bytes: int | None = None  # under a held cache, the mean that was cached
     held_fraction: float | None = None
-    paused_disk_bytes: int | None = None
+    paused_disk_bytes: int | None = None  # fetched while the clock stood still
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    phases: Mapping[str, float]
-    intervals: tuple[Interval, ...]
-    readers: tuple[Reader, ...]
-    hosts: tuple[Host, ...]
+    phases: Mapping[str, float]  # the untimed steps, such as open, list_keys or evict
+    intervals: Annotated[tuple[Interval, ...], SOME]
+    readers: Annotated[tuple[Reader, ...], SOME]
+    hosts: Annotated[tuple[Host, ...], SOME]
     summary: Summary
 
 
@@ -118,14 +125,15 @@ class Run:
 class DatabaseFacts:
     path: str
     type: str
-    size_bytes: int | None  # unknown for a URL
-    records: int | None
-    locked: bool | None = None
-    verified: bool | None = None
+    size_bytes: int | None  # of the data files; unknown for a URL
+    records: int | None  # where that is known without a scan
+    locked: bool | None = None  # whether a reader's lock was taken
+    verified: bool | None = None  # whether the format's checks covered what was read
     parts: int = 1
-    allocated_bytes: int | None = None
+    allocated_bytes: int | None = None  # the room on disk
     missing: tuple[str, ...] = ()  # the signs that it is incomplete
     missing_parts: int = 0
+    reads_directly: bool = False  # past the page cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,26 +145,26 @@ class Gate:
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Document):
-    """A finished or interrupted measurement. Its attributes mirror the result file."""
+    """What `run` writes: a finished or interrupted measurement."""
 
-    kind: ClassVar[str] = "run"
-
+    kind: str = "run"
     database: DatabaseFacts
-    workload: Workload
-    machine: Mapping[str, Any]
-    runs: tuple[Run, ...]
-    summary: Summary
-    complete: bool
+    workload: Workload  # every option by its library name, with defaults filled in
+    machine: Mapping[str, Any]  # CPUs and memory within any limits, kernel, file system, versions
+    runs: Annotated[tuple[Run, ...], SOME]
+    summary: Summary  # pools the runs
+    complete: bool  # false after an interrupt
     gate: Gate | None = None
-    code: Mapping[str, str] = field(default_factory=dict)
+    code: Mapping[str, str] = field(default_factory=dict)  # the file of each of your functions
     data_loader: DataLoaderFacts | None = None
-    created: str | None = None
-    load_average: float | None = None
-    commit: str | None = None
+    created: str | None = None  # in UTC
+    load_average: float | None = None  # of the machine, at the start
+    commit: str | None = None  # of your code
     commit_modified: bool | None = None
     in_stretches: bool = False  # a scan jumped about, to cover all the data
+    starts_after_first_batch: bool = False  # explain left the wait for that out
     verdict: Literal["pass", "fail", "inconclusive"] | None = None
-    why_inconclusive: str | None = None
+    why_inconclusive: str | None = None  # wherever the status is 4
 
     def each_run(self) -> "list[Result]":
         return [replace(self, runs=(run,), summary=run.summary) for run in self.runs]
@@ -169,7 +177,9 @@ class Result(Document):
     @property
     def is_spread_out(self) -> bool:
         """Whether even a part of a pass comes from all over the data."""
-        is_mixed = self.is_shuffled if self.workload.loader else self.workload.shuffles_records
+        is_mixed = self.workload.shuffles_records or bool(
+            self.data_loader and self.data_loader.shuffles
+        )
         return is_mixed or self.in_stretches
 
     @property
@@ -267,3 +277,27 @@ def head_start(held_fraction: float | None) -> float:
     """
     share = held_fraction or 0
     return 1 - math.log(1 - share) if share < FULLY_CACHED else 1
+
+
+class Drop(NamedTuple):
+    seconds: float
+    items: int
+    before: float
+    after: float
+
+
+def drop_in(result: Result) -> Drop | None:
+    """Finds where the rate of its first run fell, and stayed down."""
+    series = steps(result.runs[0].intervals)
+    if len(series) > 1 and series[-1].seconds < series[-2].seconds / 2 and result.workload.interval:
+        series.pop()  # a sliver
+    rates = [step.rate for step in series]
+    sums = list(accumulate(rates))
+    best_after = list(accumulate(reversed(rates), max))[::-1]
+    # Two intervals before, and at least two and a fifth of the run after.
+    for split in range(2, len(rates) - max(2, len(rates) // 5) + 1):
+        before = sums[split - 1] / split
+        if best_after[split] < _DROPPED_TO * min(before, max(rates[split - 2 : split])):
+            after = (sums[-1] - sums[split - 1]) / (len(rates) - split)
+            return Drop(series[split].start, sum(x.items for x in series[:split]), before, after)
+    return None

@@ -24,7 +24,7 @@ from dbthroughput.measure.result import (
     bytes_or_a_guess,
     is_notable_fetch,
 )
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 
 
 class HeldRound(NamedTuple):

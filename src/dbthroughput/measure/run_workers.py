@@ -24,11 +24,11 @@ from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.system.atomic import write_file
+from dbthroughput.system.launch import RUN_JOB
 from dbthroughput.system.process import memory_file
 from dbthroughput.system.workers import WorkerPool
 from dbthroughput.units import format_long_time
 
-_JOB = "dbthroughput.measure.worker.job:serve"
 _SECONDS_TO_STOP = 1
 _SECONDS_TO_STOP_AND_RENDER = 10
 
@@ -56,8 +56,9 @@ class RunWorkers:
                 self._timetable = memory_file("dbthroughput-timetable")
                 resources.callback(os.close, self._timetable)
                 os.ftruncate(self._timetable, timetable_bytes(plan.workload.workers))
-            descriptors = [*self._key_list, self.lifeline, *filter(None, [self._timetable])]
-            pool = WorkerPool(_JOB, self._requests(), Reply, descriptors, plan.workload.python)
+            descriptors = [*self._key_list, *filter(None, [self._timetable])]
+            descriptors += [self.lifeline] if plan.workload.profile else []
+            pool = WorkerPool(RUN_JOB, self._requests(), Reply, descriptors, plan.workload.python)
             self._pool = resources.enter_context(pool)
         finally:
             resources.callback(os.close, our_end)  # before the workers are waited for
@@ -104,7 +105,7 @@ class RunWorkers:
         while self._awaited and (left := deadline - time.monotonic()) > 0:
             before = time.monotonic()
             self._listen(left)
-            if self._plan.workload.loader:
+            if not self._plan.workload.subject.is_ours:
                 self._require_signs_of_life(time.monotonic() - before)
 
     def finish(self, stay: bool = False) -> None:
@@ -137,11 +138,11 @@ class RunWorkers:
 
     def _requests(self) -> list[Start]:
         plan, first = self._plan, self._plan.group.rank * self._plan.workload.workers
-        shared = self._checkout, plan.probe, os.environ.get("TMPDIR"), plan.stretches
+        shared = self._checkout, plan.trial, os.environ.get("TMPDIR"), plan.stretches
         return [
             Start(
                 plan.workload,
-                plan.dataset,
+                plan.files,
                 self._key_list,
                 worker,
                 plan.workers,
@@ -156,12 +157,12 @@ class RunWorkers:
     def _new_log(self) -> RunLog:
         group, workload = self._plan.group, self._plan.workload
         first = group.rank * workload.workers
-        return RunLog(group.host, first, self._pool.warnings, knows_bytes=not workload.loader)
+        return RunLog(group.host, first, self._pool.warnings, knows_bytes=workload.subject.is_ours)
 
     def _listen(self, seconds: float = math.inf) -> None:
         self._plan.group.check()
         self._listener.waiting()
-        with self._plan.dataset.explaining_deaths(self._started):
+        with self._plan.files.explaining_deaths(self._started):
             for worker, reply in self._pool.receive(seconds):
                 self._silences[worker] = 0
                 match reply:

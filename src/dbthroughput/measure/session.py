@@ -72,14 +72,14 @@ class Session:
         self.workers.finish(stay)
         if not any(self._group.exchange(bool(self.log.intervals))):
             cause = "the --decode function skipped every record, by returning None"
-            raise DatabaseError(self._plan.dataset.name, cause)
+            raise DatabaseError(self._plan.files.name, cause)
 
     def open(self) -> None:
         self._require_alike(
             self._workload.changed(OPTIONS), "every rank must be given the same options"
         )
         self._require_alike(
-            len(self._plan.dataset.parts), "the ranks find different numbers of parts"
+            len(self._plan.files.parts), "the ranks find different numbers of parts"
         )
         self.workers.tell(Open())
         self._listener.opened(*describe_run(self._plan, self.log))
@@ -109,7 +109,7 @@ class Session:
     def require_not_stopped(self) -> None:
         if any(each.was_stopped for each in self.log.rounds.values()):
             raise DatabaseError(
-                self._plan.dataset.name, "a worker was stopped by SIGTERM from elsewhere"
+                self._plan.files.name, "a worker was stopped by SIGTERM from elsewhere"
             )
 
     def _require_alike(self, value: object, problem: str) -> None:
@@ -150,17 +150,17 @@ class Session:
 
 class WorkerCacheControl:
     def __init__(self, plan: Plan, setup: SharedSetup, workers: RunWorkers) -> None:
-        self._dataset, self._group = plan.dataset, plan.group
+        self._files, self._group = plan.files, plan.group
         self._setup, self._workers, self._log = setup, workers, workers.log
         self._plan = plan
         self._data_size: int | None = None
         self._cached = self._trimmed_at = 0
 
     def load(self) -> None:
-        self._once_per_host(LoadCache(afresh=self._setup.must_reload(self._dataset)))
+        self._once_per_host(LoadCache(afresh=self._setup.must_reload(self._files)))
 
     def evict(self) -> None:
-        self._setup.forget_loading(self._dataset)
+        self._setup.forget_loading(self._files)
         self._workers.tell(Reopen())
         self._once_per_host(Evict())
 

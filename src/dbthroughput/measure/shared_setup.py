@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.dataset import Files
 from dbthroughput.errors import Error
 from dbthroughput.measure.messages import Checkout, Listing
 from dbthroughput.measure.plan import Plan
@@ -50,7 +50,7 @@ class SharedSetup(ExitStack):
         super().__init__()
         self.listener = listener
         self._listings: list[tuple[object, SharedListing]] = []
-        self._has_rivals = len({plan.dataset.identity for plan in compared}) > 1
+        self._has_rivals = len({plan.files.identity for plan in compared}) > 1
         self._loaded: set[object] = set()
         self._checkouts: dict[object, Checkout] = {}
 
@@ -58,7 +58,7 @@ class SharedSetup(ExitStack):
         selection = plan.workload.changed(["type", "option", "python", *SELECTING])
         selection["without_bookkeeping"] = bool(plan.workload.decode)
         shares = plan.shares if plan.division == "ranges" else None
-        key = plan.dataset.identity, selection, plan.division, shares
+        key = plan.files.identity, selection, plan.division, shares
         if known := next((listing for own, listing in self._listings if own == key), None):
             return known
         listing = SharedListing([])
@@ -84,12 +84,12 @@ class SharedSetup(ExitStack):
             self._checkouts[revision] = Checkout(*revision, str(copy))
         return self._checkouts[revision]
 
-    def must_reload(self, dataset: Dataset) -> bool:
+    def must_reload(self, files: Files) -> bool:
         """How a file came to be cached changes its warm rate by up to a sixth. So datasets that
         are compared warm are each evicted once, and loaded in the same way."""
-        is_new = dataset.identity not in self._loaded
-        self._loaded.add(dataset.identity)
+        is_new = files.identity not in self._loaded
+        self._loaded.add(files.identity)
         return is_new and self._has_rivals
 
-    def forget_loading(self, dataset: Dataset) -> None:
-        self._loaded.discard(dataset.identity)
+    def forget_loading(self, files: Files) -> None:
+        self._loaded.discard(files.identity)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
+from dbthroughput.backends.registry import built_in_names
 from dbthroughput.measure import kinds
 from dbthroughput.measure.cache import CachePolicy, policy_called
 from dbthroughput.measure.kinds import Kind
+from dbthroughput.measure.subject import LOADER, READERS, Subject
 from dbthroughput.records import codecs
-from dbthroughput.system.shell import our_command, shell_command
 
 Value = TypeVar("Value")
 
@@ -38,7 +39,8 @@ OWN_READERS_ALONE = (
     *("readahead", "decode", "resize", "to", "scale", "round", "verify_checksums", "checksum"),
     *("block_size", "prefetch"),
 )
-# The options of backends that have flags of their own, and what a command takes for granted.
+# Short for `--option NAME=VALUE`, with the defaults of the built-in backends. A workload keeps them
+# in `option`, and its fields of these names only mirror that.
 BACKEND_FLAGS = {"lock": "auto", "readahead": "on", "verify_checksums": "off"}
 
 
@@ -53,11 +55,11 @@ class _Group(NamedTuple):
 
     title: str
 
-    def __call__(self, default: Value, kind: Kind, help: str) -> Value:
+    def __call__(self, default: Value, kind: Kind, help: str, mirrors: bool = False) -> Value:
         option = Option(kind, self.title, help)
         if isinstance(default, dict):
             return cast(Value, field(default_factory=dict, metadata={"option": option}))
-        return field(default=default, metadata={"option": option})
+        return field(default=default, init=not mirrors, metadata={"option": option})
 
 
 _database, _records, _readers = map(_Group, ["Database", "Records and order", "Readers"])
@@ -84,6 +86,7 @@ class Workload:
         None,
         kinds.choice("auto", "on", "off"),
         "LMDB's reader lock. Default: auto, only when another process has it open.",
+        mirrors=True,
     )
     option: Mapping[str, str] = _database(
         {}, kinds.ASSIGNMENTS, "A backend's option, such as Parquet's columns; repeatable."
@@ -94,8 +97,8 @@ class Workload:
     table: tuple[str, ...] = _records(
         (), kinds.NAMES, "Read only this table; repeatable. Default: all."
     )
-    prefix: str | tuple[str, ...] | None = _records(
-        None, kinds.KEY_TEXTS, "Of those, only keys that start with TEXT; repeatable."
+    prefix: tuple[str, ...] = _records(
+        (), kinds.KEY_TEXTS, "Of those, only keys that start with TEXT; repeatable."
     )
     exclude: tuple[str, ...] = _records(
         (), kinds.KEY_GLOBS, "Of those, not the keys that match GLOB; repeatable."
@@ -143,6 +146,7 @@ class Workload:
         None,
         kinds.choice("on", "off"),
         "The kernel's readahead. Default: on.",
+        mirrors=True,
     )
     decode: str | None = _decoding(
         None,
@@ -211,7 +215,10 @@ class Workload:
         1, kinds.count(MAX_RUNS), "Measure N times, in fresh workers. Default: 1; in a sweep, 5."
     )
     verify_checksums: bool = _checks(
-        False, kinds.FLAG, "Check the checksums of LevelDB, TFRecord or Parquet. Slower."
+        False,
+        kinds.FLAG,
+        "Check the checksums of LevelDB, TFRecord or Parquet. Slower.",
+        mirrors=True,
     )
     checksum: bool = _checks(False, kinds.FLAG, "Turn all checks on, and report a CRC-32. Slower.")
     latency: bool = _checks(False, kinds.FLAG, "Time each read, and report percentiles.")
@@ -229,6 +236,17 @@ class Workload:
 
     rev: str | None = _history(None, kinds.REVISION, "Take your code from this git revision.")
     label: str | None = _history(None, kinds.LABEL, "Name the result in reports of several.")
+
+    def __post_init__(self) -> None:
+        for name in BACKEND_FLAGS:
+            text = self.option.get(name)
+            is_a_flag = OPTIONS[name].kind.metavar is None
+            mirror = text == "on" if is_a_flag else text if text in flag_values(name) else None
+            object.__setattr__(self, name, mirror)
+
+    @property
+    def subject(self) -> Subject:
+        return LOADER if self.loader else READERS
 
     @property
     def functions(self) -> list[str]:
@@ -259,59 +277,35 @@ class Workload:
         """Sets the named options back to their defaults."""
         return replace(self, **{name: _DEFAULTS[name] for name in names})
 
-    def with_backend_option(self, name: str, value: str) -> "Workload":
-        """It goes into its flag, if it has one. `make_plan` settles what a command must say."""
-        if name not in BACKEND_FLAGS:
-            return replace(self, option={**self.option, name: value})
-        option = {each: setting for each, setting in self.option.items() if each != name}
-        if name == "verify_checksums":
-            off = {} if value == "on" else {name: value}
-            return replace(self, verify_checksums=not off, option=option | off)
-        return replace(self, option=option, **{name: value})  # type: ignore[arg-type]
+    def with_option(self, name: str, value: str) -> "Workload":
+        """Sets an option of the backend."""
+        return replace(self, option={**self.option, name: value})
+
+    def given(self, name: str) -> Any:
+        """Returns an option's value as a command gives it."""
+        if name != "option":
+            return getattr(self, name)
+
+        def has_a_flag(name: str, text: str) -> bool:
+            # A flag's usual value is left out, but a plug-in's default may be another.
+            is_sure = text != BACKEND_FLAGS.get(name) or self.type in (None, *built_in_names())
+            return name in BACKEND_FLAGS and text in flag_values(name) and is_sure
+
+        return {name: text for name, text in self.option.items() if not has_a_flag(name, text)}
 
     def changed(self, names: Iterable[str]) -> dict[str, object]:
         """Returns those of the named options that are not at their defaults."""
-        values = {name: getattr(self, name) for name in names}
+        values = ((name, self.given(name)) for name in names)
         return {
-            name: value
-            for name, value in values.items()
-            if value not in (_DEFAULTS[name], BACKEND_FLAGS.get(name))
+            name: x for name, x in values if x not in (_DEFAULTS[name], BACKEND_FLAGS.get(name))
         }
 
-    def words(self, names: Iterable[str], always: bool = False) -> list[str]:
-        """Returns the named options as arguments; those at their defaults only if `always`."""
-        return spell_options(
-            {name: getattr(self, name) for name in names} if always else self.changed(names)
-        )
 
-    def flags(self, names: Iterable[str], always: bool = False) -> str:
-        """Returns `words`, quoted for a shell."""
-        return shell_command(self.words(names, always))
-
-    def command(self, ranks: int = 1) -> str:
-        """Returns the shell command that runs this workload."""
-        launcher = f"mpiexec -n {ranks} " if self.mpi else ""
-        return launcher + our_command("run", [self.path], self.words(OPTIONS))
-
-    def name(self) -> str:
-        """Says what is measured, in words that stay the same from one run to the next."""
-        flags = self.flags(name for name in OPTIONS if name not in INCIDENTAL)
-        return f"{self.path} {flags}".rstrip()
+def flag_values(name: str) -> list[str]:
+    return (OPTIONS[name].kind.metavar or "on|off").split("|")
 
 
 OPTIONS: dict[str, Option] = {
     each.name: each.metadata["option"] for each in fields(Workload) if each.metadata
 }
 _DEFAULTS = vars(Workload(path=""))
-
-
-def spell_options(values: Mapping[str, object]) -> list[str]:
-    """Returns the arguments that give these options these values."""
-    words = []
-    for name, value in values.items():
-        kind = OPTIONS[name].kind
-        if kind.metavar is None:
-            words += [flag_of(name)] if value else []
-        elif value is not None:
-            words += [word for text in kind.spell(value) for word in (flag_of(name), text)]
-    return words

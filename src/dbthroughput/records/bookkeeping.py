@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 
+from dbthroughput import notices
 from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.backends.source import RecordSource, records_of
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 
 # These count or list the samples, so they are false of any other selection of them.
 INDEXES = frozenset(
@@ -46,7 +47,7 @@ def names_of(keys: Iterable[bytes]) -> str:
 
 
 def notice_of_skipping(keys: Iterable[bytes]) -> Notice:
-    return Notice("skipped-metadata", f"Bookkeeping records are left out: {names_of(keys)}.")
+    return notices.SKIPPED_METADATA.format(names=names_of(keys))
 
 
 def _forms_under_words(opened: OpenParts) -> set[object]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.records.sample import Sample, Size, Undecodable, WrongKind
 
 MAX_DECOMPRESSED_BYTES = 512 << 20

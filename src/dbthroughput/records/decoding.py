@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.records import codecs
 from dbthroughput.records.codec import Codec
 from dbthroughput.records.contents import bytes_in, sample_of
@@ -95,7 +95,7 @@ class Decoder:
 
         problem = f"does not decode: {error}"
         if isinstance(error, WrongKind):
-            problem += f". It looks like {recognize(value).kind}: {_ADVICE}"
+            problem += f". It looks like {recognize(bytes(value)).kind}: {_ADVICE}"
         elif isinstance(error, NeedsCode):
             chain = "+".join([*self._names[:-1], *error.wrappers, "pickle:loads"])
             way = (

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from dbthroughput.notice import Notice
+from dbthroughput.backends.table import Fields
+from dbthroughput.notices import Notice
 from dbthroughput.records import codecs
 from dbthroughput.records.codec import Codec, Compression, ValueDescription
 from dbthroughput.records.sample import NeedsCode, Sample, Size, Undecodable, WrongKind
@@ -41,6 +42,8 @@ class AnyCodec(Codec):
         return recognize(value)
 
     def decode_batch(self, values: Sequence[bytes]) -> Sample | None:
+        if isinstance(values[0], Fields):
+            return None
         batches = (codec.decode_batch(values) for codec in _candidates(values[0]))
         return next(filter(None, batches), None)
 
@@ -73,6 +76,8 @@ def _with_first_that_fits(
     pass_on: Callable[[bytes], Answer],
     wrappers: tuple[str, ...] = (),
 ) -> Answer:
+    if isinstance(value, Fields):
+        return use(codecs.load(value.codec), value)
     fault = near_miss = None
     for codec in _BY_FIRST_BYTE.get(value[:1], ()):
         if not codec.could_be(value):

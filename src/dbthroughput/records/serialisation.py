@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dbthroughput.backends.table import Fields
 from dbthroughput.records import images
 from dbthroughput.records.codec import Codec, FieldDescription, ValueDescription
 from dbthroughput.records.contents import Opener, sample_of
@@ -25,12 +26,18 @@ class Serialisation(Codec):
     @abstractmethod
     def parse(self, value: bytes) -> Any: ...
 
-    def load(self, value: bytes) -> object:
-        """Images stay encoded, so that a user's function can open them in its own way."""
-        return Opener(None, self.spells_out_arrays).open(self.parse(value))
+    def parse_fields(self, fields: Fields) -> Any:
+        """Returns what `parse` would make of them if they were packed."""
+        return dict(fields)
 
-    def decode(self, value: bytes, size: Size | None) -> Sample:
-        return sample_of(self.parse(value), size, self.spells_out_arrays)
+    def load(self, value: bytes | Fields) -> object:
+        """Images stay encoded, so that a user's function can open them in its own way."""
+        content = self.parse(value) if isinstance(value, bytes) else self.parse_fields(value)
+        return Opener(None, self.spells_out_arrays).open(content)
+
+    def decode(self, value: bytes | Fields, size: Size | None) -> Sample:
+        content = self.parse(value) if isinstance(value, bytes) else self.parse_fields(value)
+        return sample_of(content, size, self.spells_out_arrays)
 
     def describe(self, value: bytes) -> ValueDescription:
         return self._description_of(self.parse(value))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _BAR_CHARACTERS = 24

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dbthroughput.analysis.warnings import stands_for_an_epoch
+from dbthroughput.analysis.verdicts import why_no_epoch
 from dbthroughput.measure.result import DatabaseFacts, Result
 from dbthroughput.measure.workload import Workload
 from dbthroughput.units import (
@@ -66,7 +66,7 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
     if workload.decode:
         facts.append(f"decoding {workload.decode}")
     if readers > 1:
-        facts.append(f"{readers} {'loaders' if workload.loader else 'readers'}")
+        facts.append(f"{readers} {workload.subject.noun}s")
     return ", ".join(facts)
 
 
@@ -107,14 +107,10 @@ def gate_outcome(result: Result) -> str | None:
     return f"{outcome} {' and '.join(floors)}"
 
 
-def epoch_of(result: Result) -> str | None:
-    """Files of earlier releases have a time even where nothing supports it."""
-    seconds = result.summary.epoch_seconds
-    return (
-        f"{format_long_time(seconds)} for one pass"
-        if seconds and stands_for_an_epoch(result)
-        else None
-    )
+def epoch_of(result: Result) -> str:
+    if reason := why_no_epoch(result):
+        return f"unknown, since {reason}"
+    return f"{format_long_time(result.summary.epoch_seconds or 0)} for one pass"
 
 
 def utilisation_of(result: Result) -> str:
@@ -131,8 +127,7 @@ def summary_facts(result: Result) -> dict[str, str]:
     lines = {"Rate": rate_of(result)}
     if result.workload.step_time:
         lines["Busy"] = utilisation_of(result)
-    if epoch := epoch_of(result):
-        lines["Epoch"] = epoch
+    lines["Epoch"] = epoch_of(result)
     if len(result.runs) > 1:
         lines["Runs"] = f"{len(result.runs)}, from {range_of_runs(result)} items/s"
     if total.spread is not None:
@@ -150,12 +145,14 @@ def summary_facts(result: Result) -> dict[str, str]:
     lines["Wraps"] = f"{total.wraps:,}"
     other = total.other_cpu_seconds or 0
     busy = total.cpu_seconds - other + total.wait_seconds
-    others = "processes and threads" if result.workload.loader else "threads"
+    is_ours = result.workload.subject.is_ours
+    others = "threads" if is_ours else "processes and threads"
     elsewhere = f", of which {format_seconds(other)} in other {others}" if other else ""
-    lines["CPU"] = (
-        f"{format_seconds(total.cpu_seconds)}{elsewhere}; "
-        f"waiting {total.wait_seconds and total.wait_seconds / busy:.0%} of the time"
-    )
+    lines["CPU"] = format_seconds(total.cpu_seconds) + elsewhere
+    if is_ours and not result.workload.step_time:  # the others are meant to wait
+        lines["CPU"] += (
+            f"; waiting {total.wait_seconds and total.wait_seconds / busy:.0%} of the time"
+        )
     cached = "unknown share" if total.cached_fraction is None else f"{total.cached_fraction:.0%}"
     fetched = "unknown bytes" if total.disk_bytes is None else format_bytes(total.disk_bytes)
     cached += " cached at the start"
@@ -175,7 +172,7 @@ def summary_facts(result: Result) -> dict[str, str]:
         lines["Verified"] = (
             "yes, by the format's checks" if result.database.verified else unverified
         )
-    if result.workload.loader:
+    if not is_ours:
         lines["Caution"] = (
             "your loader opened the data itself, so we cannot promise it is unchanged"
         )

@@ -6,12 +6,13 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from dbthroughput.analysis.comparison import Comparison
-from dbthroughput.analysis.explain.explanation import Explanation
+from dbthroughput.analysis.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
 from dbthroughput.document import Document
 from dbthroughput.masking import printable
+from dbthroughput.measure.options import name_of
 from dbthroughput.measure.result import Result
-from dbthroughput.notice import warning_lines
+from dbthroughput.notices import warning_lines
 from dbthroughput.report import text
 from dbthroughput.report.facts import gate_outcome, rate_of
 from dbthroughput.report.outlines.compare import headline
@@ -45,7 +46,7 @@ def render(documents: Sequence[Document]) -> str:
 def _tests(document: Document) -> Iterator[_Test]:
     match document:
         case Result():
-            yield _run(document.workload.name(), document)
+            yield _run(name_of(document.workload), document)
         case Comparison():
             outcome = {
                 "regression": "failure",
@@ -55,14 +56,16 @@ def _tests(document: Document) -> Iterator[_Test]:
             }.get(document.verdict)
             sides = document.baseline, document.candidate
             yield _Test(
-                " vs ".join(dict.fromkeys(side.workload.name() for side in sides)),
+                " vs ".join(dict.fromkeys(name_of(side.workload) for side in sides)),
                 outcome if document.complete else "error",
                 headline(document) if document.complete else "the comparison was interrupted",
                 sum(side.summary.seconds for side in sides),
                 document,
             )
         case Explanation():
-            yield _run(document.result.workload.name(), document.result)._replace(document=document)
+            yield _run(name_of(document.result.workload), document.result)._replace(
+                document=document
+            )
         case Sweep():
             for case in document.cases:
                 failed = _Test(case.name, "error", case.error or "")

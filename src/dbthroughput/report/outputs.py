@@ -1,17 +1,28 @@
 """The formats by name, and where `--format`, `--output` and `--template` send them."""
 
+import json
+import pkgutil
 import re
 from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
 
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
-from dbthroughput.notice import warning_lines
+from dbthroughput.notices import warning_lines
 from dbthroughput.system.atomic import write_file
 
-FORMATS_OF_ANY_DOCUMENT = ("text", "json", "markdown", "html")
-FORMATS = (*FORMATS_OF_ANY_DOCUMENT, "csv", "junit", "github-benchmark", "bencher", "template")
+_RENDERERS = {  # each is imported only when it is used
+    "text": "text:render",
+    "json": "outputs:as_json",
+    "markdown": "markdown:render",
+    "html": "html:render",
+    "csv": "rows:as_csv",
+    "junit": "junit:render",
+    "github-benchmark": "trackers:github_benchmark",
+    "bencher": "trackers:bencher",
+}
+FORMATS = (*_RENDERERS, "template")
+FORMATS_OF_ANY_DOCUMENT = FORMATS[:4]
 
 _FORMAT_BY_ENDING = {
     **dict.fromkeys([".txt", ".text", ".log"], "text"),
@@ -40,7 +51,7 @@ class Outputs:
             if is_filed or self.shown == "template":
                 raise UsageError("the format template needs --template TEXT")
         elif is_filed or self.shown == "template":
-            from dbthroughput.report.template import Template
+            from dbthroughput.report.rows import Template
 
             self._template = Template(template)
         else:
@@ -53,7 +64,7 @@ class Outputs:
     def render(self, name: str, documents: Sequence[Document]) -> str:
         if name == "template":
             return self._template.render(documents)
-        rendered: str = import_module(f"{__package__}.{name.replace('-', '_')}").render(documents)
+        rendered: str = pkgutil.resolve_name(f"{__package__}.{_RENDERERS[name]}")(documents)
         return rendered
 
     def write_file(self, index: int, documents: Sequence[Document]) -> None:
@@ -79,3 +90,9 @@ def _parse_file(argument: str, formats: Sequence[str]) -> tuple[str, Path]:
     if ending in _ENDINGS_OF_OTHER_FORMATS or name not in formats:
         raise UsageError(f"--output: there is no format for {ending} files, only {known}")
     return name, Path(argument)
+
+
+def as_json(documents: Sequence[Document]) -> str:
+    contents = [document.to_dict() for document in documents]
+    content = contents[0] if len(contents) == 1 else contents
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"

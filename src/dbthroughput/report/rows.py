@@ -1,17 +1,26 @@
-"""Each result in a document as one flat row, for the formats that programs read."""
+"""Each result in a document as one flat row, which CSV and the user's templates are made of."""
 
+import csv
+import io
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from string import Formatter
 from typing import Any, get_type_hints
 
 from dbthroughput.analysis.comparison import Comparison
-from dbthroughput.analysis.explain.explanation import Explanation
+from dbthroughput.analysis.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
-from dbthroughput.document import Document, members_of
+from dbthroughput.document import Document
+from dbthroughput.errors import UsageError
 from dbthroughput.masking import printable
+from dbthroughput.measure.options import name_of
 from dbthroughput.measure.result import DatabaseFacts, Latency, Result, Stages, Summary
 from dbthroughput.measure.workload import OPTIONS, Workload
 
 Row = dict[str, Any]
+
+_STARTS_OF_A_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def _types_in(owner: type, prefix: str = "") -> dict[str, type]:
@@ -68,7 +77,7 @@ def results_in(document: Document) -> Iterator[tuple[Result | None, Row]]:
 
 def series_name(result: Result, judgement: Row) -> str:
     """Returns the name under which a service follows it from run to run."""
-    return (f"{judgement['side']}: " if "side" in judgement else "") + result.workload.name()
+    return (f"{judgement['side']}: " if "side" in judgement else "") + name_of(result.workload)
 
 
 def rows_of(documents: Sequence[Document]) -> Iterator[Row]:
@@ -89,15 +98,71 @@ def _measured(result: Result) -> Row:
         for name, option in OPTIONS.items()
     }
     return {
-        **members_of(total),
-        **{f"latency_{name}": time for name, time in members_of(total.latency or {}).items()},
-        **{f"stage_{name}": time for name, time in members_of(total.stages or {}).items()},
+        **asdict(total),
+        **{
+            f"latency_{name}": time
+            for name, time in (asdict(total.latency) if total.latency else {}).items()
+        },
+        **{
+            f"stage_{name}": time
+            for name, time in (asdict(total.stages) if total.stages else {}).items()
+        },
         **options,
-        **members_of(result.database),
+        **asdict(result.database),
         "missing": "; ".join(result.database.missing),
-        "name": workload.name(),
+        "name": name_of(workload),
         **{name: getattr(result, name) for name in ("created", "commit", "load_average")},
         "complete": result.complete,
         "warnings": " ".join(notice.code for notice in result.warnings),
         "command": result.command,
     }
+
+
+def as_csv(documents: Sequence[Document]) -> str:
+    table = io.StringIO()
+    csv.writer(table, lineterminator="\n").writerow(FIELD_TYPES)
+    # All text is quoted: a spreadsheet may also split at semicolons or spaces.
+    writer = csv.writer(table, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_cell, row.values()) for row in rows_of(documents))
+    return table.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith(_STARTS_OF_A_FORMULA):
+        return f"'{value}"
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+class Template:
+    """Like `str.format`, but with named fields only. Any mistake shows when it is made."""
+
+    def __init__(self, text: str) -> None:
+        try:
+            self._parts = list(Formatter().parse(text))
+        except ValueError as error:
+            raise UsageError(f"--template: {error}; write a brace twice to get one") from None
+        for _, name, layout, conversion in self._parts:
+            if name is not None:
+                _check_field(name, layout or "", conversion)
+
+    def render(self, documents: Sequence[Document]) -> str:
+        return "".join(f"{self._line(row)}\n" for row in rows_of(documents) if not row["error"])
+
+    def _line(self, row: Row) -> str:
+        return "".join(
+            text + (format(row[name], layout or "") if name and row[name] is not None else "")
+            for text, name, layout, _ in self._parts
+        )
+
+
+def _check_field(name: str, layout: str, conversion: str | None) -> None:
+    if name not in FIELD_TYPES:
+        raise UsageError(
+            f"--template: there is no field {{{name}}}; the fields are {', '.join(FIELD_TYPES)}"
+        )
+    if conversion or re.search(r"[{}]|\d{4}|c$", layout):
+        raise UsageError(f"--template: {name} takes only a plain format, such as .0f or >12")
+    try:
+        format(FIELD_TYPES[name](), layout)
+    except ValueError as error:
+        raise UsageError(f"--template: {name} cannot have the format {layout!r}: {error}") from None

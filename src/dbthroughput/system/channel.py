@@ -1,6 +1,7 @@
 """Typed messages between a command and its worker: one JSON object a line, on a socket."""
 
 import json
+import signal
 import socket
 import threading
 import time
@@ -8,7 +9,8 @@ from typing import Any
 
 import msgspec
 
-from dbthroughput.notice import Notice
+from dbthroughput.errors import Error
+from dbthroughput.notices import Notice
 
 _PROGRESS_SECONDS = 0.1
 
@@ -80,3 +82,19 @@ class Channel:
         line = self._unread[:end]
         del self._unread[: end + 1]
         return msgspec.convert(json.loads(line), expected)
+
+
+class WorkerDied(Error):
+    """The worker ended without its last message."""
+
+    def __init__(self, status: int, part: int | None) -> None:
+        self.part = part  # that it was reading
+        # These are what an engine dies of when it trusts a damaged file.
+        self.crashed = -status in (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
+        self.killed = -status == signal.SIGKILL
+        if status >= 0:
+            how = f"exited with status {status} before it had finished"
+        else:
+            names = {number.value: number.name for number in signal.Signals}
+            how = f"was killed by {names.get(-status, f'signal {-status}')}"
+        super().__init__(f"the worker process {how}")

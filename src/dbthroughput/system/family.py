@@ -43,6 +43,7 @@ def fork_keeper(connection: int) -> None:
 
 
 def descendants(pid: int) -> Iterator[int]:
+    """psutil would read every process of the machine, and this is asked between short rounds."""
     with suppress(OSError):  # it may just have ended
         for thread in Path(f"/proc/{pid}/task").iterdir():
             for child in map(int, _read(thread / "children").split()):
@@ -63,7 +64,7 @@ def use_of_descendants() -> Use:
         if fields := _read(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split():
             faults += sum(map(int, fields[9:11]))
             ticks += sum(map(int, fields[11:15]))
-            fetched += _sum_of(rb"\nread_bytes", Path(f"/proc/{pid}/io"))
+            fetched += _sum_in(rb"\nread_bytes", _read(Path(f"/proc/{pid}/io")))
     return Use(ticks / os.sysconf("SC_CLK_TCK"), fetched, faults)
 
 
@@ -78,8 +79,13 @@ def memory_of_family() -> int:
 
 def rough_memory_of_family() -> int:
     """Is far quicker, and grows when that does, but counts what is shared several times."""
-    files = (Path(f"/proc/{pid}/status") for pid in [os.getpid(), *descendants(os.getpid())])
-    return 1024 * sum(_sum_of(rb"Rss(?:Anon|Shmem)", file) for file in files) + _used_in_shm()
+    import psutil
+
+    total = _used_in_shm()
+    for pid in [os.getpid(), *descendants(os.getpid())]:
+        with suppress(psutil.Error):
+            total += (memory := psutil.Process(pid).memory_info()).rss - memory.shared
+    return total
 
 
 def _used_in_shm() -> int:
@@ -124,10 +130,6 @@ def _keep(child: int, connection: int) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         signal.raise_signal(-status)
     os._exit(status or 0)
-
-
-def _sum_of(name: bytes, file: Path) -> int:
-    return _sum_in(name, _read(file))
 
 
 def _sum_in(name: bytes, text: bytes) -> int:

@@ -1,16 +1,13 @@
 """Writes commands that a shell reads back as the same words, and reads them as it does."""
 
+import io
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterable
 
 from dbthroughput.errors import UsageError
 from dbthroughput.masking import masked
-
-_PIECE = r"""\$'(?:[^'\\]|\\.)*'|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s'"\\]"""
-_ESCAPES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"e": b"\x1b"}
 
 
 def shell_command(words: Iterable[str]) -> str:
@@ -30,17 +27,19 @@ def install_command(package: str) -> str:
 
 
 def split_command(line: str) -> list[str]:
-    """shlex lacks `$'…'`, and takes a # inside a word for a comment. Only `~` is expanded."""
-    words = []
-    for match in re.finditer(rf"(#.*)|((?:{_PIECE})+)|\S", line, re.DOTALL):
-        if match[1]:
-            break
-        if not match[2]:
-            raise UsageError("a quotation is not closed, or the line ends in a backslash")
-        word = "".join(map(_unquote, re.findall(_PIECE, match[2], re.DOTALL)))
-        if "\0" in word:
-            raise UsageError("it has a NUL character; text must be UTF-8")
-        words.append(os.path.expanduser(word) if match[2][0] == "~" else word)  # noqa: PTH111
+    """Only `~` is expanded."""
+    if "\0" in line:
+        raise UsageError("it has a NUL character; text must be UTF-8")
+    lexer, words = shlex.shlex(stream := io.StringIO(line), posix=True), []
+    lexer.whitespace_split, lexer.commenters = True, ""  # it would take a # inside a word for one
+    while (rest := line[stream.tell() :].lstrip(lexer.whitespace)) and not rest.startswith("#"):
+        if rest.startswith("$'"):
+            raise UsageError("quotes such as $'...' are not read here; write the text itself")
+        try:
+            word = next(lexer)
+        except ValueError:
+            raise UsageError("a quotation is not closed, or the line ends in a backslash") from None
+        words.append(os.path.expanduser(word) if rest[0] == "~" else word)  # noqa: PTH111
     return words
 
 
@@ -53,13 +52,3 @@ def _quote(word: str) -> str:
         for byte in os.fsencode(word)
     )
     return f"$'{''.join(spelt)}'"
-
-
-def _unquote(piece: str) -> str:
-    if not piece.startswith("$'"):
-        return shlex.split(piece)[0]
-
-    def unescape(escape: re.Match[bytes]) -> bytes:
-        return bytes([int(escape[1], 16)]) if escape[1] else _ESCAPES.get(escape[2], escape[2])
-
-    return os.fsdecode(re.sub(rb"\\x([0-9a-fA-F]{1,2})|\\(.)", unescape, os.fsencode(piece[2:-1])))

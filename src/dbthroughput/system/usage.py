@@ -1,5 +1,6 @@
 """What this process has used so far, and what files use."""
 
+import os
 import re
 import resource
 import time
@@ -47,13 +48,9 @@ def times_blocked() -> int:
 
 
 def has_network_socket() -> bool:
-    tables = [Path("/proc/self/net", name) for name in ("tcp", "tcp6", "udp", "udp6")]
-    ours = set()
-    for descriptor in Path("/proc/self/fd").iterdir():
-        with suppress(OSError):
-            ours.add(str(descriptor.readlink()))
-    lines = (line for table in tables if table.exists() for line in table.read_text().splitlines())
-    return any(f"socket:[{line.split()[9]}]" in ours for line in lines)
+    import psutil  # which a plain run does without: importing it would take a tenth of its start
+
+    return any(each.pid == os.getpid() for each in psutil.net_connections())
 
 
 def cpu_of_other_threads() -> float:

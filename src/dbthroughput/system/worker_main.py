@@ -1,6 +1,7 @@
-"""The start of a worker process. It is sent the name of a job, and then the job's request."""
+"""The start of a worker process. It is sent its temporary folder, and then its job's request."""
 
 import gc
+import os
 import pkgutil
 import resource
 import socket
@@ -15,7 +16,7 @@ from dbthroughput.system.process import die_with_parent
 
 
 def main() -> None:
-    descriptor, parent_pid = map(int, sys.argv[1:])
+    name, descriptor, parent_pid = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     del sys.argv[1:]  # a user's module may parse them
     die_with_parent(parent_pid)
     # A core file would land in the current folder, which may be the database.
@@ -25,10 +26,12 @@ def main() -> None:
         connection.set_inheritable(False)
         channel = Channel(connection)
         report_crashes(descriptor, CRASHING_FORMAT)
-        if (name := channel.receive(str)) is None:
-            return
         job = pkgutil.resolve_name(name)
-        if (request := channel.receive(get_type_hints(job)["request"])) is None:
+        request_type = get_type_hints(job)["request"]
+        if (scratch := channel.receive(str)) is None:
+            return
+        os.environ["TMPDIR"] = scratch
+        if (request := channel.receive(request_type)) is None:
             return
         gc.freeze()  # or the collector would search our modules during the job, and again at exit
         gc.enable()  # it was off for the imports

@@ -1,78 +1,44 @@
 """Runs jobs in fresh processes, so that an engine that crashes or hangs cannot take us along."""
 
 import math
-import os
 import re
 import select
 import signal
-import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from subprocess import DEVNULL, Popen, TimeoutExpired
+from subprocess import TimeoutExpired
 from typing import Any
 
 from dbthroughput.compat import Self
 from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.masking import masked
-from dbthroughput.notice import Notice
-from dbthroughput.system.channel import Channel, Crashing, Ended, Message, Warned
+from dbthroughput.notices import Notice
+from dbthroughput.system.channel import Channel, Crashing, Ended, Message, Warned, WorkerDied
+from dbthroughput.system.launch import IGNORE_CURRENT_FOLDER, dismiss_spares, launch
 
 _SECONDS_TO_DIE = 5
 _SECONDS_BETWEEN_LOOKS = 0.0005
-_START = "import gc; gc.disable(); from dbthroughput.system.worker_main import main; main()"
 
 _POLL_MILLISECONDS = 100
 _SECONDS_TO_EXIT = 1
-
-# A database folder called "lmdb" must not be imported.
-IGNORE_CURRENT_FOLDER = "import sys; sys.path[:] = filter(None, sys.path); "
 
 _SECONDS_TO_ANSWER = 60
 _QUESTION = "import dbthroughput; print('\\nversion=' + dbthroughput.__version__)"
 
 
-class WorkerDied(Error):
-    """The worker ended without its last message."""
-
-    def __init__(self, status: int, part: int | None) -> None:
-        self.part = part  # that it was reading
-        # These are what an engine dies of when it trusts a damaged file.
-        self.crashed = -status in (signal.SIGBUS, signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE)
-        self.killed = -status == signal.SIGKILL
-        if status >= 0:
-            how = f"exited with status {status} before it had finished"
-        else:
-            names = {number.value: number.name for number in signal.Signals}
-            how = f"was killed by {names.get(-status, f'signal {-status}')}"
-        super().__init__(f"the worker process {how}")
-
-
 class Worker:
-    """A child process with `scratch` as its temporary folder, which inherits `descriptors`.
+    """A child process that does `job`, with `scratch` as its temporary folder."""
 
-    It imports what we import, unless it is to run on another `python`.
-    """
-
-    def __init__(self, scratch: str, descriptors: Sequence[int], python: str | None) -> None:
+    def __init__(
+        self, job: str, scratch: str, descriptors: Sequence[int], python: str | None
+    ) -> None:
         self.finished = False
-        ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
-        environment = {**os.environ, "TMPDIR": scratch}
-        if python is None:
-            environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        command = [python or sys.executable, "-c", IGNORE_CURRENT_FOLDER + _START]
-        with theirs:
-            self._process = Popen(
-                [*command, str(theirs.fileno()), str(os.getpid())],
-                stdin=DEVNULL,
-                stdout=2,  # a plug-in's print must not land in our results
-                env=environment,
-                pass_fds=[theirs.fileno(), *descriptors],
-            )
+        self._process, connection = launch(job, tuple(descriptors), python)
+        self.channel = Channel(connection)
+        self.send(scratch)
 
     def send(self, message: object) -> None:
         with suppress(ConnectionError):  # `poll` will say why it is gone
@@ -153,9 +119,9 @@ class WorkerPool:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="dbthroughput-"))
                 stack.callback(self._dismiss)
                 for request in self._requests:
-                    self.workers.append(Worker(scratch, self._descriptors, self._python))
-                    self.workers[-1].send(self._job)
+                    self.workers.append(Worker(self._job, scratch, self._descriptors, self._python))
                     self.workers[-1].send(request)
+                dismiss_spares()
             except OSError as error:
                 raise Error(f"cannot start a worker: {error}") from error
             finally:

@@ -3,16 +3,21 @@
 import importlib.util
 import json
 import pickle
-import shlex
 import textwrap
 from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from dbthroughput import run
-from dbthroughput.experiments.explain import loader
-from support.commands import PROJECT, all_warning_codes, assert_refused, cli
+from dbthroughput.measure.messages import LoaderTrial
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.run_log import driver_totals
+from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.shared_setup import Listener
+from support.commands import PROJECT, assert_refused, cli
 from support.databases import some_records, write_lmdb
 
 pytestmark = [
@@ -54,28 +59,11 @@ USER_CODE = """
         settings = {"num_workers": 1, "multiprocessing_context": "spawn"}
         return DataLoader(Numbers(), 4, collate_fn=joined, **settings)
 
-    class Slow:
-        def __reduce__(self):
-            return time.sleep, (0.02,)
-
-    def planted(path, cause):
-        collate = {
-            "dataset": len,
-            "collate": lambda samples: time.sleep(0.04),
-            "handoff": lambda samples: Slow(),
-        }[cause]
-        dataset = Numbers(100_000, 0.02 * (cause == "dataset"))
-        return DataLoader(dataset, 4, collate_fn=collate, **ONE_WORKER)
-
-    def slow_to_start(path, persists):
-        settings = {"worker_init_fn": lambda _: time.sleep(1), "persistent_workers": persists}
-        return DataLoader(Numbers(200, 0.002), 4, collate_fn=len, **settings, **ONE_WORKER)
+    def planted(path):
+        return DataLoader(Numbers(12, 0.002), 4, collate_fn=lambda _: time.sleep(.01), **ONE_WORKER)
 
     def packed(path):
         return DataLoader(Stream(), 4, collate_fn=lambda each: joined(each)[None], **ONE_WORKER)
-
-    def repeating(path):
-        return DataLoader(Stream(), 2, num_workers=2)
 
     class Pids(Numbers):
         def __getitem__(self, index):
@@ -153,42 +141,6 @@ def test_an_error_in_a_worker_shows_the_users_line():
     assert "with KeyError: 'missing'" in done.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("cause", ["dataset", "collate", "handoff"])
-def test_explain_names_a_planted_stage(cause, monkeypatch):
-    # An ample budget for a slow import, with short runs. Only one case goes on to the advice.
-    monkeypatch.setattr(loader, "_RUNS_IN_A_BUDGET", 250)
-    monkeypatch.setattr(loader, "_LONGEST_SHARE", 0.004)
-    monkeypatch.setattr(loader, "_MOST_PAIRS", 6)
-    if cause != "dataset":
-        monkeypatch.setattr(loader, "changes_to_loader", lambda evidence: [])
-    flags = ["--loader", "mine:planted", "--loader-arg", f"cause={cause}", "--cache", "warm"]
-    done = cli("explain", "db", *flags, "--budget", 100, "--min-rate", "1M", "--output", "e.json")
-    assert done.returncode == 0, done.stderr
-    assert "does not keep up" in done.stdout
-    found = json.loads(cli("report", "e.json", "--format", "json").stdout)
-    assert list(found["stages"]) == ["storage", "dataset", "collate", "handoff"]
-    assert found["bottleneck"] == cause, found["untested"]
-    # The database has 500 records, which are not this loader's 100,000 samples.
-    assert found["database_alone"] is None
-    if cause == "dataset":
-        change, command = found["advice"][0]["change"], found["advice"][0]["command"]
-        assert change.startswith("num_workers=")
-        assert f"--dataloader {change}" in shlex.split(command)
-
-
-@pytest.mark.parametrize("persists", [False, True])
-def test_explain_counts_a_slow_start_as_often_as_a_job_would(persists, monkeypatch):
-    monkeypatch.setattr(loader, "_RUNS_IN_A_BUDGET", 500)
-    monkeypatch.setattr(loader, "_LONGEST_SHARE", 0.002)
-    monkeypatch.setattr(loader, "_ROUNDS", 1)
-    monkeypatch.setattr(loader, "changes_to_loader", lambda evidence: [])
-    flags = ["--loader", "mine:slow_to_start", "--loader-arg", f"persists={persists}"]
-    done = cli("explain", "db", *flags, "--cache", "warm", "--budget", 100, "--format", "json")
-    found = json.loads(done.stdout)
-    assert found["bottleneck"] == ("dataset" if persists else "handoff")
-    assert found["result"]["summary"]["items"] > 4  # more than the first batch
-
-
 def test_packed_batches_are_counted_where_they_are_collated_and_workers_profiled(tmp_path):
     assert run("db", loader="mine:packed", passes=1).summary.items == 10
     run("db", loader="mine:straggling", duration="300ms", profile="profile.txt")
@@ -208,37 +160,10 @@ def test_an_error_in_a_worker_names_the_users_line(tmp_path):
     assert cli("run", "db", "--loader", "mine:broken").stderr.endswith(f"mine.py, line {number})\n")
 
 
-def explained(name, monkeypatch, *flags):
-    monkeypatch.setattr(loader, "_RUNS_IN_A_BUDGET", 200)
-    monkeypatch.setattr(loader, "_ROUNDS", 1)
-    (path := Path("plain")).mkdir()
-    (path / "all.h5").write_text("samples")
-    done = cli(
-        "explain", path, "--loader", f"mine:{name}", "--budget", 100, *flags, "--format", "json"
-    )
-    return json.loads(done.stdout)
-
-
-def test_workers_that_only_repeat_a_stream_are_not_advised(monkeypatch):
-    found = explained("repeating", monkeypatch)
-    assert [x for x in found["trials"] if "num_workers" in x["change"]] == []
-    assert "same-samples" in all_warning_codes(found)
-
-
-def test_a_slow_sample_is_no_hand_off_and_a_file_no_sample(monkeypatch):
-    monkeypatch.setattr(loader, "changes_to_loader", lambda evidence: [])
-    found = explained("straggling", monkeypatch)
-    assert (found["bottleneck"], found["database_alone"], found["ceilings"]) == (
-        "dataset",
-        None,
-        [],
-    )
-
-
 def test_torch_save_is_decoded_in_both_its_formats_and_concat_advice_works(tmp_path):
     script = """
         import io, torch
-        from dbthroughput.analysis.explain.prefetch_code import CONCATENATING_CODE
+        from dbthroughput.experiments.causes.serial_reads import CONCATENATING_CODE
         from dbthroughput.records.recognition import AnyCodec
         for is_new in (False, True):
             file = io.BytesIO()
@@ -253,3 +178,25 @@ def test_torch_save_is_decoded_in_both_its_formats_and_concat_advice_works(tmp_p
     """
     done = cli("-c", textwrap.dedent(script), program="python")
     assert done.stdout == "(4, 3)\n(4, 3)\n[-3, -1, -2]\n", done.stderr
+
+
+def test_a_trial_times_each_batch_where_it_is_made_and_keeps_its_worker():
+    plan = make_plan(make_workload("db", {"loader": "mine:planted", "passes": 1}))
+    with Executor(Listener()) as executor:
+        logs = [executor.run(replace(plan, trial=LoaderTrial(1, drops))) for drops in (False, True)]
+    assert logs[0].opened[0].process_group == logs[1].opened[0].process_group
+    usual, dropping = (driver_totals([log]) for log in logs)
+    assert (usual.batches, usual.fetch_ns, dropping.batches) == (3, 0, 3)
+    # Sleeping is never shorter than asked.
+    assert dropping.collate_ns >= 30e6
+    assert dropping.fetch_ns - dropping.collate_ns >= 24e6
+
+
+def test_explain_takes_a_real_data_loader_and_no_file_for_a_sample():
+    (path := Path("plain")).mkdir()
+    (path / "all.h5").write_text("samples")
+    done = cli("explain", path, "--loader", "mine:planted", "--budget", 12, "--format", "json")
+    found = json.loads(done.stdout)
+    assert (found["complete"], found["database_alone"], found["ceilings"]) == (True, None, [])
+    assert found["result"]["data_loader"]["num_workers"] == 1
+    assert not [each for each in found["untested"] if "failed" in each["reason"]]

@@ -167,7 +167,7 @@ def test_the_wait_for_each_first_batch_counts_and_is_shown():
     assert 0.1 <= total.first_batch_seconds <= total.seconds / 2
     text = cli("run", "data", "--loader", "mine:generator", "--passes", 1).stdout
     assert "3 of 3.33 samples on average; the wait for the first of a pass was" in text
-    assert "cannot promise" in text
+    assert ("cannot promise" in text, "waiting" in text) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -312,9 +312,7 @@ def test_a_comparison_freezes_one_loader_while_the_other_runs(name, monkeypatch)
     assert (found.method, found.verdict) == ("turns", "regression")
     assert (len(found.baseline.runs[0].intervals) == 1) == (name == "busy")
     assert found.baseline.summary.items_per_second <= 1100
-    assert [each.ratio for each in found.samples] == [
-        x.candidate / x.baseline for x in found.samples
-    ]
+    assert found.candidate.summary.items_per_second <= 275  # each of its batches takes 4 ms
 
 
 def test_explain_sets_storage_against_the_rest_for_any_iterable():

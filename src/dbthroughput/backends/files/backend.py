@@ -4,17 +4,23 @@ import errno
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from io import FileIO
 from pathlib import Path
 
+from dbthroughput import notices
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database, Inspecting, Opening, Strata
-from dbthroughput.backends.faults import LFS_POINTER, Fault, name_of_key, require_real_file
+from dbthroughput.backends.database import Database, Opening, Strata
+from dbthroughput.backends.faults import (
+    LFS_POINTER,
+    LFS_POINTER_BYTES,
+    Fault,
+    lfs_fault,
+    name_of_key,
+)
 from dbthroughput.backends.files.prefetcher import FilesPrefetcher
 from dbthroughput.backends.format import Capability, Format, Tables, Writing
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.table import Getter, Table
-from dbthroughput.notice import Notice
+from dbthroughput.storage import Folder, folder_at
 
 _FILES_IN_A_STRATUM = 8
 
@@ -22,9 +28,8 @@ _FILES_IN_A_STRATUM = 8
 class FilesTable(Table):
     is_sorted = True
 
-    def __init__(self, folder: Path, keys: Sequence[bytes]) -> None:
-        self._prefix = os.fsencode(folder.absolute()) + b"/"
-        self._keys = keys
+    def __init__(self, folder: Folder, keys: Sequence[bytes]) -> None:
+        self._folder, self._keys = folder, keys
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
         return ((key, self._read(key)) for key in self.steps(start, is_key, keys_only=False))
@@ -38,7 +43,7 @@ class FilesTable(Table):
         return self._read(self._current)
 
     def getter(self, keys_only: bool) -> Getter:
-        return (lambda key: os.access(self._prefix + key, os.F_OK)) if keys_only else self._read
+        return self._folder.has if keys_only else self._read
 
     def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """Only a listed name is opened, so that no key leads out of the folder."""
@@ -49,10 +54,9 @@ class FilesTable(Table):
         ]
 
     def _read(self, key: bytes) -> bytes:
-        with FileIO(self._prefix + key) as file:
-            content = file.readall()
-        if content.startswith(LFS_POINTER):
-            require_real_file(Path(os.fsdecode(self._prefix + key)))
+        content = self._folder.read(key)
+        if content.startswith(LFS_POINTER) and len(content) in LFS_POINTER_BYTES:
+            raise lfs_fault(os.fsdecode(key))
         return content
 
 
@@ -60,27 +64,25 @@ class FilesFormat(Format, Writing):
     capabilities = Capability.FETCH | Capability.RANGES | Capability.PREFETCH
 
     def database(self, opening: Opening) -> Database:
-        return _Folder(opening)
+        return _Files(opening)
 
     def data_files(self, path: Path) -> Sequence[Path]:
-        return [path / os.fsdecode(key) for key in list_tree(path)[0]]
+        return [path / os.fsdecode(key) for key in _folder(path).list()[0]]
 
     def write(self, path: Path, tables: Tables) -> None:
         for _, records in tables:
             write_tree(path, records)
 
 
-class _Folder(Database, Inspecting):
+class _Files(Database):
     def open(self) -> None:
-        self._keys, others = list_tree(self.path)
+        self._folder = _folder(self.path)
+        self._keys, others = self._folder.list()
         if others:
-            examples = f"{len(others):,}, such as {name_of_key(others[0])}"
-            self.warn(
-                Notice("special-files", f"Pipes, sockets and devices are left out: {examples}.")
-            )
+            self.warn(notices.SPECIAL_FILES.format(count=len(others), name=name_of_key(others[0])))
 
     def table(self, name: str) -> Table:
-        return FilesTable(self.path, self._keys)
+        return FilesTable(self._folder, self._keys)
 
     def prefetcher(self, name: str) -> Prefetcher:
         return FilesPrefetcher(os.fsencode(self.path.absolute()))
@@ -95,20 +97,13 @@ class _Folder(Database, Inspecting):
         return Strata.between(self._keys[::_FILES_IN_A_STRATUM])
 
 
-FORMAT = FilesFormat()
-
-
-def list_tree(folder: Path) -> tuple[list[bytes], list[bytes]]:
-    """Returns the keys of the files in byte order, and those of pipes, sockets and devices."""
-    if not folder.is_dir():
+def _folder(path: Path) -> Folder:
+    if not (folder := folder_at(path)):
         raise Fault("not a folder of files: it is a single file")
-    files: list[bytes] = []
-    others: list[bytes] = []
-    for key, entry in _walk(os.fsencode(folder), b"", set()):
-        if not entry.is_file():
-            entry.stat()  # a dangling link is a lost record, and raises
-        (files if entry.is_file() else others).append(key)
-    return sorted(files), others
+    return folder
+
+
+FORMAT = FilesFormat()
 
 
 def write_tree(folder: Path, records: Iterable[Record]) -> None:
@@ -131,21 +126,6 @@ def write_tree(folder: Path, records: Iterable[Record]) -> None:
             if error.errno in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
                 raise _cannot_hold(key, error.strerror) from None
             raise
-
-
-def _walk(
-    folder: bytes, prefix: bytes, above: set[tuple[int, int]]
-) -> Iterator[tuple[bytes, os.DirEntry[bytes]]]:
-    """Links are followed, as a loader follows them, except back up the tree."""
-    with os.scandir(folder) as listing:
-        status = Path(os.fsdecode(folder)).stat()
-        if (identity := (status.st_dev, status.st_ino)) in above:
-            return
-        for entry in listing:
-            if entry.is_dir():
-                yield from _walk(entry.path, prefix + entry.name + b"/", above | {identity})
-            else:
-                yield prefix + entry.name, entry
 
 
 def _cannot_hold(key: bytes, reason: str | None) -> Fault:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from ctypes import byref, c_char_p, c_size_t, c_ubyte, c_void_p, string_at
 from pathlib import Path
 
-from dbthroughput.backends.database import Description, Inspecting, Strata
+from dbthroughput.backends.database import Description, Strata
 from dbthroughput.backends.leveldb.binding import EXTENSION, BindingTable
 from dbthroughput.backends.leveldb.folder import WRITE_BUFFER_BYTES, fill_shadow
 from dbthroughput.backends.leveldb.native_cursor import LevelDbCursor
@@ -33,7 +33,7 @@ _SIGNATURES: dict[str, Signature] = {
 }
 
 
-class LevelDb(ShadowedDatabase, Inspecting):
+class LevelDb(ShadowedDatabase):
     def open(self) -> None:
         shadow, (contents, logs) = self._make_shadow(fill_shadow)
         self._table_files = contents.manifest.tables.values()

@@ -65,12 +65,12 @@ class LmdbFormat(Format, NativeReading, Writing):
         return NativeLmdb(opening)
 
     def native_obstacle(self) -> str | None:
-        from dbthroughput.backends.lmdb.native_store import native_obstacle
+        from dbthroughput.backends.lmdb.database import native_obstacle
 
         return native_obstacle()
 
     def write(self, path: Path, tables: Tables) -> None:
-        from dbthroughput.backends.lmdb.writer import write_database
+        from dbthroughput.backends.lmdb.binding import write_database
 
         write_database(os.fsencode(path), tables)
 

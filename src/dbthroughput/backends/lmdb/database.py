@@ -3,18 +3,23 @@
 import mmap
 import os
 import re
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from functools import cache
 from pathlib import Path
 
+import lmdb
 from msgspec.structs import replace
 
-from dbthroughput.backends.database import Database, Description, Inspecting, Strata, Verifying
+from dbthroughput import notices
+from dbthroughput.backends.database import Database, Description, Strata
 from dbthroughput.backends.faults import Fault, Misread, name_of_key
 from dbthroughput.backends.lmdb import survey
 from dbthroughput.backends.lmdb.binding import LmdbTable, require_format, shared_store
-from dbthroughput.backends.lmdb.native_store import NativeStore, native_obstacle
+from dbthroughput.backends.lmdb.native_cursor import LmdbCursor
 from dbthroughput.backends.lmdb.opening import (
     DATA_NAME,
     MAX_TABLES,
@@ -35,8 +40,9 @@ from dbthroughput.backends.lmdb.survey import named_tables
 from dbthroughput.backends.lmdb.tree_check import TreeCheck
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
+from dbthroughput.backends.support.symbols import CFunctions, Signature, obstacle_to
 from dbthroughput.backends.table import DEFAULT_TABLE
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 
 _HEADERS_DISAGREE = f"the LMDB file is damaged: its headers disagree on which is newer; {ADVICE}"
 _OVERFLOW_PAGES_FOR_A_LEAF = 16  # from here on, fetching only the leaves is cheaper than readahead
@@ -45,8 +51,30 @@ _ROOM_FOR_A_WRITER = 1 << 30  # it may grow the file between our open and our tr
 # We only read, and only ask for keys that we found, so even the last two mean damage.
 _DAMAGE = re.compile("MDB_(CORRUPTED|PAGE_NOTFOUND|CURSOR_FULL|INVALID|BAD_VALSIZE|BAD_TXN)")
 
+_NO_SUBDIR, _READ_ONLY, _NO_TLS = 0x4000, 0x20000, 0x200000
+_NO_LOCK, _NO_READAHEAD = 0x400000, 0x800000
+_ENTRIES_IN_STAT = 4  # MDB_stat is two ints, then four words; the last counts the entries
 
-class Lmdb(Database, Inspecting, Verifying):
+_SIGNATURES: dict[str, Signature] = {
+    "env_create": (c_int, [c_void_p]),
+    "env_set_maxdbs": (c_int, [c_void_p, c_uint]),
+    "env_set_mapsize": (c_int, [c_void_p, c_size_t]),
+    "env_open": (c_int, [c_void_p, c_char_p, c_uint, c_uint]),
+    "env_close": (None, [c_void_p]),
+    "txn_begin": (c_int, [c_void_p, c_void_p, c_uint, c_void_p]),
+    "txn_id": (c_size_t, [c_void_p]),
+    "txn_abort": (None, [c_void_p]),
+    "dbi_open": (c_int, [c_void_p, c_char_p, c_uint, c_void_p]),
+    "stat": (c_int, [c_void_p, c_uint, c_void_p]),
+    "cursor_open": (c_int, [c_void_p, c_uint, c_void_p]),
+    "cursor_get": (c_int, [c_void_p, c_void_p, c_void_p, c_int]),
+    "get": (c_int, [c_void_p, c_uint, c_void_p, c_void_p]),
+    "cursor_close": (None, [c_void_p]),
+    "strerror": (c_char_p, [c_int]),
+}
+
+
+class Lmdb(Database):
     _truncation: str | None = None
     _why_large_values_are_fetched: str | None = (
         "the binding touches each one; --engine native does not"
@@ -142,8 +170,7 @@ class Lmdb(Database, Inspecting, Verifying):
 
     def verify(self, tables: Sequence[str], limit: int | None) -> None:
         if self._in_use and not self.locked:
-            finding = "The tree was not checked, since a writer could be changing it."
-            self.warn(Notice("unverified", finding))
+            self.warn(notices.TREE_IN_USE)
             return
         newer, older = self._meta.transaction, self._older_meta.transaction
         if older and newer != older + 1 and not self._in_use:
@@ -215,11 +242,7 @@ class Lmdb(Database, Inspecting, Verifying):
         # LMDB writes whole pages, and the rest of a cut one would read as zeros.
         if size % meta.page_size and not self._in_use:
             raise Fault(self._truncation)
-        finding = (
-            f"The file has {size:,} bytes, but its header counts {meta.size:,}. That can be "
-            "harmless, or a broken copy."
-        )
-        self.warn(Notice("short-file", finding, "inspect --verify reads everything and will tell."))
+        self.warn(notices.SHORT_FILE.format(size=size, expected=meta.size))
 
 
 class NativeLmdb(Lmdb):
@@ -248,9 +271,62 @@ def verify(
             check.check(meta.free)
     warnings = []
     if check.has_own_order:
-        message = "Its keys have an order of their own, so misplaced records could go unseen."
-        warnings.append(Notice("unverified", message))
+        warnings.append(notices.OWN_KEY_ORDER)
     if is_whole and (leaked := meta.page_count - check.pages):
-        message = f"{leaked:,} pages are neither in use nor free. No table lacks a record for it."
-        warnings.append(Notice("leaked-pages", message))
+        warnings.append(notices.LEAKED_PAGES.format(pages=leaked))
     return warnings
+
+
+@cache
+def c_functions(is_1_0: bool) -> CFunctions:
+    # The wheel holds both engines; a build against a system library has the plain names.
+    prefixes = ["mdb10_" if is_1_0 else "mdb09_", "mdb_"]
+    return CFunctions(sys.modules.get("lmdb.cpython"), prefixes, _SIGNATURES)
+
+
+def native_obstacle() -> str | None:
+    return obstacle_to(lambda: c_functions(is_1_0=False))
+
+
+class NativeStore:
+    def __init__(self, settings: Settings, resources: ExitStack) -> None:
+        self._mdb = mdb = c_functions(settings.is_1_0)
+        self._resources = resources
+        environment, self._transaction = c_void_p(), c_void_p()
+        self._check(mdb.env_create(byref(environment)))
+        resources.callback(mdb.env_close, environment)
+        self._check(mdb.env_set_maxdbs(environment, settings.max_tables))
+        self._check(mdb.env_set_mapsize(environment, settings.map_size))
+        flags = _READ_ONLY | _NO_TLS
+        flags |= 0 if settings.lock else _NO_LOCK
+        flags |= 0 if settings.readahead else _NO_READAHEAD
+        flags |= 0 if settings.layout.is_folder else _NO_SUBDIR
+        path = os.fsencode(settings.layout.path)
+        self._check(mdb.env_open(environment, path, flags, settings.mode))
+        self._check(mdb.txn_begin(environment, None, _READ_ONLY, byref(self._transaction)))
+        resources.callback(mdb.txn_abort, self._transaction)
+        self.snapshot: int = mdb.txn_id(self._transaction)
+
+    def cursor(self, name: bytes, flags: int, is_sorted: bool) -> RecordSource:
+        mdb, table, handle, stat = self._mdb, c_uint(), c_void_p(), (c_size_t * 5)()
+        self._check(mdb.dbi_open(self._transaction, name or None, 0, byref(table)))
+        self._check(mdb.stat(self._transaction, table, stat))
+        self._check(mdb.cursor_open(self._transaction, table, byref(handle)))
+        self._resources.callback(mdb.cursor_close, handle)
+        cursor = LmdbCursor(
+            addresses={name: mdb.address(name) for name in ("cursor_get", "get")},
+            transaction=self._transaction.value or 0,
+            table=table.value,
+            handle=handle.value or 0,
+            flags=flags,
+            is_sorted=is_sorted,
+            entries=stat[_ENTRIES_IN_STAT],
+            is_main=not name,
+            raise_for=self._check,
+        )
+        self._resources.callback(cursor.close)
+        return cursor
+
+    def _check(self, code: int) -> None:
+        if code:
+            raise lmdb.Error(self._mdb.strerror(code).decode())

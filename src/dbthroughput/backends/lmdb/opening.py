@@ -5,8 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from dbthroughput import notices
 from dbthroughput.backends.faults import Fault
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.system.locks import is_held
 
 DATA_NAME = "data.mdb"
@@ -64,18 +65,9 @@ def decide_locking(choice: str, layout: Layout, in_use: bool) -> tuple[bool, Not
     if not in_use:
         return choice == "on", None
     if may_lock and choice != "off":
-        return True, Notice(
-            "in-use",
-            "Another process has this database open, so it is read under a reader's lock. "
-            "While that lasts a writer cannot reuse pages and the file grows.",
-            "Keep runs short.",
-        )
-    return False, Notice(
-        "in-use",
-        "Another process has this database open, and it is read without a lock. "
-        "If that process writes, the run can fail or misread.",
-        "Use --lock auto." if may_lock else f"Get write access to {layout.lock_file}.",
-    )
+        return True, notices.READ_UNDER_A_LOCK
+    remedy = "Use --lock auto" if may_lock else f"Get write access to {layout.lock_file}"
+    return False, notices.READ_WITHOUT_A_LOCK.format(remedy=remedy)
 
 
 def blame_writer(layout: Layout, in_use: bool, since: float) -> str | None:

@@ -1,5 +1,5 @@
 from dbthroughput.backends.lmdb.pages import Meta, Tree
-from dbthroughput.backends.support.varints import Content
+from dbthroughput.storage import Content
 
 class TreeCheck:
     @property

@@ -1,10 +1,8 @@
 """The minidb backend."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import starmap
-from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
@@ -19,7 +17,7 @@ from dbthroughput.backends.support.mapped import (
     MappedTable,
     offset_in,
 )
-from dbthroughput.backends.support.varints import Content
+from dbthroughput.storage import Content, File
 
 # Any eight letters read as two positive lengths, which a file of gigabytes could satisfy.
 _LONGEST_LIKELY_KEY = 1 << 16
@@ -28,11 +26,21 @@ _RECORDS_TO_DETECT_BY = 32
 
 class MiniDbFormat(MappedFormat, NativeReading):
     capabilities = MappedFormat.capabilities | Capability.PREFETCH
+    endings = (".minidb",)
 
-    def detect(self, path: Path) -> bool:
-        if not path.is_file():
-            return False
-        return path.suffix.lower() == ".minidb" or _starts_with_records(path)
+    def recognises(self, file: File) -> bool:
+        """It has no signature, and an array of numbers often starts like a record: follow many."""
+        size, offset = file.size(), 0
+        for index in range(_RECORDS_TO_DETECT_BY):
+            if len(header := file.read(offset, HEADER.size)) < HEADER.size:
+                return bool(index)
+            key_size, value_size = HEADER.unpack(header)
+            offset += HEADER.size + key_size + value_size
+            if not (0 < key_size <= _LONGEST_LIKELY_KEY and value_size > 0):
+                return False
+            if offset > size:  # the second record may be cut by chance
+                return index > 1
+        return True
 
     def database(self, opening: Opening) -> Database:
         return _MiniDb(opening)
@@ -42,23 +50,6 @@ class MiniDbFormat(MappedFormat, NativeReading):
 
     def encode(self, records: Iterable[Record]) -> Iterator[bytes]:
         return starmap(encode_record, records)
-
-
-def _starts_with_records(path: Path) -> bool:
-    """It has no signature, and an array of numbers often starts like one record, so follow many."""
-    size, offset = path.stat().st_size, 0
-    with path.open("rb", buffering=0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        for index in range(_RECORDS_TO_DETECT_BY):
-            if len(header := os.pread(file.fileno(), HEADER.size, offset)) < HEADER.size:
-                return bool(index)
-            key_size, value_size = HEADER.unpack(header)
-            offset += HEADER.size + key_size + value_size
-            if not (0 < key_size <= _LONGEST_LIKELY_KEY and value_size > 0):
-                return False
-            if offset > size:  # the second record may be cut by chance
-                return index > 1
-    return True
 
 
 class MiniDbTable(MappedTable):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
-from dbthroughput.backends.support.varints import Content
+from dbthroughput.storage import Content
 
 HEADER = struct.Struct("<ii")
 MAX_LENGTH = 2**31 - 1

@@ -1,6 +1,6 @@
 from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.support.varints import Content
+from dbthroughput.storage import Content
 
 class MiniDbCursor(RecordSource):
     def __init__(self, content: Content) -> None: ...

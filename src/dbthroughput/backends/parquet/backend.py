@@ -1,15 +1,20 @@
 """The Parquet backend."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from dbthroughput.backends.conventions import find_partitions
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
-from dbthroughput.backends.format import BackendOption, Capability, Format, Tables, Writing
-from dbthroughput.backends.parquet.partitions import find_partitions
-from dbthroughput.backends.support.framed import start_of
+from dbthroughput.backends.format import (
+    BackendOption,
+    Capability,
+    FileFormat,
+    Tables,
+    Writing,
+)
 from dbthroughput.errors import UsageError
+from dbthroughput.storage import File
 
 _COLUMNS = BackendOption(default="", help="The columns of a row, with commas. By default, all.")
 _COLUMN = BackendOption(default="", help="Read this column's cells as plain bytes instead.")
@@ -24,7 +29,7 @@ _VERIFY = BackendOption(
 )
 
 
-class ParquetFormat(Format, Writing):
+class ParquetFormat(FileFormat, Writing):
     capabilities = Capability.DETECT | Capability.FETCH | Capability.RANGES | Capability.GROUPS
     options = {  # noqa: RUF012
         "columns": _COLUMNS,
@@ -33,15 +38,13 @@ class ParquetFormat(Format, Writing):
         "verify_checksums": _VERIFY,
     }
     companion_rank = 2
+    endings = (".parquet",)
 
-    def detect(self, path: Path) -> bool:
-        is_named_so = path.is_file() and path.suffix.lower() == ".parquet"
-        if is_named_so or not (start := start_of(path)).startswith(_MAGIC_NUMBERS):
-            return is_named_so
+    def recognises(self, file: File) -> bool:
+        if not (start := file.read(0, 5)).startswith(_MAGIC_NUMBERS):
+            return False
         # A tar's first name could start so too. A file that was cut still has its first header.
-        with path.open("rb") as file:
-            file.seek(-4, os.SEEK_END)
-            return start[4:5] == b"\x15" or file.read() in _MAGIC_NUMBERS
+        return start[4:] == b"\x15" or file.read(file.size() - 4, 4) in _MAGIC_NUMBERS
 
     def are_alike(self, one: Path, other: Path) -> bool:
         from dbthroughput.backends.parquet.layout import column_names

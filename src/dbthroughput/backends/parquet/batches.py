@@ -10,10 +10,11 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.cursor import Record, key_at
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.parquet.binding import arrow
 from dbthroughput.backends.parquet.layout import KEY, VALUE, Layout
+from dbthroughput.backends.table import Fields
 
 LOCATOR = struct.Struct("=qq")  # a row group's number, and the row's within that
 
@@ -39,6 +40,7 @@ class Batch:
         self._layout, self._rows = layout, rows
         self._position = layout.first_rows[group] + first
         self._packed: tuple[int, Sequence[bytes]] = -1, ()
+        self._unpacked: tuple[int, Sequence[Fields]] = -1, ()
 
     @cached_property
     def sizes(self) -> tuple[int, NDArray[np.int64] | None]:
@@ -52,7 +54,13 @@ class Batch:
         return fixed, total
 
     def key(self, index: int) -> bytes:
-        return b"%08d" % (self._position + index) if self._keys is None else self._keys[index]
+        return key_at(self._position + index) if self._keys is None else self._keys[index]
+
+    def fields(self, index: int) -> Fields:
+        start = index - index % _ROWS_PACKED_AT_ONCE
+        if self._unpacked[0] != start:
+            self._unpacked = start, _fields_of(self._rows_from(start))
+        return self._unpacked[1][index - start]
 
     def locator(self, index: int) -> bytes:
         return LOCATOR.pack(self.group, self.first + index)
@@ -138,9 +146,7 @@ def _running_bytes_at(items: Any, places: NDArray[np.int64]) -> NDArray[np.int64
 
 def packed_rows(rows: Any) -> list[bytes]:
     """Each is a MessagePack map from the columns' names to the cells."""
-    pack, names = msgpack.Packer().pack, rows.schema.names
-    cells = zip(*map(_plain, rows.columns), strict=True)
-    return [pack(dict(zip(names, row, strict=True))) for row in cells]
+    return list(map(msgpack.Packer().pack, _fields_of(rows)))
 
 
 def cells_as_bytes(array: Any) -> list[bytes]:
@@ -239,3 +245,8 @@ def _bounds(lists: Any) -> list[int]:
 def _split(numbers: Any, bounds: range | list[int]) -> list[bytes]:
     content, width = numbers.to_numpy().tobytes(), numbers.type.bit_width // 8
     return [content[start * width : end * width] for start, end in pairwise(bounds)]
+
+
+def _fields_of(rows: Any) -> list[Fields]:
+    names, cells = rows.schema.names, zip(*map(_plain, rows.columns), strict=True)
+    return [Fields(zip(names, row, strict=True)) for row in cells]

@@ -7,16 +7,16 @@ from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
+from dbthroughput import notices
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database, Description, Inspecting
+from dbthroughput.backends.database import Database, Description
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.parquet import binding
 from dbthroughput.backends.parquet.batches import LOCATOR, Batch
+from dbthroughput.backends.parquet.binding import arrow, explain, parquet
 from dbthroughput.backends.parquet.layout import KEY, decoded_bytes, open_file, read_layout
 from dbthroughput.backends.parquet.row_source import RowSource
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.table import Getter, Table, UnindexedTable
-from dbthroughput.notice import Notice
 from dbthroughput.units import format_bytes
 
 # A group is decoded a batch at a time, so that memory does not grow with it.
@@ -29,7 +29,7 @@ _MOST_MILLISECONDS_IN_NANOSECONDS = 2**63 // 10**6
 _last_fetched = threading.local()
 
 
-class ParquetDb(Database, Inspecting):
+class ParquetDb(Database):
     def open(self) -> None:
         self._file = file = self.resources.enter_context(open_file(self.path))
         self.layout = layout = read_layout(file, self.path, self.options)
@@ -42,7 +42,8 @@ class ParquetDb(Database, Inspecting):
     def source(self, name: str) -> RecordSource:
         if self.layout.value == "keyed":
             return super().source(name)
-        return RowSource(_Rows(self, _BYTES_FOR_SCANNING, _ROWS_FOR_SCANNING, False))
+        rows = _Rows(self, _BYTES_FOR_SCANNING, _ROWS_FOR_SCANNING, has_exact_times=False)
+        return RowSource(rows, gives_fields=self.fields and self.layout.value == "row")
 
     def records_to_copy(self, name: str, to_own_format: bool) -> Iterator[Record]:
         keeps_types = to_own_format and self.layout.value == "row"
@@ -59,10 +60,10 @@ class ParquetDb(Database, Inspecting):
         return Description(self.layout.metadata.format_version)
 
     def explain(self, error: Exception) -> str:
-        return binding.explain(error)
+        return explain(error)
 
     def reader(self, int96_unit: str | None = None) -> Any:
-        return binding.parquet.ParquetFile(
+        return parquet.ParquetFile(
             self._file,
             metadata=self.layout.metadata,
             buffer_size=_BUFFER_BYTES,
@@ -79,7 +80,7 @@ class ParquetDb(Database, Inspecting):
         reader, groups = self.reader("ms").reader, range(len(self.layout.first_rows) - 1)
         for batch in reader.iter_batches(_ROWS_FOR_SCANNING, groups, leaves) if leaves else ():
             for times in chain.from_iterable(map(_leaves_of, batch.columns)):
-                numbers = times.drop_null().view(binding.arrow.int64()).to_numpy()
+                numbers = times.drop_null().view(arrow.int64()).to_numpy()
                 if (abs(numbers) >= _MOST_MILLISECONDS_IN_NANOSECONDS).any():
                     return "us"
         return None
@@ -88,7 +89,7 @@ class ParquetDb(Database, Inspecting):
 def _leaves_of(array: Any) -> Iterator[Any]:
     if not array.type.num_fields:
         return iter([array])
-    inner = array.flatten() if binding.arrow.types.is_struct(array.type) else [array.values]
+    inner = array.flatten() if arrow.types.is_struct(array.type) else [array.values]
     return chain.from_iterable(map(_leaves_of, inner))
 
 
@@ -100,8 +101,8 @@ def _by_columns(reader: Any, group: int, names: list[str]) -> Iterator[Any]:
         table = reader.read_row_group(group, own, use_threads=False).select(own)
         columns += table.columns
         fields += table.schema
-    schema = binding.arrow.schema(fields, table.schema.metadata)
-    yield from binding.arrow.table(columns, schema=schema).to_batches()
+    schema = arrow.schema(fields, table.schema.metadata)
+    yield from arrow.table(columns, schema=schema).to_batches()
 
 
 class _Walk:
@@ -208,12 +209,5 @@ class _Rows(UnindexedTable):
     def _note_detour(self, group: int, skipped: int) -> None:
         rows = self._layout.first_rows[group + 1] - self._layout.first_rows[group]
         if skipped * (size := self._database.decoded_bytes(group)) > _NOTABLE_DETOUR_BYTES * rows:
-            finding = (
-                f"Its row groups are large ({rows:,} rows, {format_bytes(size)}), and "
-                "fetching a row decodes all the rows before it in its group."
-            )
-            remedy = (
-                "--order blocks without --block-size reads each group once; or write the file "
-                "with a smaller row_group_size."
-            )
-            self._database.warn_once(Notice("large-row-groups", finding, remedy))
+            notice = notices.LARGE_ROW_GROUPS.format(rows=rows, size=format_bytes(size))
+            self._database.warn_once(notice)

@@ -8,9 +8,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from dbthroughput.backends.conventions import Partition, partitions_of
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.backends.parquet.binding import arrow, explain, parquet
-from dbthroughput.backends.parquet.partitions import Partition, partitions_of
 from dbthroughput.backends.support.varints import read_varint
 from dbthroughput.units import some_of
 

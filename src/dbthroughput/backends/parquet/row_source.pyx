@@ -1,7 +1,7 @@
 """Rows as the timing loop reads them.
 
-pyarrow decodes every cell, but a loader keeps them in batches. So a row is packed into a value only
-where someone looks at it, and its size is that of its cells.
+pyarrow decodes every cell, but a loader keeps them in batches. So a row becomes a value only where
+someone looks at it, and its size is that of its cells.
 """
 
 cimport cython
@@ -13,12 +13,13 @@ from dbthroughput.backends.source cimport Field, RecordSource, Sink, put
 @cython.final
 cdef class RowSource(RecordSource):
     cdef object table, start, batches, batch, find
+    cdef bint gives_fields
     cdef bytes key  # of the last step
     cdef int64_t index, count, fixed_bytes
     cdef const int64_t[:] other_bytes
 
-    def __init__(self, table):
-        self.table, self.needs_gil = table, True
+    def __init__(self, table, bint gives_fields):
+        self.table, self.gives_fields, self.needs_gil = table, gives_fields, True
 
     cdef int start_at(self, bytes locator) except -1:
         self.start, self.batches, self.batch = locator, None, None
@@ -82,6 +83,9 @@ cdef class RowSource(RecordSource):
         if self.other_bytes is not None:
             total += self.other_bytes[first + rows] - self.other_bytes[first]
         for index in range(first, first + rows if sink.inspected else first):
+            if self.gives_fields and sink.objects != NULL:
+                (<list>sink.objects).extend((self.batch.key(index), self.batch.fields(index)))
+                continue
             key, value = self.batch.key(index), b"" if sink.keys_only else self.batch.value(index)
             if sink.objects != NULL:
                 (<list>sink.objects).extend((key, value))

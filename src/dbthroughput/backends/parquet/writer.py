@@ -6,11 +6,12 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.cursor import Record, key_at
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.parquet.batches import Row
 from dbthroughput.backends.parquet.binding import arrow, parquet
 from dbthroughput.backends.parquet.layout import KEY, VALUE
+from dbthroughput.backends.support.batches import in_batches
 
 # A group is about as large as Hugging Face makes one of images.
 _GROUP_BYTES, _MOST_ROWS_IN_A_GROUP = 8 << 20, 65_536
@@ -20,7 +21,7 @@ _KEYED = arrow.schema([arrow.field(name, arrow.binary(), False) for name in (KEY
 
 
 def write_file(path: Path, records: Iterable[Record]) -> None:
-    groups = _groups(records)
+    groups = in_batches(map(_checked, records), _GROUP_BYTES, _MOST_ROWS_IN_A_GROUP)
     first = next(groups, None)
     schema = _schema_of(first[0][1]) if first else _KEYED
     with path.open("xb") as file:
@@ -41,21 +42,13 @@ def write_file(path: Path, records: Iterable[Record]) -> None:
 def as_read_back(records: Iterable[Record]) -> Iterator[Record]:
     """A row's key is its position."""
     for number, (key, value) in enumerate(records):
-        yield b"%08d" % number if isinstance(value, Row) else key, value
+        yield key_at(number) if isinstance(value, Row) else key, value
 
 
-def _groups(records: Iterable[Record]) -> Iterator[list[Record]]:
-    group, size = [], 0
-    for key, value in records:
-        if len(key) + len(value) > _LARGEST_VALUE:
-            raise Fault(f"the record {name_of_key(key)} has over 1 GiB, which is the limit")
-        group.append((key, value))
-        size += len(key) + len(value)
-        if size >= _GROUP_BYTES or len(group) == _MOST_ROWS_IN_A_GROUP:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+def _checked(record: Record) -> Record:
+    if sum(map(len, record)) > _LARGEST_VALUE:
+        raise Fault(f"the record {name_of_key(record[0])} has over 1 GiB, which is the limit")
+    return record
 
 
 def _schema_of(value: bytes) -> Any:

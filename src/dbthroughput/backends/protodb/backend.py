@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.support.mapped import MappedDatabase, MappedFormat, MappedTable
-from dbthroughput.backends.support.varints import Content, encode_varint, read_varint
+from dbthroughput.backends.support.varints import encode_varint, read_varint
+from dbthroughput.storage import Content, File
 
 _TENSOR, _DIMS, _TYPE, _BYTE_DATA, _NAME = b"\x0a", b"\x08", b"\x10", b"\x2a", b"\x3a"
 _BYTE_TYPE = b"\x03"
@@ -104,13 +104,10 @@ def _name_in(content: Content, position: int, end: int) -> bytes:
 
 
 class ProtoDbFormat(MappedFormat):
-    def detect(self, path: Path) -> bool:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            start = file.read(_BYTES_TO_DETECT_BY)
-        is_named_so = path.suffix.lower() == ".protodb"
-        return is_named_so or starts_like_protodb(start, path.stat().st_size)
+    endings = (".protodb",)
+
+    def recognises(self, file: File) -> bool:
+        return starts_like_protodb(file.read(0, _BYTES_TO_DETECT_BY), file.size())
 
     def database(self, opening: Opening) -> Database:
         return _ProtoDb(opening)

@@ -4,36 +4,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.backends.database import Description, Inspecting, Strata
+from dbthroughput import notices
+from dbthroughput.backends.database import Description, Strata
 from dbthroughput.backends.rocksdb import binding
 from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, fill_shadow
 from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.support.shadowing import ADVICE, ShadowedDatabase, numbered_files
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
-from dbthroughput.notice import DIRECT_READS, Notice
-
-_DEFAULT_OPTIONS = Notice(
-    "default-options",
-    "Its OPTIONS file is missing or cannot be used, so it is read with RocksDB's defaults. "
-    "Its own program may read faster or slower.",
-)
-_DIRECT_READS = Notice(
-    DIRECT_READS,
-    "Its saved options have use_direct_reads, so its reads bypass the page cache, whatever "
-    "--cache says.",
-)
 
 
-class RocksDb(ShadowedDatabase, Inspecting):
+class RocksDb(ShadowedDatabase):
     def open(self) -> None:
         self.verified = True  # RocksDB always checks its blocks
         shadow, self._contents = self._make_shadow(fill_shadow)
         self._warn_of_logs(self._contents.torn, self._contents.missing_log)
         self._shadow = shadow = self.resources.enter_context(binding.utf8_name_of(shadow))
         if (options := binding.saved_options(shadow)) is None:
-            self.warn(_DEFAULT_OPTIONS)
+            self.warn(notices.DEFAULT_OPTIONS)
         elif self._contents.reads_directly:
-            self.warn(_DIRECT_READS)
+            self.reads_directly = True
+            self.warn(notices.DIRECT_READS)
         self._families = binding.open_families(
             shadow, options, self._contents.open_files, self.lean
         )
@@ -99,11 +89,7 @@ class RocksDb(ShadowedDatabase, Inspecting):
         """RocksDB takes a MANIFEST that was cut short for an older state, without a word."""
         newest = max((int(Path(file["name"]).stem) for file in self._live_files()), default=0)
         if unlisted := [file for file in numbered_files(shadow, "sst") if int(file.stem) > newest]:
-            finding = (
-                f"The MANIFEST does not list the newest table, {unlisted[-1].name}. After a crash "
-                "that is harmless; after a broken copy, records are missing."
-            )
-            self.warn(Notice("unlisted-tables", finding))
+            self.warn(notices.UNLISTED_TABLES.format(file=unlisted[-1].name))
             self.missing.append(f"the MANIFEST does not list {unlisted[-1].name}")
 
     def _live_files(self) -> list[dict[str, Any]]:

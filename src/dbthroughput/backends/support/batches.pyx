@@ -7,14 +7,14 @@ cdef enum:
     BATCH_RECORDS = 1000  # with more, Python's allocator maps and unmaps memory for each batch
 
 
-def in_batches(records):
+def in_batches(records, Py_ssize_t most_bytes=BATCH_BYTES, Py_ssize_t most_records=BATCH_RECORDS):
     cdef list batch = []
     cdef Py_ssize_t size = 0
     for record in records:
         key, value = record
         batch.append(record)
         size += len(key) + len(value)
-        if size >= BATCH_BYTES or len(batch) == BATCH_RECORDS:
+        if size >= most_bytes or len(batch) == most_records:
             yield batch
             batch, size = [], 0
     if batch:

@@ -4,7 +4,6 @@ Both engines share one compiled parser. On the Python engine it makes `bytes`, a
 """
 
 import gzip
-import os
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +22,7 @@ from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.support.framed_cursor import FramedCursor, PlacePrefetcher
 from dbthroughput.backends.support.mapped import MappedDatabase, MappedFormat
 from dbthroughput.backends.table import Getter, Table, UnindexedTable
+from dbthroughput.storage import File, file_at
 
 if TYPE_CHECKING:
     from dbthroughput.backends.support.framed_cursor import Input
@@ -37,7 +37,6 @@ _BYTES_TO_DETECT_BY = 4096
 
 class FramedFormat(MappedFormat, NativeReading):
     capabilities = MappedFormat.capabilities | Capability.PREFETCH
-    endings: tuple[str, ...]  # by which an empty or damaged file is known
 
     @abstractmethod
     def starts_file(self, start: bytes) -> bool:
@@ -46,17 +45,16 @@ class FramedFormat(MappedFormat, NativeReading):
     @abstractmethod
     def framed_database(self, opening: Opening, is_native: bool) -> "FramedDatabase": ...
 
-    def detect(self, path: Path) -> bool:
-        start = start_of(path)
-        is_named_so = path.is_file() and path.name.lower().endswith(self.endings)
-        return is_named_so or self.starts_file(start) or self.starts_file(decompressed_start(start))
+    def recognises(self, file: File) -> bool:
+        start = file.read(0, _BYTES_TO_DETECT_BY)
+        return self.starts_file(start) or self.starts_file(_decompressed(start))
 
-    def compression_of(self, path: Path) -> str | None:
-        start = start_of(path)
-        return None if self.starts_file(start) else compression_of(start)
+    def compression_of(self, file: File) -> str | None:
+        start = file.read(0, _BYTES_TO_DETECT_BY)
+        return None if self.starts_file(start) else _compression_of(start)
 
     def is_stream(self, path: Path) -> bool:
-        return self.compression_of(path) is not None
+        return bool((file := file_at(path)) and self.compression_of(file))
 
     def database(self, opening: Opening) -> Database:
         return self.framed_database(opening, is_native=False)
@@ -110,10 +108,10 @@ class FramedDatabase(MappedDatabase):
     def cursor_over(self, content: "Input") -> FramedCursor: ...
 
     def open(self) -> None:
-        self._compression = self._format.compression_of(self.path)
+        self._compression = self._format.compression_of(self.file)
         self._input: Input
         if self._compression:
-            self._input = partial(Stream, self.path, self.options["readahead"] == "on")
+            self._input = partial(Stream, self.file, self.options["readahead"] == "on")
         else:
             super().open()
             self._input = self._content
@@ -148,7 +146,7 @@ class FramedDatabase(MappedDatabase):
             for count, _ in enumerate(cursor.keys(None), 1):
                 if cursor.offset > _BYTES_TO_ESTIMATE_BY:
                     expansion = cursor.stream.expansion if cursor.stream else 1
-                    return count * self.path.stat().st_size * expansion / cursor.offset
+                    return count * self.file.size() * expansion / cursor.offset
             return count
 
     def _new_cursor(self) -> FramedCursor:
@@ -168,7 +166,7 @@ class FramedDatabase(MappedDatabase):
             return cursor.offset
 
 
-def compression_of(start: bytes) -> str | None:
+def _compression_of(start: bytes) -> str | None:
     """Judges by the first bytes. A plain file can start like this by chance."""
     if start.startswith(b"\x1f\x8b\x08"):
         return "gzip"
@@ -176,15 +174,7 @@ def compression_of(start: bytes) -> str | None:
     return "zlib" if is_zlib else None
 
 
-def start_of(path: Path) -> bytes:
-    """Returns the first bytes of a file, and none of a folder."""
-    if not path.is_file():
-        return b""
-    with path.open("rb", buffering=0) as file:
-        return file.read(_BYTES_TO_DETECT_BY)
-
-
-def decompressed_start(start: bytes) -> bytes:
+def _decompressed(start: bytes) -> bytes:
     """Returns nothing if it is not compressed."""
     try:
         return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(start, _BYTES_TO_DETECT_BY)
@@ -195,10 +185,8 @@ def decompressed_start(start: bytes) -> bytes:
 class Stream:
     """The file may be several streams, one after another, with zeros between them."""
 
-    def __init__(self, path: Path, readahead: bool) -> None:
-        self._file = path.open("rb", buffering=0)
-        if not readahead:
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+    def __init__(self, file: File, readahead: bool) -> None:
+        self._file = file.stream(readahead)
         self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
         self._pending = b""
         self._given = 0

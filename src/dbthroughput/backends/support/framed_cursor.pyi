@@ -4,7 +4,7 @@ from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.support.framed import Stream
-from dbthroughput.backends.support.varints import Content
+from dbthroughput.storage import Content
 
 Input = Content | Callable[[], Stream]
 

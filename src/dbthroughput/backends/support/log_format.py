@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import google_crc32c
 
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.support.varints import Content
+from dbthroughput.storage import Content
 
 BLOCK_SIZE = 32 * 1024
 

@@ -1,6 +1,5 @@
 """The base of the formats that are one file of records, which we map and parse ourselves."""
 
-import mmap
 import os
 import sys
 from abc import abstractmethod
@@ -10,24 +9,23 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.database import Database, Inspecting
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.database import Database
 from dbthroughput.backends.format import (
     READAHEAD,
     BackendOption,
     Capability,
-    Format,
+    FileFormat,
     Tables,
     Writing,
 )
 from dbthroughput.backends.source import PythonSource, RecordSource
-from dbthroughput.backends.support.varints import Content
 from dbthroughput.backends.table import Getter, Table, UnindexedTable
+from dbthroughput.storage import Content
 
 _LARGE_VALUE_BYTES = 64 << 10
 
 
-class MappedFormat(Format, Writing):
+class MappedFormat(FileFormat, Writing):
     capabilities = Capability.DETECT | Capability.FETCH | Capability.RANGES
     options: Mapping[str, BackendOption] = {"readahead": READAHEAD}
 
@@ -93,13 +91,11 @@ class MappedTable(UnindexedTable):
         return type(self)(self._content)
 
 
-class MappedDatabase(Database, Inspecting):
+class MappedDatabase(Database):
     table_class: type[MappedTable]
 
     def open(self) -> None:
-        if self.path.is_dir():
-            raise Fault("not a database of this type, which is one file: this is a folder")
-        self._content = self._map(self.options["readahead"] == "on", self.resources)
+        self._content = self.file.content(self.options["readahead"] == "on", self.resources)
 
     def table(self, name: str) -> Table:
         return self.table_class(self._content)
@@ -107,7 +103,7 @@ class MappedDatabase(Database, Inspecting):
     def key_source(self, name: str, resources: ExitStack) -> RecordSource:
         # Between large values, readahead would fetch the whole file for a few keys.
         readahead = not (self._content and self._has_large_values())
-        return self._cheapest_source(self._map(readahead, resources), resources)
+        return self._cheapest_source(self.file.content(readahead, resources), resources)
 
     def why_keys_fetch_values(self, name: str) -> str | None:
         if not (self._content and self._has_large_values()):
@@ -121,15 +117,6 @@ class MappedDatabase(Database, Inspecting):
 
     def _cheapest_source(self, content: Content, resources: ExitStack) -> RecordSource:
         return PythonSource(self.table_class(content))
-
-    def _map(self, readahead: bool, resources: ExitStack) -> Content:
-        if not self.path.stat().st_size:  # an empty file cannot be mapped
-            return b""
-        with self.path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        if not readahead:
-            mapping.madvise(mmap.MADV_RANDOM)
-        return resources.enter_context(mapping)
 
     def _has_large_values(self) -> bool:
         return self._first_value_bytes() >= _LARGE_VALUE_BYTES

@@ -13,10 +13,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from dbthroughput import notices
 from dbthroughput.backends.database import Database
 from dbthroughput.backends.faults import Fault, require_real_file
 from dbthroughput.errors import Error
-from dbthroughput.notice import Notice
 from dbthroughput.system.locks import is_held
 
 Built = TypeVar("Built")
@@ -25,13 +25,6 @@ Built = TypeVar("Built")
 Fill = Callable[[Path, bool, Path, str, bytes, ExitStack], Built]
 
 ADVICE = "restore the database from a good copy"
-
-_IN_USE = Notice(
-    "in-use",
-    "Another process has this database open. This reads it as it was at the start, and shares "
-    "the storage with that process.",
-    "Stop it for an undisturbed number.",
-)
 _MAX_MANIFEST_BYTES = 1 << 30
 _ATTEMPTS = 50
 # Only writing fails like this, and only the shadow is written.
@@ -91,7 +84,7 @@ class ShadowedDatabase(Database):
         """It shows the folder as it was at one moment, even while its owner writes."""
         folder, self._in_use = self.path, is_held(self.path / "LOCK")
         if self._in_use:
-            self.warn(_IN_USE)
+            self.warn(notices.READ_AS_IT_WAS)
         for _ in range(_ATTEMPTS):
             name, content = manifest = read_manifest(folder)
             with ExitStack() as attempt:
@@ -119,15 +112,10 @@ class ShadowedDatabase(Database):
         if self._in_use:  # a writer at work leaves both signs
             return
         if torn:
-            finding = (
-                f"{torn[0]} ends inside a record, which is left out. After a writer's crash that "
-                "is harmless; after a broken copy, the newest records are missing."
-            )
-            self.warn(Notice("torn-log", finding))
+            self.warn(notices.TORN_LOG.format(file=torn[0]))
             self.missing.append(f"{torn[0]} ends inside a record")
         if missing:
-            finding = f"{missing}, and with it any records that were not yet in a table."
-            self.warn(Notice("missing-log", finding, "Copy all *.log files too."))
+            self.warn(notices.MISSING_LOG.format(sign=missing))
             self.missing.append("a log is missing")
 
     def _in_users_terms(self, status: str) -> str:

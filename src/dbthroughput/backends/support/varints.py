@@ -1,8 +1,6 @@
 """The variable-length integers of LevelDB and protobuf."""
 
-import mmap
-
-Content = bytes | mmap.mmap
+from dbthroughput.storage import Content
 
 
 def encode_varint(number: int) -> bytes:

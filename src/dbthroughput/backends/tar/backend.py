@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from dbthroughput import notices
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Opening
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.support.framed import FramedDatabase, FramedFormat
 from dbthroughput.backends.tar.native_cursor import TarCursor, key_of, starts_with_a_header
-from dbthroughput.notice import Notice
 
 HARD_LINK, REGULAR = "1", "\x0007"
 
@@ -83,7 +83,11 @@ class _Tar(FramedDatabase):
         self._links = Links(self._new_tar_cursor, bool(self._compression))
 
     def cursor_over(self, content: "Input") -> TarCursor:
-        return TarCursor(content, self._warn_of_skipping, self._links.content)
+        if not self.fields:
+            return TarCursor(content, self._warn_of_skipping, self._links.content)
+        from dbthroughput.backends.tar.writer import Members  # with tarfile
+
+        return TarCursor(content, self._warn_of_skipping, self._links.content, Members)
 
     def names_left_out(self) -> Iterator[bytes]:
         with closing(self._new_tar_cursor()) as cursor:
@@ -92,13 +96,10 @@ class _Tar(FramedDatabase):
                     yield name
 
     def _new_tar_cursor(self) -> TarCursor:
-        self._cursors.add(cursor := self.cursor_over(self._input))
-        return cursor
+        return cast(TarCursor, self._new_cursor())
 
     def _warn_of_skipping(self, name: bytes) -> None:
-        finding = f"Members that belong to no sample are left out, such as {name_of_key(name)}."
-        remedy = "A sample's members are files with names like KEY.FIELD."
-        self.warn_once(Notice("skipped-members", finding, remedy))
+        self.warn_once(notices.SKIPPED_MEMBERS.format(name=name_of_key(name)))
 
 
 class TarFormat(FramedFormat):

@@ -67,10 +67,11 @@ def key_of(bytes name not None):
 cdef class TarCursor(FramedCursor):
     """`on_skipping` gets the name of the first member that belongs to no sample.
 
-    `linked_content` takes the offset at which a hard link's header ends.
+    `linked_content` takes the offset at which a hard link's header ends. With a `fields_class`,
+    `value` gives a sample as one of those, and does not pack it.
     """
 
-    cdef object on_skipping, linked_content
+    cdef object on_skipping, linked_content, fields_class
     cdef list links  # the contents that `pieces` point into
     cdef bint has_skipped, is_plain, has_links
     cdef Member member  # the last one found; in a scan, the first of the next sample
@@ -79,9 +80,20 @@ cdef class TarCursor(FramedCursor):
     cdef char *fields
     cdef size_t count, fields_size, pieces_room, fields_room
 
-    def __init__(self, content, on_skipping, linked_content):
+    def __init__(self, content, on_skipping, linked_content, fields_class=None):
         super().__init__(content)
-        self.on_skipping, self.linked_content = on_skipping, linked_content
+        self.on_skipping, self.linked_content, self.fields_class = on_skipping, linked_content, fields_class
+
+    def value(self):
+        cdef Piece piece
+        if self.fields_class is None or self.is_plain or self.is_closed:
+            return FramedCursor.value(self)
+        sample = self.fields_class()
+        sample.size = self.value_size
+        for piece in self.pieces[:self.count]:
+            name = self.fields[piece.field_start:piece.field_start + piece.field_size].decode("utf-8", "surrogateescape")
+            sample[name] = self.content_of(&piece)[:piece.size]
+        return sample
 
     def members(self):
         """Gives the name, type, link target, content offset and size of each, in a sample or not."""

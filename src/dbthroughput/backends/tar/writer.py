@@ -10,11 +10,21 @@ import msgpack
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.table import Fields
 from dbthroughput.backends.tar.native_cursor import LONGEST_NAME, PLAIN_FIELD, key_of
 
 _FIELD = re.compile(rb"\.[^/\0]*")
 _LARGEST_VALUE = 2**31 - 2**20  # a reader's limit, less the headers
 _NAMES = {"encoding": "utf-8", "errors": "surrogateescape"}
+
+
+class Members(Fields):
+    """A sample's members, by their endings."""
+
+    codec = "webdataset"
+
+    def __bytes__(self) -> bytes:
+        return _packed({name.encode(**_NAMES): content for name, content in self.items()})
 
 
 def encode_samples(records: Iterable[Record]) -> Iterator[bytes]:

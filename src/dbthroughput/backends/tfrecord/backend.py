@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from dbthroughput.backends.cursor import Record, keyed_by_position
+from dbthroughput.backends.cursor import Record, key_at
 from dbthroughput.backends.database import Opening
 from dbthroughput.backends.format import READAHEAD, BackendOption
 from dbthroughput.backends.support.framed import FramedDatabase, FramedFormat
@@ -41,7 +41,7 @@ class TfRecordFormat(FramedFormat):
         return _TfRecord(opening, self, is_native)
 
     def as_read_back(self, records: Iterable[Record]) -> Iterable[Record]:
-        return keyed_by_position(records)
+        return ((key_at(number), value) for number, (_, value) in enumerate(records))
 
     def encode(self, records: Iterable[Record]) -> Iterator[bytes]:
         import google_crc32c

@@ -10,11 +10,10 @@ from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.measure.drivers.user_code import UserCode, with_traceback
 from dbthroughput.measure.messages import DriverTotals
 from dbthroughput.measure.workload import Workload
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
+from dbthroughput.records.batches import FirstArrays, Reordering, collate
 from dbthroughput.records.codecs import split_chain
-from dbthroughput.records.collation import FirstArrays, collate
 from dbthroughput.records.decoding import Decoder
-from dbthroughput.records.reordering import Reordering
 from dbthroughput.records.sample import Array, BadRecord, Sample, Undecodable
 from dbthroughput.system.machine import memory_bytes
 
@@ -87,7 +86,7 @@ class Pipeline:
         except BadRecord as bad:
             raise self._error(bad, keys, parts) from None
         self.tally.decode_ns += perf_counter_ns() - start
-        return skipped and [len(keys[index]) + len(values[index]) for index in skipped]
+        return skipped and [len(keys[index]) + len(bytes(values[index])) for index in skipped]
 
     def deliver(self) -> None:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from time import perf_counter_ns
 from typing import Any
 
+from dbthroughput import notices
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.measure.drivers.histogram import Histogram
 from dbthroughput.measure.drivers.user_code import with_traceback
@@ -13,14 +14,9 @@ from dbthroughput.measure.loaders import pytorch
 from dbthroughput.measure.loaders.counting import SampleCounter
 from dbthroughput.measure.messages import DriverTotals
 from dbthroughput.measure.workload import Workload
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 
 _END = object()
-_ASSUMED_SIZE = Notice(
-    "assumed-batch-size",
-    "No field of a batch shows its size, so a short last batch counts as a full one.",
-    "If passes are short, have the loader drop that batch.",
-)
 
 
 class LoaderFunction:
@@ -143,11 +139,11 @@ class Feed:
         return batch
 
     def _prepare_counting(self, loader: Any) -> None:
-        given, declared, self._sizes = self._workload.batch_size, None, None
-        if pytorch.is_data_loader(loader):
+        given, declared, is_torch = self._workload.batch_size, None, pytorch.is_data_loader(loader)
+        if is_torch:
             declared = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-            self._sizes = pytorch.batch_sizes(loader) if given in (None, declared) else None
         self._trusts_collating = given in (None, declared)
+        self._sizes = pytorch.batch_sizes(loader) if is_torch and self._trusts_collating else None
         self._counter = self._counter or SampleCounter(given, declared)
 
     def _count(self, batch: object, collated: int | None) -> int:
@@ -163,7 +159,7 @@ class Feed:
         assert self._counter
         samples = self._counter.count(batch)
         if not self._index and self._counter.is_assuming:
-            self._warn(_ASSUMED_SIZE)
+            self._warn(notices.ASSUMED_BATCH_SIZE)
         return samples
 
     def _consume(self, consumer: Callable[..., object], batch: object) -> None:

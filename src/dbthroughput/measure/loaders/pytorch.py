@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from dbthroughput.errors import UsageError
-from dbthroughput.measure.messages import DataLoaderFacts
+from dbthroughput.measure.subject import DataLoaderFacts
 
 _USUAL_PREFETCH_FACTOR = 2
 

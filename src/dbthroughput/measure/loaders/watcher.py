@@ -6,10 +6,10 @@ import time
 import traceback
 from contextlib import suppress
 
+from dbthroughput import notices
 from dbthroughput.measure.compiled.loop import stop_requested
 from dbthroughput.measure.drivers.user_code import innermost_own, users_frames
 from dbthroughput.measure.messages import Alive
-from dbthroughput.notice import Notice
 from dbthroughput.system.channel import Channel, Message, Warned
 from dbthroughput.system.family import memory_of_family, rough_memory_of_family
 
@@ -60,10 +60,7 @@ class Watcher:
         if frames := users_frames(_users_stack()):
             ends = innermost_own(frames), frames[0]
             places = dict.fromkeys(f"{x.filename}, line {x.lineno}" for x in ends)
-            finding = (
-                f"The loader did not return, and was killed in {', called from '.join(places)}."
-            )
-            self._send(Warned(Notice("loader-hung", finding)))
+            self._send(Warned(notices.LOADER_HUNG.format(place=", called from ".join(places))))
 
     def _send(self, message: Message) -> None:
         with suppress(OSError):  # the command has hung up

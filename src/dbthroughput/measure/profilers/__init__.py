@@ -46,7 +46,10 @@ def start_profiler(workload: Workload, resources: ExitStack, lifeline: int) -> P
     profiler, file = workload.profiler or "", workload.profile or ""
     module = import_module(f"{__name__}.{profiler.replace('-', '_')}")
     started: Profiler = module.Profiler(
-        _FORMATS[profiler][_ending(profiler, file)], resources, lifeline, bool(workload.loader)
+        _FORMATS[profiler][_ending(profiler, file)],
+        resources,
+        lifeline,
+        not workload.subject.is_ours,
     )
     return started
 

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from dbthroughput import notices
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import messages
 from dbthroughput.measure.cache import NOTABLY_CACHED
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.subject import OpenSubject
-from dbthroughput.notice import Notice
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.machine import memory_bytes
@@ -17,11 +17,6 @@ if TYPE_CHECKING:
     from dbthroughput.system.held_pages import HeldPages
 
 _LARGEST_HELD_DATASET = 2e12  # each trim looks at all its pages
-_NOT_RELOADED = Notice(
-    "cache-history",
-    "It could not be evicted and loaded like the others, which alone can move a ratio by a sixth.",
-    "Move it off tmpfs, or stop the other process that has it mapped.",
-)
 
 
 class CacheWork:
@@ -68,7 +63,7 @@ class CacheWork:
             page_cache.unmap(files)
             page_cache.evict(files)
             if (page_cache.cached_fraction(files) or 0) > NOTABLY_CACHED:
-                self._channel.warn(_NOT_RELOADED)
+                self._channel.warn(notices.NOT_RELOADED)
         if page_cache.cached_fraction(files) != 1:
             page_cache.load(files)
 

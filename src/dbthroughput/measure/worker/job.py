@@ -1,6 +1,7 @@
 """The worker's side of a run: it carries out the session's commands."""
 
 import os
+import pkgutil
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
@@ -9,28 +10,27 @@ from dbthroughput.measure.compiled.loop import UNLIMITED, stop_requested
 from dbthroughput.measure.drivers.accelerator import Accelerator, Peers
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.profilers import Profiler, start_profiler
+from dbthroughput.measure.subject import READERS
 from dbthroughput.measure.worker.cache import CacheWork
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread, all_at_once, nanoseconds
-from dbthroughput.measure.worker.records import OpenRecords
 from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import fork_keeper
-from dbthroughput.system.process import settle_allocator, stir_heap
+from dbthroughput.system.process import stir_heap
 
 _BATCHES_AHEAD = 2
 _PASSES_FOR_A_WARM_UP = 1 << 20
 
 
+pkgutil.resolve_name(READERS.opener)  # now, while the command may still be planning
+
+
 def serve(request: messages.Start, channel: Channel) -> None:
-    subject_class: type[OpenSubject]
-    if request.workload.loader:
+    subject_class = pkgutil.resolve_name(request.workload.subject.opener)
+    if not request.workload.subject.is_ours:
         fork_keeper(channel.connection.fileno())
-        from dbthroughput.measure.worker.loader import OpenLoader as subject_class
-    else:
-        settle_allocator()
-        subject_class = OpenRecords
     with ExitStack() as resources:
         job = Job(request, subject_class, channel, resources)
         while command := channel.receive(messages.Command):
@@ -72,7 +72,7 @@ class Job:
             case messages.Assign(listing):
                 self._assign(listing)
             case messages.CheckCache():
-                return page_cache.cached_fraction(self.subject.files or self._dataset.files())
+                return page_cache.cached_fraction(self.subject.files or self._start.files.files())
             case messages.WarmUp(seconds):
                 with self.meter.phase("warmup"):
                     self._warm_up(seconds or self._workload.warmup)
@@ -89,7 +89,7 @@ class Job:
         return None
 
     def _begin_run(self, start: messages.Start) -> None:
-        self._start, self._workload, self._dataset = start, start.workload, start.dataset
+        self._start, self._workload = start, start.workload
         self.meter = Meter(start)
         self._readers: list[ReaderThread] = []
         self._profiler = None
@@ -102,9 +102,7 @@ class Job:
             if self._accelerator:
                 from dbthroughput.measure.drivers.batches import PacedDriver
 
-                # A loader makes its own batches, so any item means a whole one.
-                items = 1 if workload.loader else workload.batch_size or 1
-                driver = PacedDriver(driver, self._accelerator, items)
+                driver = PacedDriver(driver, self._accelerator, self.subject.items_in_a_step)
             reader.drive(driver, self._start.workers * workload.threads)
             self._readers.append(reader)
         if self._readers and self._start.worker == 0:
@@ -165,5 +163,5 @@ def _accelerator_for(start: messages.Start) -> Accelerator | None:
         return None
     if start.timetable is not None and not workload.mlperf:
         peers = Peers(start.timetable, start.worker % workload.workers)
-    ahead = 0 if workload.loader and not workload.mlperf else _BATCHES_AHEAD
+    ahead = _BATCHES_AHEAD if workload.subject.is_ours or workload.mlperf else 0
     return Accelerator(nanoseconds(workload.step_time), ahead, peers, keeps_waits=workload.mpi)

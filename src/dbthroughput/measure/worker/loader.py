@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from dbthroughput import notices
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.measure.compiled.loop import stop_on_sigterm
 from dbthroughput.measure.drivers.batches import LoaderDriver
@@ -24,18 +25,12 @@ from dbthroughput.measure.messages import Listing, Opened, Start
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.measure.worker.subject import OpenSubject
-from dbthroughput.notice import Notice
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import descendants, signal_descendants
 
 _UNMAP = signal.SIGURG  # any other process ignores it
 _LIBRARIES = ("torch", "tensorflow", "datasets", "lmdb")
-_SAME_SAMPLES = Notice(
-    "same-samples",
-    "Every loader reads all the data, and may find cached what another has fetched.",
-    "Give the function the arguments rank and world_size, and divide the data by them.",
-)
 
 
 class OpenLoader(OpenSubject):
@@ -46,8 +41,8 @@ class OpenLoader(OpenSubject):
 
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
         super().__init__(start, meter, code, channel)
-        _restore_surroundings(start.temporary_folder)
-        self._changes = ExitStack()  # those that a probe makes to PyTorch
+        _restore_environment(start.temporary_folder)
+        self._changes = ExitStack()  # those that a trial makes to PyTorch
         self._watcher = Watcher(channel, start.workload.loader_timeout)
         # Before any command, so that the two sides of a comparison import at the same time.
         with meter.loading_code():
@@ -55,7 +50,7 @@ class OpenLoader(OpenSubject):
         self._function = LoaderFunction(function, start.workload, start.worker, start.workers)
 
     def open(self) -> Opened:
-        self.files = self.files or self._dataset.files()
+        self.files = self.files or self._start.files.files()
         self._meter.start_counting()
         self._watcher.reset()
         self._epoch = self._workload.seed  # which differs only between the runs of one command
@@ -66,7 +61,7 @@ class OpenLoader(OpenSubject):
         with self._meter.loading_code("open"):
             loader = self._current()
         if self._start.workers > 1 and not self._function.takes_rank:
-            self._channel.warn(_SAME_SAMPLES)
+            self._channel.warn(notices.SAME_SAMPLES_IN_LOADERS)
         modules = filter(None, map(sys.modules.get, _LIBRARIES))
         return self._report_opened(
             {x.__name__: str(x.__version__) for x in modules if hasattr(x, "__version__")},
@@ -105,8 +100,8 @@ class OpenLoader(OpenSubject):
         signal_descendants(signal.SIGSTOP)
 
     def prepare_round(self) -> None:
-        if self._feed and (probe := self._start.probe) and probe.is_primed:
-            probe.is_primed = False
+        if self._feed and (trial := self._start.trial) and trial.is_primed:
+            trial.is_primed = False
             self._feed.prime()
 
     def prepare_profile(self) -> None:
@@ -120,14 +115,14 @@ class OpenLoader(OpenSubject):
         return self._watcher.peak_memory
 
     def explaining_errors(self) -> AbstractContextManager[None]:
-        return errors_about(self._dataset.name)
+        return errors_about(self._start.files.name)
 
     def _for_a_pass(self, anew: bool) -> Any:
         if anew:
             self._drop()
-        if probe := self._start.probe:
-            _seed_all(probe.seed)
-            self._epoch, probe.seed = probe.seed, probe.seed + 1
+        if trial := self._start.trial:
+            _seed_all(trial.seed)
+            self._epoch, trial.seed = trial.seed, trial.seed + 1
         loader = self._current()
         pytorch.set_epoch(loader, self._epoch)
         self._epoch += 1
@@ -139,7 +134,7 @@ class OpenLoader(OpenSubject):
         if self._built is None:
             self._build()
         if self._loader is None:
-            self._loader, probe = self._built, self._start.probe
+            self._loader, trial = self._built, self._start.trial
             # Always a copy, so that dropping it ends any workers that persist.
             if self._workload.dataloader or pytorch.is_data_loader(self._built):
                 settings = typed_values(self._workload.dataloader)
@@ -148,7 +143,7 @@ class OpenLoader(OpenSubject):
                     from dbthroughput.measure.profilers.pyinstrument import profile_this_child
 
                     self._loader = pytorch.with_worker_start(self._loader, profile_this_child)
-                if probe and probe.drops_batches:
+                if trial and trial.drops_batches:
                     self._loader = self._changes.enter_context(
                         pytorch.dropping_batches(self._loader)
                     )
@@ -176,7 +171,7 @@ class OpenLoader(OpenSubject):
         gc.collect()
 
 
-def _restore_surroundings(temporary_folder: str | None) -> None:
+def _restore_environment(temporary_folder: str | None) -> None:
     """Lets the loader run as it would in a job."""
     # Killed processes leave their sockets behind, so those still go into our own folder.
     vars(multiprocessing.current_process())["_config"]["tempdir"] = os.environ.pop("TMPDIR")

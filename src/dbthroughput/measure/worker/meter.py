@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from dbthroughput.backends.dataset import Dataset
 from dbthroughput.measure.messages import Counters, Start
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.system.family import Use, use_of_descendants
@@ -22,8 +23,8 @@ class Meter:
     def __init__(self, start: Start) -> None:
         self.phases: dict[str, float] = {}
         self.counters = Counters()
-        self._is_plugin = not start.dataset.backend.built_in
-        self._is_on_zfs, self._leads_host = start.dataset.file_system() in ZFS, start.leads_host
+        self._is_plugin = isinstance(start.files, Dataset) and not start.files.backend.built_in
+        self._is_on_zfs, self._leads_host = start.files.file_system() in ZFS, start.leads_host
         self._fetched_before_opening: int | None = None
         self._fetched_at_pause: int | None = None
 

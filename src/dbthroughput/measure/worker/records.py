@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from dbthroughput.backends.database import Verifying
+from dbthroughput import notices
+from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.format import Format, NativeReading
 from dbthroughput.backends.open_parts import OpenParts
@@ -14,6 +15,7 @@ from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.records import NoRecords, PipelineDriver, RecordDriver, Wraparound
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.messages import Listed, Listing, Opened, Start
+from dbthroughput.measure.options import flags_of
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.measure.worker.shares import (
@@ -26,18 +28,22 @@ from dbthroughput.measure.worker.shares import (
 )
 from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.measure.workload import SELECTING
-from dbthroughput.notice import Notice
 from dbthroughput.records import bookkeeping
+from dbthroughput.records.codecs import TAKING_FIELDS
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.current_part import set_current_part
+from dbthroughput.system.process import settle_allocator
 
 
 class OpenRecords(OpenSubject):
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
         super().__init__(start, meter, code, channel)
+        settle_allocator()
+        assert isinstance(start.files, Dataset)
+        self._dataset = start.files
         self._shares = start.workers * start.workload.shares_per_worker
         self._selection = Selection(start.workload)
-        self._opened = OpenParts(start.dataset, channel.warn)
+        self._opened = OpenParts(self._dataset, channel.warn)
         self._has_reopened = False
         self._wraparounds: dict[int, tuple[Wraparound, ReaderThread]] = {}  # by share
 
@@ -66,6 +72,7 @@ class OpenRecords(OpenSubject):
             missing=self._opened.missing,
             locked=any(locks) if locks else None,
             verified=all(each.verified for each in databases),
+            reads_directly=any(each.reads_directly for each in databases),
         )
 
     def list_records(self) -> Listing:
@@ -141,11 +148,7 @@ class OpenRecords(OpenSubject):
             return "native"
         if self._workload.engine == "native":
             raise Fault(f"the native engine cannot run, as {obstacle}; use --engine python")
-        finding = (
-            f"The native engine cannot run, as {obstacle}. This rate includes the binding's cost."
-        )
-        remedy = "Install the binding from its wheel to time the database alone."
-        self._channel.warn(Notice("native-unavailable", finding, remedy))
+        self._channel.warn(notices.NATIVE_UNAVAILABLE.format(obstacle=obstacle))
         return "python"
 
     def _open_parts(self) -> None:
@@ -157,6 +160,8 @@ class OpenRecords(OpenSubject):
             native,
             workload.shares_per_worker,
             seeks=bool(workload.prefix),
+            fields=(workload.decode or "").partition("+")[0] in TAKING_FIELDS
+            and not workload.checksum,
         )
         self.enter_context(self._opened)
         self.files = self._dataset.files()
@@ -173,6 +178,10 @@ class OpenRecords(OpenSubject):
 
     def _warn_of_bookkeeping(self) -> None:
         self._channel.warn(bookkeeping.notice_of_skipping(self._selection.skipped))
+
+    @property
+    def items_in_a_step(self) -> int:
+        return self._workload.batch_size or 1
 
     def _driver(self, reader: ReaderThread, wraparound: Wraparound) -> Driver:
         workload = self._workload
@@ -192,7 +201,7 @@ class OpenRecords(OpenSubject):
         except NoRecords:
             cause = "it has no records"
             if self._workload.changed(SELECTING):
-                cause = f"no records are selected by {self._workload.flags(SELECTING)}"
+                cause = f"no records are selected by {flags_of(self._workload, SELECTING)}"
             if self._selection.skipped:
                 cause += ", but for the bookkeeping ones that --decode leaves out"
             raise DatasetFault(cause) from None
@@ -208,14 +217,11 @@ class OpenRecords(OpenSubject):
         workload, opened = self._workload, self._opened
         leaves_some_out = workload.prefix or workload.exclude or workload.decode
         for part in opened.parts if workload.checksum else ():
-            if isinstance(part.database, Verifying):
-                with self._meter.phase("verify"), opened.visit(part) as database:
-                    assert isinstance(database, Verifying)
-                    database.verify(part.tables, None if leaves_some_out else workload.limit)
+            with self._meter.phase("verify"), opened.visit(part) as database:
+                database.verify(part.tables, None if leaves_some_out else workload.limit)
         for part, name in opened.tables if workload.read == "keys" else ():
             with opened.visit(part) as database:
                 reason = database.why_keys_fetch_values(name)
             if reason:
-                finding = f"--read keys still fetches the values: {reason}."
-                self._channel.warn(Notice("values-fetched", finding))
+                self._channel.warn(notices.VALUES_FETCHED.format(reason=reason))
                 return

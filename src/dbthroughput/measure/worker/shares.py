@@ -7,6 +7,7 @@ from array import array
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import accumulate, groupby
 
+from dbthroughput import notices
 from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.key_patterns import KeyPatterns
 from dbthroughput.backends.prefetcher import Prefetcher
@@ -17,10 +18,9 @@ from dbthroughput.measure.compiled.loop import UNLIMITED
 from dbthroughput.measure.compiled.orders import ORDERS, Order
 from dbthroughput.measure.compiled.scan import Scan
 from dbthroughput.measure.compiled.share import ReaderShare
-from dbthroughput.measure.kinds import names_in
 from dbthroughput.measure.messages import Listing, Stretches
 from dbthroughput.measure.workload import Workload
-from dbthroughput.notice import Notice
+from dbthroughput.notices import Notice
 from dbthroughput.system.machine import memory_bytes
 from dbthroughput.units import format_bytes
 
@@ -50,7 +50,7 @@ class Selection:
         self.workload = workload
         self.skipped: set[bytes] = set()
         self._on_skipping = on_skipping
-        self._prefixes = list(map(os.fsencode, names_in(workload.prefix or ())))
+        self._prefixes = list(map(os.fsencode, workload.prefix))
         # The user's come first, since a key that was named needs no warning.
         self._globs = [*map(os.fsencode, workload.exclude), *sorted(bookkeeping)]
         self._excluded = KeyPatterns(self._globs)
@@ -214,8 +214,9 @@ class Division:
             return None
         effect = f"only {count:,} of the {self._shares:,} readers had any to read"
         effect = effect if self._shares > 1 else "they were read in order"
-        finding = f"The records lie in {count:,} {unit}{'s' * (count > 1)}, so {effect}."
-        return Notice("few-blocks", finding, "convert --parts makes more.")
+        return notices.FEW_BLOCKS.format(
+            blocks=f"{count:,} {unit}{'s' * (count > 1)}", effect=effect
+        )
 
     def share(
         self, index: int, sources: Sources, prefetchers: Sequence[Prefetcher] = ()

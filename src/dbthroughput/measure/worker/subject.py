@@ -1,4 +1,4 @@
-"""Where a worker's items come from: our own reading of a dataset, or a user's loader."""
+"""The interface of what a worker measures: our own readers, or a user's loader."""
 
 import os
 from abc import ABC, abstractmethod
@@ -25,12 +25,17 @@ class OpenSubject(ExitStack, ABC):
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
         super().__init__()
         self.files: list[Path] = []
-        self._code, self._channel, self._dataset = code, channel, start.dataset
+        self._code, self._channel = code, channel
         self.renew(start, meter)
 
     def renew(self, start: Start, meter: Meter) -> None:
         """Is called before each run of this worker."""
         self._start, self._workload, self._meter = start, start.workload, meter
+
+    @property
+    def items_in_a_step(self) -> int:
+        """How many items make a batch for an accelerator. With 1, any item ends a whole batch."""
+        return 1
 
     @abstractmethod
     def open(self) -> Opened: ...
@@ -69,8 +74,8 @@ class OpenSubject(ExitStack, ABC):
         """Goes around the work of any thread."""
 
     def _report_opened(self, versions: Mapping[str, str], **facts: Any) -> Opened:
-        machine = describe_machine(self._dataset.file_system())
-        size, allocated = sizes_on_disk(self.files) if self._dataset.parts else (None, None)
+        machine = describe_machine(self._start.files.file_system())
+        size, allocated = sizes_on_disk(self.files) if self._start.files.parts else (None, None)
         return Opened(
             machine=machine | {"versions": {"dbthroughput": __version__, **versions}},
             cpus=list(os.sched_getaffinity(0)),

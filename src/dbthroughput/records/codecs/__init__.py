@@ -1,5 +1,6 @@
 """The registry of codecs. Each is a file here, named as `--decode` takes it, with a `CODEC`."""
 
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,8 +11,10 @@ if TYPE_CHECKING:
 # Only the names, so that listing them imports no numpy.
 NAMES = sorted(file.stem for file in Path(__file__).parent.glob("[!_]*.py"))
 AUTO = "auto"
+TAKING_FIELDS = (AUTO, "msgpack", "webdataset")  # a row or a tar sample reaches these unpacked
 
 
+@cache
 def load(name: str) -> "Codec":
     codec: Codec = import_module(f"{__name__}.{name}").CODEC
     return codec

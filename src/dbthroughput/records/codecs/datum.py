@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dbthroughput.notice import Notice
+from dbthroughput import notices
+from dbthroughput.notices import Notice
 from dbthroughput.records import images
 from dbthroughput.records.codec import Codec, ValueDescription
 from dbthroughput.records.descriptors import describe
@@ -14,11 +15,6 @@ from dbthroughput.records.messages import PARSE_ERRORS, Datum
 from dbthroughput.records.sample import Array, Sample, Size, Undecodable, WrongKind
 
 _header_of = attrgetter("channels", "height", "width", "encoded")
-_RGB_ORDER = Notice(
-    "rgb-order",
-    "Encoded Datums reach the consumer as RGB, where Caffe gives BGR.",
-    "For a model that Caffe trained, reverse the channels there.",
-)
 
 
 class DatumCodec(Codec):
@@ -64,7 +60,7 @@ class DatumCodec(Codec):
     def caution(self, value: bytes, has_consumer: bool) -> Notice | None:
         datum = _parse(value)
         shape = images.read_header(datum.data)[2] if datum.encoded else ()
-        return _RGB_ORDER if has_consumer and shape[2:] >= (3,) else None
+        return notices.RGB_ORDER if has_consumer and shape[2:] >= (3,) else None
 
 
 CODEC = DatumCodec()

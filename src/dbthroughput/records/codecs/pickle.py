@@ -3,6 +3,7 @@
 import pickletools
 from itertools import islice
 
+from dbthroughput.backends.table import Fields
 from dbthroughput.records import safe_pickle
 from dbthroughput.records.codec import ValueDescription
 from dbthroughput.records.codecs.torch import OLD_TORCH_SAVE
@@ -23,7 +24,8 @@ class PickleCodec(Serialisation):
         # Protocols 0 and 1 have no header.
         return value.startswith(_STARTS) or (value[0] != 0x80 and value.endswith(b"."))
 
-    def decode(self, value: bytes, size: Size | None) -> Sample:
+    def decode(self, value: bytes | Fields, size: Size | None) -> Sample:
+        assert isinstance(value, bytes)
         return (not size and safe_pickle.plain_sample(value)) or sample_of(self.parse(value), size)
 
     def parse(self, value: bytes) -> object:

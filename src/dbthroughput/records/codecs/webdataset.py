@@ -5,7 +5,9 @@ from contextlib import suppress
 
 from msgpack import UnpackException, unpackb
 
-from dbthroughput.notice import Notice
+from dbthroughput import notices
+from dbthroughput.backends.table import Fields
+from dbthroughput.notices import Notice
 from dbthroughput.records import codecs, images
 from dbthroughput.records.codec import ValueDescription
 from dbthroughput.records.sample import NeedsCode, Undecodable, WrongKind
@@ -33,6 +35,11 @@ class WebDatasetCodec(Serialisation):
     def parse(self, value: bytes) -> dict[str, object]:
         return {name[1:]: _decoded(name, content) for name, content in self._fields(value).items()}
 
+    def parse_fields(self, fields: Fields) -> dict[str, object]:
+        if fields.codec != "webdataset":
+            raise WrongKind("it is not a sample of a tar")
+        return {name[1:].lower(): _decoded(name.lower(), each) for name, each in fields.items()}
+
     def describe(self, value: bytes) -> ValueDescription:
         fields: dict[str, object] = {}
         for name, content in self._fields(value).items():
@@ -47,8 +54,8 @@ class WebDatasetCodec(Serialisation):
             for name, content in self.parse(value).items()
             if isinstance(content, bytes) and not images.starts_like_an_image(content)
         ]
-        finding = f"We have no decoder for these fields, and leave them as bytes: {some_of(names)}."
-        return Notice("undecoded-fields", finding, f"{_WAY_OUT}.") if names else None
+        notice = notices.UNDECODED_FIELDS.format(names=some_of(names), way_out=_WAY_OUT)
+        return notice if names else None
 
     def _fields(self, value: bytes) -> dict[str, bytes]:
         with suppress(ValueError, TypeError, UnpackException):

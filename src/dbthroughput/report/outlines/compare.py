@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from dbthroughput.analysis.comparison import Comparison, has_loader
+from dbthroughput.analysis.comparison import Comparison, are_ours
+from dbthroughput.measure.options import flags_of, name_of
 from dbthroughput.measure.result import Result
-from dbthroughput.notice import UNEVEN_CACHE
 from dbthroughput.report.blocks import Block, Facts, Grid, Outline, RateChart, RatioChart, Verbatim
 from dbthroughput.report.facts import range_of_runs, utilisation_of
 from dbthroughput.report.outlines.run import latency_table, machine_of, rate_over_time
@@ -71,16 +71,14 @@ def headline(comparison: Comparison) -> str:
     change = f"{1 - ratio:.1%} slower" if ratio < 1 else f"{ratio - 1:.1%} faster"
     if ratio >= 2:
         change = f"{format_rate(ratio)} times as fast"
+    elif ratio <= 0.5:
+        change = f"{format_rate(1 / ratio)} times slower"
     judgement = {
         "pass": f"a loss of over {tolerance} is ruled out",
         "regression": f"that is clearly beyond the tolerance of {tolerance}",
         "inconclusive": f"a loss of over {tolerance} is neither shown nor ruled out",
     }[comparison.verdict]
-    if comparison.verdict == "inconclusive" and UNEVEN_CACHE in {
-        x.code for x in comparison.warnings
-    }:
-        judgement = "that may be due to the cache, which was not the same for both sides"
-    elif comparison.why_inconclusive:
+    if comparison.why_inconclusive:
         judgement = "these runs cannot support a verdict"
     return f"{comparison.verdict}: the candidate measured {change}, and {judgement}"
 
@@ -94,7 +92,7 @@ def _facts(comparison: Comparison) -> dict[str, str]:
         "Ratio": f"{comparison.ratio:.3f} (candidate / baseline), {interval}",
         "Method": {
             "turns": f"{new} pairs of loaders, each frozen while the other runs"
-            if has_loader(comparison.baseline, comparison.candidate)
+            if not are_ours(comparison.baseline, comparison.candidate)
             else f"{new} pairs of workers, taking turns on one CPU",
             "alternating": f"{new} pairs of whole runs, since {comparison.why_not_turns}",
             "unpaired": f"saved runs, {old} against {new}",
@@ -117,7 +115,7 @@ def _described(side: str, result: Result) -> Iterator[tuple[str, str]]:
     workload = result.workload
     yield (
         side.title(),
-        Verbatim(f"{workload.name()} {workload.flags(['python', 'rev', 'label'])}".rstrip()),
+        Verbatim(f"{name_of(workload)} {flags_of(workload, ['python', 'rev', 'label'])}".rstrip()),
     )
     if workload.step_time:
         yield f"{side.title()} busy", utilisation_of(result)

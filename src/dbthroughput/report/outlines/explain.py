@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from dbthroughput.analysis.explain.explanation import DatabaseAlone, Explanation
+from dbthroughput.analysis.explanation import DatabaseAlone, Explanation, stage_name
+from dbthroughput.analysis.verdicts import why_no_epoch
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.report.blocks import (
     Bar,
@@ -31,8 +32,8 @@ def outline(explanation: Explanation) -> Outline:
     facts = {"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}
     if explanation.epoch:
         facts["Answers"] = _scope(explanation)
-    if epoch := epoch_of(result):
-        facts["Epoch"] = epoch
+    if not why_no_epoch(result):  # its short runs are not meant to show one
+        facts["Epoch"] = epoch_of(result)
     if result.why_inconclusive:
         facts["Status"] = f"inconclusive. {result.why_inconclusive}"
     if settings := loader_settings(result):
@@ -65,7 +66,9 @@ def outline(explanation: Explanation) -> Outline:
 def _scope(explanation: Explanation) -> str:
     total = explanation.result.summary
     if explanation.epoch == "every":
-        return f"every epoch of a dataset of which {total.held_fraction or 0:.0%} fits in the cache"
+        return (
+            f"every epoch of a database of which {total.held_fraction or 0:.0%} fits in the cache"
+        )
     if total.wraps:
         return "a first epoch, with nothing cached at its start"
     return "a first epoch; the rate and the stages are those of its start, with nothing cached"
@@ -92,7 +95,11 @@ def _stages(explanation: Explanation) -> Bars:
     if explanation.remainder > _NOTABLE_REMAINDER * whole:
         parts["remainder"] = explanation.remainder
     bars = [
-        Bar(name, part, f"{format_seconds(part)} {f'({part / whole:.0%})':>6}" if part else "none")
+        Bar(
+            stage_name(name),
+            part,
+            f"{format_seconds(part)} {f'({part / whole:.0%})':>6}" if part else "none",
+        )
         for name, part in parts.items()
     ]
     return Bars(f"Where the {format_seconds(whole)} of an item go", bars)
@@ -126,14 +133,16 @@ def _advice(explanation: Explanation) -> Iterator[Block]:
         if workload.consumer and each.workers not in (None, workload.workers):
             interval += "; with a consumer in each worker"
         subject = "is"
-        if workload.loader:
+        if each.on_first_records:
+            interval += "; on the first records"
+        if not workload.subject.is_ours:
             is_paced = explanation.supply and explanation.supply.utilisation is not None
             subject = "makes the job" if is_paced else "makes the loader alone"
         yield Command(
             f"Advice: {each.change} {subject} {speedup} times as fast ({interval})", each.command
         )
         if each.code:
-            yield Code("To prefetch in your own Dataset, fetch each batch at once:", each.code)
+            yield Code("The lines for your own Dataset:", each.code)
     if (alone := explanation.database_alone) and alone.code:
         yield Code("To try prefetching in your Dataset, fetch each batch at once:", alone.code)
     if not explanation.advice:

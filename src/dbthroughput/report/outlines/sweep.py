@@ -1,6 +1,7 @@
 """The outline of a sweep."""
 
 from dbthroughput.analysis.ranking import Sweep
+from dbthroughput.measure.options import name_of
 from dbthroughput.report.blocks import Bar, Bars, Block, Grid, Outline, Paragraph, Verbatim
 from dbthroughput.report.facts import range_of_runs
 from dbthroughput.report.outlines.run import latency_table, machine_of
@@ -29,7 +30,7 @@ def outline(sweep: Sweep) -> Outline:
             *latency_table([(Verbatim(name), result) for _, name, result in ranked]),
         ]
     in_order = [case.result for case in sweep.cases if case.result]
-    is_one_workload = len({each.workload.name() for each in in_order}) == 1
+    is_one_workload = len({name_of(each.workload) for each in in_order}) == 1
     if is_one_workload and len({each.workload.rev for each in in_order}) > 1:
         blocks += history(in_order)
     if failed := [[Verbatim(case.name), case.error] for case in sweep.cases if case.error]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from dbthroughput.measure.options import name_of
 from dbthroughput.measure.result import Result
 from dbthroughput.report.blocks import Block, Grid, Outline, TrendChart, Verbatim, bar_of
 from dbthroughput.report.facts import commit_of, date_of, names_of
@@ -11,7 +12,7 @@ from dbthroughput.units import format_rate
 def trends(results: Sequence[Result]) -> Iterator[Outline]:
     by_workload: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda each: each.created or ""):
-        by_workload.setdefault(result.workload.name(), []).append(result)
+        by_workload.setdefault(name_of(result.workload), []).append(result)
     for name, own in by_workload.items():
         if len(own) > 1:
             first, last = (each.summary.items_per_second for each in (own[0], own[-1]))

@@ -1,0 +1,264 @@
+"""Draws the conclusions of `explain` from its evidence. It measures nothing."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+
+from dbthroughput.analysis.evidence import Attempt, Demand, Evidence, workers_of
+from dbthroughput.analysis.explanation import (
+    Advice,
+    Ceiling,
+    Explanation,
+    Scaling,
+    Supply,
+    Trial,
+    stage_name,
+)
+from dbthroughput.analysis.warnings import OF_AN_EXPLANATION
+from dbthroughput.measure.result import Result, came_from_memory
+from dbthroughput.units import format_rate
+
+# A stage stands out if it has this share of the time, and this many times the next one's.
+_DOMINANT_SHARE, _DOMINANT_LEAD = 0.4, 1.25
+_SMALL_SHARE, _WELL_AHEAD = 0.25, 2
+_BUSY_ENOUGH = 0.9  # as in MLPerf Storage
+_READING = ("storage", "engine", "binding")
+_OTHER_WORK = {"decode": "decoding", "consumer": "the consumer"}
+_WAITING = "the remainder"
+_CULPRITS = {
+    "storage": "Storage is the bottleneck: fetching from the device takes {}.",
+    "engine": "The database engine is the bottleneck: its own CPU work takes {}.",
+    "binding": "The Python binding is the bottleneck, not the database: it takes {}.",
+    "decode": "The database is not your bottleneck: decoding takes {}.",
+    "consumer": "The database is not your bottleneck: the consumer takes {}.",
+    "dataset": "Making samples is the bottleneck: the code of your Dataset takes {}.",
+    "collate": "Collating is the bottleneck: making batches of the samples takes {}.",
+    "handoff": (
+        "The hand-off is the bottleneck: starting workers and passing their batches to the main "
+        "process take {}."
+    ),
+    "loader": "The loader's own work is the bottleneck: it takes {}.",
+}
+_DEMANDS = {
+    "min-rate": "asked for",
+    "step-time": "that --step-time needs",
+    "consumer": "that the consumer takes",
+}
+_NOT_A_LOADER = "A real loader also collates and hands batches over; --loader times yours."
+
+
+def conclude(
+    evidence: Evidence, command: str, budget: float, seconds: float, complete: bool
+) -> Explanation:
+    result, shares, advice = evidence.result, evidence.shares, _advice(evidence)
+    whole, rest = 1 / _rate(result), max(0.0, round(1 - sum(shares.values()), 12))
+    bottleneck = _bottleneck(shares, rest)
+    attempts = sorted(evidence.attempts, key=lambda each: -each.speedup)
+    warnings = filter(None, (check(evidence) for check in OF_AN_EXPLANATION))
+    return Explanation(
+        command=command,
+        verdict=_verdict(evidence, bottleneck, rest) + _on_the_database(evidence),
+        bottleneck=bottleneck,
+        stages={name: share * whole for name, share in shares.items()},
+        remainder=rest * whole,
+        seconds_per_item=whole,
+        engine_includes_binding=evidence.engine_includes_binding,
+        ceilings=_ceilings(evidence),
+        database_alone=evidence.alone,
+        supply=evidence.demand and _supply(evidence, evidence.demand),
+        advice=advice,
+        trials=tuple(_trial(evidence, each) for each in attempts),
+        untested=tuple(evidence.untested),
+        scatter=evidence.scatter,
+        budget=budget,
+        seconds=seconds,
+        result=result,
+        warnings=(*warnings, *result.warnings),
+        epoch=result.workload.cache_policy.epoch,
+        complete=complete,
+    )
+
+
+def _bottleneck(shares: Mapping[str, float], rest: float) -> str | None:
+    largest = max(shares, key=lambda name: shares[name])
+    rival = max(rest, *(share for name, share in shares.items() if name != largest))
+    return largest if shares[largest] >= max(_DOMINANT_SHARE, _DOMINANT_LEAD * rival) else None
+
+
+def _verdict(evidence: Evidence, bottleneck: str | None, rest: float) -> str:
+    shares = evidence.shares
+    reading, amount = sum(shares.get(name, 0) for name in _READING), shares.get(bottleneck or "", 0)
+    share = f"{amount:.0%} of the time"
+    if bottleneck == "engine" and evidence.engine_includes_binding:
+        return f"Reading is the bottleneck: the engine and its binding together take {share}."
+    if bottleneck == "storage" and came_from_memory(evidence.result.summary) is None:
+        return (
+            "Storage is the bottleneck, as far as can be seen: waiting for a source that we cannot "
+            f"observe, such as a server, takes {share}."
+        )
+    if bottleneck in _OTHER_WORK and reading >= amount:
+        return (
+            f"The largest stage is {_OTHER_WORK[bottleneck]}, with {share}, but the stages of "
+            f"reading together take {reading:.0%}."
+        )
+    if bottleneck:
+        return _CULPRITS[bottleneck].format(share)
+    parts = {stage_name(name): each for name, each in shares.items()} | {_WAITING: rest}
+    first, second, *_ = sorted(parts, key=lambda name: -parts[name])
+    largest = f"{first} takes {parts[first]:.0%} of the time, and {second} {parts[second]:.0%}"
+    if _WAITING in (first, second):
+        largest += "; the remainder is waiting for a free CPU, a lock, the GIL or a server"
+    if "engine" in shares and reading + rest < _SMALL_SHARE:
+        return f"The database is not your bottleneck: {largest}."
+    return f"No stage stands out: {largest}."
+
+
+def _on_the_database(evidence: Evidence) -> str:
+    if not evidence.alone:
+        return ""
+    rate = evidence.alone.items_per_second
+    lead = rate / _rate(evidence.result)
+    if evidence.shares["storage"] < _SMALL_SHARE and lead >= _WELL_AHEAD:
+        return (
+            f" The database is not your problem: alone it delivers {format_rate(rate)} records/s, "
+            f"{format_rate(lead)} times the loader's rate."
+        )
+    return f" One reader of the database alone gets {format_rate(rate)} records/s."
+
+
+def _ceilings(evidence: Evidence) -> tuple[Ceiling, ...]:
+    """A loader's bytes cannot be seen, so a sample counts as a record, or as what was fetched."""
+    total = evidence.result.summary
+    fetched = 0 if evidence.from_memory else total.disk_bytes or 0
+    size = evidence.record_bytes or (fetched if total.bytes is None else total.bytes) / total.items
+    own = size * total.items_per_second / len(evidence.result.runs[0].readers)
+    return tuple(Ceiling(name, x, own / x) for name, x in evidence.ceilings.items() if size)
+
+
+def _is_proven(evidence: Evidence, attempt: Attempt) -> bool:
+    found, least = attempt.confirmation, evidence.workload.subject.least_speedup
+    return bool(found and found.low and found.low > 1 and found.ratio >= least)
+
+
+def _advice(evidence: Evidence) -> tuple[Advice, ...]:
+    """The best comes first."""
+    advice = (
+        Advice(
+            change=each.change.label,
+            cause=each.change.cause,
+            speedup=found.ratio,
+            low=found.low or 0,
+            high=found.high or 0,
+            command=found.command,
+            workers=found.candidate.workload.workers,
+            at_least=found.is_lower_bound,
+            on_first_records=not found.candidate.covers_the_data,
+            code=each.change.code,
+        )
+        for each in evidence.attempts
+        if (found := each.confirmation) and _is_proven(evidence, each)
+    )
+    return tuple(sorted(advice, key=lambda each: -each.speedup))
+
+
+def _trial(evidence: Evidence, attempt: Attempt) -> Trial:
+    make = partial(Trial, change=attempt.change.label, screened=attempt.speedup)
+    if _is_proven(evidence, attempt):
+        return make(outcome="confirmed")
+    if found := attempt.confirmation:
+        return make(outcome="slower" if found.high and found.high < 1 else "within the noise")
+    return make(outcome="screened only")
+
+
+def _supply(evidence: Evidence, demand: Demand) -> Supply:
+    result, paced, needed = evidence.result, evidence.paced, demand.rate
+    workers, enough = workers_of(result), needed * (_BUSY_ENOUGH if paced else 1)
+    implied = _rate(result) / max(1 - evidence.shares.get("consumer", 0), 1e-9)
+    rate = evidence.data_rates.get(workers, implied)
+    # With a consumer, a change's runs say nothing of the data side alone.
+    scaled = [x for x in evidence.attempts if workers_of(x.result) != workers]
+    rates = {workers: _rate(paced) if paced else rate} | evidence.data_rates
+    rates |= {workers_of(x.result): _reached(x) for x in scaled if not result.workload.consumer}
+    fewest = min((count for count, each in rates.items() if each >= enough), default=None)
+    paired = [_is_proven(evidence, x) for x in scaled if x.confirmation]
+    # A rate that was asked for is the whole workload's to reach, with its consumer.
+    is_held_back = demand.by != "consumer" and _rate(result) < needed <= rate
+    keeps_up, cores = rates[workers] >= enough and not is_held_back, None
+    is_refuted = bool(paired) and not any(paired) and not keeps_up
+    busy = min(1, _rate(paced) / needed) if paced else None  # the rate has each pass's start in it
+    ratio = (
+        f"{format_rate(rate / needed)} times"
+        if rate >= needed
+        else f"{format_rate(100 * rate / needed)}% of"
+    )
+    finding = (
+        f"it delivers {format_rate(rate)} items/s, {ratio} the {format_rate(needed)} "
+        + _DEMANDS[demand.by]
+    ) + ("." if busy is None else f", and keeps the accelerator {busy:.0%} busy.")
+    is_ours = result.workload.subject.is_ours
+    name = "The data side" if is_ours else "The loader"
+    if is_held_back:
+        verdict = (
+            f"The workload falls short, at {format_rate(_rate(result))} items/s, because of its "
+            f"consumer. Without that {finding}"
+        )
+    elif keeps_up:
+        verdict = f"{name} keeps up: {finding} {_NOT_A_LOADER if is_ours else ''}"
+    else:
+        proven = (x for x in evidence.attempts if _is_proven(evidence, x))
+        if fix := next((x for x in proven if _reached(x) >= enough), None):
+            remedy = f"With {fix.change.label} it gave enough: {format_rate(_reached(fix))}."
+            fewest = workers_of(fix.result)
+        elif fewest is not None:
+            doubt = "paired runs showed no gain" if is_refuted else "that is not confirmed"
+            remedy = f"{fewest} workers gave {format_rate(rates[fewest])}, but {doubt}."
+        else:
+            cores, remedy = _estimate(evidence, needed) if rate < needed else (None, "")
+        verdict = f"{name} does not keep up: {finding} {remedy}"
+    return Supply(
+        needed=needed,
+        needed_by=demand.by,
+        items_per_second=rate,
+        keeps_up=keeps_up,
+        utilisation=busy,
+        workers_needed=None if is_refuted else fewest,
+        scaling=tuple(Scaling(*entry) for entry in sorted(rates.items())),
+        verdict=verdict.rstrip(),
+        estimated_cores=cores,
+    )
+
+
+def _estimate(evidence: Evidence, needed: float) -> tuple[int | None, str]:
+    """Scales the CPU time of an item. To use more cores, a DataLoader must have workers."""
+    results = [evidence.result, *(each.result for each in evidence.attempts)]
+    if (best := max(*map(_rate, results), *evidence.data_rates.values(), 0)) >= needed:
+        return None, "A change gave enough in one run, but was not confirmed."
+    measured = f"The best that was measured is {format_rate(best)}."
+    if evidence.shares["storage"] > 0.5:
+        return None, f"{measured} More cores would not help while storage is the limit."
+    if evidence.workload.consumer:  # whose CPU time cannot be told from the data side's
+        return None, measured
+    fastest = max(filter(workers_of, results), default=evidence.result, key=_rate)
+    total = fastest.summary
+    in_main = (total.cpu_seconds - (total.other_cpu_seconds or 0)) / total.items
+    if fastest.data_loader and workers_of(fastest) and in_main * needed > fastest.workload.workers:
+        return None, (
+            f"{measured} As an estimate, more cores would not help, since the main process cannot "
+            "take batches from workers quickly enough."
+        )
+    if (cores := math.ceil(needed * total.cpu_seconds / total.items)) <= evidence.cores:
+        return None, measured
+    return cores, (
+        f"As an estimate, not a measurement, that takes about {cores:,} cores; "
+        f"this machine has {evidence.cores}."
+    )
+
+
+def _reached(attempt: Attempt) -> float:
+    """Returns the lower of its two measurements."""
+    found = attempt.confirmation
+    return min(_rate(attempt.result), _rate(found.candidate) if found else math.inf)
+
+
+def _rate(result: Result) -> float:
+    return result.summary.items_per_second

@@ -1,0 +1,255 @@
+"""What the experiments of `explain` found, and how it divides the time among stages."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from dbthroughput.analysis.explanation import DatabaseAlone, Untested
+from dbthroughput.backends.format import Capability, Format
+from dbthroughput.measure.result import Result, came_from_memory
+from dbthroughput.measure.workload import MAX_READERS, MAX_WORKERS, Workload
+
+_STAGES = ("storage", "engine", "binding", "decode", "consumer")
+_NOTABLE_SHARE = 0.15
+_MOST_WORKERS, _WORKERS_FOR_A_CORE_THAT_WAITS = 32, 4
+# Between other work, reading runs on cold CPU caches. Beyond this factor it is waiting.
+_COLD_CPU_FACTOR = 2
+
+
+class Demand(NamedTuple):
+    rate: float
+    by: Literal["min-rate", "step-time", "consumer"]
+
+
+class BatchCost(NamedTuple):
+    """Seconds for a DataLoader to make one batch, in the process that makes it."""
+
+    whole: float
+    collate: float
+    cpu: float
+    # Between two batches that are dropped there, without the time to start and to end a pass.
+    interval: float = 0
+
+
+class Change(NamedTuple):
+    """Something to try, which a cause proposes."""
+
+    label: str
+    settings: Mapping[str, Any]  # of the workload's options
+    family: str  # of those in one, only the best is confirmed
+    rank: int = 0  # a higher one is harder to accept, and so comes later
+    code: tuple[str, ...] = ()  # the lines to paste
+    cause: str = ""
+
+
+class Confirmation(NamedTuple):
+    """What paired runs showed of a change."""
+
+    ratio: float
+    low: float | None
+    high: float | None
+    command: str
+    candidate: Result
+    is_lower_bound: bool = False  # the unchanged side was stopped before its pass ended
+
+
+@dataclass
+class Attempt:
+    change: Change
+    result: Result  # of one run
+    speedup: float
+    confirmation: Confirmation | None = None
+
+
+@dataclass
+class Evidence:
+    result: Result  # of the workload as given; of a loader, without its consumer or accelerator
+    demand: Demand | None = None
+    format: Format | None = None  # where our readers are measured
+    capabilities: Capability = Capability(0)  # noqa: RUF009
+    # CPU seconds for one of our readers to read a cached record, by engine.
+    cached_read: dict[str, float] = field(default_factory=dict)
+    data_rates: dict[int, float] = field(default_factory=dict)  # without the consumer, by workers
+    paced: Result | None = None  # a loader with --step-time; changes are then tried with that too
+    cost: BatchCost | None = None
+    storage_share: float | None = None  # of the time to make a batch, by reading it again cached
+    has_repeats: bool = False  # each of a DataLoader's workers delivers all the samples
+    alone: DatabaseAlone | None = None
+    record_bytes: float | None = None  # as our own reader found of a loader's data
+    ceilings: dict[str, float] = field(default_factory=dict)  # bytes a second, for one thread
+    scatter: float | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    untested: list[Untested] = field(default_factory=list)
+
+    @property
+    def workload(self) -> Workload:
+        return self.result.workload
+
+    @property
+    def baseline(self) -> Result:
+        """What each change is measured against."""
+        return self.paced or self.result
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each stage's share of the time. What they leave is waiting for something else."""
+        return (_split_reading if self.workload.subject.is_ours else _split_loading)(self)
+
+    @property
+    def engine_includes_binding(self) -> bool:
+        return self.workload.engine == "python" and len(self.cached_read) < 2
+
+    @property
+    def from_memory(self) -> bool:
+        """Where that is unknown, a reader's waiting counts as storage."""
+        return bool(came_from_memory(self.result.summary))
+
+    @property
+    def reading_share(self) -> float:
+        stages = self.result.summary.stages
+        return stages.read / stages.total if stages else 0
+
+    @property
+    def storage_matters(self) -> bool:
+        """Until our readers' cached reads are timed, all their reading is taken for fetching."""
+        is_split = self.cached_read or not self.workload.subject.is_ours
+        share = self.shares["storage"] if is_split else self.reading_share
+        return not self.from_memory and share > _NOTABLE_SHARE
+
+    @property
+    def fills_cache(self) -> bool:
+        """Whether each run leaves cached what the next would have had to fetch."""
+        is_reset = (
+            self.workload.cache_policy.controls_the_start or self.result.database.reads_directly
+        )
+        return came_from_memory(self.result.summary) is False and not is_reset
+
+    @property
+    def warms_itself(self) -> bool:
+        return self.fills_cache and self.storage_matters
+
+    @property
+    def needs_whole_passes(self) -> bool:
+        """The start of a cold pass can rank two settings the wrong way round.
+
+        That of a held one is off by at most its `head_start`, so it will do where none fits.
+        """
+        epoch = self.workload.cache_policy.epoch
+        is_in_reach = epoch == "first" or (epoch == "every" and self.result.summary.wraps > 0)
+        return is_in_reach and self.storage_matters
+
+    @property
+    def restarts_workers(self) -> bool:
+        """Whether a DataLoader was seen to start anew. Cold passes must, whatever its settings."""
+        facts, is_cold = self.result.data_loader, self.workload.cache_policy.is_cold
+        return bool(
+            facts and not facts.persistent_workers and self.result.summary.wraps and not is_cold
+        )
+
+    @property
+    def batch_seconds(self) -> float:
+        """The time between two batches of one loader."""
+        total = self.result.summary
+        return total.seconds * self.workload.workers / (total.batches or 1)
+
+    @property
+    def cores(self) -> int:
+        return self.result.runs[0].hosts[0].cpu_count
+
+    def fitting_workers(self, for_a_core: int = 1) -> int:
+        """Our workers each have their threads, and each of several loaders has its workers."""
+        each = self.workload.workers if self.result.data_loader else self.workload.threads
+        return max(1, min(self.cores * for_a_core, MAX_READERS) // each)
+
+    def more_workers(self) -> list[int]:
+        """Doubles them up to one for each CPU, or beyond that where they wait."""
+        counts = [workers_of(self.result)]
+        waits = self.storage_matters or (self.cost and self.cost.cpu < 0.75 * self.cost.whole)
+        fitting = self.fitting_workers(_WORKERS_FOR_A_CORE_THAT_WAITS if waits else 1)
+        most = min(fitting, max(_MOST_WORKERS, 2 * counts[0]), MAX_WORKERS)
+        while counts[-1] < most:
+            counts.append(min(2 * counts[-1] or 2, most))
+        return counts[1:]
+
+
+def workers_of(result: Result) -> int:
+    """Of a loader, they are those of its DataLoader."""
+    if result.workload.subject.is_ours:
+        return result.workload.workers
+    return result.data_loader.num_workers if result.data_loader else 0
+
+
+def pass_seconds(result: Result) -> float:
+    """It is infinite unless each run ended a pass."""
+    total = result.summary
+    return total.seconds / total.wraps if total.wraps >= len(result.runs) else math.inf
+
+
+def demand_of(workload: Workload, result: Result, min_rate: float | None) -> Demand | None:
+    """Returns the rate that all readers or loaders must reach together."""
+    total = result.summary
+    if min_rate:
+        return Demand(min_rate, "min-rate")
+    if workload.step_time:
+        size = workload.batch_size or total.items / (total.batches or 1)
+        return Demand(workload.workers * size / workload.step_time, "step-time")
+    if total.stages and total.stages.consumer:
+        return Demand(len(result.runs[0].readers) * total.items / total.stages.consumer, "consumer")
+    return None
+
+
+def _split_reading(evidence: Evidence) -> dict[str, float]:
+    """Divides the readers' time. Other runs only split the reading of the run as given."""
+    workload, total, cached = (
+        evidence.result.workload,
+        evidence.result.summary,
+        evidence.cached_read,
+    )
+    stages = total.stages
+    assert stages
+    bare = cached[workload.engine] * total.items if workload.engine in cached else None
+    if not evidence.from_memory:
+        # The kernel's CPU time for fetching counts as storage: a cached read does not pay it.
+        working = min(stages.read, total.cpu_seconds if bare is None else bare)
+    elif not workload.has_pipeline:
+        working = min(stages.read, total.cpu_seconds)
+    else:
+        working = stages.read if bare is None else min(stages.read, _COLD_CPU_FACTOR * bare)
+    engine = working
+    if workload.engine == "python" and not evidence.engine_includes_binding:
+        engine *= min(1, cached["native"] / cached["python"])
+    storage = 0 if evidence.from_memory else stages.read - working
+    seconds = [storage, engine, working - engine, stages.decode + stages.reorder, stages.consumer]
+    return {name: part / stages.total for name, part in zip(_STAGES, seconds, strict=True)}
+
+
+def _split_loading(evidence: Evidence) -> dict[str, float]:
+    """The hand-off is what the loader saves if its workers drop each batch, and never restart.
+
+    Workers make batches side by side, but a slow sample holds up the batches behind it.
+    """
+    cost, facts, storage = evidence.cost, evidence.result.data_loader, _storage_share(evidence)
+    if not (cost and facts):
+        return {"storage": storage, "loader": 1 - storage}
+    making = min(
+        1, max(cost.interval, cost.whole / max(1, facts.num_workers)) / evidence.batch_seconds
+    )
+    if not facts.num_workers:  # nothing is handed over, and the rest is the machine's drift
+        making = 1
+    collate = cost.collate / cost.whole
+    storage = min(storage, 1 - collate)
+    shares = {"storage": storage, "dataset": max(0, 1 - collate - storage), "collate": collate}
+    return {name: making * share for name, share in shares.items()} | {"handoff": 1 - making}
+
+
+def _storage_share(evidence: Evidence) -> float:
+    if evidence.from_memory:
+        return 0
+    if evidence.storage_share is not None:
+        return evidence.storage_share
+    # Without a cached run to compare with, waiting counts as storage.
+    if cost := evidence.cost:
+        return max(0, 1 - cost.cpu / cost.whole)
+    total = evidence.result.summary
+    return max(0, 1 - total.cpu_seconds / (total.seconds * evidence.result.workload.workers))

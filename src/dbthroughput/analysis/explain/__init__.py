@@ -1,1 +1,0 @@
-"""Says what limits a workload, from the evidence that the experiments gathered."""

@@ -1,0 +1,104 @@
+"""What `explain` concludes. The field names are those of its JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from dbthroughput.document import Document, Positive
+from dbthroughput.measure.result import Result
+
+
+@dataclass(frozen=True)
+class Ceiling:
+    name: str
+    bytes_per_second: float
+    reached: float  # the share of it that each of the workload's readers gets
+
+
+@dataclass(frozen=True)
+class Scaling:
+    workers: int
+    items_per_second: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Supply:
+    """Whether reading and decoding, without the consumer, deliver what is needed."""
+
+    needed: float
+    needed_by: str  # min-rate, step-time or consumer
+    items_per_second: float
+    keeps_up: bool
+    workers_needed: int | None  # the fewest that gave enough, unless paired runs refuted it
+    scaling: tuple[Scaling, ...]  # for a loader, workers are its num_workers
+    verdict: str
+    estimated_cores: int | None = None
+    utilisation: float | None = None  # of a loader's accelerator
+
+
+@dataclass(frozen=True)
+class DatabaseAlone:
+    """What one of our own readers gets from the data that a loader reads."""
+
+    items_per_second: float
+    command: str
+    prefetched_items_per_second: float | None = None
+    whole_passes: bool = False
+    code: tuple[str, ...] = ()  # the lines that make a loader prefetch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    change: str
+    speedup: float
+    low: float  # with high, the 95% interval
+    high: float
+    command: str  # one that shows the gain
+    workers: int | None = None  # after the change
+    at_least: bool = False  # the figures are lower bounds
+    code: tuple[str, ...] = ()  # the lines that make the change in a loader
+    cause: str | None = None  # its code
+    on_first_records: bool = False  # the pairs could not cover the data
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    change: str
+    screened: float  # the speed-up in one run
+    outcome: Literal["confirmed", "within the noise", "slower", "screened only"]
+
+
+@dataclass(frozen=True)
+class Untested:
+    what: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation(Document):
+    """What `explain` writes."""
+
+    kind: str = "explain"
+    verdict: str  # a sentence
+    bottleneck: str | None  # the stage that stands out, if one does
+    stages: Mapping[str, float]  # seconds for each item, by stage
+    remainder: float  # the rest of seconds_per_item
+    seconds_per_item: Positive
+    engine_includes_binding: bool  # the two could not be told apart
+    ceilings: tuple[Ceiling, ...]
+    supply: Supply | None  # with a consumer, --step-time or --min-rate
+    advice: tuple[Advice, ...]
+    trials: tuple[Trial, ...]
+    untested: tuple[Untested, ...]
+    scatter: float | None  # as in an inspection
+    budget: float
+    seconds: float  # taken, of the budget
+    result: Result  # of the workload as given
+    complete: bool
+    database_alone: DatabaseAlone | None = None
+    epoch: Literal["first", "every"] | None = None  # under a cold or a held cache
+
+
+def stage_name(key: str) -> str:
+    """The key `dataset` means PyTorch's class, which a reader would take for the data."""
+    return "making samples" if key == "dataset" else key

@@ -1,0 +1,292 @@
+"""What `open_db` returns: a database of any format and any number of parts, open for reading."""
+
+import multiprocessing.util
+import operator
+import os
+import resource
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from time import perf_counter_ns
+
+from dbthroughput.backends.cursor import Cursor, IteratorCursor, Record
+from dbthroughput.backends.database import Warn, select_tables
+from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.format import Capability
+from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.table import Table
+from dbthroughput.compat import Self
+from dbthroughput.errors import UsageError
+from dbthroughput.notices import Notice
+from dbthroughput.system.process import settle_allocator
+from dbthroughput.units import some_of
+
+_MOST_IN_FLIGHT = 1024
+# Copying from memory is quicker than this, and hardly any storage is.
+_STALL_NS, _STALL_NS_PER_BYTE = 40_000, 0.3
+_RECORDS_AFTER_A_STALL = 2048
+_RECORDS_BETWEEN_STALLS = 16  # a lone one is more likely an interrupt
+_FILES_FOR_A_PART = 8  # most of the limit is left to the caller
+
+PartName = int | str | os.PathLike[str]
+
+
+class DatabaseReader:
+    """It closes once it and its cursors are dropped. Of many parts, few are open at a time."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.path = Path(dataset.name)
+        self.warnings = list(dataset.warnings())
+        self._dataset, self._is_closed, self._lock = dataset, False, threading.Lock()
+        self._kept: dict[int, _Part] = {}  # the last used comes last
+        self._to_close: weakref.WeakSet[Cursor | _Part] = weakref.WeakSet()
+        self._numbers = {Path(path).absolute(): n for n, path in enumerate(dataset.parts)}
+        self._tables: list[Sequence[str]] = []  # by part
+        self._counts: list[int | None] = []
+        for number in range(len(dataset.parts)):
+            self._survey(number)
+
+    def tables(self) -> list[str]:
+        """Returns the tables' names, in reading order. The default table's name is empty."""
+        return list(dict.fromkeys(chain(*self._tables)))
+
+    def count(self) -> int | None:
+        """Returns the number of records in all tables, if that is known without a scan."""
+        return None if None in self._counts else sum(filter(None, self._counts))
+
+    def cursor(self, *tables: str) -> Cursor:
+        """Returns a cursor over the named tables in turn; by default, over all."""
+        first = self._part(0)
+        wanted = list(map(first.database.table_called, tables))
+        names = select_tables(self.path, self.tables(), wanted)
+
+        def scan() -> Iterator[Record]:
+            for number, own in enumerate(self._tables):
+                if own := [name for name in own if name in names]:
+                    with self._part(number, keep=False).cursor(own) as cursor:
+                        yield from cursor
+
+        cursor = first.cursor(names) if len(self._tables) == 1 else _Cursor(scan, None, [])
+        self._to_close.add(cursor)
+        return cursor
+
+    def get_many(
+        self,
+        keys: Iterable[bytes],
+        *,
+        table: str | None = None,
+        part: PartName | Sequence[PartName] | None = None,
+    ) -> list[bytes | None]:
+        """Returns their values in that order, and None for a missing key.
+
+        Where the backend can, it has storage fetch them all at once. `table` and `part` are needed
+        where there are several. A part is named by its path or its place in reading order, for all
+        the keys or in a list with one for each.
+        """
+        keys = list(keys)
+        if not all(isinstance(key, bytes) for key in keys):
+            raise UsageError("get_many takes a list of keys, each of them bytes")
+        if part is None or isinstance(part, str) or not isinstance(part, Iterable):
+            return self._part(self._number_of(part)).values_of(keys, table)
+        if len(part) != len(keys):
+            raise UsageError(f"get_many got {len(keys):,} keys, but {len(part):,} parts")
+        numbers = list(map(self._number_of, part))
+        by_part: dict[int, list[bytes]] = {}
+        for number, key in zip(numbers, keys, strict=True):
+            by_part.setdefault(number, []).append(key)
+        for number, own in by_part.items() if len(by_part) > 1 else ():
+            self._part(number).request(own, table)
+        found = {n: iter(self._part(n).values_of(own, table)) for n, own in by_part.items()}
+        return [next(found[number]) for number in numbers]
+
+    def close(self) -> None:
+        """Closes the database and its cursors."""
+        self._is_closed = True
+        for each in sorted(self._to_close, key=lambda each: isinstance(each, _Part)):
+            each.close()
+        self._kept.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _survey(self, number: int) -> None:
+        is_alone, found = len(self._dataset.parts) == 1, list[Notice]()
+        part = self._part(number, is_alone, (self.warnings if is_alone else found).append)
+        with part.database.explaining_errors():
+            self._tables.append(part.database.table_names())
+            self._counts.append(part.database.count())
+        self.warnings += [notice.about(self._dataset.parts[number]) for notice in found]
+
+    def _part(self, number: int, keep: bool = True, warn: Warn = lambda notice: None) -> "_Part":
+        if self._is_closed:
+            raise UsageError(f"{self.path} is closed")
+        if len(self._dataset.parts) == len(self._kept) == 1:
+            return self._kept[0]
+        with self._lock:
+            part = self._kept.pop(number, None) or _Part(self._dataset, number, warn)
+            self._to_close.add(part)
+            if keep:
+                self._kept[number] = part
+            if len(self._kept) > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _FILES_FOR_A_PART:
+                del self._kept[next(iter(self._kept))]
+        return part
+
+    def _number_of(self, part: PartName | None) -> int:
+        paths = self._dataset.parts
+        if part is None and len(paths) > 1:
+            raise UsageError(f"the database has {len(paths):,} parts, so give part=")
+        if isinstance(part, str | os.PathLike):
+            number = self._numbers.get(Path(part).absolute(), -1)
+        else:
+            number = operator.index(0 if part is None else part)
+        if not 0 <= number < len(paths):
+            raise UsageError(f"there is no part {part!r}; from 0, they are {some_of(paths)}")
+        return number
+
+
+class _Part:
+    """One open database, which closes with its last reference."""
+
+    def __init__(self, dataset: Dataset, number: int, warn: Warn) -> None:
+        self.database = database = dataset.database(number, warn).__enter__()
+        self._can_fetch = Capability.FETCH in dataset.backend.load().capabilities
+        self._fetchers: dict[str, _Fetcher] = {}
+        database.resources.callback(self._fetchers.clear)
+        # A DataLoader's worker ends without running atexit, and would leave a temporary folder.
+        self.close = multiprocessing.util.Finalize(self, database.resources.close, exitpriority=0)
+
+    def cursor(self, names: Sequence[str]) -> Cursor:
+        with self.database.explaining_errors():
+            cursors = [self.database.table(name).cursor() for name in names]
+
+        def scan() -> Iterator[Record]:
+            with self.database.explaining_errors():
+                for cursor in cursors:
+                    cursor.seek_to_first()
+                    yield from cursor
+
+        def rest() -> Iterator[Record]:
+            with self.database.explaining_errors():
+                yield from cursors[0]
+
+        def seek(key: bytes) -> Iterator[Record]:
+            if len(cursors) > 1:
+                raise UsageError("each table has its own order: seek on cursor(TABLE)")
+            with self.database.explaining_errors():
+                self.database.require_known_order(names[0])
+                cursors[0].seek(key)
+            return rest()
+
+        return _Cursor(scan, seek, cursors)
+
+    def request(self, keys: list[bytes], table: str | None) -> None:
+        with self.database.explaining_errors():
+            self._fetcher(self._name_of(table)).request(keys)
+
+    def values_of(self, keys: list[bytes], table: str | None) -> list[bytes | None]:
+        with self.database.explaining_errors():
+            values = self._fetcher(name := self._name_of(table)).values_of(keys)
+            if None in values:
+                self.database.require_known_order(name)
+            return values
+
+    @cached_property
+    def _names(self) -> Sequence[str]:
+        return self.database.table_names()
+
+    def _name_of(self, table: str | None) -> str:
+        if table is None and len(self._names) > 1:
+            known = some_of(list(map(repr, self._names)))
+            path = self.database.path
+            raise UsageError(f"{path} has several tables, so give table=; they are {known}")
+        wanted = [] if table is None else [self.database.table_called(table)]
+        return select_tables(self.database.path, self._names, wanted)[0]
+
+    def _fetcher(self, name: str) -> "_Fetcher":
+        if not self._can_fetch:
+            raise UsageError(f"{self.database.path}: its backend cannot fetch by key")
+        if name not in self._fetchers:
+            table, prefetcher = self.database.table(name), self.database.prefetcher(name)
+            self._fetchers[name] = _Fetcher(table, prefetcher)
+        return self._fetchers[name]
+
+
+class _Cursor(IteratorCursor):
+    """Unlike the cursors that are timed, it raises if it is closed during an iteration."""
+
+    def __init__(
+        self,
+        scan: Callable[[], Iterable[Record]],
+        seek: Callable[[bytes], Iterable[Record]] | None,
+        inner: list[Cursor],
+    ) -> None:
+        self._inner = inner
+        super().__init__(scan, seek)
+
+    def __iter__(self) -> Iterator[Record]:
+        while self.valid():
+            record, self._current = self._record(), None
+            yield record
+
+    def close(self) -> None:
+        super().close()
+        while self._inner:
+            self._inner.pop().close()
+
+
+class _Fetcher:
+    """Fetches many keys from one table, with their reads from storage overlapped.
+
+    Asking for pages that are cached takes nearly as long as copying them. So now and then it tries
+    without, and goes on so until reads stall.
+    """
+
+    def __init__(self, table: Table, prefetcher: Prefetcher) -> None:
+        self._table, self._prefetcher = table, prefetcher
+        self._left_to_request = _RECORDS_AFTER_A_STALL
+        self._since_stall = _RECORDS_BETWEEN_STALLS
+        # A batch is freed all at once, so malloc would give its memory back and fault it in again.
+        settle_allocator()
+
+    def request(self, keys: list[bytes]) -> None:
+        if self._left_to_request > 0:
+            self._prefetcher.request_all(self._table.locators_of(keys[:_MOST_IN_FLIGHT]))
+
+    def values_of(self, keys: list[bytes]) -> list[bytes | None]:
+        get, values = self._table.getter(keys_only=False), []
+        for first in range(0, len(keys), _MOST_IN_FLIGHT):
+            locators = self._table.locators_of(keys[first : first + _MOST_IN_FLIGHT])
+            if is_requested := self._left_to_request > 0:
+                self._request(locators)
+            before = perf_counter_ns()
+            for index, locator in enumerate(locators):
+                try:
+                    found = None if locator is None else get(locator)
+                except KeyError:  # as a plug-in may say it
+                    found = None
+                value = found[1] if isinstance(found, tuple) else found
+                values.append(value := value if isinstance(value, bytes) else None)
+                if not is_requested:
+                    now = perf_counter_ns()
+                    if self._stalls_again(now - before, len(value or b"")):
+                        is_requested, self._left_to_request = True, _RECORDS_AFTER_A_STALL
+                        self._request(locators[index + 1 :])
+                    before = now
+        return values
+
+    def _stalls_again(self, nanoseconds: int, size: int) -> bool:
+        if nanoseconds < _STALL_NS + _STALL_NS_PER_BYTE * size:
+            self._since_stall += 1
+            return False
+        gap, self._since_stall = self._since_stall, 0
+        return gap < _RECORDS_BETWEEN_STALLS
+
+    def _request(self, locators: list[bytes | None]) -> None:
+        self._prefetcher.request_all(locators)
+        self._left_to_request -= len(locators)

@@ -1,0 +1,57 @@
+"""The known causes of slow reading. Each is a file here, whose name is its code.
+
+Its docstring says what happens and what helps, and goes into the reference. `applies(evidence)` is
+its test, and `changes(evidence)` gives what to try. It knows nothing of budgets, pairs or formats.
+"""
+
+import pkgutil
+from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from dbthroughput.analysis.evidence import Change, Evidence
+from dbthroughput.measure.options import flags_of
+
+WORKERS = "workers"  # the family of all changes to their number
+
+
+def causes() -> dict[str, ModuleType]:
+    names = (each.name for each in pkgutil.iter_modules(__path__))
+    return {name.replace("_", "-"): import_module(f"{__name__}.{name}") for name in names}
+
+
+def changes_to(evidence: Evidence) -> list[Change]:
+    """The likeliest come first. More of our workers come last: finding ranges can take long."""
+    found = [
+        change._replace(cause=code)
+        for code, cause in causes().items()
+        if cause.applies(evidence)
+        for change in cause.changes(evidence)
+    ]
+    return sorted(found, key=lambda change: ("workers" in change.settings, change.rank))
+
+
+def with_options(evidence: Evidence, family: str, rank: int = 0, **settings: Any) -> Change:
+    label = flags_of(replace(evidence.workload, **settings), settings, always=True)
+    return Change(label, settings, family, rank)
+
+
+def with_backend_option(evidence: Evidence, label: str, name: str, value: str) -> Change:
+    return Change(label, {"option": {**evidence.workload.option, name: value}}, name)
+
+
+def with_data_loader(evidence: Evidence, family: str, rank: int = 0, **settings: object) -> Change:
+    new = {name: str(value) for name, value in settings.items()}
+    # The other settings are refused without workers.
+    kept = {} if settings.get("num_workers") == 0 else evidence.workload.dataloader
+    label = ", ".join(f"{name}={text}" for name, text in new.items())
+    return Change(label, {"dataloader": {**kept, **new}}, family, rank)
+
+
+def with_workers(evidence: Evidence, count: int) -> Change:
+    if not (facts := evidence.result.data_loader):
+        return with_options(evidence, WORKERS, workers=count)
+    if count and not facts.num_workers and evidence.restarts_workers:
+        return with_data_loader(evidence, WORKERS, num_workers=count, persistent_workers=True)
+    return with_data_loader(evidence, WORKERS, num_workers=count)

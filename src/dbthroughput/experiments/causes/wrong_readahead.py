@@ -1,0 +1,18 @@
+"""The kernel's readahead does not suit the order of reading.
+
+It fetches pages that a shuffled read never uses, and without it a scan waits for every page.
+"""
+
+from collections.abc import Iterator
+
+from dbthroughput.analysis.evidence import Change, Evidence
+from dbthroughput.experiments.causes import with_backend_option
+
+
+def applies(evidence: Evidence) -> bool:
+    return bool(evidence.workload.readahead) and evidence.storage_matters
+
+
+def changes(evidence: Evidence) -> Iterator[Change]:
+    other = "off" if evidence.workload.readahead == "on" else "on"
+    yield with_backend_option(evidence, f"--readahead {other}", "readahead", other)

@@ -1,0 +1,87 @@
+"""What the machine can do with no database in the way: a raw read, and a memory copy."""
+
+import mmap
+import os
+import time
+from collections.abc import Iterator
+from itertools import cycle, groupby
+from operator import itemgetter
+from pathlib import Path
+
+from dbthroughput.backends.dataset import Dataset, Files
+from dbthroughput.backends.faults import errors_about
+from dbthroughput.backends.open_parts import OpenParts
+from dbthroughput.system import page_cache
+from dbthroughput.system.channel import Channel, Message
+from dbthroughput.system.usage import sizes_on_disk
+
+_PIECE_BYTES = 1 << 20
+_COPIED_AT_ONCE = 1 << 17
+_MOST_FILES = 20_000
+_LARGEST_COPY_BYTES = 256 << 20  # beyond any CPU's cache
+
+
+class FindCeilings(Message):
+    files: Files | Dataset
+    dataset: Dataset | None
+    seconds: float
+    evict: bool
+    from_memory: bool
+
+
+class FoundCeilings(Message):
+    rates: dict[str, float]  # bytes a second, for one thread
+    scatter: float | None
+
+
+def find_ceilings(request: FindCeilings, channel: Channel) -> None:
+    seconds, files = request.seconds, request.files.files()
+    scatter = _scatter(request.dataset, channel) if request.dataset else None
+    with errors_about(request.files.name):
+        pieces = [(file, *x) for file in files[:_MOST_FILES] for x in page_cache.chunks_of(file)]
+        if request.evict:
+            page_cache.evict(files)
+        # Unless they were evicted, the runs so far have cached the start of the files.
+        uncached = iter(pieces[0 if request.evict else len(pieces) // 2 :])
+        raw_read = _read_rate(cycle(pieces) if request.from_memory else uncached, seconds * 2 / 3)
+    size = sum(size for _, _, size in pieces)
+    rates = {"raw read": raw_read, "memory copy": _copy_rate(size, seconds / 3)}
+    channel.send(FoundCeilings({name: rate for name, rate in rates.items() if rate}, scatter))
+
+
+def _scatter(dataset: Dataset, channel: Channel) -> float | None:
+    largest = max(dataset.split(), key=lambda part: sizes_on_disk(part.files()))
+    with OpenParts(largest, channel.warn) as opened, opened.visit(opened.parts[0]) as database:
+        return database.scatter()
+
+
+def _read_rate(pieces: Iterator[tuple[Path, int, int]], seconds: float) -> float | None:
+    buffer, done = _buffer(_PIECE_BYTES), 0
+    start = time.perf_counter()
+    for file, own in groupby(pieces, key=itemgetter(0)):
+        with file.open("rb", buffering=0) as stream:
+            for _, first, size in own:
+                for offset in range(first, first + size, _PIECE_BYTES):
+                    done += os.preadv(stream.fileno(), [buffer], offset)
+                    if (elapsed := time.perf_counter() - start) > seconds:
+                        return done / elapsed
+    return done / (time.perf_counter() - start) if done else None
+
+
+def _copy_rate(size: int, seconds: float) -> float:
+    """Copies from as much memory as the database takes into one buffer, as a reader does."""
+    piece, buffer = _COPIED_AT_ONCE, _buffer(_COPIED_AT_ONCE)
+    source = memoryview(mmap.mmap(-1, max(1, min(size, _LARGEST_COPY_BYTES) // piece) * piece))
+    for offset in range(0, len(source), piece):  # untouched pages would all be one page of zeros
+        source[offset : offset + piece] = buffer
+    done, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        offset = done % len(source)
+        buffer[:] = source[offset : offset + piece]
+        done += piece
+    return done / elapsed
+
+
+def _buffer(size: int) -> memoryview:
+    """It lies half a page off its source: at the same offset, a copy can be far slower."""
+    return memoryview(mmap.mmap(-1, size + mmap.PAGESIZE // 2))[mmap.PAGESIZE // 2 :]

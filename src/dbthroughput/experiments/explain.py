@@ -1,0 +1,175 @@
+"""`explain`: measure, split the time, ask each cause, try its changes, and confirm the best."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms
+from dbthroughput.analysis.diagnosis import conclude
+from dbthroughput.analysis.estimates import paired
+from dbthroughput.analysis.evidence import Attempt, Change, Confirmation, pass_seconds
+from dbthroughput.analysis.explanation import Explanation
+from dbthroughput.backends.registry import Inapplicable
+from dbthroughput.errors import Error
+from dbthroughput.experiments.causes import changes_to
+from dbthroughput.experiments.lab import Budget, Lab, OutOfTime
+from dbthroughput.experiments.loader_lab import LoaderLab
+from dbthroughput.experiments.pairing import (
+    comparing_command,
+    in_whole_runs,
+    judge_pairs,
+    run_pairs,
+)
+from dbthroughput.experiments.readers_lab import ReadersLab
+from dbthroughput.measure.options import words_of
+from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.result import head_start
+from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.shared_setup import Listener
+from dbthroughput.measure.subject import LOADER, READERS, Subject
+from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
+from dbthroughput.system.shell import our_command
+from dbthroughput.units import spell_duration
+
+DEFAULT_BUDGET = 60.0
+
+_LABS: dict[Subject, type[Lab]] = {READERS: ReadersLab, LOADER: LoaderLab}
+_CHANGES_TO_CONFIRM, _MOST_PAIRS = 3, 10
+_WORTH_CONFIRMING, _CLEAR_GAIN = 1.0, 1.2  # in one run, which is noisy
+_SHARE_FOR_SCREENING_A_PASS = 0.05
+_SLOWER_PASS = 1.5  # one side's pass may take this many of the other's before it is stopped
+_NO_FAIR_START = (
+    "each run would find cached what an earlier one has fetched; give --cache cold, warm or a size"
+)
+_NO_TIME_FOR_PASSES = (
+    "whole passes did not fit, and the start of a cold one can mislead; raise --budget, or ask "
+    "about later epochs with a size such as --cache 10%"
+)
+_HEAD_START = "its gain is small enough to come from the start of a pass alone; raise --budget"
+
+
+def explain(
+    workload: Workload,
+    seconds: float,
+    min_rate: float | None,
+    listener: Listener,
+    outputs: Sequence[Path] = (),
+) -> Explanation:
+    """Ctrl-C gives an incomplete explanation, or KeyboardInterrupt if no run had finished."""
+    budget = Budget(seconds, listener)
+    with Executor(budget) as executor:
+        return explain_plan(make_plan(workload, outputs), min_rate, budget, executor, workload)
+
+
+def explain_plan(
+    plan: Plan, min_rate: float | None, budget: Budget, executor: Executor, given: Workload
+) -> Explanation:
+    lab, complete = _LABS[given.subject](plan, min_rate, budget, executor), False
+    try:
+        lab.start()
+    except OutOfTime:
+        raise Error("not even one run fits into --budget; raise that") from None
+    budget.listing_is_free = False
+    with suppress(KeyboardInterrupt):
+        lab.split_time()
+        for change in changes_to(lab.evidence):
+            _screen(lab, change)
+        waiting = most_promising(lab.evidence.attempts)
+        for index, attempt in enumerate(waiting):
+            _confirm(lab, attempt, budget.left / (len(waiting) - index))
+        complete = True
+    words = words_of(given, (name for name in OPTIONS if name not in RUN_LENGTH))
+    words += ["--min-rate", f"{min_rate:.15g}"] if min_rate else []
+    words += ["--budget", spell_duration(budget.seconds)] * (budget.seconds != DEFAULT_BUDGET)
+    command = our_command("explain", [given.path], words)
+    return conclude(lab.evidence, command, budget.seconds, budget.spent, complete)
+
+
+def most_promising(attempts: Iterable[Attempt]) -> list[Attempt]:
+    """Returns one of each family. Clear gains come first, and of those the easiest to accept."""
+    best: dict[str, Attempt] = {}
+    for each in sorted(
+        attempts, key=lambda x: (x.speedup < _CLEAR_GAIN, x.change.rank, -x.speedup)
+    ):
+        if each.speedup > _WORTH_CONFIRMING:
+            best.setdefault(each.change.family, each)
+    return list(best.values())[:_CHANGES_TO_CONFIRM]
+
+
+def _screen(lab: Lab, change: Change) -> None:
+    """Tries it in one run."""
+    evidence, usual_pass = lab.evidence, pass_seconds(lab.evidence.baseline)
+    is_shuffled = change.settings.get("order") != "sequential" and evidence.result.is_shuffled
+    if evidence.warms_itself and not is_shuffled:
+        return lab.skip(change.label, _NO_FAIR_START)
+    try:
+        plan = lab.trial(change.settings)
+    except Inapplicable:
+        return None
+    if evidence.needs_whole_passes:  # a slower pass could not be confirmed anyway
+        most = max(lab.seconds, _SHARE_FOR_SCREENING_A_PASS * lab.budget.seconds)
+        plan = plan.for_passes(1, round(min(_SLOWER_PASS * usual_pass + 0.1, most), 3))
+
+    def measure() -> None:
+        if doubt := lab.prepare(change):
+            return lab.skip(change.label, doubt)
+        total = (result := lab.measure(plan)).summary
+        speedup = total.items_per_second / evidence.baseline.summary.items_per_second
+        if evidence.needs_whole_passes and not total.wraps:  # it takes longer than this run did
+            speedup = min(speedup, usual_pass / total.seconds)
+        return evidence.attempts.append(Attempt(change, result, speedup))
+
+    return lab.attempt(change.label, lab.cost(plan), measure)
+
+
+def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
+    """Tries it in as many pairs of runs as suit that time."""
+    evidence, what = lab.evidence, f"confirming {attempt.change.label}"
+    if evidence.warms_itself:
+        return lab.skip(what, _NO_FAIR_START)
+    sides = [lab.trial({}), lab.trial(attempt.change.settings)]
+    pair_seconds = lab.pair_cost(sides)
+    if by_passes := evidence.needs_whole_passes:
+        if (own := pass_seconds(attempt.result)) == math.inf:
+            return lab.skip(what, _NO_TIME_FOR_PASSES)
+        fixed = lab.cost(sides[1], own) + lab.overhead
+        limit = max(_SLOWER_PASS * own, (seconds / FEWEST_PAIRS - fixed) / lab.stretch)
+        pair_seconds = fixed + lab.stretch * min(limit, pass_seconds(evidence.baseline))
+        sides = [side.for_passes(1, round(limit, 3)) for side in sides]
+    count = max(FEWEST_PAIRS, min(_MOST_PAIRS, int(seconds / pair_seconds) - 2))
+
+    def measure() -> None:
+        pairing = in_whole_runs(sides, lab.run, "passes") if by_passes else lab.pairing(sides)
+        pairs = []
+        for pair in run_pairs(pairing, count):
+            pairs.append(pair)
+            lab.budget.show_progress()
+        found = judge_pairs(pairing, pairs, Terms(), "")
+        outcome = _of_passes(found, sides) if by_passes else _of_rates(found, sides)
+        is_slight = 1 < (outcome.low or 0) <= head_start(evidence.result.summary.held_fraction)
+        if doubt := found.baseline.why_inconclusive or found.candidate.why_inconclusive:
+            lab.skip(what, doubt)
+        elif is_slight and evidence.storage_matters and not by_passes:
+            lab.skip(what, _HEAD_START)
+        else:
+            attempt.confirmation = outcome
+
+    return lab.attempt(what, count * pair_seconds, measure)
+
+
+def _of_rates(found: Comparison, sides: Sequence[Plan]) -> Confirmation:
+    old, new = (side.workload.without(["warmup", "passes"]) for side in sides)
+    command = comparing_command(old, new, [])
+    return Confirmation(found.ratio, found.low, found.high, command, found.candidate)
+
+
+def _of_passes(found: Comparison, sides: Sequence[Plan]) -> Confirmation:
+    """Both sides have the same time limit, so a pass that it cuts short can only hide a gain."""
+    ratios = [
+        old.summary.seconds / new.summary.seconds if new.summary.wraps else 1
+        for old, new in zip(found.baseline.runs, found.candidate.runs, strict=True)
+    ]
+    command = comparing_command(sides[0].workload, sides[1].workload, ["--pairs", str(len(ratios))])
+    was_cut = not found.baseline.workload.passes
+    return Confirmation(*paired(ratios), command, found.candidate, was_cut)

@@ -1,1 +1,0 @@
-"""Takes a workload apart by experiment."""

@@ -1,0 +1,295 @@
+"""The experiments on a user's loader."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from dbthroughput.analysis.evidence import BatchCost, Change, Evidence, demand_of
+from dbthroughput.analysis.explanation import DatabaseAlone
+from dbthroughput.backends.format import Capability
+from dbthroughput.backends.registry import lookup
+from dbthroughput.experiments.causes import WORKERS
+from dbthroughput.experiments.causes.serial_reads import CONCATENATING_CODE, code_for
+from dbthroughput.experiments.lab import RUNS_IN_A_BUDGET, Lab
+from dbthroughput.measure.messages import LoaderTrial
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.pooling import pool_runs
+from dbthroughput.measure.result import Result, came_from_memory
+from dbthroughput.measure.run_log import RunLog, driver_totals
+from dbthroughput.measure.workload import STEPS_IN_A_RUN, USUAL_PREFETCH
+from dbthroughput.system.machine import memory_bytes
+
+_SHORTEST_RUN, _LONGEST_SHARE = 0.2, 1 / 12
+_FIRST_BATCHES_IN_A_RUN = 8
+_ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.3
+_SECONDS_FOR_ANY_FIRST_RUN = 60
+_PASSES_FOR_PERSISTENCE, _SECONDS_OF_PASSES = 3, 0.7
+_SAME_SAMPLES_WITHIN = 0.2  # each worker may drop its last batch
+_SEEDS_FOR_A_RUN = 10_000  # each of its passes takes one
+_ALONE = "the database alone"
+_SHARE_FOR_A_READER, _SHARE_FOR_ITS_PASS, _SECONDS_AROUND_A_READER = 0.01, 0.06, 2
+_WORTH_PREFETCHING = 1.5  # by one run of each
+
+
+class LoaderLab(Lab):
+    overhead = 0.2
+    _primes = False  # the clock starts after a run's first batch
+    _start_seconds = 0.0  # of a new worker
+
+    def start(self) -> None:
+        plan, budget = self.plan, self.budget
+        unpaced = plan.with_options(step_time=None, mlperf=False)
+        self._alone = unpaced.with_options(consumer=None)
+        # A change is worth what it gains the job, so it is tried at the pace of that.
+        self._job = self._alone if self.min_rate else plan.with_options(consumer=None)
+        self._seeds = itertools.count(_SEEDS_FOR_A_RUN, _SEEDS_FOR_A_RUN)
+        self.seconds = max(_SHORTEST_RUN, budget.seconds / RUNS_IN_A_BUDGET)
+        self._longest = _LONGEST_SHARE * budget.seconds
+        budget.allow(max(budget.seconds, _SECONDS_FOR_ANY_FIRST_RUN))
+        # It also takes what a loader does only once, so later runs replace it.
+        first = self.result_of(self._timed(self._alone), [self.run(self._timed(unpaced))])
+        self._start_seconds = budget.spent - first.summary.seconds
+        self.batch_seconds = first.summary.first_batch_seconds or 0
+        self.evidence = Evidence(first, demand_of(plan.workload, first, self.min_rate))
+
+    def split_time(self) -> None:
+        evidence = self.evidence
+        self._allow_for_slow_start()
+        self._time_stages()
+        if self._job.workload.step_time:
+            evidence.paced = self._try("the accelerator's waiting", self.trial({}))
+        self._time_database()
+        self.measure_ceilings()
+        facts = evidence.result.data_loader
+        if (
+            facts
+            and facts.num_workers
+            and not (facts.persistent_workers or evidence.restarts_workers)
+        ):
+            reason = "it matters only when a pass starts over with the data cached, and none did"
+            self.skip("persistent_workers=True", reason)
+
+    def trial(self, settings: Mapping[str, Any]) -> Plan:
+        """Short epochs are timed whole, with their starts and ends."""
+        plan, facts = self._job.with_options(**settings), self.evidence.result.data_loader
+        usual, one = self.seconds * 2 / 3, self._pass_seconds
+        if self._primes or _PASSES_FOR_PERSISTENCE * one > self._longest:
+            return self._timed(plan, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0)))
+        passes = max(1, int(min(usual, _SECONDS_OF_PASSES) / one))
+        # Workers that persist start once, which a job spreads over its epochs.
+        if "persistent_workers" in plan.workload.dataloader or (facts and facts.persistent_workers):
+            passes = max(passes, _PASSES_FOR_PERSISTENCE)
+        return self._timed(plan).for_passes(passes, round(3 * passes * one, 3))
+
+    def run(self, plan: Plan) -> RunLog:
+        return super().run(self._as_trial(plan))
+
+    def result_of(self, plan: Plan, logs: Sequence[RunLog]) -> Result:
+        return super().result_of(self._as_trial(plan), logs)
+
+    def cost(self, plan: Plan, seconds: float | None = None) -> float:
+        if seconds is None:
+            seconds = min(plan.seconds, (plan.workload.passes or math.inf) * self._pass_seconds)
+        starting = 0 if self.executor.has_workers_for(plan) else self._start_seconds
+        return starting + super().cost(plan, seconds + self.batch_seconds * self._primes)
+
+    def prepare(self, change: Change) -> str | None:
+        """Each worker runs an IterableDataset in full, unless that divides itself among them."""
+        changed, facts = (
+            self._alone.with_options(**change.settings),
+            self.evidence.result.data_loader,
+        )
+        if self._job.workload.step_time and not self.evidence.paced:
+            return "the job's own pace was not measured"
+        if not self.executor.has_workers_for(changed):
+            self.run(self._timed(changed, _SHORTEST_RUN))  # for what a loader does only once
+        if not (facts and facts.dataset == "iterable" and change.family == WORKERS):
+            return None
+        sides = (self._timed(x).for_passes(1, self._longest / 2) for x in (self._alone, changed))
+        old, new = (self.measure(side).summary for side in sides)
+        if not (old.wraps and new.wraps):
+            return "its workers might repeat the samples, and no whole pass fitted to show"
+        if math.isclose(old.items, new.items, rel_tol=_SAME_SAMPLES_WITHIN):
+            return None
+        self.evidence.has_repeats = True
+        return f"a pass then has {new.items:,} samples, and not {old.items:,}"
+
+    def _allow_for_slow_start(self) -> None:
+        """The wait for a pass's first batch must weigh no more in short runs than in a job."""
+        evidence, wait = self.evidence, self.batch_seconds
+        enough, longest = _FIRST_BATCHES_IN_A_RUN * wait, max(self.seconds, self._longest)
+        if enough <= longest or self.plan.workers > 1:
+            self.seconds = max(self.seconds, min(enough, longest))
+            return
+        as_given, self._primes = evidence.result, True
+        primed = self._try("the rate after the first batch", self._timed(self._alone))
+        evidence.result = primed or as_given
+        facts, total = evidence.result.data_loader, evidence.result.summary
+        batches = (facts and facts.batches) or math.inf
+        rest = self.seconds if total.wraps else batches * evidence.batch_seconds
+        waits_once = (
+            facts and facts.persistent_workers and not evidence.workload.cache_policy.is_cold
+        )
+        if primed and (waits_once or rest >= enough):
+            return
+        self._primes = False  # then whole passes it is
+        if primed and wait + rest > 2 * longest:
+            self.seconds = wait + rest
+            evidence.result = self._try("a whole pass", self._timed(self._alone)) or primed
+        else:
+            self.seconds = max(self.seconds, min(wait + rest, 2 * longest))
+            evidence.result = as_given
+
+    def _time_stages(self) -> None:
+        """Runs as given alternate with runs that drop their batches, so that drift hits both."""
+        evidence, budget, plan = self.evidence, self.budget, self._timed(self._alone)
+        as_given: list[RunLog] = []
+        dropping: list[RunLog] = []
+        replayed: list[tuple[float, float]] = []
+
+        def one_round() -> None:
+            as_given.append(self.run(usual := self._as_trial(plan)))
+            evidence.result = self.result_of(plan, as_given)
+            drops = evidence.result.data_loader is not None
+            if evidence.from_memory and not drops:
+                return
+            assert usual.trial
+            second, seed = plan, next(self._seeds)
+            if drops and not evidence.fills_cache:
+                # The same batches, or a rare slow sample could pass for the hand-off.
+                batches = max(1, driver_totals(as_given[-1:]).batches // plan.workers)
+                second, seed = _for_items(plan, batches), usual.trial.seed
+            second = structs.replace(second, trial=LoaderTrial(seed, drops, self._primes))
+            dropping.append(self.run(second))
+            evidence.cost = _cost_of(dropping)
+            if not evidence.from_memory and (cached := self._replay(second, dropping[-1])):
+                replayed.append((_making_seconds(dropping[-1]), _making_seconds(cached)))
+                fetching, again = map(sum, zip(*replayed, strict=True))
+                evidence.storage_share = max(0, 1 - again / fetching)
+
+        until, cost = budget.spent + _SHARE_FOR_ROUNDS * budget.seconds, 2 * self.cost(plan)
+        self.attempt("the loader's stages", cost, one_round)
+        for _ in range(_ROUNDS - 1):
+            if not evidence.untested and budget.spent + cost < until:
+                self.attempt("the loader's stages again", cost, one_round)
+
+    def _replay(self, plan: Plan, log: RunLog) -> RunLog | None:
+        """Reads the same samples again. Returns None if they were not cached after all."""
+        first = self.result_of(plan, [log])
+        is_small = first.summary.wraps and (first.database.size_bytes or 0) < memory_bytes() / 2
+        again = _for_items(plan, min(each.items for each in first.runs[0].readers))
+        replay = self.run(again := again.with_options(cache="warm" if is_small else "as-is"))
+        total, before = self.result_of(again, [replay]).summary, first.summary.disk_bytes
+        if total.disk_bytes is not None and before:
+            return replay if total.disk_bytes < before / 10 else None
+        return replay if came_from_memory(total) else None
+
+    def _time_database(self) -> None:
+        """Finds what one of our own readers gets from the data that the loader reads."""
+        evidence, workload, dataset = self.evidence, self.plan.workload, self.plan.dataset
+        if not dataset and (doubt := self._why_files_are_no_samples()):
+            self.skip(_ALONE, f"it is in no format that we read, and {doubt}")
+            return
+        backend = dataset.backend if dataset else lookup("files")
+        can = dataset.capabilities if dataset else backend.load().capabilities
+        is_shuffled = evidence.result.is_shuffled and Capability.FETCH in can
+        evicts = workload.cache_policy.evicts
+        share = _SHARE_FOR_ITS_PASS if evicts else _SHARE_FOR_A_READER
+        seconds = round(max(0.1, share * self.budget.seconds), 2)
+        options = {"type": backend.name, "engine": "python", "duration": seconds}
+        options |= {"cache": workload.cache, "python": workload.python}
+        options["order"] = "shuffle" if is_shuffled else "sequential"
+
+        def measure(**more: int) -> Result:
+            own = make_plan(make_workload(workload.path, options | more))
+            own = own.for_passes(1, seconds) if evicts else own
+            return pool_runs(own, [self.executor.run(own)])
+
+        cost, ahead = seconds + _SECONDS_AROUND_A_READER, None
+        if not (alone := self.attempt(_ALONE, cost, measure)):
+            return
+        if 2 * (alone.database.records or math.inf) < (self._samples_in_a_pass or 0):
+            self.skip(_ALONE, "a record holds many samples")
+            return
+        if is_shuffled and Capability.PREFETCH in can and not evidence.from_memory:
+            # Another seed, since the first run may have left its records cached.
+            prefetching = partial(measure, prefetch=USUAL_PREFETCH, seed=1)
+            ahead = self.attempt("prefetching from the database", cost, prefetching)
+        evidence.record_bytes = (alone.summary.bytes or 0) / alone.summary.items
+        evidence.alone = _database_alone(evidence, alone, ahead)
+
+    def _why_files_are_no_samples(self) -> str | None:
+        """A file may be one sample, or all of them."""
+        if not Path(self.plan.workload.path).is_dir():
+            return "is no folder of samples"
+        if (samples := self._samples_in_a_pass) is None:
+            return "a file may hold many samples"
+        return "a file holds many samples" if 2 * len(self.plan.files.files()) < samples else None
+
+    @property
+    def _samples_in_a_pass(self) -> float | None:
+        total, facts = self.evidence.result.summary, self.evidence.result.data_loader
+        if facts and facts.batches and total.batches:
+            return facts.batches * total.items / total.batches
+        return total.items / total.wraps / self.plan.workload.workers if total.wraps else None
+
+    @property
+    def _pass_seconds(self) -> float:
+        """That of the job as it is."""
+        rate, demand = self.evidence.result.summary.items_per_second, self.evidence.demand
+        if self._job.workload.step_time and demand:
+            rate = 1 / (1 / rate + 1 / demand.rate)  # at worst, they take turns
+        return (self._samples_in_a_pass or math.inf) * self.plan.workers / rate
+
+    def _try(self, what: str, plan: Plan) -> Result | None:
+        return self.attempt(what, self.cost(plan), partial(self.measure, plan))
+
+    def _as_trial(self, plan: Plan) -> Plan:
+        primes = self._primes and not plan.workload.passes
+        return structs.replace(
+            plan, trial=plan.trial or LoaderTrial(next(self._seeds), False, primes)
+        )
+
+    def _timed(self, plan: Plan, seconds: float | None = None) -> Plan:
+        seconds = round(seconds or self.seconds, 2)
+        return plan.lasting(seconds / 4, 1, 0).with_options(repeat=None, duration=seconds)
+
+
+def _for_items(plan: Plan, items: int) -> Plan:
+    return plan.with_options(duration=None, interval=None, report_interval=items, repeat=1)
+
+
+def _database_alone(evidence: Evidence, alone: Result, ahead: Result | None) -> DatabaseAlone:
+    rate = alone.summary.items_per_second
+    prefetched = ahead.summary.items_per_second if ahead else None
+    is_whole = all(each.summary.wraps for each in filter(None, [alone, ahead]))
+    is_steady = is_whole or alone.workload.cache_policy.holds
+    helps = (
+        is_steady and (prefetched or 0) >= _WORTH_PREFETCHING * rate and evidence.storage_matters
+    )
+    kind = evidence.result.data_loader and evidence.result.data_loader.dataset
+    code = code_for(alone) if helps and kind != "iterable" else ()
+    code += CONCATENATING_CODE if code and kind == "concatenated" else ()
+    return DatabaseAlone(rate, alone.command, prefetched, is_whole, code)
+
+
+def _cost_of(logs: list[RunLog]) -> BatchCost | None:
+    tally = driver_totals(logs)
+    if not tally.fetch_ns:
+        return None
+    parts = tally.fetch_ns, tally.collate_ns, tally.fetch_cpu_ns
+    # What the main process does for a dropped batch is hand-off all the same.
+    waiting = sum(x.seconds - x.cpu_seconds for log in logs for x in log.intervals) * 1e9
+    return BatchCost(*(x / 1e9 / tally.batches for x in (*parts, waiting - tally.restart_ns)))
+
+
+def _making_seconds(log: RunLog) -> float:
+    """Of one batch: inside a DataLoader's workers, or else as the loop saw it."""
+    tally = driver_totals([log])
+    return (tally.fetch_ns / 1e9 or sum(each.seconds for each in log.intervals)) / tally.batches

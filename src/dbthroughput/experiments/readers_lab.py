@@ -1,0 +1,152 @@
+"""The experiments on our own readers."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dbthroughput.analysis.comparison import Terms
+from dbthroughput.analysis.evidence import Evidence, demand_of
+from dbthroughput.backends.format import NativeReading
+from dbthroughput.experiments.lab import OVERRUN, RUNS_IN_A_BUDGET, Lab, OutOfTime
+from dbthroughput.experiments.pairing import Pairing, choose_pairing, judge_pairs, run_pairs
+from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.result import Result
+from dbthroughput.measure.run_log import RunLog
+from dbthroughput.measure.workload import PIPELINE, Workload
+
+_SHORTEST_RUN, _WARMUP_SECONDS = 0.1, 0.1
+_RUNS_AS_GIVEN, _SHARE_AS_GIVEN, _RUNS_FOR_A_PASS = 3, 0.25, 6
+_SECONDS_FOR_ANY_FIRST_RUN = 10
+_SECONDS_OF_TURNS, _SECONDS_FOR_THE_BINDING, _SECONDS_FOR_A_REPLAY = 0.5, 1.5, 0.5
+_MOST_PAIRS_FOR_THE_BINDING = 3
+
+
+class ReadersLab(Lab):
+    def start(self) -> None:
+        plan, budget = self.plan, self.budget
+        # Its commands must work, and a batch size needs something that takes batches.
+        batch_size = plan.workload.batch_size if plan.workload.has_pipeline else None
+        self._unpaced = plan.with_options(step_time=None, mlperf=False, batch_size=batch_size)
+        self._seeds, self._logs = itertools.count(1), list[RunLog]()
+        self.seconds = round(max(_SHORTEST_RUN, budget.seconds / RUNS_IN_A_BUDGET), 2)
+        budget.allow(max(budget.seconds * (1 + OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))
+        result = self._run_as_given()
+        demand = demand_of(plan.workload, result, self.min_rate)
+        format = plan.dataset.backend.load() if plan.dataset else None
+        self.evidence = Evidence(result, demand, format, plan.capabilities)
+        self.seconds = round(max(_SHORTEST_RUN, self.seconds / self.stretch), 2)
+
+    def split_time(self) -> None:
+        with suppress(OutOfTime):
+            self._repeat_as_given()
+        self._time_cached_reads()
+        self.measure_ceilings()
+        self._measure_supply()
+
+    def trial(self, settings: Mapping[str, Any]) -> Plan:
+        workload = replace(self.evidence.workload, **settings)
+        if self.evidence.warms_itself:  # a new seed leads to records that no run has fetched yet
+            workload = replace(workload, seed=workload.seed ^ next(self._seeds))
+        return make_plan(workload).lasting(self.seconds, 1, _WARMUP_SECONDS)
+
+    def pairing(self, sides: Sequence[Plan]) -> Pairing:
+        return choose_pairing(sides, self.executor, self.seconds / 2, longest_pass=self.seconds)
+
+    def cost(self, plan: Plan, seconds: float | None = None) -> float:
+        queueing = max(0, plan.workers / self.evidence.cores - 1)  # for their start
+        return super().cost(plan, seconds) + queueing * self.overhead
+
+    def pair_cost(self, sides: Sequence[Plan]) -> float:
+        whole_runs = sum(self.cost(side, self.seconds / 2) for side in sides)
+        return max(whole_runs, self.overhead + _SECONDS_OF_TURNS)
+
+    def _run_as_given(self) -> Result:
+        plan, policy = self._unpaced, self.plan.workload.cache_policy
+        plan = plan.lasting(self.seconds / 4, 1, _WARMUP_SECONDS)
+        plan = plan.with_options(repeat=None, duration=round(1.5 * self.seconds, 3))
+        if policy.evicts:
+            plan = plan.for_passes(1, round(_RUNS_FOR_A_PASS * self.seconds, 3))
+        before = self.budget.spent
+        self._logs.append(self.run(plan))
+        result = self.result_of(plan, self._logs)
+        last = result.runs[-1]
+        self.batch_seconds = statistics.median(each.seconds for each in last.intervals)
+        self._last_run_seconds = self.budget.spent - before
+        if policy.loads:  # which takes time only once
+            self._last_run_seconds -= last.phases.get("load_cache", 0)
+        # The pauses that hold a cache grow with the run, unlike the rest of what is not timed.
+        pauses = self._logs[-1].paused_seconds if policy.holds else 0
+        self.stretch = 1 + pauses / last.summary.seconds
+        self.overhead = self._last_run_seconds - last.summary.seconds - pauses
+        return result
+
+    def _repeat_as_given(self) -> None:
+        evidence, budget = self.evidence, self.budget
+        # After one pass all is cached, and that is the state in which a job would go on.
+        if evidence.warms_itself and evidence.result.summary.wraps:
+            self._logs.clear()
+        while len(self._logs) < _RUNS_AS_GIVEN and not (evidence.warms_itself and self._logs):
+            share = _SHARE_AS_GIVEN if self._logs else 1
+            if budget.spent + self._last_run_seconds >= share * budget.seconds:
+                return
+            budget.allow(budget.left)
+            evidence.result = self._run_as_given()
+            evidence.demand = demand_of(self.plan.workload, evidence.result, self.min_rate)
+
+    def _time_cached_reads(self) -> None:
+        evidence, workload = self.evidence, self.evidence.workload
+        sides = [workload.without([*PIPELINE, "warmup", "latency", "cache", "prefetch"])]
+        if workload.engine == "python" and isinstance(evidence.format, NativeReading):
+            sides.append(replace(sides[0], engine="native"))
+        if evidence.from_memory and len(sides) > 1:
+            comparing = partial(self._compare_engines, sides)
+            self.attempt("the binding's share", _SECONDS_FOR_THE_BINDING, comparing)
+        elif workload.has_pipeline or not evidence.from_memory:
+            for side in sides:
+                what, cost = f"cached reads on the {side.engine} engine", _SECONDS_FOR_A_REPLAY
+                self.attempt(what, cost + self.seconds / 2, partial(self._replay, side))
+
+    def _compare_engines(self, sides: Sequence[Workload]) -> None:
+        plans = [make_plan(replace(x, workers=1, threads=1, passes=None)) for x in sides]
+        pairing = choose_pairing(plans, self.executor, self.seconds / 2, longest_pass=0)
+        count = min(_MOST_PAIRS_FOR_THE_BINDING, round(self.seconds * 3) or 1)
+        found = judge_pairs(pairing, list(run_pairs(pairing, count)), Terms(), "")
+        python = found.baseline.summary.cpu_seconds / found.baseline.summary.items
+        self.evidence.cached_read = {"python": python, "native": python / found.ratio}
+
+    def _replay(self, workload: Workload) -> None:
+        """Reads again what the last run as given has left cached."""
+        evidence, last = self.evidence, self.evidence.result.runs[-1]
+        plan = make_plan(workload).lasting(self.seconds, 1, _WARMUP_SECONDS)
+        if not evidence.from_memory:
+            items = min(each.items for each in last.readers if each.items)
+            plan = plan.with_options(interval=None, report_interval=items)
+            if evidence.workload.cache_policy.holds:  # it left only some, and all might not fit
+                share = min(1, self.seconds / 2 / last.summary.seconds)
+                self.run(plan := plan.with_options(report_interval=max(1, round(items * share))))
+        total = self.measure(plan).summary
+        evidence.cached_read[workload.engine] = total.cpu_seconds / total.items
+
+    def _measure_supply(self) -> None:
+        """Measures the data side alone, with more and more workers until it keeps up."""
+        evidence, workload, rates = self.evidence, self.evidence.workload, self.evidence.data_rates
+        if not evidence.demand or (evidence.warms_itself and not evidence.result.is_shuffled):
+            return
+
+        def measure(workers: int) -> None:
+            plan = self.trial({"consumer": None, "workers": workers})
+            rates[workers] = self.measure(plan).summary.items_per_second
+
+        if not workload.consumer:
+            rates[workload.workers] = evidence.result.summary.items_per_second
+        for workers in [workload.workers, *evidence.more_workers()]:
+            if workers not in rates:
+                what = f"the data side alone with --workers {workers}"
+                self.attempt(what, self.cost(self.plan, self.seconds), partial(measure, workers))
+            if rates.get(workers, math.inf) >= evidence.demand.rate:
+                return

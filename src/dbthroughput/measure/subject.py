@@ -1,0 +1,33 @@
+"""What is being measured: our own readers on a database, or a user's loader.
+
+This is what a command must know of a subject. In a worker it is an `OpenSubject`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Subject(Struct, frozen=True):
+    noun: str  # for one of several that run side by side
+    opener: str  # its `OpenSubject`, as "module:Class"
+    is_ours: bool
+    """We read the records, and so can select, divide and weigh them. Otherwise it is a user's code,
+    which gives batches, may hang, and works ahead in processes of its own."""
+    short_run_seconds: float  # where a command chooses the length
+    least_speedup: float  # for advice; more where pairs share processes, and so their luck
+
+
+READERS = Subject("reader", "dbthroughput.measure.worker.records:OpenRecords", True, 0.4, 1.05)
+LOADER = Subject("loader", "dbthroughput.measure.worker.loader:OpenLoader", False, 3, 1.1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataLoaderFacts:
+    num_workers: int
+    prefetch_factor: int | None
+    persistent_workers: bool
+    shuffles: bool
+    batches: int | None = None  # in a pass
+    dataset: Literal["map", "concatenated", "iterable"] | None = None

@@ -1,0 +1,122 @@
+"""Where bytes come from. A format that only lists, sizes and reads ranges goes through here."""
+
+import io
+import mmap
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+Content = bytes | mmap.mmap
+
+
+class File(ABC):
+    """A file that is only ever read. It holds nothing open, so any thread may use it."""
+
+    name: str
+    """The last part of its path."""
+
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes:
+        """Returns fewer bytes only at the end of the file."""
+
+    @abstractmethod
+    def stream(self, readahead: bool) -> BinaryIO:
+        """Opens it for reading from its start. The caller closes the stream."""
+
+    @abstractmethod
+    def content(self, readahead: bool, resources: ExitStack) -> Content:
+        """Returns all of it, fetched as it is touched, and valid until `resources` is closed."""
+
+
+class Folder(ABC):
+    """A tree of files, which are named by their paths inside it."""
+
+    @abstractmethod
+    def list(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
+        """Returns the files' names in byte order, and those of pipes, sockets and devices."""
+
+    @abstractmethod
+    def has(self, name: bytes) -> bool: ...
+
+    @abstractmethod
+    def read(self, name: bytes) -> bytes: ...
+
+
+def file_at(path: Path) -> File | None:
+    return _LocalFile(path) if path.is_file() else None
+
+
+def folder_at(path: Path) -> Folder | None:
+    return _LocalFolder(path) if path.is_dir() else None
+
+
+def walk(
+    folder: bytes,
+    enters: Callable[[os.DirEntry[bytes]], bool] = lambda entry: True,
+    above: frozenset[tuple[int, int]] = frozenset(),
+) -> Iterator[os.DirEntry[bytes]]:
+    """Gives all but the folders below a local one. It follows links, except back up the tree."""
+    status = os.stat(folder)  # noqa: PTH116
+    if (identity := (status.st_dev, status.st_ino)) in above:
+        return
+    with os.scandir(folder) as listing:
+        for entry in listing:
+            if not entry.is_dir():
+                yield entry
+            elif enters(entry):
+                yield from walk(entry.path, enters, above | {identity})
+
+
+class _LocalFile(File):
+    def __init__(self, path: Path) -> None:
+        self._path, self.name = path, path.name
+
+    def size(self) -> int:
+        return self._path.stat().st_size
+
+    def read(self, offset: int, size: int) -> bytes:
+        with self.stream(readahead=False) as stream:  # which would warm the cache for a run
+            return os.pread(stream.fileno(), size, offset)
+
+    def stream(self, readahead: bool) -> BinaryIO:
+        stream = self._path.open("rb", buffering=0)
+        if not readahead:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        return stream
+
+    def content(self, readahead: bool, resources: ExitStack) -> Content:
+        if not self.size():  # an empty file cannot be mapped
+            return b""
+        with self._path.open("rb") as stream:
+            mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        if not readahead:
+            mapping.madvise(mmap.MADV_RANDOM)
+        return resources.enter_context(mapping)
+
+
+class _LocalFolder(Folder):
+    def __init__(self, path: Path) -> None:
+        self._prefix = os.path.join(os.fsencode(path.absolute()), b"")  # noqa: PTH118
+
+    def list(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
+        files, others = [], []
+        for entry in walk(self._prefix):
+            if entry.is_file():
+                files.append(entry.path.removeprefix(self._prefix))
+            else:
+                entry.stat()  # a dangling link is a lost record, and raises
+                others.append(entry.path.removeprefix(self._prefix))
+        return sorted(files), others
+
+    def has(self, name: bytes) -> bool:
+        return os.access(self._prefix + name, os.F_OK)
+
+    def read(self, name: bytes) -> bytes:
+        with io.FileIO(self._prefix + name) as file:
+            return file.readall()
