@@ -22,7 +22,7 @@ from harness import (
     print_table,
 )
 
-RELEASE = "6d992de"
+RELEASE = "dcd194b"
 PAIRS, STARTS = 11, 61
 
 

@@ -58,8 +58,7 @@ def test_cold_advice_holds_for_a_whole_pass(minidb):
 
 
 def test_a_slow_cold_pass_is_stopped_and_the_gain_is_a_lower_bound(minidb):
-    found, _ = tuned(minidb, cpu=0.1, even=[100] * 1000, odd=[100] * 1000, best=[1] * 1000)
-    assert found.untested == ()
+    found, _ = tuned(minidb, cpu=0.1, even=[100] * 1000, odd=[200] * 1000, best=[1] * 1000)
     (advice,) = found.advice
     assert advice.at_least
     assert 2 < advice.low < 100

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 from dbthroughput.experiments.explain import explain_plan
 from dbthroughput.experiments.lab import Budget
@@ -96,7 +97,12 @@ def _log(plan, pace, seconds, items, starts, is_primed):
         totals.fetch_ns = totals.fetch_cpu_ns = round(items * pace.making * 1e9)
         totals.collate_ns = round(totals.fetch_ns * pace.collate)
         totals.restart_ns = round((starts - is_primed) * pace.start * 1e9)
-    timing = 0, nanoseconds, round(nanoseconds * pace.cpu), items, items * ITEM_BYTES
-    wraps = items // len(pace.items)
-    log.add_intervals(0, messages.Timed(0, [timing], nanoseconds, wraps, totals))
+    count = min(items, max(1, int(seconds / (workload.interval or seconds))))
+    timings = []
+    for first, last in pairwise(items * index // count for index in range(count + 1)):
+        wall = nanoseconds * last // items - (start := nanoseconds * first // items)
+        timings.append(
+            (start, wall, round(wall * pace.cpu), last - first, (last - first) * ITEM_BYTES)
+        )
+    log.add_intervals(0, messages.Timed(0, timings, nanoseconds, items // len(pace.items), totals))
     return log

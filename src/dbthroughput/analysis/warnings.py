@@ -7,9 +7,8 @@ docstring goes into the reference.
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, ParamSpec
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec
 
-from dbthroughput.analysis.evidence import Evidence
 from dbthroughput.measure.cache import NOTABLY_CACHED
 from dbthroughput.measure.result import (
     FULLY_CACHED,
@@ -25,6 +24,9 @@ from dbthroughput.notices import MEANINGS, Notice
 from dbthroughput.system.shell import our_command
 from dbthroughput.system.usage import ZFS
 from dbthroughput.units import format_bytes, format_rate, format_seconds
+
+if TYPE_CHECKING:  # a plain run need not import it
+    from dbthroughput.analysis.evidence import Evidence
 
 _HELD_WITHIN, _LEAST_HELD_BYTES = 1.25, 16e6
 
@@ -51,7 +53,7 @@ Check = Callable[[Result, CommandName], Notice | None]
 
 UNMET_CONDITIONS: list[Check] = []  # the run did not get the cache that it was asked for
 OF_A_RUN: list[Check] = []
-OF_AN_EXPLANATION: list[Callable[[Evidence], Notice | None]] = []
+OF_AN_EXPLANATION: list[Callable[["Evidence"], Notice | None]] = []
 
 
 def _warning(
@@ -469,7 +471,7 @@ def few_runs(results: Sequence[Result]) -> str | None:
 
 
 @_warning("larger-than-memory", OF_AN_EXPLANATION)
-def _larger_than_memory(evidence: Evidence) -> str | None:
+def _larger_than_memory(evidence: "Evidence") -> str | None:
     """The data does not fit in memory, so a warm result cannot last."""
     result = evidence.result
     size, memory = result.database.size_bytes or 0, result.machine.get("memory_bytes") or 0
@@ -483,7 +485,7 @@ def _larger_than_memory(evidence: Evidence) -> str | None:
 
 
 @_warning("scattered", OF_AN_EXPLANATION)
-def _scattered(evidence: Evidence) -> str | None:
+def _scattered(evidence: "Evidence") -> str | None:
     """Most steps in an LMDB's key order jump on disk, as after writing keys at random."""
     if (scatter := evidence.scatter or 0) <= _SCATTERED:
         return None
@@ -496,7 +498,7 @@ def _scattered(evidence: Evidence) -> str | None:
 
 
 @_warning("uneven-cache", OF_AN_EXPLANATION)
-def _warms_itself(evidence: Evidence) -> str | None:
+def _warms_itself(evidence: "Evidence") -> str | None:
     if not evidence.warms_itself:
         return None
     return (
@@ -506,7 +508,7 @@ def _warms_itself(evidence: Evidence) -> str | None:
 
 
 @_warning("same-samples", OF_AN_EXPLANATION)
-def _workers_repeat(evidence: Evidence) -> str | None:
+def _workers_repeat(evidence: "Evidence") -> str | None:
     if not evidence.has_repeats:
         return None
     return (

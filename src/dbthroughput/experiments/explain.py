@@ -134,7 +134,7 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
         if (own := pass_seconds(attempt.result)) == math.inf:
             return lab.skip(what, _NO_TIME_FOR_PASSES)
         fixed = lab.cost(sides[1], own) + lab.overhead
-        limit = max(_SLOWER_PASS * own, (seconds / FEWEST_PAIRS - fixed) / lab.stretch)
+        limit = max(_SLOWER_PASS * own, (seconds / (FEWEST_PAIRS + 1) - fixed) / lab.stretch)
         pair_seconds = fixed + lab.stretch * min(limit, pass_seconds(evidence.baseline))
         sides = [side.for_passes(1, round(limit, 3)) for side in sides]
     count = max(FEWEST_PAIRS, min(_MOST_PAIRS, int(seconds / pair_seconds) - 2))
