@@ -6,7 +6,7 @@ FLOORS := .venv-floors
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test torch test-floors check-floors lint docs proto wheels check-install benchmark clean
+.PHONY: demo test examples torch test-floors check-floors lint docs proto wheels check-install benchmark clean
 
 demo: $(VENV)/.installed
 	$(BIN)/dbthroughput demo
@@ -15,6 +15,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(TESTS)
+
+examples: torch
+	$(BIN)/pytest --numprocesses 2 tests/examples_in_docs.py
 
 # It is large, so the tests that need it skip until it is asked for.
 torch: $(VENV)/.installed-test

@@ -13,7 +13,14 @@ from dbthroughput.analysis.warnings import (
     uneven_cache,
     warnings_about,
 )
-from dbthroughput.measure.result import Gate, Result, Summary, came_from_memory, drop_in
+from dbthroughput.measure.result import (
+    FULLY_CACHED,
+    Gate,
+    Result,
+    Summary,
+    came_from_memory,
+    drop_in,
+)
 from dbthroughput.units import format_rate, spell_share
 
 
@@ -57,16 +64,22 @@ def why_no_epoch(result: Result) -> str | None:
         return "the database is incomplete"
     if workload.profile or workload.checksum:
         return "a profile or checksum slowed this run"
-    if why_unrepresentative(result) or total.epoch_seconds is None:
+    if why_unrepresentative(result):
         return "this run does not stand for a whole pass; use --passes 1"
-    if policy.holds or (policy.is_cold and total.wraps) or workload.passes == 1:
-        return None
-    # A cache that is filling speeds a pass up, and the cached part may end before the pass does.
-    is_all_cached = total.wraps or (result.fits_in_memory and (total.cached_fraction or 0) > 0.9)
+    is_steady = policy.holds or (policy.is_cold and total.wraps) or workload.passes == 1
+    if not (is_steady or _stays_cached(result)):
+        return "what is cached may change as a pass goes on; use --passes 1"
+    return None if total.epoch_seconds else "the records were not counted; use --passes 1"
+
+
+def _stays_cached(result: Result) -> bool:
+    """A filling cache speeds a pass up, and the cached part may end before the pass does."""
+    total, cached = result.summary, result.summary.cached_fraction or 0
+    # With all the data cached, what a loader fetches is its framework's code.
+    fetches_code = not result.workload.subject.is_ours and cached >= FULLY_CACHED
+    is_all_cached = total.wraps or (result.fits_in_memory and cached > 0.9)
     has_dropped = not total.wraps and any(map(drop_in, result.each_run()))
-    if came_from_memory(total) and is_all_cached and not has_dropped:
-        return None
-    return "what is cached may change as a pass goes on; use --passes 1"
+    return bool((came_from_memory(total) or fetches_code) and is_all_cached and not has_dropped)
 
 
 def why_incomparable(results: Mapping[str, Result], are_interleaved: bool = True) -> str | None:

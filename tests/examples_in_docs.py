@@ -1,0 +1,49 @@
+"""Runs each page's examples as they are printed. `make examples` names this file."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from support.commands import BIN, PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+GATES = re.compile(r"dbthroughput compare|--min-")
+
+
+def commands_in(page):
+    for language, text in BLOCK.findall(page.read_text()):
+        if language == "python":
+            yield [BIN / "python", "-c", text]
+        for line in text.splitlines() if language in ("sh", "console") else ():
+            # The make commands are what started this test.
+            if line.startswith("$ ") or (language == "sh" and not line.startswith("make ")):
+                yield ["bash", "-c", line.removeprefix("$ ")]
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("page", [x for x in PAGES if any(commands_in(x))], ids=lambda x: x.stem)
+def test_the_examples_run(page, tmp_path):
+    def run(*command):
+        environment = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}"}
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+        is_a_gate = GATES.search(str(command[-1]))
+        assert done.returncode in ((0, 1) if is_a_gate else (0,)), (command, done.stderr)
+        assert "Traceback" not in done.stderr, (command, done.stderr)
+
+    # A reader has the README's database and train.py, which has changed since its last commit.
+    (script,) = (text for kind, text in BLOCK.findall(PAGES[0].read_text()) if kind == "py")
+    (tmp_path / "train.py").write_text(script)
+    (tmp_path / "examples").symlink_to(PROJECT / "examples")
+    run("git", "init", "--initial-branch", "main")
+    run("git", "add", "train.py")
+    run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "Start")
+    (tmp_path / "train.py").write_text(f"{script}# changed\n")
+    if page != PAGES[0]:
+        run(*next(commands_in(PAGES[0])))
+    for command in commands_in(page):
+        run(*command)
