@@ -5,17 +5,18 @@ import inspect
 import re
 import sys
 import textwrap
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import get_args, get_type_hints
 
 import click
+from msgspec import Struct
+from msgspec.structs import fields
 
 from dbthroughput.analysis.saved import KINDS
 from dbthroughput.backends.registry import Registration, built_in_names
 from dbthroughput.cli.main import program
 from dbthroughput.experiments.causes import causes
-from dbthroughput.measure.workload import OPTIONS, Workload, flag_of
+from dbthroughput.measure.workload import OPTIONS, flag_of
 from dbthroughput.notices import MEANINGS
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -103,7 +104,7 @@ def result_files():
         for each in fields(owner):
             inner = next(_records_in(hints[each.name]), None)
             meaning = _comment_on(owner, each.name)
-            if inner and inner is not Workload:
+            if inner:
                 pending += [inner] * (inner not in pending)
                 meaning += f" See [{inner.__name__}](#{inner.__name__.lower()})."
             rows.append([f"`{each.name}`", meaning])
@@ -121,8 +122,12 @@ def result_files():
             yield table(["field", ""], [row for row in rows if row[1]])
 
 
+def _is_record(hint):
+    return type(hint) is type(Struct) and hint is not Struct
+
+
 def _records_in(hint):
-    if is_dataclass(hint):
+    if _is_record(hint):
         yield hint
     for argument in get_args(hint):
         yield from _records_in(argument)
@@ -130,7 +135,7 @@ def _records_in(hint):
 
 def _comment_on(owner, name):
     """A field's comment stands behind it, or on the lines above it."""
-    for base in filter(is_dataclass, owner.__mro__):
+    for base in filter(_is_record, owner.__mro__):
         pattern = rf"^((?:    # .*\n)*)    {name}: [^#\n]*(# .*)?"
         if (found := re.search(pattern, inspect.getsource(base), re.M)) and any(found.groups()):
             text = " ".join((found[1] + (found[2] or "")).replace("# ", "").split())

@@ -1,9 +1,9 @@
 """What every command's result has in common."""
 
-from dataclasses import asdict, dataclass
 from typing import Annotated, Any, cast
 
 import msgspec
+from msgspec import Struct
 
 from dbthroughput.masking import masked, masked_setting
 from dbthroughput.notices import Notice
@@ -15,8 +15,7 @@ Count = Annotated[int, msgspec.Meta(gt=0)]
 SOME = msgspec.Meta(min_length=1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Document:
+class Document(Struct, frozen=True, kw_only=True):
     """A command's result, whose attributes mirror its file.
 
     A field that is added to any part of one needs a default, which older files then get.
@@ -29,7 +28,7 @@ class Document:
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the result file's content, ready for `json.dump`."""
-        return cast(dict[str, Any], _without_secrets(asdict(self)))
+        return cast(dict[str, Any], _without_secrets(msgspec.to_builtins(self)))
 
     @classmethod
     def fields_from(cls, content: dict[str, Any]) -> dict[str, Any]:

@@ -5,15 +5,15 @@ are judged from results, each with its test.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from dbthroughput.masking import printable
 
 MEANINGS: dict[str, str] = {}  # by code
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(Struct, frozen=True):
     """Says why a number may mislead, and what to do about it. The `code` is stable."""
 
     code: str

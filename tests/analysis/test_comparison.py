@@ -1,7 +1,7 @@
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from dbthroughput.analysis.comparison import Terms, judge
 from dbthroughput.analysis.ranking import Case, rank

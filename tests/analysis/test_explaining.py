@@ -1,8 +1,7 @@
 """The reasoning of explain, on saved results with chosen times."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from dbthroughput import BackendOption
 from dbthroughput.analysis.comparison import Terms, judge
@@ -179,7 +178,7 @@ def test_which_changes_are_tried(result, labels):
 )
 def test_more_workers_keep_up_only_if_paired_runs_agree(ratio, low, fragment, needed):
     candidate = result_of([3000])
-    candidate = replace(candidate, workload=replace(candidate.workload, workers=8))
+    candidate = replace(candidate, workload=candidate.workload.replace(workers=8))
     confirmation = Confirmation(ratio, low, 4, "", candidate)
     attempts = [Attempt(Change("--workers 8", {}, ""), candidate, 3, confirmation)]
     found = explained(took(1), min_rate=2000, data_rates={8: 5000}, attempts=attempts)

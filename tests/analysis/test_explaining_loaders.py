@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from dbthroughput.analysis.diagnosis import conclude
 from dbthroughput.analysis.evidence import (

@@ -1,8 +1,7 @@
 """Each warning, on made-up results, so that no test depends on timing."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from dbthroughput.analysis.verdicts import judged
 from dbthroughput.measure.options import make_workload

@@ -2,10 +2,10 @@ import json
 import os
 import signal
 import subprocess
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 import dbthroughput
 from dbthroughput.analysis.comparison import Terms

@@ -3,10 +3,10 @@
 import json
 import mmap
 from contextlib import ExitStack
-from dataclasses import replace
 
 import pytest
 from msgspec import structs
+from msgspec.structs import replace
 
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.comparison import Terms, judge

@@ -5,10 +5,10 @@ import shutil
 import site
 import sys
 import venv
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import dbthroughput
 from dbthroughput.analysis.comparison import Terms, judge

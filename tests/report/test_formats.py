@@ -2,12 +2,12 @@ import csv
 import io
 import json
 import re
-from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from dbthroughput import UsageError
 from dbthroughput.analysis.comparison import Terms, judge

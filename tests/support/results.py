@@ -1,8 +1,9 @@
 """Results with chosen rates, made of a saved one, for tests that must not depend on timing."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from dbthroughput.analysis.saved import load_documents
 from dbthroughput.measure.options import command_of
@@ -29,7 +30,7 @@ def result_of(runs, **workload):
     runs = tuple(run_at(each) if isinstance(each, int | float) else each for each in runs)
     flags = {name: workload.pop(name) for name in ("lock", "readahead") if name in workload}
     workload.setdefault("option", {**MODEL.workload.option, **flags})
-    workload = replace(MODEL.workload, workers=1, runs=len(runs), **workload)
+    workload = MODEL.workload.replace(workers=1, runs=len(runs), **workload)
     items, seconds = (sum(getattr(run.summary, n) for run in runs) for n in ("items", "seconds"))
     return replace(
         MODEL,

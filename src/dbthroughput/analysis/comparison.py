@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Annotated, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from dbthroughput.analysis import estimates
 from dbthroughput.analysis.estimates import Estimate, Total
@@ -31,8 +33,7 @@ Method = Literal["turns", "alternating", "unpaired"]
 Verdict = Literal["pass", "regression", "inconclusive"]
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(Struct, frozen=True):
     part: str  # workload, database, code or machine
     name: str
     baseline: str
@@ -76,8 +77,7 @@ def _facts(result: Result) -> dict[tuple[str, str], str]:
     return facts
 
 
-@dataclass(frozen=True, kw_only=True)
-class PairOfRates:
+class PairOfRates(Struct, frozen=True, kw_only=True):
     """Each side's rate in one pair of runs. Unpaired runs have only their own side's."""
 
     baseline: float | None = None
@@ -86,8 +86,7 @@ class PairOfRates:
     rounds: tuple[float, ...] = ()  # the ratio in each turn
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison(Document):
+class Comparison(Document, frozen=True, kw_only=True):
     """What `compare` writes: a verdict on the ratio of two rates, candidate over baseline."""
 
     kind: str = "compare"
@@ -109,8 +108,7 @@ class Comparison(Document):
     why_inconclusive: str | None = None  # where that is not just noise
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(Struct, frozen=True):
     tolerance: float = DEFAULT_TOLERANCE
     strict: bool = False
 
@@ -173,7 +171,7 @@ def judge(
         why_inconclusive=doubt,
         **estimate._asdict(),
         total_ratio=candidate.summary.items_per_second / baseline.summary.items_per_second,
-        **vars(terms),
+        **asdict(terms),
         to_settle=None,
         differences=tuple(differences(baseline, candidate)),
         samples=tuple(samples),

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from dbthroughput.analysis.explanation import DatabaseAlone, Untested
 from dbthroughput.backends.format import Capability, Format
@@ -54,20 +55,18 @@ class Confirmation(NamedTuple):
     is_lower_bound: bool = False  # the unchanged side was stopped before its pass ended
 
 
-@dataclass
-class Attempt:
+class Attempt(Struct):
     change: Change
     result: Result  # of one run
     speedup: float
     confirmation: Confirmation | None = None
 
 
-@dataclass
-class Evidence:
+class Evidence(Struct):
     result: Result  # of the workload as given; of a loader, without its consumer or accelerator
     demand: Demand | None = None
     format: Format | None = None  # where our readers are measured
-    capabilities: Capability = Capability(0)  # noqa: RUF009
+    capabilities: Capability = Capability(0)
     # CPU seconds for one of our readers to read a cached record, by engine.
     cached_read: dict[str, float] = field(default_factory=dict)
     data_rates: dict[int, float] = field(default_factory=dict)  # without the consumer, by workers

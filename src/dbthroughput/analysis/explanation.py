@@ -1,28 +1,26 @@
 """What `explain` concludes. The field names are those of its JSON."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from dbthroughput.document import Document, Positive
 from dbthroughput.measure.result import Result
 
 
-@dataclass(frozen=True)
-class Ceiling:
+class Ceiling(Struct, frozen=True):
     name: str
     bytes_per_second: float
     reached: float  # the share of it that each of the workload's readers gets
 
 
-@dataclass(frozen=True)
-class Scaling:
+class Scaling(Struct, frozen=True):
     workers: int
     items_per_second: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Supply:
+class Supply(Struct, frozen=True, kw_only=True):
     """Whether reading and decoding, without the consumer, deliver what is needed."""
 
     needed: float
@@ -36,8 +34,7 @@ class Supply:
     utilisation: float | None = None  # of a loader's accelerator
 
 
-@dataclass(frozen=True)
-class DatabaseAlone:
+class DatabaseAlone(Struct, frozen=True):
     """What one of our own readers gets from the data that a loader reads."""
 
     items_per_second: float
@@ -47,8 +44,7 @@ class DatabaseAlone:
     code: tuple[str, ...] = ()  # the lines that make a loader prefetch
 
 
-@dataclass(frozen=True, kw_only=True)
-class Advice:
+class Advice(Struct, frozen=True, kw_only=True):
     change: str
     speedup: float
     low: float  # with high, the 95% interval
@@ -61,21 +57,18 @@ class Advice:
     on_first_records: bool = False  # the pairs could not cover the data
 
 
-@dataclass(frozen=True, kw_only=True)
-class Trial:
+class Trial(Struct, frozen=True, kw_only=True):
     change: str
     screened: float  # the speed-up in one run
     outcome: Literal["confirmed", "within the noise", "slower", "screened only"]
 
 
-@dataclass(frozen=True)
-class Untested:
+class Untested(Struct, frozen=True):
     what: str
     reason: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Explanation(Document):
+class Explanation(Document, frozen=True, kw_only=True):
     """What `explain` writes."""
 
     kind: str = "explain"

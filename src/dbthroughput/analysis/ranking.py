@@ -1,16 +1,16 @@
 """A sweep's result: its cases, and their order by rate."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any
+
+from msgspec import Struct
 
 from dbthroughput.analysis import estimates
 from dbthroughput.document import SOME, Document, Positive
 from dbthroughput.measure.result import Result
 
 
-@dataclass(frozen=True, kw_only=True)
-class Case:
+class Case(Struct, frozen=True, kw_only=True):
     """It has a result or an error. In the file, a case that ran is its result, with a name."""
 
     name: str
@@ -19,22 +19,19 @@ class Case:
     error: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Skipped:
+class Skipped(Struct, frozen=True, kw_only=True):
     name: str
     command: str
     reason: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Place:
+class Place(Struct, frozen=True, kw_only=True):
     case: int  # its index
     ratio: Positive  # to the fastest
     within_noise_of: int | None  # the best rank above that it cannot be told from, counted from 1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sweep(Document):
+class Sweep(Document, frozen=True, kw_only=True):
     """What `sweep` writes."""
 
     kind: str = "sweep"

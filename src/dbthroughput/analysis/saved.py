@@ -18,7 +18,11 @@ from dbthroughput.measure.workload import BACKEND_FLAGS
 
 _MAX_FILE_BYTES = 512 << 20
 KINDS: dict[str, type[Document]] = {
-    each.kind: each for each in (Result, Comparison, Sweep, Inspection, Explanation)
+    "run": Result,
+    "compare": Comparison,
+    "sweep": Sweep,
+    "inspect": Inspection,
+    "explain": Explanation,
 }
 _NOT_OURS = "not a dbthroughput result file"
 _LARGEST_NUMBER = 1e30

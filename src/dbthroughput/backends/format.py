@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Flag, auto
 from pathlib import Path
+
+from msgspec import Struct
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
@@ -13,8 +14,7 @@ from dbthroughput.storage import File, file_at
 Tables = Iterable[tuple[str, Iterable[Record]]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class BackendOption:
+class BackendOption(Struct, frozen=True, kw_only=True):
     """An option of one backend, given as `--option NAME=VALUE`. No `choices` means any text."""
 
     default: str

@@ -3,9 +3,10 @@
 import random
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+
+from msgspec import Struct
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.dataset import Dataset
@@ -29,8 +30,7 @@ _TYPES_OF = {"datum": ["u8", "f32"], "jpeg": ["u8"], "png": ["u8"]}
 _CHANNELS_OF = {"jpeg": [1, 3], "png": [1, 2, 3, 4]}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Struct, frozen=True, kw_only=True):
     records: int
     value_size: tuple[int, int] | None = None  # the smallest and the largest
     tensors: Sequence[str] = ()  # descriptors, instead of a size

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any
+
+from msgspec.structs import replace
 
 from dbthroughput.backends.database import Description
 from dbthroughput.backends.dataset import Dataset

@@ -1,34 +1,31 @@
 """What `inspect` found. The field names are those of its JSON."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from dbthroughput.document import Document
 
 
-@dataclass(frozen=True)
-class TableFacts:
+class TableFacts(Struct, frozen=True):
     name: str
     records: int | None
 
 
-@dataclass(frozen=True)
-class Level:
+class Level(Struct, frozen=True):
     level: int
     tables: int
     bytes: int
 
 
-@dataclass(frozen=True)
-class Bucket:
+class Bucket(Struct, frozen=True):
     smallest: int
     largest: int
     count: int
 
 
-@dataclass(frozen=True)
-class Sizes:
+class Sizes(Struct, frozen=True):
     min: int
     mean: float
     max: int
@@ -36,15 +33,13 @@ class Sizes:
     histogram: tuple[Bucket, ...]  # by powers of two
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True):
     kind: str
     shape: str
     count: int
 
 
-@dataclass(frozen=True)
-class FieldFacts:
+class FieldFacts(Struct, frozen=True):
     kind: str
     name: str
     type: str
@@ -52,23 +47,20 @@ class FieldFacts:
     count: int
 
 
-@dataclass(frozen=True)
-class Bookkeeping:
+class Bookkeeping(Struct, frozen=True):
     key: str
     kind: str
     bytes: int  # of the largest value
     count: int  # 0 if it was only looked up, and is no part of the sample
 
 
-@dataclass(frozen=True)
-class PartFacts:
+class PartFacts(Struct, frozen=True):
     path: str
     records: int | None
     bytes: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Inspection(Document):
+class Inspection(Document, frozen=True, kw_only=True):
     """What `inspect` writes. Sizes, kinds, shapes and prefixes count the examined records."""
 
     kind: str = "inspect"

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.datasets.inspection import Bookkeeping, Bucket, FieldFacts, Shape, Sizes
@@ -121,8 +122,7 @@ def _prefix_of(key: bytes) -> str:
     return prefix[0].decode(errors="backslashreplace") if prefix else OTHER
 
 
-@dataclass
-class _Range:
+class _Range(Struct):
     smallest: tuple[int, ...]
     largest: tuple[int, ...]
     count: int = 0

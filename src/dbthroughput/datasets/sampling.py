@@ -5,8 +5,10 @@ import math
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
 from itertools import islice, takewhile
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, KeyRange, Strata
@@ -16,8 +18,7 @@ from dbthroughput.datasets.jobs import Progress
 from dbthroughput.datasets.record_statistics import RecordStatistics
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Struct, frozen=True):
     records: float
     bytes: float
     seconds: float

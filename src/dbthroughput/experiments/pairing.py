@@ -4,9 +4,10 @@ import math
 import random
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from dbthroughput.analysis.comparison import (
     Comparison,

@@ -5,7 +5,6 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -49,9 +48,9 @@ class ReadersLab(Lab):
         self._measure_supply()
 
     def trial(self, settings: Mapping[str, Any]) -> Plan:
-        workload = replace(self.evidence.workload, **settings)
+        workload = self.evidence.workload.replace(**settings)
         if self.evidence.warms_itself:  # a new seed leads to records that no run has fetched yet
-            workload = replace(workload, seed=workload.seed ^ next(self._seeds))
+            workload = workload.replace(seed=workload.seed ^ next(self._seeds))
         return make_plan(workload).lasting(self.seconds, 1, _WARMUP_SECONDS)
 
     def pairing(self, sides: Sequence[Plan]) -> Pairing:
@@ -102,7 +101,7 @@ class ReadersLab(Lab):
         evidence, workload = self.evidence, self.evidence.workload
         sides = [workload.without([*PIPELINE, "warmup", "latency", "cache", "prefetch"])]
         if workload.engine == "python" and isinstance(evidence.format, NativeReading):
-            sides.append(replace(sides[0], engine="native"))
+            sides.append(sides[0].replace(engine="native"))
         if evidence.from_memory and len(sides) > 1:
             comparing = partial(self._compare_engines, sides)
             self.attempt("the binding's share", _SECONDS_FOR_THE_BINDING, comparing)
@@ -112,7 +111,7 @@ class ReadersLab(Lab):
                 self.attempt(what, cost + self.seconds / 2, partial(self._replay, side))
 
     def _compare_engines(self, sides: Sequence[Workload]) -> None:
-        plans = [make_plan(replace(x, workers=1, threads=1, passes=None)) for x in sides]
+        plans = [make_plan(x.replace(workers=1, threads=1, passes=None)) for x in sides]
         pairing = choose_pairing(plans, self.executor, self.seconds / 2, longest_pass=0)
         count = min(_MOST_PAIRS_FOR_THE_BINDING, round(self.seconds * 3) or 1)
         found = judge_pairs(pairing, list(run_pairs(pairing, count)), Terms(), "")

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from dbthroughput.analysis.ranking import Case, Skipped, Sweep, rank
 from dbthroughput.analysis.verdicts import judged, why_incomparable
@@ -44,16 +45,14 @@ _INTERVALS = 4
 _WARMUP_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     workload: Workload
     varied: Sequence[str] = ()  # options to name even where they are at their defaults
     origin: str = ""  # the line of a file that asks for it
     has_cache: bool = True  # else the sweep chooses the cache state
 
 
-@dataclass
-class _Entry:
+class _Entry(Struct):
     name: str
     workload: Workload
     plan: Plan | None = None  # None once it has failed

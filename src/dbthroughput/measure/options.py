@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from dbthroughput.errors import UsageError
@@ -56,9 +55,9 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
     workload = Workload(path=kinds.PATH.convert(path), **values)
     remember_secrets(workload.path, workload.loader_arg, workload.option)
     if workload.report_interval is None:
-        workload = replace(workload, interval=workload.interval or DEFAULT_INTERVAL)
+        workload = workload.replace(interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:
-        workload = replace(workload, repeat=workload.repeat or DEFAULT_REPEAT)
+        workload = workload.replace(repeat=workload.repeat or DEFAULT_REPEAT)
     if not workload.subject.is_ours and (own := workload.changed(OWN_READERS_ALONE)):
         raise UsageError(
             f"{flag_of(next(iter(own)))} is for our own readers, and --loader reads in its own "
@@ -71,7 +70,7 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
             hint = " (try --decode auto)" if needed[0] == "decode" else ""
             raise UsageError(f"{flag_of(name)} needs {' or '.join(map(flag_of, needed))}{hint}")
     if (workload.to or workload.consumer or workload.step_time) and workload.subject.is_ours:
-        workload = replace(workload, batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
+        workload = workload.replace(batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
     if workload.block_size and workload.order != "blocks":
         raise UsageError("--block-size needs --order blocks")
     if workload.prefetch and workload.read == "keys":

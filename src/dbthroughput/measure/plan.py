@@ -1,7 +1,6 @@
 """Matches a workload with its backend, and refuses what cannot work before anything runs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +77,7 @@ class Plan(Struct, frozen=True):
 
     def with_options(self, **changes: Any) -> "Plan":
         """It suits only options that the backend has no say in."""
-        return structs.replace(self, workload=replace(self.workload, **changes))
+        return structs.replace(self, workload=self.workload.replace(**changes))
 
     def for_run(self, number: int) -> "Plan":
         """Short runs together cover more of the data if each takes its own way through it."""
@@ -112,7 +111,7 @@ def make_plan(
     profiler = choose_profiler(workload.profile, workload.profiler)
     if workload.python:
         require_release(workload.python, __version__)
-    workload = replace(workload, profiler=profiler)
+    workload = workload.replace(profiler=profiler)
     plan = (_plan_reading if workload.subject.is_ours else _plan_loader)(workload, group)
     if group.rank == 0:
         profiles = [Path(workload.profile)] if workload.profile else []
@@ -149,8 +148,7 @@ def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
     )
     has_own_blocks = dataset.is_stream or Capability.GROUPS in format.capabilities
     usual_block_size = None if has_own_blocks else DEFAULT_BLOCK_SIZE
-    resolved = replace(
-        workload,
+    resolved = workload.replace(
         type=registration.name,
         engine="python" if needs_python else workload.engine,
         block_size=workload.block_size or usual_block_size if workload.order == "blocks" else None,

@@ -3,9 +3,10 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import product, starmap, zip_longest
 from typing import Any
+
+from msgspec.structs import replace
 
 from dbthroughput import notices
 from dbthroughput.measure.messages import Finished
@@ -51,7 +52,7 @@ def describe_run(plan: Plan, log: RunLog) -> tuple[DatabaseFacts, Workload]:
         missing_parts=dataset.missing_parts if dataset else 0,
         reads_directly=opened.reads_directly,
     )
-    return database, replace(plan.workload, engine=opened.engine)
+    return database, plan.workload.replace(engine=opened.engine)
 
 
 def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:

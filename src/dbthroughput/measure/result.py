@@ -3,9 +3,11 @@
 import math
 import mmap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dbthroughput.document import SOME, Count, Document, Positive
 from dbthroughput.measure.subject import DataLoaderFacts
@@ -19,8 +21,7 @@ _DROPPED_TO = 0.6
 _QUANTILES = {"p50": (1, 2), "p90": (9, 10), "p99": (99, 100), "p999": (999, 1000)}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Interval:
+class Interval(Struct, frozen=True, kw_only=True):
     worker: int = 0  # numbered across all MPI ranks
     thread: int = 0
     index: int
@@ -31,8 +32,7 @@ class Interval:
     bytes: int | None  # of keys and values; unknown for a loader
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reader:
+class Reader(Struct, frozen=True, kw_only=True):
     worker: int
     thread: int
     host: str
@@ -43,8 +43,7 @@ class Reader:
     items_per_second: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Host:
+class Host(Struct, frozen=True, kw_only=True):
     name: str
     readers: int
     cpu_count: int
@@ -55,8 +54,7 @@ class Host:
     disk_bytes: int | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Latency:
+class Latency(Struct, frozen=True, kw_only=True):
     p50: float
     p90: float
     p99: float
@@ -64,8 +62,7 @@ class Latency:
     max: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Stages:
+class Stages(Struct, frozen=True, kw_only=True):
     """The readers' seconds in each stage, which add up to the intervals' time."""
 
     read: float
@@ -78,8 +75,7 @@ class Stages:
         return self.read + self.decode + self.reorder + self.consumer
 
 
-@dataclass(frozen=True, kw_only=True)
-class Summary:
+class Summary(Struct, frozen=True, kw_only=True):
     items: Count
     bytes: int | None
     seconds: Positive  # from the common start to the end of the last read, less the pauses
@@ -112,8 +108,7 @@ class Summary:
     paused_disk_bytes: int | None = None  # fetched while the clock stood still
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(Struct, frozen=True, kw_only=True):
     phases: Mapping[str, float]  # the untimed steps, such as open, list_keys or evict
     intervals: Annotated[tuple[Interval, ...], SOME]
     readers: Annotated[tuple[Reader, ...], SOME]
@@ -121,8 +116,7 @@ class Run:
     summary: Summary
 
 
-@dataclass(frozen=True, kw_only=True)
-class DatabaseFacts:
+class DatabaseFacts(Struct, frozen=True, kw_only=True):
     path: str
     type: str
     size_bytes: int | None  # of the data files; unknown for a URL
@@ -136,15 +130,13 @@ class DatabaseFacts:
     reads_directly: bool = False  # past the page cache
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gate:
+class Gate(Struct, frozen=True, kw_only=True):
     min_rate: float | None
     passed: bool
     min_utilisation: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result(Document):
+class Result(Document, frozen=True, kw_only=True):
     """What `run` writes: a finished or interrupted measurement."""
 
     kind: str = "run"

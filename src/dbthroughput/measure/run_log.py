@@ -3,11 +3,10 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import Struct, field
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from dbthroughput.measure.messages import (
     Counters,

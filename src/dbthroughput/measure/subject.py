@@ -3,7 +3,6 @@
 This is what a command must know of a subject. In a worker it is an `OpenSubject`.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
@@ -23,8 +22,7 @@ READERS = Subject("reader", "dbthroughput.measure.worker.records:OpenRecords", T
 LOADER = Subject("loader", "dbthroughput.measure.worker.loader:OpenLoader", False, 3, 1.1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataLoaderFacts:
+class DataLoaderFacts(Struct, frozen=True, kw_only=True):
     num_workers: int
     prefetch_factor: int | None
     persistent_workers: bool

@@ -273,13 +273,16 @@ class Workload:
         """Each thread has its own share of the records, unless they all use one cursor."""
         return 1 if self.shared_cursor else self.threads
 
+    def replace(self, **options: Any) -> "Workload":
+        return replace(self, **options)
+
     def without(self, names: Iterable[str]) -> "Workload":
         """Sets the named options back to their defaults."""
-        return replace(self, **{name: _DEFAULTS[name] for name in names})
+        return self.replace(**{name: _DEFAULTS[name] for name in names})
 
     def with_option(self, name: str, value: str) -> "Workload":
         """Sets an option of the backend."""
-        return replace(self, option={**self.option, name: value})
+        return self.replace(option={**self.option, name: value})
 
     def given(self, name: str) -> Any:
         """Returns an option's value as a command gives it."""

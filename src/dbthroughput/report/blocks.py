@@ -1,8 +1,9 @@
 """The parts of a report for people. An outline lists them; text, Markdown and HTML draw them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from dbthroughput.notices import Notice
 
@@ -19,30 +20,25 @@ class Verbatim(str):
     """A path or a command, in which every character counts."""
 
 
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Struct, frozen=True):
     caption: str
     text: str
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     caption: str
     lines: Sequence[str]  # of Python
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Struct, frozen=True):
     lines: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(Struct, frozen=True):
     caption: str
     titles: Sequence[str]
     align: str  # < or > for each column
@@ -57,8 +53,7 @@ class Bar(NamedTuple):
     extremes: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True)
-class Bars:
+class Bars(Struct, frozen=True):
     caption: str
     bars: Sequence[Bar]
     only_in_html: bool = False  # for figures that another block gives too
@@ -72,16 +67,14 @@ class Bars:
         return Grid(self.caption, [], "<><", rows)
 
 
-@dataclass(frozen=True)
-class RateChart:
+class RateChart(Struct, frozen=True):
     """Each series has the end of each interval, and the rate in it. Only HTML draws charts."""
 
     caption: str
     series: Mapping[str, Sequence[tuple[float, float]]]
 
 
-@dataclass(frozen=True)
-class RatioChart:
+class RatioChart(Struct, frozen=True):
     caption: str
     ratio: float
     interval: tuple[float, float] | None
@@ -89,8 +82,7 @@ class RatioChart:
     samples: Sequence[float]
 
 
-@dataclass(frozen=True)
-class TrendChart:
+class TrendChart(Struct, frozen=True):
     caption: str
     points: Sequence[tuple[float, float, float]]  # a rate, with its slowest and fastest run
 
@@ -99,8 +91,7 @@ Chart = RateChart | RatioChart | TrendChart
 Block = Paragraph | Command | Code | Facts | Grid | Bars | Chart
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outline:
+class Outline(Struct, frozen=True, kw_only=True):
     title: str
     subject: Verbatim
     headline: str

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from dbthroughput.analysis.verdicts import why_no_epoch
 from dbthroughput.measure.result import DatabaseFacts, Result
 from dbthroughput.measure.workload import Workload
@@ -134,7 +136,7 @@ def summary_facts(result: Result) -> dict[str, str]:
         lines["Spread"] = f"{total.spread:.1%} between intervals"
     if total.latency is not None:
         lines["Latency"] = ", ".join(
-            f"{name} {format_seconds(seconds)}" for name, seconds in vars(total.latency).items()
+            f"{name} {format_seconds(seconds)}" for name, seconds in asdict(total.latency).items()
         )
     size = "" if total.bytes is None else f", {format_bytes(total.bytes)}"
     lines["Read"] = f"{total.items:,} items{size} in {format_seconds(total.seconds)}"
@@ -218,7 +220,7 @@ def stage_shares(result: Result) -> dict[str, float]:
     stages = result.summary.stages
     if stages is None or not result.workload.has_pipeline:
         return {}
-    return {name: seconds / stages.total for name, seconds in vars(stages).items() if seconds}
+    return {name: seconds / stages.total for name, seconds in asdict(stages).items() if seconds}
 
 
 def reader_shares(result: Result) -> dict[str, Share]:

@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from string import Formatter
 from typing import Any, get_type_hints
+
+from msgspec.structs import asdict
 
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explanation import Explanation

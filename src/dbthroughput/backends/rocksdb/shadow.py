@@ -7,8 +7,9 @@ out. So it gets copies of the small files, and links to the tables.
 import re
 import shutil
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from dbthroughput.backends.faults import require_real_file
 from dbthroughput.backends.support.log_format import Log
@@ -25,8 +26,7 @@ _COMPARATOR, _LOG, _OLDEST_LOG = 1, 2, 10
 _NUMBERS = {_LOG, 3, 4, 9, _OLDEST_LOG, 203}
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(Struct, frozen=True):
     version: str | None  # of the RocksDB that last wrote it
     missing_log: str | None  # what shows that one is lost
     torn: list[str]  # the files that end inside a record
@@ -78,8 +78,7 @@ def _settings(options: str, name: str) -> list[str]:
     return re.findall(rf"^\s*{name}=(.+)", options, re.MULTILINE)
 
 
-@dataclass
-class Manifest:
+class Manifest(Struct):
     comparators: set[bytes] = field(default_factory=set)  # of all column families
     oldest_log: int = 0  # earlier ones are no longer needed
     newest_log: int = 0  # this log or a later one must exist

@@ -5,7 +5,6 @@ its test, and `changes(evidence)` gives what to try. It knows nothing of budgets
 """
 
 import pkgutil
-from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -33,7 +32,7 @@ def changes_to(evidence: Evidence) -> list[Change]:
 
 
 def with_options(evidence: Evidence, family: str, rank: int = 0, **settings: Any) -> Change:
-    label = flags_of(replace(evidence.workload, **settings), settings, always=True)
+    label = flags_of(evidence.workload.replace(**settings), settings, always=True)
     return Change(label, settings, family, rank)
 
 

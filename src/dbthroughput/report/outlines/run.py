@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
+
 from dbthroughput.measure.result import Result, by_reader, steps
 from dbthroughput.report.blocks import Bar, Bars, Block, Facts, Grid, Outline, RateChart, Verbatim
 from dbthroughput.report.facts import (
@@ -38,7 +40,7 @@ def outline(result: Result) -> Outline:
     if stages := [Bar(name, part, f"{part:.0%}") for name, part in stage_shares(result).items()]:
         blocks.append(Bars("Stages", stages, only_in_html=True))
     if latency := result.summary.latency:
-        bars = [Bar(name, time, format_seconds(time)) for name, time in vars(latency).items()]
+        bars = [Bar(name, time, format_seconds(time)) for name, time in asdict(latency).items()]
         bars.pop()  # the largest would dwarf the rest
         blocks.append(Bars(_latency_title([result]), bars, only_in_html=True))
     failed = result.gate is not None and not result.gate.passed
@@ -69,7 +71,7 @@ def rate_over_time(result: Result) -> list[tuple[float, float]]:
 def latency_table(results: Sequence[tuple[str, Result]]) -> list[Grid]:
     """There is no table unless some of the named results have latencies."""
     rows = [
-        [name, *map(format_seconds, vars(latency).values())]
+        [name, *map(format_seconds, asdict(latency).values())]
         for name, result in results
         if (latency := result.summary.latency)
     ]
