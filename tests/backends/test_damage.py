@@ -18,5 +18,5 @@ def test_a_tar_that_stays_valid_with_a_copied_header_reads_as_tarfile_reads_it(t
 
 
 def test_the_manual_states_each_limit():
-    text = " ".join((PROJECT / "docs/limits.md").read_text().split())
+    text = " ".join((PROJECT / "docs/formats.md").read_text().split())
     assert [kind for kind in UNSEEN if kind not in text] == []

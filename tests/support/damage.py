@@ -18,7 +18,7 @@ from support.wire import as_named_tensors
 
 COMMANDS = ("run", "inspect", "convert")
 WARNINGS_OF_LOSS = ("torn-log", "missing-log", "unlisted-tables")
-# The words of docs/limits.md.
+# The words of docs/formats.md.
 CHANGED = "Changed bytes inside a record"
 CUT = "A minidb, protodb or plain TFRecord cut exactly between two records"
 MISSING_FILE = "A missing file in a folder of files"
