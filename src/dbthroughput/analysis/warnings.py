@@ -188,11 +188,6 @@ def _read_while_paused(result: Result, command: CommandName) -> str | None:
     )
 
 
-# Warnings about a number that may mislead, judged from the result alone.
-#
-# Each check returns its warning, with a remedy that suits the options given, or None.
-
-
 @_warning("profiled", OF_A_RUN)
 def _profiled(result: Result, command: CommandName) -> str | None:
     """The profiler slowed the run."""

@@ -1,6 +1,6 @@
-"""The kernel's readahead does not suit the order of reading.
+"""Readahead fetches pages that a shuffled read never uses, and without it a scan waits for each.
 
-It fetches pages that a shuffled read never uses, and without it a scan waits for every page.
+Its other setting is tried.
 """
 
 from collections.abc import Iterator
