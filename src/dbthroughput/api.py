@@ -8,6 +8,7 @@ from dbthroughput.analysis.verdicts import judged
 from dbthroughput.backends.reader import DatabaseReader
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.compare import compare_paths
+from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import find_dataset, make_plan
 from dbthroughput.measure.result import Result
@@ -21,22 +22,22 @@ StrPath = str | os.PathLike[str]
 _OPTIONS_OF_OPEN_DB = {"type", "option", *BACKEND_FLAGS}
 
 
-def run(path: StrPath, **options: object) -> Result:
+def run(path: StrPath | None = None, **options: object) -> Result:
     """Measures the database at `path` in a worker process, as `dbthroughput run` does.
 
-    Durations are seconds, or text such as "250ms".
+    Durations are seconds, or text such as "250ms". With `job`, the path is optional.
     """
     workload = make_workload(path, options)
-    with join_group(workload.mpi) as group:
-        result = measure(make_plan(workload, group=group), Listener())
+    with join_group(workload.mpi) as group, Scripts(Listener()) as scripts:
+        result = measure(scripts.started(make_plan(workload, group=group)), Listener())
         if not result.complete:
             raise KeyboardInterrupt
     return judged(result)
 
 
 def compare(
-    baseline: StrPath,
-    candidate: StrPath,
+    baseline: StrPath | None = None,
+    candidate: StrPath | None = None,
     *,
     baseline_options: Mapping[str, object] | None = None,
     candidate_options: Mapping[str, object] | None = None,

@@ -1,7 +1,8 @@
 """Makes text safe to show. People post it in CI, so passwords, tokens and signatures are hidden."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 
 MASK = "***"
 
@@ -18,6 +19,9 @@ _URL = re.compile(r"(?<=[A-Za-z0-9])://[^\s\"<>]+")
 _USER = re.compile(r"(?<=://)([^/:@]*:)?([^/]*)(?=@)")
 _QUERY_VALUE = re.compile(r"([?&#][^=&?]+=)([^&]*?)(?=&|[',.:;)]*$)")
 _NAME = re.compile(r"(?<![\w./-])(')?([\w.-]{1,100})=")
+_AFTER_A_FLAG = re.compile(
+    r"""(?<![^\s'"])(--?([\w.-]{1,100}) +)('[^']*'|"[^"]*"|[^\s'"-][^\s'"]*)"""
+)
 _IN_JSON = re.compile(r"""(["']([\w.-]{1,100})["']: ?["'])([^"']*)""")
 _IN_A_HEADER = re.compile(r"(?<=Bearer )[\w.~+/=-]+")
 _QUOTED_VALUE, _BARE_VALUE = re.compile(r"[^']*"), re.compile(r"'[^']*'|[^\s&;'\"]*")
@@ -42,12 +46,32 @@ def masked(text: str) -> str:
         text = _URL.sub(_masked_url, text)
     if "=" in text:
         text = _masked_assignments(text)
+    if "-" in text:
+        text = _AFTER_A_FLAG.sub(
+            lambda x: x[1] + (MASK if _is_flag_secret(x[2], x[3]) else x[3]), text
+        )
     if ":" in text:
         text = _IN_JSON.sub(lambda x: x[1] + (MASK if _is_secret(x[2], x[3]) else x[3]), text)
     text = _IN_A_HEADER.sub(MASK, text)
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def masked_words(words: Iterable[str]) -> Iterator[str]:
+    """A command gives a secret as NAME=VALUE, or as the word after its flag."""
+    for before, word in pairwise(["", *words]):
+        name, equals, value = word.partition("=")
+        if re.fullmatch(r"--?[\w.-]+", before) and _is_flag_secret(before.lstrip("-"), word):
+            yield MASK
+        elif equals and re.fullmatch(r"\+*[\w.-]+", name) and _is_secret(name.lstrip("+-"), value):
+            yield f"{name}={MASK}"
+        else:
+            yield masked(word)
+
+
+def _is_flag_secret(name: str, value: str) -> bool:
+    return not value.startswith("-") and MASK not in value and _is_secret(name, value)
 
 
 def masked_setting(name: str, value: str) -> str:

@@ -170,3 +170,20 @@ RGB_ORDER = _entry(
     "Encoded Datums reach the consumer as RGB, where Caffe gives BGR. For a model that Caffe "
     "trained, reverse the channels there.",
 )
+
+# A training script.
+HOOK_FAILED = _entry(
+    "hook-failed",
+    "Our watching failed and stopped ({cause}). The job went on, and any figures end there.",
+    "Our hook failed and turned itself off. The job went on.",
+)
+MISSED_BATCHES = _entry(
+    "missed-batches",
+    "Batches came faster than we could time them. All are counted, "
+    "and the times are those of a part.",
+)
+NO_STEPS = _entry(
+    "no-steps",
+    "The script's epoch was too short to learn its step time, so this is its loader alone. "
+    "Give --step-time.",
+)

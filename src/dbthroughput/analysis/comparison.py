@@ -22,7 +22,7 @@ from dbthroughput.analysis.warnings import (
 from dbthroughput.document import SOME, Document, Positive
 from dbthroughput.errors import UsageError
 from dbthroughput.measure.result import Result, Run
-from dbthroughput.measure.workload import INCIDENTAL, MAX_RUNS, OPTIONS, flag_of
+from dbthroughput.measure.workload import INCIDENTAL, MAX_RUNS, OPTIONS, Workload, flag_of
 from dbthroughput.notices import Notice
 from dbthroughput.units import format_bytes, parse_share, spell_share
 
@@ -52,7 +52,7 @@ def differences(baseline: Result, candidate: Result) -> list[Difference]:
 def _facts(result: Result) -> dict[tuple[str, str], str]:
     facts = {}
     for name, option in OPTIONS.items():
-        value = getattr(result.workload, name)
+        value = (Workload.given if name == "step_time" else getattr)(result.workload, name)
         if name in INCIDENTAL or value is None:
             continue
         spelt = option.kind.spell(value) if option.kind.metavar else ["on" if value else "off"]

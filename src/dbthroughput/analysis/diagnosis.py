@@ -41,7 +41,7 @@ _CULPRITS = {
 }
 _DEMANDS = {
     "min-rate": "asked for",
-    "step-time": "that --step-time needs",
+    "step-time": "that the steps need",
     "consumer": "that the consumer takes",
 }
 _NOT_A_LOADER = "A real loader also collates and hands batches over; --loader times yours."

@@ -10,6 +10,7 @@ from dbthroughput import __version__
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
+from dbthroughput.analysis.watched import Watch
 from dbthroughput.backends.faults import Fault, errors_about
 from dbthroughput.datasets.inspection import Inspection
 from dbthroughput.document import SCHEMA, Document
@@ -19,6 +20,7 @@ from dbthroughput.measure.workload import BACKEND_FLAGS
 _MAX_FILE_BYTES = 512 << 20
 KINDS: dict[str, type[Document]] = {
     "run": Result,
+    "watch": Watch,
     "compare": Comparison,
     "sweep": Sweep,
     "inspect": Inspection,

@@ -27,6 +27,7 @@ from dbthroughput.units import format_bytes, format_rate, format_seconds
 
 if TYPE_CHECKING:  # a plain run need not import it
     from dbthroughput.analysis.evidence import Evidence
+    from dbthroughput.analysis.watched import Watch
 
 _HELD_WITHIN, _LEAST_HELD_BYTES = 1.25, 16e6
 
@@ -54,6 +55,7 @@ Check = Callable[[Result, CommandName], Notice | None]
 UNMET_CONDITIONS: list[Check] = []  # the run did not get the cache that it was asked for
 OF_A_RUN: list[Check] = []
 OF_AN_EXPLANATION: list[Callable[["Evidence"], Notice | None]] = []
+OF_A_WATCH: list[Callable[["Watch"], Notice | None]] = []
 
 
 def _warning(
@@ -509,6 +511,36 @@ def _workers_repeat(evidence: "Evidence") -> str | None:
     return (
         "Each of the DataLoader's workers runs the whole IterableDataset, so more workers only "
         "repeat its samples. Divide the data by torch.utils.data.get_worker_info()."
+    )
+
+
+@_warning("upper-bound", OF_A_WATCH)
+def _under_cuda(watch: "Watch") -> str | None:
+    """The job uses CUDA, so the device may have had work queued while the loop waited."""
+    if not watch.summary.is_upper_bound:
+        return None
+    return (
+        "Under CUDA the loop runs ahead of the device, which may work on while the loop waits. "
+        "So the device was idle for at most this share. run --job shows how busy it would be."
+    )
+
+
+@_warning("uncounted-samples", OF_A_WATCH)
+def _uncounted(watch: "Watch") -> str | None:
+    """The number of samples in a job's batches could not be told."""
+    if watch.is_sampled or not watch.ranks or watch.summary.items is not None:
+        return None
+    return "We could not tell how many samples a batch has. For a rate, give --batch-size N."
+
+
+@_warning("sampled", OF_A_WATCH)
+def _sampled(watch: "Watch") -> str | None:
+    """Under `--pid`, the figures come from samples of the job's stacks."""
+    if not (watch.is_sampled and watch.ranks):
+        return None
+    return (
+        "These figures come from about 100 samples a second, which show neither batches nor a "
+        "GPU's queue. All but waiting and functions named for validation counts as a step."
     )
 
 

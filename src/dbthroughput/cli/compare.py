@@ -43,18 +43,21 @@ def _side_options(text: str) -> dict[str, Any]:
     cls=GroupedCommand,
     params=[*workload_flags(RUN_ALONE + SET_BY_COMPARE), *output_flags()],
 )
-@click.argument("baseline")
-@click.argument("candidate")
+@click.argument("baseline", required=False)
+@click.argument("candidate", required=False)
 @flag("--baseline-args", '"OPTIONS"', _side_options, "Workload options for the baseline alone.")
 @flag("--candidate-args", '"OPTIONS"', _side_options, "Workload options for the candidate alone.")
 @flag("--tolerance", "SHARE", str, f"The loss that is no regression. Default: {_TOLERANCE}.")
 @flag("--pairs", "N", str, f"Pairs of runs; at least {FEWEST_PAIRS}. Default: until it is settled.")
 @click.option("--strict", is_flag=True, help="Exit with status 4 if noise leaves it open.")
 @click.option("--force", is_flag=True, help="Compare saved results of different workloads.")
-def command(baseline: str, candidate: str, strict: bool, force: bool, **options: Any) -> None:
+def command(
+    baseline: str | None, candidate: str | None, strict: bool, force: bool, **options: Any
+) -> None:
     """Tell whether CANDIDATE reads more slowly than BASELINE.
 
     Give two databases, the same one twice, or two result files of run --runs.
+    With --job, give none.
     Workload options hold for both sides. A regression exits with status 1.
     """
     outputs = take_outputs(options)

@@ -28,10 +28,10 @@ _BUDGET, _USUAL = kinds.duration(shortest=1).convert, spell_duration(DEFAULT_BUD
     cls=GroupedCommand,
     params=[*workload_flags(hidden=RUN_ALONE + RUN_LENGTH), *output_flags()],
 )
-@paths_argument()
+@paths_argument(required=False)
 @flag("--budget", "DURATION", _BUDGET, f"The most time, besides listing keys. Default: {_USUAL}.")
 @flag("--min-rate", "N", parse_rate, "Tell whether the data side gives N items/s. No gate.")
-def command(path: str, budget: float | None, min_rate: float | None, **options: Any) -> None:
+def command(path: str | None, budget: float | None, min_rate: float | None, **options: Any) -> None:
     """Tell what limits a workload on PATH, and what would help.
 
     Describe your real workload with the options of run. The budget decides how

@@ -8,7 +8,7 @@ from dbthroughput import __version__
 from dbthroughput.cli.program import WRONG_USAGE, tell
 
 _COMMANDS = [
-    *("run", "explain", "compare", "sweep", "report"),
+    *("run", "watch", "explain", "compare", "sweep", "report"),
     *("inspect", "convert", "generate", "backends", "demo"),
 ]
 
@@ -39,7 +39,10 @@ def program(context: click.Context) -> None:
     """Measure how fast training data can be read, and find out what limits it.
 
     It times databases, shards and your own loader, and never changes your data.
+
+    \b
     Start with: dbthroughput run PATH
+            or: dbthroughput watch -- python train.py
     """
     if context.invoked_subcommand is None:  # click's releases differ on the status for this
         tell(context.get_help() + "\n")

@@ -12,6 +12,7 @@ from dbthroughput.cli.program import GATE_FAILED, INCONCLUSIVE, exit_status_of, 
 from dbthroughput.compat import Self
 from dbthroughput.document import Document
 from dbthroughput.errors import Error
+from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.masking import printable
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result
@@ -33,6 +34,17 @@ class Display(Listener):
 
         return progress_bar("Listing keys", total)
 
+    def starting(self, job: str) -> AbstractContextManager[object]:
+        tell(
+            f"Starting {printable(job)}. Its set-up and its first steps do run. Then we take its "
+            "loader over, and end it without letting it save anything.\n"
+        )
+        if not sys.stderr.isatty():
+            return super().starting(job)
+        from dbthroughput.cli.widgets import stopwatch
+
+        return stopwatch("Waiting for its training loader")
+
     def restart(self) -> None:
         """What has been measured so far is replaced by another run."""
 
@@ -52,6 +64,10 @@ class ProgressDisplay(Display):
     def listing(self, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
         self.__exit__()  # a terminal has room for one bar
         return super().listing(total)
+
+    def starting(self, job: str) -> AbstractContextManager[object]:
+        self.__exit__()
+        return super().starting(job)
 
     def advanced(self, done: int, total: int) -> None:
         if not sys.stderr.isatty():
@@ -79,8 +95,8 @@ def measure_and_report(
 ) -> None:
     group, is_gated = RankGroup(), min_rate is not None or min_utilisation is not None
     try:
-        with join_group(workload.mpi) as group:
-            result = measure(plan := make_plan(workload, outputs, group), display)
+        with join_group(workload.mpi) as group, Scripts(display) as scripts:
+            result = measure(plan := scripts.started(make_plan(workload, outputs, group)), display)
             if is_gated and result.complete and not unmet_conditions(result):
                 result = _measured_on(plan, result, display)
     except Error as error:

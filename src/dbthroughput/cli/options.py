@@ -24,7 +24,7 @@ _USUAL = {
     "prefetch": ("32", "Keep that many shuffled reads in flight."),
     "cache": ("cold", "Read from storage. Also: warm, 10%, 4GB."),
     "decode": ("auto", "Include making a sample of each value."),
-    "loader": ("FILE.py:NAME", "Time the loader that your function returns."),
+    "job": ("'COMMAND'", "Time the loader of your training script."),
     "step_time": ("50ms", "Tell how busy an accelerator would be."),
     "duration": ("10s", "Read for this long."),
     "passes": ("N", "Read every record N times."),
@@ -89,14 +89,14 @@ def source_flags(*more: str) -> list[click.Parameter]:
     return [each for each in workload_flags() if each.name in (*SOURCE_OPTIONS, *more)]
 
 
-def paths_argument() -> Callable[[Declared], Declared]:
+def paths_argument(required: bool = True) -> Callable[[Declared], Declared]:
     """Several paths are one dataset, and reach the command as one pattern."""
     return click.argument(
         "path",
         nargs=-1,
-        required=True,
-        metavar="PATH...",
-        callback=lambda context, parameter, paths: join_paths(paths),
+        required=required,
+        metavar="PATH..." if required else "[PATH]...",
+        callback=lambda context, parameter, paths: join_paths(paths) if paths else None,
     )
 
 
@@ -143,14 +143,16 @@ def flag(
     return click.option(name, metavar=metavar, callback=callback, help=help, **settings)
 
 
-def output_flags(formats: Sequence[str] = FORMATS) -> list[click.Parameter]:
+def output_flags(
+    formats: Sequence[str] = FORMATS, shown_on: str = "standard output"
+) -> list[click.Parameter]:
     flags: list[click.Parameter] = [
         GroupedOption(
             ["--format"],
             group="Output",
             type=click.Choice(formats, case_sensitive=False),
             metavar="NAME",
-            help=f"What standard output gets: {', '.join(formats)}. Default: text.",
+            help=f"What {shown_on} gets: {', '.join(formats)}. Default: text.",
         ),
         GroupedOption(
             ["--output"],

@@ -17,6 +17,7 @@ from dbthroughput.system.launch import dismiss_spares
 GATE_FAILED, WRONG_USAGE, FAILED, INCONCLUSIVE = 1, 2, 3, 4
 
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+IGNORED_AT_THE_START = [each for each in _STOPPING if signal.getsignal(each) == signal.SIG_IGN]
 _signals_received: list[int] = []
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 from dbthroughput.analysis.saved import load_documents
+from dbthroughput.analysis.waiting import merged
+from dbthroughput.analysis.watched import Watch
 from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.cli.measuring import deliver
 from dbthroughput.cli.options import GroupedCommand, output_flags, take_outputs
@@ -19,9 +21,12 @@ from dbthroughput.report.rows import results_in
 @click.command("report", cls=GroupedCommand, params=output_flags())
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 def command(files: Sequence[str], **options: Any) -> None:
-    """Render saved JSON results again, in any format."""
+    """Render saved JSON results again, in any format.
+
+    Those that watch wrote on the hosts of one job become one.
+    """
     outputs, paths = take_outputs(options), list(map(Path, files))
-    documents = [document for path in paths for document in load_documents(path)]
+    documents = merged([document for path in paths for document in load_documents(path)])
     for document in documents:
         for name in outputs.formats.difference(FORMATS_OF_ANY_DOCUMENT):
             if not any(results_in(document)):
@@ -30,5 +35,6 @@ def command(files: Sequence[str], **options: Any) -> None:
         results = [result for each in documents for result, _ in results_in(each) if result]
         names = {result.database.path for result in results}
         names |= {each.path for each in documents if isinstance(each, Inspection)}
+        names |= {each.data.path for each in documents if isinstance(each, Watch) and each.data}
         check_destinations(outputs.paths, [*paths, *filter(None, map(Dataset.find_if_any, names))])
     deliver(documents, outputs)

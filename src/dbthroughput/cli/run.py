@@ -52,7 +52,7 @@ class _RunDisplay(Display):
 
 
 @click.command("run", cls=GroupedCommand, params=[*workload_flags(), *output_flags()])
-@paths_argument()
+@paths_argument(required=False)
 @flag("--min-rate", "N", parse_rate, "Exit with status 1 below N items/s.", group="Checks")
 @flag(
     "--min-utilisation",
@@ -62,7 +62,7 @@ class _RunDisplay(Display):
     group="Checks",
 )
 def command(
-    path: str, min_rate: float | None, min_utilisation: float | None, **options: Any
+    path: str | None, min_rate: float | None, min_utilisation: float | None, **options: Any
 ) -> None:
     """Time reading the database at PATH.
 
@@ -70,6 +70,6 @@ def command(
     """
     outputs = take_outputs(options)
     workload = make_workload(path, options)
-    if min_utilisation is not None and not workload.step_time:
+    if min_utilisation is not None and not (workload.step_time or workload.job):
         raise UsageError("--min-utilisation needs --step-time")
     measure_and_report(workload, _RunDisplay(outputs), outputs.paths, min_rate, min_utilisation)

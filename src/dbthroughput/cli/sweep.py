@@ -28,7 +28,9 @@ from dbthroughput.measure.options import convert_options, overlay, spell_options
 from dbthroughput.measure.workload import OPTIONS, RUN_ALONE, flag_of
 from dbthroughput.system.shell import our_command, split_command
 
-Start = tuple[str, Mapping[str, Any], str]  # a path, its own options, and where they come from
+Start = tuple[
+    str | None, Mapping[str, Any], str
+]  # a path, its own options, and where they come from
 
 _MAX_FILE_CHARACTERS = 10_000_000
 
@@ -70,8 +72,12 @@ def make_requests(
     starts: list[Start] = [(path, {}, "") for path in paths]
     if cases_file is not None:
         starts += _read_cases(cases_file)
+    if not starts and cases_file is None and ("job" in options or "job" in names):
+        starts.append((None, {}, ""))
     if not starts:
-        raise UsageError(f"{cases_file} has no cases" if cases_file else "give a PATH, or --cases")
+        raise UsageError(
+            f"{cases_file} has no cases" if cases_file else "give a PATH, --job or --cases"
+        )
     if (count := len(starts) * math.prod(map(len, choices))) > MAX_CASES:
         raise UsageError(f"that makes {count:,} cases; the limit is {MAX_CASES:,}")
     requests = []
@@ -97,10 +103,12 @@ def _read_cases(name: str) -> Iterator[Start]:
                 yield *_parse_case(words), origin
 
 
-def _parse_case(words: Sequence[str]) -> tuple[str, Mapping[str, Any]]:
+def _parse_case(words: Sequence[str]) -> tuple[str | None, Mapping[str, Any]]:
     if "--mpi" in words:
         raise UsageError("--mpi belongs to run alone")
     arguments, options = parse_workload_words(words)
+    if "job" in options and arguments in ([], ["run"], ["dbthroughput", "run"]):
+        return None, options
     # Only before a path: a database may be called "run".
     if len(arguments) > 2 and Path(arguments[0]).name == "dbthroughput":
         del arguments[0]

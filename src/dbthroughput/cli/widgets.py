@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from rich import box
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -52,6 +52,14 @@ def progress_bar(
     ) as progress:
         task = progress.add_task(label, total=total)
         yield lambda done: progress.update(task, completed=done, refresh=not animate)
+
+
+@contextmanager
+def stopwatch(label: str) -> Iterator[None]:
+    columns = SpinnerColumn(), label, TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        progress.add_task(label, total=None)
+        yield
 
 
 class StepBars(ExitStack):

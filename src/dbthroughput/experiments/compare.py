@@ -23,6 +23,7 @@ from dbthroughput.experiments.pairing import (
     judge_pairs,
     run_pairs,
 )
+from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.measure import kinds
 from dbthroughput.measure.options import (
     make_workload,
@@ -49,7 +50,7 @@ _PASSES_TO_SEE, _SECONDS_TO_SEE = 3, 8
 
 
 def compare_paths(
-    paths: Sequence[str | os.PathLike[str]],
+    paths: Sequence[str | os.PathLike[str] | None],
     shared: Options,
     own: Sequence[Options],
     *,
@@ -60,8 +61,10 @@ def compare_paths(
     outputs: Sequence[Path] = (),
 ) -> Comparison:
     """`paths` and `own` have the baseline's, then the candidate's."""
-    names = [kinds.PATH.convert(path) for path in paths]
+    names = ["" if path is None else kinds.PATH.convert(path) for path in paths]
     sides = [overlay(shared, options) for options in own]
+    if any(not (name or "job" in options) for name, options in zip(names, sides, strict=True)):
+        raise UsageError("give BASELINE and CANDIDATE, or a training command as --job 'COMMAND'")
     if any(map(_is_saved, names, sides)):
         for options in sides:
             given = {name: value for name, value in options.items() if value != {}}
@@ -76,14 +79,15 @@ def compare_paths(
             SET_BY_COMPARE,
             "does not apply: compare sets its own run length, or takes --passes",
         )
-    workloads = list(map(make_workload, names, sides))
+    workloads = [make_workload(x or None, y) for x, y in zip(names, sides, strict=True)]
     if workloads[0].passes != workloads[1].passes:
         raise UsageError("--passes must be the same for both sides")
     with usage_errors_in("--pairs"):
         count = None if pairs is None else kinds.count(MAX_RUNS, FEWEST_PAIRS).convert(pairs)
     plans = [make_plan(workload, outputs) for workload in workloads]
-    plans = with_cache_state(plans, ["cache" in options for options in sides])
-    return compare_live(plans, count, terms, listener)
+    with Scripts(listener) as scripts:
+        plans = with_cache_state(scripts.started_alike(plans), ["cache" in each for each in sides])
+        return compare_live(plans, count, terms, listener)
 
 
 def _is_saved(name: str, options: Options) -> bool:

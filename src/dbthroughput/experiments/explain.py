@@ -22,19 +22,20 @@ from dbthroughput.experiments.pairing import (
     run_pairs,
 )
 from dbthroughput.experiments.readers_lab import ReadersLab
+from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.measure.options import words_of
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import head_start
 from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.shared_setup import Listener
-from dbthroughput.measure.subject import LOADER, READERS, Subject
+from dbthroughput.measure.subject import LOADER, READERS, SCRIPT, Subject
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
 from dbthroughput.system.shell import our_command
 from dbthroughput.units import spell_duration
 
 DEFAULT_BUDGET = 60.0
 
-_LABS: dict[Subject, type[Lab]] = {READERS: ReadersLab, LOADER: LoaderLab}
+_LABS: dict[Subject, type[Lab]] = {READERS: ReadersLab, LOADER: LoaderLab, SCRIPT: LoaderLab}
 _CHANGES_TO_CONFIRM, _MOST_PAIRS = 3, 10
 _WORTH_CONFIRMING, _CLEAR_GAIN = 1.0, 1.2  # in one run, which is noisy
 _SHARE_FOR_SCREENING_A_PASS = 0.05
@@ -58,8 +59,9 @@ def explain(
 ) -> Explanation:
     """Ctrl-C gives an incomplete explanation, or KeyboardInterrupt if no run had finished."""
     budget = Budget(seconds, listener)
-    with Executor(budget) as executor:
-        return explain_plan(make_plan(workload, outputs), min_rate, budget, executor, workload)
+    with Scripts(budget) as scripts, Executor(budget) as executor:
+        plan = scripts.started(make_plan(workload, outputs))
+        return explain_plan(plan, min_rate, budget, executor, workload)
 
 
 def explain_plan(

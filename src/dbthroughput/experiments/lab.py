@@ -66,6 +66,13 @@ class Budget(Listener):
             raise OutOfTime
 
     @contextmanager
+    def starting(self, job: str) -> Iterator[None]:
+        started, stop_at, self._stop_at = self._clock(), self._stop_at, math.inf
+        with self._display.starting(job):
+            yield
+        self._started, self._stop_at = self._started + self._clock() - started, stop_at
+
+    @contextmanager
     def listing(self, total: int | None) -> Iterator[Callable[[int], None]]:
         started, stop_at = self._clock(), self._stop_at
         if self.listing_is_free:

@@ -44,7 +44,7 @@ class LoaderLab(Lab):
 
     def start(self) -> None:
         plan, budget = self.plan, self.budget
-        unpaced = plan.with_options(step_time=None, mlperf=False)
+        unpaced = plan.with_options(step_time=0.0 if plan.workload.job else None, mlperf=False)
         self._alone = unpaced.with_options(consumer=None)
         # A change is worth what it gains the job, so it is tried at the pace of that.
         self._job = self._alone if self.min_rate else plan.with_options(consumer=None)
@@ -193,6 +193,8 @@ class LoaderLab(Lab):
     def _time_database(self) -> None:
         """Finds what one of our own readers gets from the data that the loader reads."""
         evidence, workload, dataset = self.evidence, self.plan.workload, self.plan.dataset
+        if workload.job and not self.plan.files.parts:
+            return
         if not dataset and (doubt := self._why_files_are_no_samples()):
             self.skip(_ALONE, f"it is in no format that we read, and {doubt}")
             return
@@ -207,7 +209,7 @@ class LoaderLab(Lab):
         options["order"] = "shuffle" if is_shuffled else "sequential"
 
         def measure(**more: int) -> Result:
-            own = make_plan(make_workload(workload.path, options | more))
+            own = make_plan(make_workload(self.plan.files.name, options | more))
             own = own.for_passes(1, seconds) if evicts else own
             return pool_runs(own, [self.executor.run(own)])
 
@@ -226,7 +228,7 @@ class LoaderLab(Lab):
 
     def _why_files_are_no_samples(self) -> str | None:
         """A file may be one sample, or all of them."""
-        if not Path(self.plan.workload.path).is_dir():
+        if not Path(self.plan.files.name).is_dir():
             return "is no folder of samples"
         if (samples := self._samples_in_a_pass) is None:
             return "a file may hold many samples"

@@ -20,6 +20,7 @@ from dbthroughput.backends.dataset import Dataset, check_destinations
 from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.experiments.coverage import covering, with_cache_state
+from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.measure.options import (
     command_of,
     flags_of,
@@ -62,7 +63,7 @@ class _Entry(Struct):
     warnings: Sequence[Notice] = ()  # of its failure
 
 
-def case_workload(path: str, options: Mapping[str, Any]) -> Workload:
+def case_workload(path: str | None, options: Mapping[str, Any]) -> Workload:
     refuse_those_of_run(options)
     defaults: dict[str, Any] = {"runs": _DEFAULT_RUNS}
     if not any(options.get(name) for name in RUN_LENGTH if name != "runs"):
@@ -82,18 +83,18 @@ def sweep(
     requests: Sequence[Request], command: str, listener: Listener, outputs: Sequence[Path]
 ) -> Sweep:
     """Ctrl-C gives an incomplete sweep, or KeyboardInterrupt if no run had finished."""
-    databases = dict.fromkeys((each.workload.path, each.workload.type) for each in requests)
+    databases = dict.fromkeys(
+        (each.workload.path, each.workload.type) for each in requests if each.workload.path
+    )
     check_destinations(outputs, (Dataset.find_if_any(*each) or Path(each[0]) for each in databases))
-    entries, skipped = _plan(requests)
-    if not entries:
-        raise UsageError(f"every case was skipped: {skipped[0].reason}")
-    complete, plans = False, [entry.plan for entry in entries if entry.plan]
-    with (
-        Executor(listener, plans) as executor,
-        suppress(KeyboardInterrupt),
-    ):
-        _measure(entries, executor)
-        complete = True
+    with Scripts(listener) as scripts:
+        entries, skipped = _plan(requests, scripts, outputs)
+        if not entries:
+            raise UsageError(f"every case was skipped: {skipped[0].reason}")
+        complete, plans = False, [entry.plan for entry in entries if entry.plan]
+        with Executor(listener, plans) as executor, suppress(KeyboardInterrupt):
+            _measure(entries, executor)
+            complete = True
     if not (complete or any(entry.logs for entry in entries)):
         raise KeyboardInterrupt
     cases = tuple(map(_case, entries))
@@ -117,12 +118,15 @@ def sweep(
     )
 
 
-def _plan(requests: Sequence[Request]) -> tuple[list[_Entry], list[Skipped]]:
+def _plan(
+    requests: Sequence[Request], scripts: Scripts, outputs: Sequence[Path]
+) -> tuple[list[_Entry], list[Skipped]]:
     entries, skipped = [], []
     for name, request in zip(_names(requests), requests, strict=True):
         workload = request.workload
         try:
-            entries.append(_Entry(name, workload, make_plan(workload), has_cache=request.has_cache))
+            plan = scripts.started(make_plan(workload, outputs if workload.job else ()))
+            entries.append(_Entry(name, workload, plan, has_cache=request.has_cache))
         except Inapplicable as error:
             skipped.append(Skipped(name=name, command=command_of(workload), reason=str(error)))
         except UsageError:
@@ -152,7 +156,11 @@ def _names(requests: Sequence[Request]) -> list[str]:
         flags = [
             flags_of(request.workload, [name], always=name in request.varied) for name in shown
         ]
-        names.append(" ".join([request.workload.path, *filter(None, flags)]))
+        names.append(
+            " ".join([request.workload.path, *filter(None, flags)]).strip()
+            or request.workload.job
+            or ""
+        )
     return distinct(names)
 
 

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from dbthroughput.experiments.coverage import FIRST_BATCHES_IN_A_RUN, alike, covering
 from dbthroughput.measure.messages import Pin, Read, TimeOneBatch, WarmUp
 from dbthroughput.measure.plan import Plan
@@ -41,7 +43,8 @@ def cached_at_the_start(plans: Sequence[Plan], executor: Executor) -> list[float
     if len({plan.files.identity for plan in as_is}) < 2:
         return []
     with ExitStack() as resources:  # they are not opened, which would change the shares
-        sessions = [Session(plan.with_options(workers=1), executor, resources) for plan in as_is]
+        idle = (replace(plan, home=None).with_options(workers=1) for plan in as_is)
+        sessions = [Session(plan, executor, resources) for plan in idle]
         return [share for each in sessions if (share := each.cache.check()) is not None]
 
 

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -120,6 +121,14 @@ def _path(value: Any) -> str:
     return path
 
 
+def _command(value: Any) -> str:
+    """It is a line for a shell. The library also takes a list of words."""
+    line = value if isinstance(value, str) else shlex.join(map(os.fsdecode, value))
+    if not line.strip() or "\0" in line:
+        raise UsageError(f"{line!r} is not a command")
+    return line
+
+
 def names_in(value: Any) -> tuple[str, ...]:
     return tuple(map(os.fsdecode, [value] if isinstance(value, str | bytes) else value))
 
@@ -205,4 +214,5 @@ ASSIGNMENTS = Kind(
 )
 LOADER_SETTINGS = replace(ASSIGNMENTS, convert=_loader_settings)
 REVISION = Kind("REF", _path)
+COMMAND = Kind("COMMAND", _command)
 LABEL = Kind("TEXT", str)

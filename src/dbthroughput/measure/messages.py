@@ -54,6 +54,19 @@ class Start(Message):
     stretches: Stretches | None = None
     timetable: int | None = None  # descriptor of the file in which accelerators meet
     leads_host: bool = True  # it is the first worker on its machine
+    python_path: str | None = None  # the user's own
+
+
+class JobFacts(Message):
+    """What a script has shown on its way to its training loader."""
+
+    script: str
+    file: str  # with line, where the loader was made
+    line: int
+    dataset: str | None
+    step_seconds: float | None
+    samples_in_a_step: float | None
+    data_path: str | None = None
 
 
 class Opened(Message):
@@ -68,8 +81,9 @@ class Opened(Message):
     locked: bool | None = None
     verified: bool | None = None
     reads_directly: bool = False
-    process_group: int | None = None  # of a loader and all its processes
+    process_groups: list[int] = []  # of a loader and all its processes
     data_loader: DataLoaderFacts | None = None
+    job: JobFacts | None = None
 
 
 class Listing(Message):

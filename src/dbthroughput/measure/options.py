@@ -27,21 +27,23 @@ _EXCLUSIVE = [
     ("interval", "report_interval"),
     ("repeat", "duration", "passes"),
     ("consumer", "step_time"),
+    ("loader", "job"),
 ]
 _NEEDS_ONE_OF = {
     "resize": ["decode"],
     "to": ["decode"],
     "scale": ["to"],
     "round": ["to"],
-    "batch_size": ["decode", "consumer", "step_time", "loader"],
+    "batch_size": ["decode", "consumer", "step_time", "loader", "job"],
     "loader_arg": ["loader"],
-    "dataloader": ["loader"],
-    "loader_timeout": ["loader"],
-    "mlperf": ["step_time"],
+    "fetch": ["job"],
+    "dataloader": ["loader", "job"],
+    "loader_timeout": ["loader", "job"],
+    "mlperf": ["step_time", "job"],
 }
 
 
-def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> Workload:
+def make_workload(path: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> Workload:
     """Check `options`, given as text or as Python values, and fill in the run's length."""
     values = convert_options(options)
     for names in _EXCLUSIVE:
@@ -52,19 +54,26 @@ def make_workload(path: str | os.PathLike[str], options: Mapping[str, Any]) -> W
             text, option = "on" if value is True else value, values.setdefault("option", {})
             if option.setdefault(name, text) != text:
                 raise UsageError(f"{flag_of(name)} and --option {name} contradict each other")
-    workload = Workload(path=kinds.PATH.convert(path), **values)
+    if path is None and "job" not in values:
+        raise UsageError("give a PATH, or a training command as --job 'COMMAND'")
+    workload = Workload(path="" if path is None else kinds.PATH.convert(path), **values)
     remember_secrets(workload.path, workload.loader_arg, workload.option)
     if workload.report_interval is None:
         workload = workload.replace(interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:
         workload = workload.replace(repeat=workload.repeat or DEFAULT_REPEAT)
     if not workload.subject.is_ours and (own := workload.changed(OWN_READERS_ALONE)):
+        hint = "; to pass your function a setting, use --loader-arg NAME=VALUE" * (not workload.job)
         raise UsageError(
-            f"{flag_of(next(iter(own)))} is for our own readers, and --loader reads in its own "
-            "way; to pass your function a setting, use --loader-arg NAME=VALUE"
+            f"{flag_of(next(iter(own)))} is for our own readers, and {workload.subject.flag} "
+            f"reads in its own way{hint}"
         )
-    if workload.rev and not workload.functions:
-        raise UsageError("--rev needs a function of yours, in --loader, --decode or --consumer")
+    if workload.job and (own := workload.changed(["consumer", "python", "mpi"])):
+        raise UsageError(
+            f"{flag_of(next(iter(own)))} does not apply: --job runs a command as it is"
+        )
+    if workload.rev and not (workload.functions or workload.job):
+        raise UsageError("--rev needs code of yours, in --job, --loader, --decode or --consumer")
     for name, needed in _NEEDS_ONE_OF.items():
         if workload.changed([name]) and not workload.changed(needed):
             hint = " (try --decode auto)" if needed[0] == "decode" else ""
@@ -148,7 +157,7 @@ def command_of(workload: Workload, ranks: int = 1) -> str:
 def name_of(workload: Workload) -> str:
     """Says what is measured, in words that stay the same from one run to the next."""
     flags = flags_of(workload, (name for name in OPTIONS if name not in INCIDENTAL))
-    return f"{workload.path} {flags}".rstrip()
+    return f"{workload.path} {flags}".strip()
 
 
 def spell_options(values: Mapping[str, object]) -> list[str]:

@@ -1,6 +1,8 @@
 """Matches a workload with its backend, and refuses what cannot work before anything runs."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +41,8 @@ class Plan(Struct, frozen=True):
     revision: "Revision | None" = None
     trial: LoaderTrial | None = None
     stretches: Stretches | None = None
+    home: Any = None  # the `SharedSetup` that keeps its workers from run to run, if one does
+    outputs: Sequence[Path] = ()  # that the command will write
 
     @property
     def workers(self) -> int:
@@ -109,14 +113,51 @@ def make_plan(
     group = group or RankGroup()
     check_readers(workload, group.size)
     profiler = choose_profiler(workload.profile, workload.profiler)
+    if workload.job and profiler == "pyinstrument":
+        raise UsageError("--job can be profiled only by py-spy; give --profile FILE.svg")
+    check_fetch(workload.fetch, at_a_revision=bool(workload.rev))
     if workload.python:
         require_release(workload.python, __version__)
     workload = workload.replace(profiler=profiler)
     plan = (_plan_reading if workload.subject.is_ours else _plan_loader)(workload, group)
-    if group.rank == 0:
-        profiles = [Path(workload.profile)] if workload.profile else []
-        check_destinations([*outputs, *profiles], filter(None, [plan.files, plan.dataset]))
+    profiles = [Path(workload.profile)] if workload.profile else []
+    plan = structs.replace(plan, outputs=[*outputs, *profiles] if group.rank == 0 else [])
+    check_destinations(
+        plan.outputs, [*filter(None, [plan.files, plan.dataset]), *_named_by(workload)]
+    )
     return structs.replace(plan, revision=_find_revision(workload))
+
+
+def with_data(plan: Plan, path: str | None) -> Plan:
+    """Completes the plan of a job without a PATH, once that has shown what it reads."""
+    if path is None:
+        if own := plan.workload.changed(["cache", "type"]):
+            flag = flag_of(next(iter(own)))
+            raise UsageError(
+                f"{flag} needs a PATH, since the job's loader was seen to read no file"
+            )
+        return plan
+    found = _plan_loader(plan.workload.replace(path=path), plan.group)
+    check_destinations(plan.outputs, filter(None, [found.files, found.dataset]))
+    return structs.replace(plan, files=found.files, dataset=found.dataset)
+
+
+def check_fetch(reference: str | None, at_a_revision: bool = False) -> None:
+    """A mistake must show now, and not after days of training."""
+    source, _, name = (reference or "").rpartition(":")
+    if not source.endswith(".py") or at_a_revision:
+        return
+    if not Path(source).is_file():
+        raise UsageError(f"--fetch: there is no file {source}")
+    definition = rb"\bdef\s+%b\b" % name.rpartition(".")[2].encode()
+    if not re.search(definition, Path(source).read_bytes()):
+        raise UsageError(f"--fetch: {source} has no def {name}; name the file that defines it")
+
+
+def _named_by(workload: Workload) -> Iterator[Path]:
+    """Gives the files that a job's command names, such as its script and its configuration."""
+    words = re.split(r"""[\s='";&|()]+""", workload.job or "")
+    return map(Path, filter(os.path.isfile, words))
 
 
 def _find_revision(workload: Workload) -> "Revision | None":
@@ -124,12 +165,15 @@ def _find_revision(workload: Workload) -> "Revision | None":
         return None
     from dbthroughput.system.git import find_revision
 
-    sources = (function.rpartition(":")[0] for function in workload.functions)
+    sources = [function.rpartition(":")[0] for function in workload.functions]
+    sources += map(str, _named_by(workload))
     file = next((source for source in sources if source.endswith(".py")), ".")
     return find_revision(Path(file), workload.rev)
 
 
 def _plan_loader(workload: Workload, group: RankGroup) -> Plan:
+    if not workload.path:
+        return Plan(workload, Files(workload.job or "", ()), None, group)
     if not (files := files_at(workload.path)).parts:
         if own := workload.changed(["cache", "type"]):
             raise UsageError(f"{flag_of(next(iter(own)))} is for local files, and not for a URL")

@@ -74,6 +74,7 @@ def pool(plan: Plan, by_run: Sequence[Sequence[RunLog]]) -> Result:
         summary=runs[0].summary if len(runs) == 1 else _pooled_summary(plan, runs, logs),
         warnings=tuple(warnings),
         code={name: file for each in _finished(logs) for name, file in each.code.items()},
+        job_loader=f"{job.file}:{job.line}" if (job := logs[0].opened[0].job) else None,
         data_loader=logs[0].opened[0].data_loader,
         created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(logs[0].started)),
         load_average=round(logs[0].load_average, 2),

@@ -130,6 +130,16 @@ class DatabaseFacts(Struct, frozen=True, kw_only=True):
     reads_directly: bool = False  # past the page cache
 
 
+class DataFacts(Struct, frozen=True, kw_only=True):
+    """The data that a watched job was seen to read."""
+
+    path: str
+    type: str  # a backend's name, or else the files' ending, such as h5
+    size_bytes: int | None  # unknown above 20,000 files
+    cached_fraction: float | None  # when it was found, just after training began
+    fetches_are_counted: bool
+
+
 class Gate(Struct, frozen=True, kw_only=True):
     min_rate: float | None
     passed: bool
@@ -149,6 +159,7 @@ class Result(Document, frozen=True, kw_only=True):
     gate: Gate | None = None
     code: Mapping[str, str] = field(default_factory=dict)  # the file of each of your functions
     data_loader: DataLoaderFacts | None = None
+    job_loader: str | None = None  # under --job, the file and line where it was made
     created: str | None = None  # in UTC
     load_average: float | None = None  # of the machine, at the start
     commit: str | None = None  # of your code

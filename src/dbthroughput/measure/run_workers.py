@@ -22,7 +22,7 @@ from dbthroughput.measure.messages import (
 )
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.run_log import RunLog
-from dbthroughput.measure.shared_setup import SharedSetup
+from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.system.atomic import write_file
 from dbthroughput.system.launch import RUN_JOB
 from dbthroughput.system.process import memory_file
@@ -43,7 +43,7 @@ class RunWorkers:
         self._last_answer: object = None
         self._key_list, self._checkout = (
             setup.listing_for(plan).key_list,
-            setup.checkout_for(plan),
+            (plan.home or setup).checkout_for(plan),
         )
         self.lifeline, our_end = os.pipe()
         resources.callback(os.close, self.lifeline)
@@ -64,9 +64,9 @@ class RunWorkers:
             resources.callback(os.close, our_end)  # before the workers are waited for
         self.log = self._new_log()
 
-    def renew(self, plan: Plan) -> None:
+    def renew(self, plan: Plan, listener: Listener) -> None:
         """Starts another run of the same loader, in workers that were told to stay."""
-        self._plan = plan
+        self._plan, self._listener = plan, listener
         self.log = self._new_log()
         for index, request in enumerate(self._requests()):
             self._awaited.add(index)
@@ -75,9 +75,9 @@ class RunWorkers:
 
     def signal_loaders(self, number: int) -> None:
         for opened in self.log.opened.values():
-            if opened.process_group:
+            for group in opened.process_groups:
                 with suppress(ProcessLookupError):  # its death will be heard of
-                    os.killpg(opened.process_group, number)
+                    os.killpg(group, number)
 
     def tell(self, command: Command) -> None:
         """Has all of them carry it out."""
@@ -150,6 +150,7 @@ class RunWorkers:
                 *shared,
                 self._timetable,
                 plan.group.leads_host and worker == first,
+                os.environ.get("PYTHONPATH"),
             )
             for worker in range(first, first + plan.workload.workers)
         ]

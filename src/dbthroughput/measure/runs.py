@@ -1,14 +1,11 @@
 """Runs plans: one by itself, or those of a command that sets several against each other."""
 
-from collections.abc import Iterable
 from contextlib import ExitStack
 
-from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
-from dbthroughput.measure.run_workers import RunWorkers
 from dbthroughput.measure.session import Session
 from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.notices import Notice
@@ -50,30 +47,8 @@ def measure(plan: Plan, listener: Listener) -> Result:
 class Executor(SharedSetup):
     """Every whole run of `compare`, `sweep` and `explain` is made here, so tests can replace it."""
 
-    def __init__(self, listener: Listener, compared: Iterable[Plan] = ()) -> None:
-        super().__init__(listener, compared)
-        # Importing a framework takes seconds, so the trials of a loader share their workers. But a
-        # dataset that has opened its files must not be forked, so they are kept by whether it is.
-        self._kept: dict[bool, tuple[RunWorkers, ExitStack]] = {}
-        self._forks_as_given = False
-
     def run(self, plan: Plan) -> RunLog:
         """Ctrl-C discards the run."""
-        kept = self._kept.pop(self._forks(plan), None) if plan.trial else None
-        workers, resources = kept or (None, ExitStack())
-        with resources:  # a run that fails or is cut short ends its workers
-            session = Session(plan, self, resources, workers)
-            session.run(stay=plan.trial is not None)
-            if plan.trial:
-                facts = session.log.opened[0].data_loader
-                forks = bool(facts and facts.num_workers)
-                if "num_workers" not in plan.workload.dataloader:
-                    self._forks_as_given = forks
-                self._kept[forks] = session.workers, self.enter_context(resources.pop_all())
+        with ExitStack() as resources:
+            (session := Session(plan, self, resources)).run()
         return session.log
-
-    def has_workers_for(self, plan: Plan) -> bool:
-        return self._forks(plan) in self._kept
-
-    def _forks(self, plan: Plan) -> bool:
-        return bool(typed_values(plan.workload.dataloader).get("num_workers", self._forks_as_given))

@@ -4,7 +4,7 @@ import math
 import mmap
 import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from dbthroughput.errors import DatabaseError, UsageError
@@ -42,23 +42,22 @@ _NOTICE_NS, _NOTICE_NS_PER_READER = 2_000_000, 500_000
 class Session:
     """Its workers end when `resources` is closed. Under MPI every rank takes the same steps."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        setup: SharedSetup,
-        resources: ExitStack,
-        workers: RunWorkers | None = None,
-    ) -> None:
-        """`workers` are those of an earlier run of the same loader, which were told to stay."""
+    def __init__(self, plan: Plan, setup: SharedSetup, resources: ExitStack) -> None:
         self._plan, self._workload, self._group = plan, plan.workload, plan.group
         self._listener, self._listing = setup.listener, setup.listing_for(plan)
-        if workers:
-            workers.renew(plan)
-        self.workers = workers or RunWorkers(plan, setup, resources)
+        # Importing a framework takes seconds, and a script's set-up minutes, so their runs share.
+        self._home: SharedSetup | None = plan.home or (setup if plan.trial else None)
+        self._ending = resources.enter_context(ExitStack())
+        kept = self._home and self._home.take_workers(plan)
+        self._is_new = not kept
+        self.workers: RunWorkers = kept[0] if kept else RunWorkers(plan, setup, self._ending)
+        if kept:
+            self._ending.push(kept[1].pop_all())
+            self.workers.renew(plan, setup.listener)
         self.cache = WorkerCacheControl(plan, setup, self.workers)
         self.log = self.workers.log
 
-    def run(self, stay: bool = False) -> None:
+    def run(self) -> None:
         self.open()
         self.assign()
         self.prepare_cache()
@@ -66,10 +65,18 @@ class Session:
             self.workers.tell(WarmUp())
         self._read_rounds()
         self._workload.cache_policy.finish(self.cache)
-        self.finish(stay)
+        self.finish()
 
-    def finish(self, stay: bool = False) -> None:
-        self.workers.finish(stay)
+    def finish_unread(self) -> None:
+        """Ends its workers, or leaves them for the next run. One that fails never leaves them."""
+        self.workers.finish(stay=self._home is not None)
+        if self._home is not None:
+            facts = self.log.opened[0].data_loader
+            forks = bool(facts and facts.num_workers)
+            self._home.keep_workers(self._plan, self.workers, self._ending.pop_all(), forks)
+
+    def finish(self) -> None:
+        self.finish_unread()
         if not any(self._group.exchange(bool(self.log.intervals))):
             cause = "the --decode function skipped every record, by returning None"
             raise DatabaseError(self._plan.files.name, cause)
@@ -81,7 +88,9 @@ class Session:
         self._require_alike(
             len(self._plan.files.parts), "the ranks find different numbers of parts"
         )
-        self.workers.tell(Open())
+        job = self._workload.job if self._is_new else None
+        with self._listener.starting(job) if job else nullcontext():
+            self.workers.tell(Open())
         self._listener.opened(*describe_run(self._plan, self.log))
         self._require_alike(
             self.log.opened[0].engine, "not every rank has the native engine; give --engine python"

@@ -5,11 +5,13 @@ import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 from dbthroughput.backends.dataset import Files
 from dbthroughput.errors import Error
+from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.messages import Checkout, Listing
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.result import DatabaseFacts, Interval, Run
@@ -26,6 +28,10 @@ class Listener:
     def listing(self, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
         """Is entered while keys are listed, and gives a function that takes the count so far."""
         return nullcontext(lambda count: None)
+
+    def starting(self, job: str) -> AbstractContextManager[object]:
+        """Is entered while a training script sets itself up."""
+        return nullcontext()
 
     def measured(self, intervals: Sequence[Interval]) -> None:
         """These intervals have just finished."""
@@ -53,6 +59,31 @@ class SharedSetup(ExitStack):
         self._has_rivals = len({plan.files.identity for plan in compared}) > 1
         self._loaded: set[object] = set()
         self._checkouts: dict[object, Checkout] = {}
+        self._idle: dict[object, list[tuple[Any, ExitStack]]] = {}
+        self._forks_as_given: dict[object, bool] = {}
+
+    def take_workers(self, plan: Plan) -> tuple[Any, ExitStack] | None:
+        """Returns `RunWorkers` that an earlier run has left, and what ends them."""
+        return self._idle[self._kind_of(plan)].pop() if self.has_workers_for(plan) else None
+
+    def keep_workers(self, plan: Plan, workers: Any, ending: ExitStack, forks: bool) -> None:
+        if "num_workers" not in plan.workload.dataloader:
+            self._forks_as_given[_code_of(plan)] = forks
+        self._idle.setdefault((_code_of(plan), forks), []).append(
+            (workers, self.enter_context(ending))
+        )
+
+    def has_workers_for(self, plan: Plan) -> bool:
+        if plan.home not in (None, self):
+            return bool(plan.home.has_workers_for(plan))
+        return bool(self._idle.get(self._kind_of(plan)))
+
+    def _kind_of(self, plan: Plan) -> object:
+        """A dataset that has opened its files must not be forked, so that tells workers apart."""
+        as_given = self._forks_as_given.get(_code_of(plan))
+        return _code_of(plan), bool(
+            typed_values(plan.workload.dataloader).get("num_workers", as_given)
+        )
 
     def listing_for(self, plan: Plan) -> SharedListing:
         selection = plan.workload.changed(["type", "option", "python", *SELECTING])
@@ -72,13 +103,15 @@ class SharedSetup(ExitStack):
         if (revision := plan.revision) is None:
             return None
         if revision not in self._checkouts:
-            from dbthroughput.system.git import export
+            from dbthroughput.system.git import export, link_the_rest
 
             try:
                 folder = self.enter_context(tempfile.TemporaryDirectory(prefix="dbthroughput-"))
                 # Code may find its neighbours through the name of its own folder.
-                copy = Path(folder).resolve() / Path(revision.root).name
+                copy = Path(folder).resolve() / revision.root.lstrip("/")
                 export(revision, copy)
+                if plan.workload.job:
+                    link_the_rest(Path(revision.root), copy)
             except OSError as error:
                 raise Error(f"--rev: cannot copy the revision: {error}") from None
             self._checkouts[revision] = Checkout(*revision, str(copy))
@@ -93,3 +126,8 @@ class SharedSetup(ExitStack):
 
     def forget_loading(self, files: Files) -> None:
         self._loaded.discard(files.identity)
+
+
+def _code_of(plan: Plan) -> object:
+    workload = plan.workload
+    return workload.source, workload.fetch, workload.path, plan.revision, workload.workers

@@ -1,4 +1,4 @@
-"""What is being measured: our own readers on a database, or a user's loader.
+"""What is being measured: our own readers on a database, a user's loader, or that of a script.
 
 This is what a command must know of a subject. In a worker it is an `OpenSubject`.
 """
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 class Subject(Struct, frozen=True):
     noun: str  # for one of several that run side by side
+    flag: str  # that asks for it
     opener: str  # its `OpenSubject`, as "module:Class"
     is_ours: bool
     """We read the records, and so can select, divide and weigh them. Otherwise it is a user's code,
@@ -18,8 +19,10 @@ class Subject(Struct, frozen=True):
     least_speedup: float  # for advice; more where pairs share processes, and so their luck
 
 
-READERS = Subject("reader", "dbthroughput.measure.worker.records:OpenRecords", True, 0.4, 1.05)
-LOADER = Subject("loader", "dbthroughput.measure.worker.loader:OpenLoader", False, 3, 1.1)
+_OPEN = "dbthroughput.measure.worker."
+READERS = Subject("reader", "", _OPEN + "records:OpenRecords", True, 0.4, 1.05)
+LOADER = Subject("loader", "--loader", _OPEN + "loader:OpenLoader", False, 3, 1.1)
+SCRIPT = Subject("script", "--job", _OPEN + "script:OpenScript", False, 3, 1.1)
 
 
 class DataLoaderFacts(Struct, frozen=True, kw_only=True):

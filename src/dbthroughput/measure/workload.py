@@ -8,7 +8,7 @@ from dbthroughput.backends.registry import built_in_names
 from dbthroughput.measure import kinds
 from dbthroughput.measure.cache import CachePolicy, policy_called
 from dbthroughput.measure.kinds import Kind
-from dbthroughput.measure.subject import LOADER, READERS, Subject
+from dbthroughput.measure.subject import LOADER, READERS, SCRIPT, Subject
 from dbthroughput.records import codecs
 
 Value = TypeVar("Value")
@@ -74,7 +74,7 @@ def flag_of(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    path: str
+    path: str  # empty where a job is left to show its data
     type: str | None = _database(None, kinds.TEXT, "The backend. Default: detected from the files.")
     engine: str = _database(
         "auto",
@@ -173,6 +173,17 @@ class Workload:
     consumer: str | None = _decoding(
         None, kinds.FUNCTION, "Call MODULE:FUNCTION or FILE.py:FUNCTION with each batch."
     )
+    job: str | None = _job(
+        None,
+        kinds.COMMAND,
+        "Start this training command, learn its step time, and time its loader. Its set-up and "
+        "first steps do run. PATH is then optional.",
+    )
+    fetch: str | None = _job(
+        None,
+        kinds.FUNCTION,
+        "For a loop without a DataLoader, FILE.py:FUNCTION gives or yields the job's batches.",
+    )
     loader: str | None = _job(
         None,
         kinds.FUNCTION,
@@ -188,7 +199,10 @@ class Workload:
         "Change its DataLoader's num_workers, prefetch_factor or persistent_workers; repeatable.",
     )
     step_time: float | None = _job(
-        None, kinds.duration(), "Simulate an accelerator that takes this long for each batch."
+        None,
+        kinds.duration(0),
+        "Simulate an accelerator that takes this long for each batch. Default: none, "
+        "or with --job, the script's own. 0 times a loader alone.",
     )
     mlperf: bool = _job(
         False, kinds.FLAG, "Accelerators read ahead and never wait for each other, as in MLPerf."
@@ -236,6 +250,7 @@ class Workload:
 
     rev: str | None = _history(None, kinds.REVISION, "Take your code from this git revision.")
     label: str | None = _history(None, kinds.LABEL, "Name the result in reports of several.")
+    learnt_step_time: float | None = None  # it is no option, and a repeat would learn it anew
 
     def __post_init__(self) -> None:
         for name in BACKEND_FLAGS:
@@ -246,7 +261,12 @@ class Workload:
 
     @property
     def subject(self) -> Subject:
-        return LOADER if self.loader else READERS
+        return SCRIPT if self.job else LOADER if self.loader else READERS
+
+    @property
+    def source(self) -> str | None:
+        """The user's code that reads, as they have named it."""
+        return self.job or self.loader
 
     @property
     def functions(self) -> list[str]:
@@ -286,6 +306,8 @@ class Workload:
 
     def given(self, name: str) -> Any:
         """Returns an option's value as a command gives it."""
+        if name == "step_time" and self.step_time == self.learnt_step_time:
+            return None
         if name != "option":
             return getattr(self, name)
 

@@ -74,6 +74,13 @@ class RateChart(Struct, frozen=True):
     series: Mapping[str, Sequence[tuple[float, float]]]
 
 
+class ShareChart(Struct, frozen=True):
+    """Is like a `RateChart`, for a share of the time."""
+
+    caption: str
+    series: Mapping[str, Sequence[tuple[float, float]]]
+
+
 class RatioChart(Struct, frozen=True):
     caption: str
     ratio: float
@@ -87,7 +94,7 @@ class TrendChart(Struct, frozen=True):
     points: Sequence[tuple[float, float, float]]  # a rate, with its slowest and fastest run
 
 
-Chart = RateChart | RatioChart | TrendChart
+Chart = RateChart | ShareChart | RatioChart | TrendChart
 Block = Paragraph | Command | Code | Facts | Grid | Bars | Chart
 
 

@@ -1,6 +1,7 @@
 """What every format for people says of a run, in words."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -47,7 +48,9 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
         "unknown format" if database.type == "unknown" else database.type,
         "unknown size" if database.size_bytes is None else format_bytes(database.size_bytes),
     ]
-    facts.append(f"read by {workload.loader}" if workload.loader else f"{workload.engine} engine")
+    facts.append(f"read by {workload.source}" if workload.source else f"{workload.engine} engine")
+    if workload.job == database.path:
+        facts = ["its loader was seen to read no file"]
     if amount := parts_of(database.parts, database.missing_parts, database.missing):
         facts.insert(1, amount)
     if database.records is not None:
@@ -119,6 +122,7 @@ def utilisation_of(result: Result) -> str:
     if (busy := result.summary.utilisation) is None:
         return "unknown after a single step; run for longer"
     step = format_seconds(result.workload.step_time or 0)
+    step = f"the script's {step}" if result.workload.learnt_step_time else step
     if result.workload.mpi and not result.workload.mlperf:
         return f"at least {busy:.1%} at {step} a step, if the ranks waited for each other"
     return f"{busy:.1%} at {step} a step: the accelerator would wait {1 - busy:.0%} of the time"
@@ -212,6 +216,10 @@ def _batch_facts(result: Result) -> dict[str, str]:
         )
     if settings := loader_settings(result):
         lines["Loader"] = f"a DataLoader with {settings}"
+    if result.job_loader:
+        lines["Loader"] = ", ".join(
+            filter(None, [Path(result.job_loader).name, lines.get("Loader")])
+        )
     return lines
 
 

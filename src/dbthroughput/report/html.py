@@ -13,11 +13,11 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from dbthroughput.document import Document
 from dbthroughput.masking import printable
-from dbthroughput.report.blocks import Chart, RateChart, RatioChart, TrendChart
+from dbthroughput.report.blocks import Chart, RateChart, RatioChart, ShareChart, TrendChart
 from dbthroughput.report.outlines import outline_of, trends_in
 
 _BLUE, _GREY, _RED = "#1f62b5", "#8a93a0", "#b3261e"
@@ -77,6 +77,8 @@ class Painter:
             axes.xaxis.set_major_locator(MaxNLocator(round(inches * 1.1), steps=[1, 2, 5, 10]))
             if isinstance(chart, RateChart):
                 _rates(axes, chart)
+            elif isinstance(chart, ShareChart):
+                _shares(axes, chart)
             elif isinstance(chart, TrendChart):
                 _trend(axes, chart)
             else:
@@ -97,6 +99,18 @@ def _rates(axes: Axes, chart: RateChart) -> None:
     highest = max(rate for points in chart.series.values() for _, rate in points)
     axes.set(xlabel="seconds", ylabel="items/s", xlim=(0, None), ylim=(0, highest * 1.08))
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(axis="y")
+
+
+def _shares(axes: Axes, chart: ShareChart) -> None:
+    axes.set_prop_cycle(color=_COLOURS)
+    for name, points in chart.series.items():
+        ends, shares = zip(*points, strict=True)
+        axes.plot(ends, shares, ".-" if len(ends) < 20 else "-", label=name, linewidth=1.2)
+    axes.set(
+        xlabel="seconds since the job started", ylabel="waiting", xlim=(0, None), ylim=(0, 1.03)
+    )
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
 
 

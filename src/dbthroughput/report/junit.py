@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
+from dbthroughput.analysis.watched import Watch
 from dbthroughput.document import Document
 from dbthroughput.masking import printable
 from dbthroughput.measure.options import name_of
@@ -66,6 +67,8 @@ def _tests(document: Document) -> Iterator[_Test]:
             yield _run(name_of(document.result.workload), document.result)._replace(
                 document=document
             )
+        case Watch():
+            yield _watch(document)
         case Sweep():
             for case in document.cases:
                 failed = _Test(case.name, "error", case.error or "")
@@ -82,6 +85,17 @@ def _run(name: str, result: Result) -> _Test:
     if not result.complete:
         outcome, message = "error", "the run was interrupted"
     return _Test(name, outcome, message, result.summary.seconds, result)
+
+
+def _watch(watch: Watch) -> _Test:
+    outcome, message = None, ""
+    if watch.exit_status:
+        outcome, message = "error", f"the job ended with status {watch.exit_status}"
+    elif watch.gate and watch.gate.verdict != "pass":
+        outcome, message = "failure", watch.gate.reason
+    elif watch.why_unknown or not watch.complete:
+        outcome, message = "skipped", watch.why_unknown or "the job was not seen to its end"
+    return _Test(watch.job, outcome, message, watch.summary.seconds or 0, watch)
 
 
 def _element(test: _Test, kind: str) -> Element:

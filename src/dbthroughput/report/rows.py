@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from dbthroughput.analysis.comparison import Comparison
 from dbthroughput.analysis.explanation import Explanation
 from dbthroughput.analysis.ranking import Sweep
+from dbthroughput.analysis.watched import Watch
 from dbthroughput.document import Document
 from dbthroughput.errors import UsageError
 from dbthroughput.masking import printable
@@ -48,11 +49,12 @@ FIELD_TYPES: dict[str, type] = {
     "load_average": float,
     "complete": bool,
     **dict.fromkeys(["kind", "warnings", "error", "command"], str),
+    **dict.fromkeys(["waiting", "step_seconds"], float),
 }
 
 
 def results_in(document: Document) -> Iterator[tuple[Result | None, Row]]:
-    """Each with what the document says of it. A sweep's failed case has no result."""
+    """Each with what the document says of it. A watch, or a sweep's failed case, has none."""
     match document:
         case Result():
             gate = document.gate
@@ -66,6 +68,8 @@ def results_in(document: Document) -> Iterator[tuple[Result | None, Row]]:
             yield document.candidate, judged | {"side": "candidate"}
         case Explanation():
             yield document.result, {"verdict": document.bottleneck}
+        case Watch():
+            yield None, _watched(document)
         case Sweep():
             places = {
                 place.case: {"rank": rank, "ratio": place.ratio}
@@ -116,6 +120,21 @@ def _measured(result: Result) -> Row:
         "complete": result.complete,
         "warnings": " ".join(notice.code for notice in result.warnings),
         "command": result.command,
+    }
+
+
+def _watched(watch: Watch) -> Row:
+    data = watch.data
+    return {
+        **asdict(watch.summary),
+        **(asdict(data) if data else {}),
+        **{
+            name: getattr(watch, name)
+            for name in ("job", "fetch", "created", "complete", "command")
+        },
+        "name": watch.job,
+        "verdict": watch.gate and watch.gate.verdict,
+        "warnings": " ".join(notice.code for notice in watch.warnings),
     }
 
 

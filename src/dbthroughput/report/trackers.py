@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dbthroughput.analysis.comparison import Comparison
+from dbthroughput.analysis.watched import Watch
 from dbthroughput.document import Document
 from dbthroughput.masking import printable
 from dbthroughput.measure.options import name_of
@@ -28,6 +29,12 @@ def _for_bencher(document: Document) -> Iterator[tuple[str, dict[str, Any]]]:
     for result, judgement in results_in(document):
         if result:
             yield series_name(result, judgement), _measures(result)
+    if isinstance(document, Watch):
+        figures = {
+            "throughput": document.summary.items_per_second,
+            "waiting": document.summary.waiting,
+        }
+        yield document.job, {name: _metric(x) for name, x in figures.items() if x is not None}
     if isinstance(document, Comparison):
         name = f"candidate / baseline: {name_of(document.candidate.workload)}"
         yield name, {"ratio": _metric(document.ratio, document.low, document.high)}
@@ -66,6 +73,16 @@ def _for_github(document: Document) -> Iterator[dict[str, Any]]:
                 "range": f"± {format_rate(_deviation(result))}",
                 "extra": "\n".join(map(printable, [result.command, *notes])),
             }
+    if isinstance(document, Watch) and (waiting := document.summary.waiting) is not None:
+        # The service takes one direction for a whole file, and here more is better.
+        figures = {
+            "items/s": document.summary.items_per_second,
+            "% not waiting": 100 - 100 * waiting,
+        }
+        for unit, value in figures.items():
+            if value is not None:
+                name, extra = f"{document.job}: {unit}", printable(document.command)
+                yield {"name": name, "unit": unit, "value": value, "extra": extra}
     if isinstance(document, Comparison):
         low, high = document.low, document.high
         yield {

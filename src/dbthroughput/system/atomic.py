@@ -15,6 +15,10 @@ def _is_stream(path: Path) -> bool:
     return names_descriptor or (path.exists() and not path.is_file())
 
 
+def is_appended_to(path: Path) -> bool:
+    return _is_stream(path) or _is_step_summary(path)
+
+
 def _is_step_summary(path: Path) -> bool:
     """A step of GitHub Actions may have written to it before us."""
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
@@ -34,7 +38,7 @@ def require_writable(path: Path) -> None:
             raise UsageError(f"cannot write {path}: it is a folder")
         if path.exists() and not os.access(path, os.W_OK):
             raise UsageError(f"cannot write {path}: Permission denied")
-        if not (path.exists() and (_is_stream(path) or _is_step_summary(path))):
+        if not (path.exists() and is_appended_to(path)):
             with _staging_beside(Path(os.path.realpath(path))):
                 pass
     except OSError as error:
@@ -43,7 +47,7 @@ def require_writable(path: Path) -> None:
 
 def write_file(path: Path, content: bytes) -> None:
     try:
-        if _is_stream(path) or _is_step_summary(path):
+        if is_appended_to(path):
             with path.open("ab") as stream:
                 # Markdown needs a blank line after what is there.
                 stream.write(b"\n" * bool(_is_step_summary(path) and stream.tell()) + content)

@@ -6,7 +6,7 @@ import select
 import shutil
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -59,18 +59,36 @@ def signal_descendants(number: int) -> None:
 
 def use_of_descendants() -> Use:
     """Counts the living ones, with those that they have waited for."""
-    ticks = fetched = faults = 0
-    for pid in descendants(os.getpid()):
-        if fields := _read(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split():
-            faults += sum(map(int, fields[9:11]))
-            ticks += sum(map(int, fields[11:15]))
-            fetched += _sum_in(rb"\nread_bytes", _read(Path(f"/proc/{pid}/io")))
-    return Use(ticks / os.sysconf("SC_CLK_TCK"), fetched, faults)
+    return Use(*map(sum, zip(*map(_use_of_one, descendants(os.getpid())), strict=True)))
+
+
+def use_of(pid: int) -> Use:
+    """Counts its descendants too, and only their CPU time."""
+    uses = [_use_of_one(pid, own_cpu=False), *map(_use_of_one, descendants(pid))]
+    return Use(*map(sum, zip(*uses, strict=True)))
+
+
+def _use_of_one(pid: int, own_cpu: bool = True) -> Use:
+    fields = _status_of(pid)
+    ticks = sum(map(int, fields[11 if own_cpu else 13 : 15]))
+    fetched = _sum_in(rb"\nread_bytes", _read(Path(f"/proc/{pid}/io")))
+    return Use(ticks / os.sysconf("SC_CLK_TCK"), fetched, sum(map(int, fields[9:11])))
+
+
+def is_alive(pid: int) -> bool:
+    return _status_of(pid)[:1] not in ([], [b"Z"], [b"X"])
+
+
+def _status_of(pid: int) -> list[bytes]:
+    return _read(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split()
 
 
 def memory_of_family() -> int:
+    return memory_of([os.getpid(), *descendants(os.getpid())])
+
+
+def memory_of(family: Sequence[int]) -> int:
     """Counts anonymous and shared memory. A page that forked processes share counts once."""
-    family = [os.getpid(), *descendants(os.getpid())]
     rollups = b"".join(_read(Path(f"/proc/{pid}/smaps_rollup")) for pid in family)
     private, mapped = (1024 * _sum_in(name, rollups) for name in (rb"Pss_Anon", rb"Pss_Shmem"))
     # A batch that waits in a DataLoader's queue is an open file in memory, which nobody has mapped.

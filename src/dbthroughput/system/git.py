@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dbthroughput.errors import Error, UsageError
 
 LARGEST_FILE_BYTES = 50_000_000  # a larger one is data, and would slow every command
+_LFS = b"version https://git-lfs"
 _LINK, _SUBMODULE, _PROGRAM = b"120000", b"160000", b"100755"
 
 
@@ -76,6 +78,28 @@ def export(revision: Revision, folder: Path) -> None:
                 file.chmod(0o755 if mode == _PROGRAM else 0o644)
     for file, target in links:  # last, so that nothing is written through one
         file.symlink_to(target)
+
+
+def link_the_rest(root: Path, copy: Path) -> None:
+    """Lets a job that runs in the copy find what git does not hold, inside `root` and around it."""
+    for real, own in zip(root.parents, copy.parents, strict=False):
+        _link_missing(real, own)
+    for folder, _, files in list(os.walk(copy)):
+        for file in map(Path(folder).joinpath, files):
+            if (
+                not file.is_symlink()
+                and file.stat().st_size < 1024
+                and file.read_bytes().startswith(_LFS)
+            ):
+                file.unlink()
+        _link_missing(root / Path(folder).relative_to(copy), Path(folder))
+
+
+def _link_missing(real: Path, own: Path) -> None:
+    with suppress(OSError):  # it may be gone, or closed to us
+        for entry in real.iterdir():
+            if entry.name not in (".git", "__pycache__") and not os.path.lexists(own / entry.name):
+                (own / entry.name).symlink_to(entry)
 
 
 def _content(objects: "subprocess.Popen[bytes]", identity: bytes) -> bytes:

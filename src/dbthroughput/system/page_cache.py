@@ -12,6 +12,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from dbthroughput.hook.pages import unmap as unmap_named
+
 _Item = TypeVar("_Item")
 
 _CHUNK_BYTES = 8 << 20
@@ -62,14 +64,8 @@ def evict(files: Sequence[Path]) -> None:
 
 
 def unmap(files: Sequence[Path]) -> None:
-    """Let go of the pages that this process has mapped of `files`. The mappings stay valid."""
-    names = _real_names(tuple(files))
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
-        addresses, permissions, *_, name = line.split(maxsplit=5)
-        # A private writable mapping would lose its changes.
-        if name in names and not (b"w" in permissions and b"p" in permissions):
-            start, end = (int(address, 16) for address in addresses.split(b"-"))
-            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+    """Lets go of the pages that this process has mapped of `files`."""
+    unmap_named(real_names(tuple(files)))
 
 
 def data_size(files: Sequence[Path]) -> int:
@@ -132,8 +128,8 @@ def _acts_as_owner(descriptor: int) -> bool:
 
 
 @lru_cache(maxsize=1)
-def _real_names(files: tuple[Path, ...]) -> set[bytes]:
-    return {os.fsencode(os.path.realpath(file)) for file in files}
+def real_names(files: tuple[Path, ...]) -> list[str]:
+    return list(map(os.path.realpath, files))
 
 
 def _evenly(items: Sequence[_Item]) -> Sequence[_Item]:

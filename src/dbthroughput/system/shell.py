@@ -7,17 +7,17 @@ import sys
 from collections.abc import Iterable
 
 from dbthroughput.errors import UsageError
-from dbthroughput.masking import masked
+from dbthroughput.masking import masked_words
 
 
 def shell_command(words: Iterable[str]) -> str:
     """Secrets are masked, since every command that we make is shown."""
-    return " ".join(_quote(masked(word)) for word in words)
+    return " ".join(map(_quote, masked_words(words)))
 
 
 def our_command(name: str, paths: Iterable[str], words: Iterable[str] = ()) -> str:
     """Returns a dbthroughput command, in which no path can be taken for a flag."""
-    arguments = (f"./{path}" if path.startswith("-") else path for path in paths)
+    arguments = (f"./{path}" if path.startswith("-") else path for path in paths if path)
     return shell_command(["dbthroughput", name, *arguments, *words])
 
 

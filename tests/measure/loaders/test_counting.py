@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dbthroughput import UsageError
-from dbthroughput.measure.loaders.counting import SampleCounter
+from dbthroughput.hook.counting import SampleCounter
 
 
 @dataclass

@@ -4,6 +4,7 @@ import mmap
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 from dbthroughput.measure.compiled.loop import stop_requested
 
@@ -73,7 +74,9 @@ class Accelerator:
         batches_ahead: int,
         peers: Peers | None = None,
         keeps_waits: bool = False,
+        own_delay_ns: Callable[[], int] = int,
     ) -> None:
+        self._own_delay_ns = own_delay_ns
         self._step_ns, self._peers, self._is_with_peers = step_ns, peers, False
         self._lock = threading.Lock()
         self._origin = 0  # of the run's axis, on the monotonic clock
@@ -112,7 +115,7 @@ class Accelerator:
     def queue_batch(self) -> tuple[Step, Step | None]:
         """Returns its step, and the one that must end before another batch is read."""
         with self._lock:
-            ready = self.now() - self._overslept
+            ready = self.now() - self._overslept - self._own_delay_ns()
             number = self._peers.post(ready) if self._peers and self._is_with_peers else None
             self._unscheduled.append(step := Step(number, ready))
             self._latest.append(step)

@@ -1,22 +1,20 @@
-"""Makes a user's loader, and takes batches from it pass after pass."""
+"""Makes a user's loader, and feeds its batches to the timing loop."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
 
 from dbthroughput import notices
 from dbthroughput.errors import Error, UsageError
+from dbthroughput.hook.notes import Refusal
+from dbthroughput.hook.passes import Passes
 from dbthroughput.measure.drivers.histogram import Histogram
 from dbthroughput.measure.drivers.user_code import with_traceback
 from dbthroughput.measure.kinds import typed_values
-from dbthroughput.measure.loaders import pytorch
-from dbthroughput.measure.loaders.counting import SampleCounter
 from dbthroughput.measure.messages import DriverTotals
 from dbthroughput.measure.workload import Workload
 from dbthroughput.notices import Notice
-
-_END = object()
 
 
 class LoaderFunction:
@@ -55,20 +53,18 @@ class LoaderFunction:
 
 
 class Feed:
-    """`loader` gives the iterable for a pass; with True, it must make a new one."""
+    """Keeps the books on a loader's batches, and gives them to the consumer."""
 
     def __init__(
         self,
-        loader: Callable[[bool], Any],
+        passes: Passes,
         workload: Workload,
         consumer: Callable[..., object] | None,
         warn: Callable[[Notice], None],
         on_batch: Callable[[], None],
     ) -> None:
-        self._loader, self._workload, self._consumer = loader, workload, consumer
+        self._passes, self._workload, self._consumer = passes, workload, consumer
         self._warn, self._on_batch = warn, on_batch
-        self._counter: SampleCounter | None = None
-        self._is_used = False
         self.restart()
 
     def restart(self) -> None:
@@ -76,91 +72,48 @@ class Feed:
         self.end_pass()
 
     def end_pass(self) -> None:
-        """Dropping a DataLoader's iterator ends its workers."""
-        self._batches: Iterator[object] | None = None
+        self._passes.end_pass()
         self._index = self._samples = 0
-        self._last_batch: object = None
 
     def next_batch(self) -> int | None:
         """Returns its number of samples, or None at the end of a pass."""
-        start, tally = perf_counter_ns(), self.tally
+        tally, flag = self.tally, self._workload.subject.flag
         try:
-            batch = self._first_batch() if self._batches is None else next(self._batches, _END)
-        except Error:
+            fetch = self._passes.fetch()
+        except (Error, Refusal):
             raise
         except (Exception, SystemExit) as error:
-            place = f"--loader failed at batch {self._index + 1:,} of a pass"
+            place = f"{flag} failed at batch {self._index + 1:,} of a pass"
             raise with_traceback(Error, place, error) from None
-        if batch is _END:
+        if fetch.samples is None:
             if not self._samples:
-                raise Error(f"--loader: {self._workload.loader} gave no samples in a whole pass")
-            self.end_pass()
-            tally.restart_ns += perf_counter_ns() - start
+                raise Error(f"{flag}: {self._workload.source} gave no samples in a whole pass")
+            self._index = self._samples = 0
+            tally.restart_ns += fetch.waited_ns
             return None
-        waited = perf_counter_ns() - start
-        # A job holds each batch until the next has come, which changes what malloc gives back.
-        self._last_batch = batch
         if not self._index:
             tally.first_batches += 1
-            tally.first_batch_ns += waited
-            if isinstance(batch, pytorch.Fetched):
-                tally.restart_ns += max(0, waited - batch.fetch_ns)
+            tally.first_batch_ns += fetch.waited_ns
+            if fetch.fetch_ns:
+                tally.restart_ns += max(0, fetch.waited_ns - fetch.fetch_ns)
+            if fetch.is_assumed:
+                self._warn(notices.ASSUMED_BATCH_SIZE)
         self._on_batch()
         if self.latencies is not None:
-            self.latencies.add(waited)
-        counted = None
-        if isinstance(batch, pytorch.Counted):
-            batch, counted = batch
-        samples = self._count(batch, counted)
-        self._index, self._samples = self._index + 1, self._samples + samples
+            self.latencies.add(fetch.waited_ns)
+        self._index, self._samples = self._index + 1, self._samples + fetch.samples
         tally.batches += 1
+        tally.fetch_ns += fetch.fetch_ns
+        tally.collate_ns += fetch.collate_ns
+        tally.fetch_cpu_ns += fetch.cpu_ns
         if self._consumer:
-            self._consume(self._consumer, batch)
-        return samples
+            self._consume(self._consumer, self._passes.batch)
+        return fetch.samples
 
     def prime(self) -> None:
         """Takes the first batch, and keeps only the wait for it."""
         self.next_batch()
         self.tally = DriverTotals(first_batches=1, first_batch_ns=self.tally.first_batch_ns)
-
-    def _first_batch(self) -> object:
-        """An iterable may be good for only one pass, and is then made anew."""
-        settings = typed_values(self._workload.dataloader)
-        for anew in (False, True) if self._is_used else (False,):
-            self._batches = loader = None  # the old one must be gone before a new one is made
-            loader = self._loader(anew)
-            with pytorch.requiring_settings(loader, {} if self._is_used else settings):
-                self._batches = iter(loader)
-                batch = next(self._batches, _END)
-            if batch is not _END:
-                break
-        self._is_used = True
-        self._prepare_counting(loader)
-        return batch
-
-    def _prepare_counting(self, loader: Any) -> None:
-        given, declared, is_torch = self._workload.batch_size, None, pytorch.is_data_loader(loader)
-        if is_torch:
-            declared = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-        self._trusts_collating = given in (None, declared)
-        self._sizes = pytorch.batch_sizes(loader) if is_torch and self._trusts_collating else None
-        self._counter = self._counter or SampleCounter(given, declared)
-
-    def _count(self, batch: object, collated: int | None) -> int:
-        if isinstance(batch, pytorch.Fetched):
-            self.tally.fetch_ns += batch.fetch_ns
-            self.tally.collate_ns += batch.collate_ns
-            self.tally.fetch_cpu_ns += batch.cpu_ns
-            return 1
-        if self._sizes:
-            return self._sizes(self._index)
-        if collated is not None and self._trusts_collating:
-            return collated
-        assert self._counter
-        samples = self._counter.count(batch)
-        if not self._index and self._counter.is_assuming:
-            self._warn(notices.ASSUMED_BATCH_SIZE)
-        return samples
 
     def _consume(self, consumer: Callable[..., object], batch: object) -> None:
         start = perf_counter_ns()

@@ -13,7 +13,7 @@ from dbthroughput.measure.messages import Alive
 from dbthroughput.system.channel import Channel, Message, Warned
 from dbthroughput.system.family import memory_of_family, rough_memory_of_family
 
-_CALLERS_OF_THE_USER = ("next_batch", "_build", "_load_module")
+_CALLERS_OF_THE_USER = ("next_batch", "_current", "_load_module")
 _POLL_SECONDS = 0.05
 _SECONDS_UNTIL_HUNG = 0.5
 _SIGNS_OF_LIFE_IN_A_TIMEOUT = 10

@@ -44,7 +44,7 @@ class Profiler:
         with self._log.open("wb") as log:
             spy = subprocess.Popen(
                 [*command, "--format", output_format, "--output", self._output.name],
-                executable=_executable(),
+                executable=find_py_spy(),
                 cwd=folder,  # keeps paths out of the command, which is the flame graph's title
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -79,7 +79,7 @@ def _prepare_child(parent_pid: int) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
 
 
-def _executable() -> str:
+def find_py_spy() -> str:
     # The environment's own scripts come first: it may not be activated.
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
     if found := shutil.which("py-spy", path=os.pathsep.join([*folders, *os.get_exec_path()])):

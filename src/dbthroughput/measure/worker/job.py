@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
@@ -94,7 +95,7 @@ class Job:
         self._readers: list[ReaderThread] = []
         self._profiler = None
         self._warm_ups = 0
-        self._accelerator = _accelerator_for(start)
+        self._accelerator = _accelerator_for(start, lambda: self.subject.own_delay_ns())
 
     def _assign(self, listing: messages.Listing | None) -> None:
         workload = self._workload
@@ -155,7 +156,7 @@ class Job:
             self._channel.send(profile)
 
 
-def _accelerator_for(start: messages.Start) -> Accelerator | None:
+def _accelerator_for(start: messages.Start, own_delay_ns: Callable[[], int]) -> Accelerator | None:
     """A training loop asks its loader for a batch only when a step is over. Our own readers stand
     for the loader's workers, and so read ahead."""
     workload, peers = start.workload, None
@@ -164,4 +165,4 @@ def _accelerator_for(start: messages.Start) -> Accelerator | None:
     if start.timetable is not None and not workload.mlperf:
         peers = Peers(start.timetable, start.worker % workload.workers)
     ahead = _BATCHES_AHEAD if workload.subject.is_ours or workload.mlperf else 0
-    return Accelerator(nanoseconds(workload.step_time), ahead, peers, keeps_waits=workload.mpi)
+    return Accelerator(nanoseconds(workload.step_time), ahead, peers, workload.mpi, own_delay_ns)

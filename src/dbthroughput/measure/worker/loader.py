@@ -1,27 +1,26 @@
 """Builds a user's loader in a worker, and gives its one reader a driver over that."""
 
-import gc
 import multiprocessing
 import os
-import random
 import signal
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 from dbthroughput import notices
 from dbthroughput.backends.faults import errors_about
+from dbthroughput.errors import UsageError
+from dbthroughput.hook.notes import Refusal
+from dbthroughput.hook.passes import UNMAP, Passes
 from dbthroughput.measure.compiled.loop import stop_on_sigterm
 from dbthroughput.measure.drivers.batches import LoaderDriver
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.kinds import typed_values
-from dbthroughput.measure.loaders import pytorch
 from dbthroughput.measure.loaders.feed import Feed, LoaderFunction
 from dbthroughput.measure.loaders.watcher import Watcher
 from dbthroughput.measure.messages import Listing, Opened, Start
+from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.measure.worker.subject import OpenSubject
@@ -29,45 +28,46 @@ from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import descendants, signal_descendants
 
-_UNMAP = signal.SIGURG  # any other process ignores it
-_LIBRARIES = ("torch", "tensorflow", "datasets", "lmdb")
-
 
 class OpenLoader(OpenSubject):
-    _built: Any = None  # as the user's function returned it
-    _loader: Any = None  # with this run's settings
     _feed: Feed | None = None
     _is_frozen = False
+    _knows_its_rank: bool
 
     def __init__(self, start: Start, meter: Meter, code: UserCode, channel: Channel) -> None:
         super().__init__(start, meter, code, channel)
+        scratch = os.environ["TMPDIR"]
         _restore_environment(start.temporary_folder)
-        self._changes = ExitStack()  # those that a trial makes to PyTorch
         self._watcher = Watcher(channel, start.workload.loader_timeout)
-        # Before any command, so that the two sides of a comparison import at the same time.
-        with meter.loading_code():
-            function = code.load("loader", start.workload.loader or "")
-        self._function = LoaderFunction(function, start.workload, start.worker, start.workers)
+        self._passes = self._make_passes(scratch)
+
+    def renew(self, start: Start, meter: Meter) -> None:
+        super().renew(start, meter)
+        self._feed = None
 
     def open(self) -> Opened:
+        workload, trial, passes = self._workload, self._start.trial, self._passes
         self.files = self.files or self._start.files.files()
         self._meter.start_counting()
         self._watcher.reset()
-        self._epoch = self._workload.seed  # which differs only between the runs of one command
-        if self._workload.cache_policy.holds:
-            # Only a process itself can unmap its pages. Those that fork inherit this.
-            signal.signal(_UNMAP, lambda *_: page_cache.unmap(self.files))
-            signal.siginterrupt(_UNMAP, False)
+        if workload.cache_policy.holds:
+            passes.unmap_on_signal(self._real_names)
         with self._meter.loading_code("open"):
-            loader = self._current()
-        if self._start.workers > 1 and not self._function.takes_rank:
+            # The seed differs only between the runs of one command.
+            facts = passes.begin(
+                typed_values(workload.dataloader),
+                workload.batch_size,
+                trial.seed if trial else workload.seed,
+                bool(trial),
+                bool(trial and trial.drops_batches),
+            )
+        if self._start.workers > 1 and not self._knows_its_rank:
             self._channel.warn(notices.SAME_SAMPLES_IN_LOADERS)
-        modules = filter(None, map(sys.modules.get, _LIBRARIES))
         return self._report_opened(
-            {x.__name__: str(x.__version__) for x in modules if hasattr(x, "__version__")},
-            engine=self._workload.engine,
-            process_group=os.getpgrp(),
-            data_loader=pytorch.facts_of(loader) if pytorch.is_data_loader(loader) else None,
+            passes.versions(),
+            engine=workload.engine,
+            process_groups=[os.getpgrp()],
+            data_loader=facts and DataLoaderFacts(**facts),
         )
 
     def assign(self, listing: Listing | None) -> Iterator[tuple[ReaderThread, Driver]]:
@@ -76,21 +76,19 @@ class OpenLoader(OpenSubject):
             with self._meter.loading_code():
                 consumer = self._code.load("consumer", workload.consumer)
         warn = self._channel.warn
-        self._feed = Feed(self._for_a_pass, workload, consumer, warn, self._watcher.note_batch)
+        self._feed = Feed(self._passes, workload, consumer, warn, self._watcher.note_batch)
         reader = ReaderThread(0, workload, self._channel, self.explaining_errors)
         yield reader, LoaderDriver(self._feed)
 
     def reopen(self) -> None:
-        """Workers that persist keep pages mapped, so a cold pass starts new ones."""
         self._release_loader()
-        if any(descendants(os.getpid())) and not pytorch.is_data_loader(self._built):
-            self._drop()
         with self._meter.phase("open"):
-            self._current()
+            self._passes.reopen(any(descendants(os.getpid())))
+        self._passes.unmap(self._real_names)
 
     def unmap(self) -> None:
         super().unmap()
-        signal_descendants(_UNMAP)
+        signal_descendants(UNMAP)
 
     @contextmanager
     def only_while_timed(self) -> Iterator[None]:
@@ -111,46 +109,33 @@ class OpenLoader(OpenSubject):
     def finish(self) -> int:
         self._watcher.sample_memory()
         self._release_loader()
-        page_cache.unmap(self.files)  # another worker may want to evict them
+        self._passes.unmap(self._real_names)  # another worker may want to evict them
         return self._watcher.peak_memory
 
-    def explaining_errors(self) -> AbstractContextManager[None]:
-        return errors_about(self._start.files.name)
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        with errors_about(self._start.files.name):
+            try:
+                yield
+            except Refusal as refusal:
+                raise UsageError(str(refusal)) from None
 
-    def _for_a_pass(self, anew: bool) -> Any:
-        if anew:
-            self._drop()
-        if trial := self._start.trial:
-            _seed_all(trial.seed)
-            self._epoch, trial.seed = trial.seed, trial.seed + 1
-        loader = self._current()
-        pytorch.set_epoch(loader, self._epoch)
-        self._epoch += 1
-        if isinstance(loader, Iterator):  # it cannot start over
-            self._built = self._loader = None
-        return loader
+    def _make_passes(self, scratch: str) -> Passes:
+        start = self._start
+        # Before any command, so that the two sides of a comparison import at the same time.
+        with self._meter.loading_code():
+            function = self._code.load("loader", start.workload.loader or "")
+        build = LoaderFunction(function, start.workload, start.worker, start.workers)
+        self._knows_its_rank, passes = build.takes_rank, Passes(build)
+        if start.workload.profiler == "pyinstrument" and not start.worker:
+            from dbthroughput.measure.profilers.pyinstrument import profile_this_child
 
-    def _current(self) -> Any:
-        if self._built is None:
-            self._build()
-        if self._loader is None:
-            self._loader, trial = self._built, self._start.trial
-            # Always a copy, so that dropping it ends any workers that persist.
-            if self._workload.dataloader or pytorch.is_data_loader(self._built):
-                settings = typed_values(self._workload.dataloader)
-                self._loader = pytorch.counting(pytorch.with_settings(self._built, settings))
-                if self._workload.profiler == "pyinstrument" and not self._start.worker:
-                    from dbthroughput.measure.profilers.pyinstrument import profile_this_child
+            passes.start_worker = profile_this_child
+        return passes
 
-                    self._loader = pytorch.with_worker_start(self._loader, profile_this_child)
-                if trial and trial.drops_batches:
-                    self._loader = self._changes.enter_context(
-                        pytorch.dropping_batches(self._loader)
-                    )
-        return self._loader
-
-    def _build(self) -> None:
-        self._built = self._function()
+    @property
+    def _real_names(self) -> list[str]:
+        return page_cache.real_names(tuple(self.files))
 
     def _thaw(self) -> None:
         if self._is_frozen:
@@ -161,14 +146,7 @@ class OpenLoader(OpenSubject):
         self._thaw()
         if self._feed:
             self._feed.end_pass()
-        self._changes.close()
-        self._loader = None
-
-    def _drop(self) -> None:
-        """LMDB may refuse to open a file again before the old loader is gone."""
-        self._release_loader()
-        self._built = None
-        gc.collect()
+        self._passes.release()
 
 
 def _restore_environment(temporary_folder: str | None) -> None:
@@ -180,12 +158,3 @@ def _restore_environment(temporary_folder: str | None) -> None:
     tempfile.tempdir = None
     stop_on_sigterm()
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
-
-
-def _seed_all(seed: int) -> None:
-    """With one seed, most loaders read the same samples again."""
-    random.seed(seed)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)

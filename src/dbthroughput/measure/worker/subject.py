@@ -59,6 +59,10 @@ class OpenSubject(ExitStack, ABC):
         """Goes around each reader's round, where a pause will interrupt work in progress."""
         return nullcontext()
 
+    def own_delay_ns(self) -> int:
+        """Returns the time that we ourselves have added to fetching, since the last call."""
+        return 0
+
     def prepare_round(self) -> None:
         """Is called just before the clock starts."""
 

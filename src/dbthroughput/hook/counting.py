@@ -1,19 +1,21 @@
 """Tells how many samples a batch has."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import reduce
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Tuple
 
-from dbthroughput.errors import UsageError
+from .notes import Refusal
 
 _MOST_FIELDS_ALIKE = 8  # more things of one kind in a list are its samples
 _MOST_LEVELS = 6
 _COUNTERS = ("num_graphs", "batch_size", "num_rows")  # of PyTorch Geometric, DGL and Arrow
 _BOUNDS_OF_SEQUENCES = ("cu_seqlens", "cu_seq_lens_q", "cu_seqlens_q")  # of FlashAttention
 
-Place = tuple[Any, ...]  # the keys and indexes that lead to a field
+Place = Tuple[Any, ...]  # the keys and indexes that lead to a field
 
 
 class _Reading(NamedTuple):
@@ -26,10 +28,12 @@ class _Reading(NamedTuple):
 class SampleCounter:
     """It learns from the first batch which fields tell, and checks that they go on agreeing.
 
-    `given` is the user's batch size, and `declared` the loader's own.
+    `given` is the user's batch size, and `declared` the loader's own. Unless it `may_sync`, it
+    reads no value on a GPU, which would make the job wait for that.
     """
 
-    def __init__(self, given: int | None, declared: int | None) -> None:
+    def __init__(self, given: int | None, declared: int | None, may_sync: bool = True) -> None:
+        self._may_sync = may_sync
         self._given, self._size = given, given or declared
         self._places: tuple[Place, ...] | None = None
         self._axis = 0  # 1 where time comes first
@@ -41,7 +45,7 @@ class SampleCounter:
         return self._places == () and self._size != 1
 
     def count(self, batch: object) -> int:
-        if self._given != 1 and (packed := _packed_samples(batch)) is not None:
+        if self._given != 1 and (packed := _packed_samples(batch, self._may_sync)) is not None:
             return packed
         if self._places is None:
             self._places = self._learn(batch)
@@ -94,7 +98,7 @@ class SampleCounter:
                 raise _cannot_tell("its first dimension varies, and so may be time")
 
 
-def _packed_samples(batch: object) -> int | None:
+def _packed_samples(batch: object, may_sync: bool) -> int | None:
     """Sequences that are packed into one row show where each starts."""
     if not isinstance(batch, Mapping):
         return None
@@ -103,13 +107,15 @@ def _packed_samples(batch: object) -> int | None:
             return shape[-1] - 1
     if _shape_of(batch.get("position_ids"))[:-1] == (1,):
         positions = batch["position_ids"]
+        if not (may_sync or getattr(positions, "is_cpu", True)):
+            raise _cannot_tell("its sequences are packed into a row on the GPU")
         return int((positions == positions.min()).sum())
     return None
 
 
-def _cannot_tell(reason: str) -> UsageError:
-    return UsageError(
-        f"--loader: cannot tell how many samples a batch has, since {reason}; give --batch-size N, "
+def _cannot_tell(reason: str) -> Refusal:
+    return Refusal(
+        f"cannot tell how many samples a batch has, since {reason}; give --batch-size N, "
         "or --batch-size 1 if the loader gives single samples"
     )
 
@@ -122,7 +128,7 @@ def _readings(item: Any, place: Place) -> list[_Reading] | None:
     if fields is None or len(place) == _MOST_LEVELS:
         count = _length(item)
         return [] if count is None else [_Reading(count, (place,))]
-    if not isinstance(item, list | tuple):
+    if not isinstance(item, (list, tuple)):
         return _agreed(fields, place)
     present = [each for each in item if each is not None]
     kinds = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in present}
@@ -164,7 +170,7 @@ def _walk(item: Any, place: Place) -> Iterator[tuple[Place, Any]]:
 def _fields_of(item: Any) -> Mapping[Any, Any] | None:
     if _own_count(item) is not None:
         return None
-    if isinstance(item, list | tuple):
+    if isinstance(item, (list, tuple)):
         return dict(enumerate(item))
     return item if isinstance(item, Mapping) else vars(item) if is_dataclass(item) else None
 
@@ -186,7 +192,7 @@ def _shape_of(item: Any) -> tuple[int, ...]:
 def _length(item: Any, axis: int = 0) -> int | None:
     if axis:
         return next(iter(_shape_of(item)[axis:]), None)
-    if isinstance(item, list | tuple):
+    if isinstance(item, (list, tuple)):
         return len(item)
     if (count := _own_count(item)) is not None:
         return count

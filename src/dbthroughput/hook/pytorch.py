@@ -1,5 +1,7 @@
 """What we know about PyTorch's DataLoader."""
 
+from __future__ import annotations
+
 import copy
 import multiprocessing
 import sys
@@ -10,8 +12,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from dbthroughput.errors import UsageError
-from dbthroughput.measure.subject import DataLoaderFacts
+from .notes import Refusal
 
 _USUAL_PREFETCH_FACTOR = 2
 
@@ -34,24 +35,44 @@ def is_data_loader(loader: object) -> bool:
     return bool(data and isinstance(loader, data.DataLoader))
 
 
-def facts_of(loader: Any) -> DataLoaderFacts:
-    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
-    in_order = type(sampler).__name__ in ("SequentialSampler", "_InfiniteConstantSampler")
+def facts_of(loader: Any) -> dict[str, Any]:
     try:
         batches = len(loader)
     except (TypeError, NotImplementedError):
         batches = None
-    return DataLoaderFacts(
-        batches=batches,
-        num_workers=loader.num_workers,
-        prefetch_factor=loader.prefetch_factor if loader.num_workers else None,
-        persistent_workers=loader.persistent_workers,
-        shuffles=bool(getattr(sampler, "shuffle", not in_order)),
-        dataset=_kind_of(loader.dataset),
-    )
+    return {
+        "batches": batches,
+        "num_workers": loader.num_workers,
+        "prefetch_factor": loader.prefetch_factor if loader.num_workers else None,
+        "persistent_workers": loader.persistent_workers,
+        "shuffles": shuffles(loader),
+        "dataset": kind_of(loader.dataset),
+    }
 
 
-def _kind_of(dataset: Any) -> Literal["map", "concatenated", "iterable"]:
+def base_class() -> Any:
+    return sys.modules["torch.utils.data.dataloader"].DataLoader
+
+
+def shuffles(loader: Any) -> bool:
+    batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)  # accelerate's
+    sampler = getattr(batches, "sampler", loader.sampler)
+    in_order = type(sampler).__name__ in ("SequentialSampler", "_InfiniteConstantSampler")
+    return bool(getattr(sampler, "shuffle", not in_order))
+
+
+def declared_size(loader: Any) -> int | None:
+    size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+    return size if isinstance(size, int) else None
+
+
+def has_own_sampler(loader: Any) -> bool:
+    """Whether it is PyTorch's. To ask any other for its length might draw random numbers."""
+    length = getattr(getattr(loader.batch_sampler, "sampler", None), "__len__", None)
+    return str(getattr(length, "__module__", "")).startswith("torch.")
+
+
+def kind_of(dataset: Any) -> Literal["map", "concatenated", "iterable"]:
     data = sys.modules["torch.utils.data"]
     while isinstance(dataset, data.Subset):
         dataset = dataset.dataset
@@ -105,20 +126,18 @@ def batch_sizes(loader: Any) -> Callable[[int], int] | None:
 def with_settings(loader: Any, settings: Mapping[str, Any]) -> Any:
     """Returns a copy. Its constructor may be a subclass's, so the attributes are set directly."""
     if not is_data_loader(loader):
-        raise UsageError(f"--dataloader needs a DataLoader, and not a {type(loader).__name__}")
+        raise Refusal(f"--dataloader needs a DataLoader, and not a {type(loader).__name__}")
     changed = copy.copy(loader)
     attributes = vars(changed)
     # Some, as accelerate's, only wrap another.
-    attributes |= {
-        x: with_settings(y, settings) for x, y in attributes.items() if is_data_loader(y)
-    }
-    attributes |= {**settings, "_iterator": None}
+    inner = {x: with_settings(y, settings) for x, y in attributes.items() if is_data_loader(y)}
+    attributes.update(inner, **settings, _iterator=None)
     if changed.num_workers:
         attributes["prefetch_factor"] = changed.prefetch_factor or _USUAL_PREFETCH_FACTOR
     elif settings.get("prefetch_factor") or settings.get("persistent_workers"):
-        raise UsageError("--dataloader: prefetch_factor and persistent_workers need num_workers")
+        raise Refusal("--dataloader: prefetch_factor and persistent_workers need num_workers")
     else:
-        attributes |= {"persistent_workers": False, "timeout": 0}
+        attributes.update(persistent_workers=False, timeout=0)
     return changed
 
 
@@ -144,9 +163,9 @@ def requiring_settings(loader: Any, settings: Mapping[str, Any]) -> Iterator[Non
     has_its_workers = workers >= loader.num_workers and bool(workers) == bool(loader.num_workers)
     are_obeyed = [all(getattr(x, name) == y for name, y in settings.items()) for x in used]
     if not (any(are_obeyed) if used else has_its_workers):
-        raise UsageError(
+        raise Refusal(
             f"--dataloader cannot take effect, since a {type(loader).__name__} ignores its "
-            "settings; pass them to your function with --loader-arg"
+            "settings; change them in your own code, as through --loader-arg"
         )
 
 

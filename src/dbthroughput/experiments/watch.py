@@ -1,0 +1,215 @@
+"""`watch`: follows a job while it runs as it would without us."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dbthroughput import __version__, notices
+from dbthroughput.analysis.waiting import concluded, ranks_of, training_among
+from dbthroughput.analysis.watched import WaitingGate, Watch
+from dbthroughput.errors import Error
+from dbthroughput.hook.events import SLOTS
+from dbthroughput.measure.jobs import data
+from dbthroughput.measure.jobs.recording import Process, Recording
+from dbthroughput.measure.result import DataFacts
+from dbthroughput.system.family import Use, descendants, use_of
+from dbthroughput.system.foreground import ForegroundJob, inherited_environment
+from dbthroughput.system.machine import describe_machine
+from dbthroughput.system.shell import shell_command
+
+_POLL_SECONDS = 0.2
+_ONLY_IN_BACKGROUND = (
+    "Only a background thread asks for batches, and we did not see the loop take them from it. "
+    "Name the function in which the loop gets a batch: --fetch FILE.py:FUNCTION"
+)
+_NO_TRAINING = (
+    "Batches were fetched only under no_grad, or none was followed by a step, so nothing looked "
+    "like training. If it has a loop without a DataLoader, give --fetch FILE.py:FUNCTION"
+)
+_NOT_SAMPLED = (
+    "No main thread was seen to ask for a batch: the job hardly waits, is not training now, or has "
+    "no DataLoader. Try a longer --duration, or --fetch FILE.py:FUNCTION"
+)
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    command: str  # our own
+    fetch: str | None = None
+    batch_size: int | None = None
+    max_waiting: float | None = None
+
+
+class CannotStart(Error):
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(f"cannot run {program}: {error.strerror}")
+        self.status = 127 if isinstance(error, FileNotFoundError) else 126  # as in a shell
+
+
+def watch_command(
+    words: Sequence[str],
+    request: Request,
+    ignored_signals: Collection[int],
+    on_progress: Callable[[Callable[[], Watch]], None],
+) -> tuple[Watch, int]:
+    """Returns the job's status too, which is negative for a signal.
+
+    `on_progress` is called often, with a function that gives the result so far.
+    """
+    with tempfile.TemporaryDirectory(prefix="dbthroughput-", ignore_cleanup_errors=True) as folder:
+        fetch = request.fetch and _with_absolute_file(request.fetch)
+        recording = Recording(Path(folder), {"fetch": fetch, "batch_size": request.batch_size})
+        watcher = _Watcher(recording, _blank(shell_command(words), request))
+        job = ForegroundJob(words, recording.environment(inherited_environment()), ignored_signals)
+        try:
+            job.__enter__()
+        except OSError as error:
+            raise CannotStart(words[0], error) from None
+        pause = _POLL_SECONDS
+        while job.status is None:
+            job.wait(pause)
+            pause = watcher.guarded(on_progress)
+        job.__exit__()
+        return watcher.last_result(job.status), job.status
+
+
+def _with_absolute_file(reference: str) -> str:
+    source, _, name = reference.rpartition(":")
+    return f"{Path(source).absolute()}:{name}" if source.endswith(".py") else reference
+
+
+class _Watcher:
+    def __init__(self, recording: Recording, blank: Watch) -> None:
+        self._recording, self._blank = recording, blank
+        self._data = _DataFinder()
+        self._fault: str | None = None
+        self._sample_due = 0.0
+
+    def guarded(self, on_progress: Callable[[Callable[[], Watch]], None]) -> float:
+        """Returns how long to pause. Whatever goes wrong here, we must see the job to its end."""
+        try:
+            events = 0 if self._fault else self._look()
+            on_progress(self.result)
+        except Exception as error:
+            self._fault, events = self._fault or f"{type(error).__name__}: {error}", 0
+        return 0 if events > SLOTS / 8 else _POLL_SECONDS / (10 if events > SLOTS / 100 else 1)
+
+    def last_result(self, status: int) -> Watch:
+        self._sample_due = self._data.due = 0
+        self.guarded(lambda result: None)
+        return self.result(status if status >= 0 else 128 - status)
+
+    def result(self, exit_status: int | None = None) -> Watch:
+        recording, processes = self._recording, self._recording.processes()
+        faults = [*recording.failures, *filter(None, [self._fault])]
+        warnings = [notices.HOOK_FAILED.format(cause=cause) for cause in faults[:1]]
+        if any(stream.missed_batches for each in processes for stream in each.streams):
+            warnings.append(notices.MISSED_BATCHES)
+        so_far = replace(
+            self._blank,
+            warnings=tuple(warnings),
+            exit_status=exit_status,
+            complete=exit_status is not None and not faults,
+        )
+        why_none = recording.why_no_loader(self._blank.fetch)
+        if exit_status != 0 and not faults:
+            failed = (
+                f"The job ended with status {exit_status} before any batch was seen. {why_none}"
+            )
+            why_none = failed if exit_status else "The job has not asked for a batch yet."
+        return _result(so_far, processes, recording.origin_ns, self._data.found, why_none)
+
+    def _look(self) -> int:
+        recording = self._recording
+        events = recording.poll()
+        if (now := time.monotonic()) >= self._sample_due:
+            for process in recording.living:
+                process.sample()
+            self._sample_due = now + max(_POLL_SECONDS / 2, 100 * (time.monotonic() - now))
+        if now >= self._data.due and (processes := recording.processes()):
+            datasets = {x.facts.dataset for each in processes for x in training_among(each.streams)}
+            opened = [path for name in datasets for path in recording.opened.get(name, ())]
+            if datasets:
+                self._data.look(opened, [each.pid for each in recording.living])
+        return events
+
+
+class _DataFinder:
+    """Looks ever less often, since a loader that has begun rarely turns to other data."""
+
+    def __init__(self) -> None:
+        self.found: DataFacts | None = None
+        self.due, self._pause = 0.0, _POLL_SECONDS
+        self._held: set[Path] = set()
+
+    def look(self, opened: Sequence[str], pids: Sequence[int]) -> None:
+        with suppress(OSError, Error):  # the data is only described, and may be going away
+            if len(self._held) < 100:
+                self._held |= data.data_among(path for x in pids for path in data.held_open(x))
+            files = data.data_among(opened) or self._held
+            if (path := data.locate(files)) and not (self.found and self.found.path == path):
+                self.found = data.describe(path, files)
+        self.due, self._pause = time.monotonic() + self._pause, 2 * self._pause
+
+
+def watch_process(pid: int, seconds: float, request: Request) -> Watch:
+    from dbthroughput.measure.jobs.sampling import rank_of, sample_streams
+
+    family = {x: Process(x, rank_of(x), use_of(x)) for x in [pid, *descendants(pid)]}
+    finder, job = _DataFinder(), f"process {pid}"
+
+    def meanwhile() -> None:
+        time.sleep(_POLL_SECONDS)
+        for process in family.values():
+            process.sample()
+        if time.monotonic() >= finder.due:
+            finder.look([], [pid])
+
+    with suppress(OSError):
+        words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0").split("\0")
+        job = shell_command(words)
+    blank = replace(_blank(job, request), is_sampled=True, complete=True)
+    processes = []
+    for own, streams in sample_streams(pid, seconds, request.fetch, meanwhile).items():
+        processes.append(process := family.get(own) or Process(own, rank_of(own), Use()))
+        process.streams = streams
+    return _result(blank, processes, 0, finder.found, _NOT_SAMPLED)
+
+
+def _blank(job: str, request: Request) -> Watch:
+    limit = request.max_waiting
+    return Watch(
+        command=request.command,
+        job=job,
+        fetch=request.fetch,
+        warnings=(),
+        complete=False,
+        gate=None if limit is None else WaitingGate(max_waiting=limit),
+        machine=describe_machine(None)
+        | {"python": None, "versions": {"dbthroughput": __version__}},
+        created=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    )
+
+
+def _result(
+    blank: Watch,
+    processes: Sequence[Process],
+    origin_ns: int,
+    found: DataFacts | None,
+    why_no_loader: str,
+) -> Watch:
+    ranks, loaders = ranks_of(processes, os.uname().nodename, origin_ns)
+    if not (found and found.fetches_are_counted):
+        ranks = [replace(each, disk_bytes=None) for each in ranks]
+    why = _ONLY_IN_BACKGROUND if any(each.in_background for each in loaders) else _NO_TRAINING
+    why_unknown = None if ranks else why if loaders else why_no_loader
+    return concluded(
+        replace(
+            blank, ranks=tuple(ranks), loaders=tuple(loaders), data=found, why_unknown=why_unknown
+        )
+    )

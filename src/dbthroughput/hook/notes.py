@@ -1,0 +1,58 @@
+"""The folder that the hook shares with the command, and the rare notes that it leaves there."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False  # every Python process of a job imports this, so it imports little
+if TYPE_CHECKING:
+    from typing import Any, Callable, TypeVar
+
+    Value = TypeVar("Value")
+
+VARIABLE = "DBTHROUGHPUT_HOOK"
+FOLDER = os.environ.get(VARIABLE, "")
+NOTES, SETTINGS, SOCKET = "notes", "settings", "socket"
+
+_MOST_BYTES = 4 << 20
+
+
+class Refusal(Exception):
+    """The loader cannot be used as the user has asked."""
+
+
+class State:
+    is_off = False
+
+
+def setting(name: str) -> str | None:
+    """Each is a file, which spares every process the import of a parser."""
+    try:
+        with open(os.path.join(FOLDER, SETTINGS, name), "rb") as file:
+            return os.fsdecode(file.read())
+    except FileNotFoundError:
+        return None
+
+
+def note(kind: str, most_bytes: int = _MOST_BYTES, **facts: Any) -> None:
+    """All processes append to one file, a whole line at a time."""
+    import json
+
+    with open(os.path.join(FOLDER, NOTES), "ab", buffering=0) as file:
+        if file.tell() < most_bytes:
+            file.write(json.dumps({"type": kind, "pid": os.getpid(), **facts}).encode() + b"\n")
+
+
+def guarded(work: Callable[..., Value], *arguments: Any) -> Value | None:
+    """All our own work goes through here. A fault in it turns the hook off, and no more."""
+    if State.is_off:
+        return None
+    try:
+        return work(*arguments)
+    except Exception as error:
+        State.is_off = True
+        try:
+            note("Failed", cause=f"{type(error).__name__}: {error}")
+        except OSError:  # the command has ended
+            return None
+        return None

@@ -1,0 +1,290 @@
+"""Wraps the places where a job asks for a batch. Each wrapper passes everything on unchanged."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+import weakref
+from collections import deque
+from contextlib import suppress
+from time import monotonic_ns
+from types import FrameType, FunctionType
+from typing import Any, Callable, Iterator
+
+from . import pytorch
+from .events import BATCH, END, START
+from .notes import guarded, note
+from .recorder import Pass, Recorder, Source, is_idle, record_handover, thread, timed
+
+_PASS = "_dbthroughput_pass"
+_MOST_OPENED, _MOST_BYTES_OF_NOTES = 24, 256 << 10
+_NO_DATA = (".py", ".pyc", ".so", ".pth", "/METADATA")
+_PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
+_FRAMEWORKS = ("torch", "accelerate", "transformers", "lightning", "pytorch_lightning")
+
+# Where each living DataLoader was made, by its id. An attribute would be copied and pickled.
+_made: dict[int, tuple[weakref.ref[Any], tuple[str, int]]] = {}
+
+
+def observe_pytorch(module: Any) -> None:
+    """The iterator's class is private, so this fails cleanly where a release differs."""
+    base, iterator = module.DataLoader, module._BaseDataLoaderIter
+    fetcher = module._utils.fetch._BaseDatasetFetcher
+    make, advance, make_fetcher = base.__init__, iterator.__next__, fetcher.__init__
+
+    @functools.wraps(make)
+    def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
+        make(self, *arguments, **keywords)
+        guarded(_note_making, self, sys._getframe(1))
+
+    @functools.wraps(advance)
+    def __next__(self: Any) -> Any:
+        own = self.__dict__.get(_PASS)
+        return timed(own, BATCH, lambda: advance(self)) if own and is_idle() else advance(self)
+
+    @functools.wraps(make_fetcher)
+    def start_fetching(self: Any, dataset: Any, *arguments: Any, **keywords: Any) -> None:
+        make_fetcher(self, dataset, *arguments, **keywords)
+        Recorder.is_worker = module._utils.worker.get_worker_info() is not None
+        guarded(_OpenedFiles.start, dataset)
+
+    base.__init__, iterator.__next__, fetcher.__init__ = __init__, __next__, start_fetching
+    _observe_iterating(base)
+    note("Patched")
+
+
+def observe_accelerate(module: Any) -> None:
+    """Its loaders only pose as DataLoaders, and fetch one batch ahead."""
+    for name in ("DataLoaderShard", "DataLoaderDispatcher"):
+        _observe_iterating(getattr(module, name))
+
+
+def observed_function(function: Any, name: str) -> Any:
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(observed_function(function.__func__, name))
+    inner = function
+    while hasattr(inner, "__wrapped__"):
+        inner = inner.__wrapped__
+    code = inner.__code__
+    facts = {"file": os.path.abspath(code.co_filename), "line": code.co_firstlineno, "name": name}
+    last_call: list[Callable[[], Any]] = []
+    own = Pass(Source(facts, lambda: _Calls(last_call[0])))
+
+    @functools.wraps(function)
+    def fetch(*arguments: Any, **keywords: Any) -> Any:
+        call = functools.partial(function, *arguments, **keywords)
+        if not is_idle():
+            return call()
+        guarded(_OpenedFiles.start, None)
+        last_call[:] = [call] * Recorder.may_be_taken
+        found = timed(own, BATCH, call)
+        if hasattr(found, "gi_frame"):
+            return _Batches(found, Pass(own.source))
+        return found
+
+    return fetch
+
+
+class _Calls:
+    """The function of `--fetch` as a loader."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+
+    def __iter__(self) -> Iterator[Any]:
+        with suppress(StopIteration):  # it may be an iterator's __next__
+            while not hasattr(found := self._call(), "gi_frame"):
+                yield found
+            yield from found
+
+
+class _Batches:
+    """Stands in for an iterator whose class we cannot change, such as a generator."""
+
+    def __init__(self, batches: Iterator[Any], own: Pass) -> None:
+        self._dbthroughput = batches, own
+
+    def __iter__(self) -> _Batches:
+        return self
+
+    def __next__(self) -> Any:
+        batches, own = self._dbthroughput
+        return timed(own, BATCH, batches.__next__) if is_idle() else next(batches)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_dbthroughput")[0], name)
+
+
+def _observe_iterating(owner: type) -> None:
+    start = vars(owner).get("__iter__")
+    if not isinstance(start, FunctionType) or hasattr(start, _PASS):
+        return
+
+    @functools.wraps(start)
+    def __iter__(self: Any) -> Any:
+        if not (is_idle() and (own := guarded(_new_pass, self, sys._getframe(1)))):
+            return start(self)
+        batches = timed(own, START, lambda: start(self))
+        if batches is self:  # it has a __next__ of its own, which a proxy would cut off
+            return batches
+        if isinstance(batches, sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter):
+            setattr(batches, _PASS, own)
+            return batches
+        return _Batches(batches, own)
+
+    setattr(__iter__, _PASS, None)
+    owner.__iter__ = __iter__  # type: ignore[attr-defined]
+
+
+def _note_making(loader: Any, caller: FrameType) -> None:
+    for owner in type(loader).__mro__:
+        if issubclass(owner, pytorch.base_class()):
+            _observe_iterating(owner)
+    place, key = _place_of(caller), id(loader)
+    if _package_of(caller) in _FRAMEWORKS:  # which make a loader again, with another sampler
+        others = ((each(), own) for each, own in list(_made.values()))
+        place = next(
+            (own for x, own in others if x is not None and x.dataset is loader.dataset), place
+        )
+    _made[key] = weakref.ref(loader, lambda _: _made.pop(key, None)), place
+
+
+def _new_pass(loader: Any, caller: FrameType) -> Pass:
+    inner = vars(loader).get("base_dataloader", loader)
+    file, line = _made[id(inner)][1] if id(inner) in _made else _place_of(caller)
+    others = (each() for each, _ in list(_made.values()))
+    facts = {
+        "file": file,
+        "line": line,
+        "name": "DataLoader",
+        "dataset": _name_of(inner.dataset),
+        "num_workers": inner.num_workers,
+        "shuffles": pytorch.shuffles(inner),
+        "is_iterable": pytorch.kind_of(inner.dataset) == "iterable",
+    }
+    is_plain = pytorch.has_own_sampler(inner) and inner is loader
+    source = Source(
+        facts,
+        (lambda: inner) if Recorder.may_be_taken else type(None),  # a reference would keep it alive
+        pytorch.declared_size(inner),
+        pytorch.batch_sizes(inner) if is_plain else None,
+    )
+    source.has_shuffling_rival = any(pytorch.shuffles(x) for x in others if x is not None)
+    return Pass(source)
+
+
+def _name_of(dataset: Any) -> str:
+    """It tells datasets apart across processes. An iterable one's length may be costly."""
+    is_sized = pytorch.kind_of(dataset) != "iterable" and hasattr(type(dataset), "__len__")
+    return f"{type(dataset).__name__} {len(dataset) if is_sized else ''}"
+
+
+def _place_of(innermost: FrameType) -> tuple[str, int]:
+    """Prefers the user's own files to installed ones, and those to the frameworks."""
+    frames, frame = [], innermost
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back  # type: ignore[assignment]
+
+    def distance(frame: FrameType) -> int:
+        file = frame.f_code.co_filename
+        is_installed = "-packages/" in file
+        if _package_of(frame) in (*_FRAMEWORKS, __package__):
+            return 2
+        return 1 if is_installed else 2 * file.startswith(_PYTHONS_OWN)
+
+    found = min(frames, key=distance)
+    return os.path.abspath(found.f_code.co_filename), found.f_lineno
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+class _OpenedFiles:
+    """Notes the first files that are read for each dataset, too briefly to be seen from outside."""
+
+    dataset: str | None = None
+    left: dict[str | None, int] = {}  # noqa: RUF012
+    is_listening = False
+
+    @classmethod
+    def start(cls, dataset: Any) -> None:
+        cls.dataset = None if dataset is None else _name_of(dataset)
+        cls.left.setdefault(cls.dataset, _MOST_OPENED)
+        if not cls.is_listening:
+            cls.is_listening = True
+            sys.addaudithook(_on_audit)
+
+    @classmethod
+    def note(cls, path: object, mode: object, flags: int) -> None:
+        is_loading = Recorder.is_worker or thread.is_fetching
+        if not (
+            is_loading and cls.left[cls.dataset] and isinstance(path, (str, bytes, os.PathLike))
+        ):
+            return
+        name = os.path.abspath(os.fsdecode(path))
+        if not (flags & os.O_ACCMODE or name.endswith(_NO_DATA) or name.startswith("/proc/")):
+            cls.left[cls.dataset] -= 1
+            note("Opened", _MOST_BYTES_OF_NOTES, path=name, dataset=cls.dataset)
+
+
+def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open":
+        guarded(_OpenedFiles.note, *arguments)
+
+
+class _Handed(Pass):
+    """A batch that was counted where it was fetched."""
+
+    def __init__(self, source: Source, samples: int | None) -> None:
+        self.source, self.index, self._samples = source, 0, samples
+
+    def count(self, batch: object) -> int | None:
+        return self._samples
+
+
+def _observe_handovers() -> None:
+    """A loop that is fed by a thread waits in a queue, or for a future."""
+    from concurrent.futures import Future
+    from queue import Queue
+
+    if not hasattr(Queue.put, _PASS):
+        _observe_handover(Queue, "put", "get")
+        _observe_handover(Future, "set_result", "result")
+
+
+def _observe_handover(owner: type, giving: str, taking: str) -> None:
+    give, take = getattr(owner, giving), getattr(owner, taking)
+    handed: weakref.WeakKeyDictionary[Any, deque[Any]] = weakref.WeakKeyDictionary()
+
+    def note_giving(carrier: Any) -> None:
+        handed.setdefault(carrier, deque(maxlen=10_000)).append(thread.fetched)
+        thread.fetched = None
+
+    def note_taking(carrier: Any, start: int) -> None:
+        if waiting := handed.get(carrier):
+            source, kind, samples = waiting.popleft()
+            record_handover(_Handed(source, samples), BATCH if kind == BATCH else END, start)
+
+    @functools.wraps(give)
+    def giver(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if thread.fetched and thread.fetched[1] != START and is_idle():
+            guarded(note_giving, self)
+        return give(self, *arguments, **keywords)
+
+    @functools.wraps(take)
+    def taker(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        start, found = monotonic_ns(), take(self, *arguments, **keywords)
+        if threading.current_thread() is threading.main_thread() and is_idle():
+            guarded(note_taking, self, start)
+        return found
+
+    setattr(giver, _PASS, None)
+    setattr(owner, giving, giver)
+    setattr(owner, taking, taker)
+
+
+Recorder.on_background_fetch = _observe_handovers

@@ -1,0 +1,209 @@
+"""Times each fetch of a batch, and tells the command through the ring."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+import threading
+from time import monotonic_ns
+from typing import Any, Callable
+
+from . import events, notes
+from .counting import SampleCounter
+from .notes import Refusal, guarded, note
+
+_MOST_STREAMS = 500
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
+
+
+class Source:
+    """A loader, or the function of `--fetch`. Those with the same facts count as one."""
+
+    has_shuffling_rival = False
+
+    def __init__(
+        self,
+        facts: dict[str, Any],
+        loader: Callable[[], Any],
+        declared_size: int | None = None,
+        sizes: Callable[[int], int] | None = None,
+    ) -> None:
+        """`loader` returns what a takeover would iterate."""
+        self.facts, self.loader, self._sizes = facts, loader, sizes
+        self.key = tuple(facts.values())
+        given = int(notes.setting("batch_size") or 0) or None
+        self._counter: SampleCounter | None = SampleCounter(given, declared_size, may_sync=False)
+
+    def count(self, batch: object, index: int) -> int | None:
+        if self._sizes:
+            return self._sizes(index)
+        try:
+            return self._counter.count(batch) if self._counter else None
+        except Refusal:
+            self._counter = None
+            return None
+
+
+class Pass:
+    """One iteration of a source."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.index = source, 0
+
+    def count(self, batch: object) -> int | None:
+        self.index += 1
+        return self.source.count(batch, self.index - 1)
+
+
+class Stream:
+    """The fetches from one source that were made on one kind of thread, in one mode of autograd."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.samples = number, 0
+
+
+class _Thread(threading.local):
+    is_fetching = False
+    graph_nodes = 0
+    # A background thread's last fetch, and its samples, until it hands that on.
+    fetched: tuple[Source, int, int | None] | None = None
+
+
+thread = _Thread()
+
+
+class Recorder:
+    """Each process that fetches has one."""
+
+    current: Recorder | None = None
+    is_worker = False
+    may_be_taken = os.path.exists(os.path.join(notes.FOLDER, notes.SOCKET))
+    on_background_fetch: Callable[[], None]
+
+    def __init__(self) -> None:
+        name = f"{os.getpid()}-{monotonic_ns()}"
+        self._ring = events.Ring(os.path.join(notes.FOLDER, name))
+        self._streams: dict[object, Stream] = {}
+        self._main = threading.main_thread().ident
+        self._takeover: Any = None
+        self._name, self._torch = name, sys.modules.get("torch")
+        autograd = getattr(self._torch, "autograd", None)
+        self._graph_nodes = getattr(autograd, "_get_sequence_nr", int)  # from PyTorch 2.1 on
+        own, ended = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        note(
+            "Started",
+            ring=name,
+            rank=_rank(),
+            script=getattr(sys.modules.get("__main__"), "__file__", None),
+            fetched_bytes=512 * (own.ru_inblock + ended.ru_inblock),
+            children_seconds=ended.ru_utime + ended.ru_stime,
+        )
+        if self.may_be_taken:
+            from .takeover import Takeover
+
+            self._takeover = Takeover()
+
+    def before(self, own: Pass) -> tuple[Stream, int, bool, int]:
+        is_main, flags, torch = threading.get_ident() == self._main, 0, self._torch
+        has_grad = torch.is_grad_enabled() if torch else True
+        stream = self._streams.get((own.source.key, is_main, has_grad))
+        stream = stream or self._new_stream(own.source, is_main, has_grad)
+        if self._graph_nodes() != thread.graph_nodes:
+            flags |= events.HAS_LEARNT
+        if torch and torch.cuda.is_initialized():
+            flags |= events.USES_CUDA
+        if self._takeover and is_main:
+            self._offer(own, stream, bool(flags & events.HAS_LEARNT))
+        start = monotonic_ns()
+        if is_main:
+            events.BLOCKED.pack_into(self._ring.memory, 0, start, stream.number)
+        return stream, flags, is_main, start
+
+    def after(
+        self, begun: tuple[Stream, int, bool, int], own: Pass, kind: int, batch: object
+    ) -> None:
+        end, (stream, flags, is_main, start) = monotonic_ns(), begun
+        samples = own.count(batch) if kind == events.BATCH else 0
+        is_known = samples is not None and stream.samples >= 0
+        stream.samples = stream.samples + (samples or 0) if is_known else -1
+        if is_main:
+            events.BLOCKED.pack_into(self._ring.memory, 0, 0, 0)
+        else:
+            thread.fetched = own.source, kind, samples
+        self._ring.add(start, end, stream.samples, stream.number, kind | flags)
+        thread.graph_nodes = self._graph_nodes()
+        if self._takeover and is_main and kind == events.END:
+            self._offer(own, stream, has_learnt=False, is_ending=True)
+        elif self._takeover and kind == events.BATCH:
+            self._takeover.note_batch(stream.number, samples)
+
+    def _offer(self, own: Pass, stream: Stream, has_learnt: bool, is_ending: bool = False) -> None:
+        thread.is_fetching = True  # so that nothing is recorded after a takeover
+        self._takeover.offer(own, stream.number, has_learnt, is_ending)
+        thread.is_fetching = False
+
+    def _new_stream(self, source: Source, is_main: bool, has_grad: bool) -> Stream:
+        if len(self._streams) >= _MOST_STREAMS:
+            raise RuntimeError(f"the job has made over {_MOST_STREAMS} different loaders")
+        stream = self._streams[source.key, is_main, has_grad] = Stream(len(self._streams))
+        facts = {**source.facts, "is_on_main_thread": is_main, "has_grad": has_grad}
+        note("Described", ring=self._name, stream=stream.number, facts=facts)
+        if not is_main:
+            Recorder.on_background_fetch()
+        return stream
+
+
+_starting = threading.Lock()
+
+
+def _before(own: Pass) -> tuple[Stream, int, bool, int]:
+    if Recorder.current is None:
+        with _starting:
+            Recorder.current = Recorder.current or Recorder()
+    return Recorder.current.before(own)
+
+
+def is_idle() -> bool:
+    """Only the outermost fetch counts, as where one loader wraps another."""
+    return not (thread.is_fetching or Recorder.is_worker or notes.State.is_off)
+
+
+def timed(own: Pass, kind: int, fetch: Callable[[], Any]) -> Any:
+    """Returns or raises just what `fetch` does."""
+    if not (begun := guarded(_before, own)):
+        return fetch()
+    recorder, outcome, batch = Recorder.current, events.END, None
+    thread.is_fetching = True
+    try:
+        batch = fetch()
+        # A function that returns a generator starts a pass.
+        outcome = events.START if kind == events.START or hasattr(batch, "gi_frame") else kind
+        return batch
+    finally:
+        thread.is_fetching = False
+        if recorder and recorder is Recorder.current:
+            guarded(recorder.after, begun, own, outcome, batch)
+
+
+def record_handover(own: Pass, kind: int, start: int) -> None:
+    """The main thread has waited since `start` for what another thread had fetched."""
+    stream, flags, is_main, _ = _before(own)
+    assert Recorder.current
+    Recorder.current.after((stream, flags, is_main, start), own, kind, None)
+
+
+def _rank() -> int | None:
+    distributed: Any = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    texts = (os.environ.get(name, "") for name in _RANKS)
+    return next((int(text) for text in texts if text.isdecimal()), None)
+
+
+def _forget_the_parent() -> None:
+    global _starting
+    Recorder.current, _starting = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_the_parent)

@@ -1,0 +1,271 @@
+"""Runs a training script as far as its loader, and takes that over."""
+
+import os
+import select
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from msgspec import Struct
+
+from dbthroughput.errors import Error, UsageError
+from dbthroughput.hook import notes
+from dbthroughput.hook.passes import Fetch
+from dbthroughput.measure.compiled.loop import stop_requested
+from dbthroughput.measure.jobs import data
+from dbthroughput.measure.jobs.recording import Recording
+from dbthroughput.measure.jobs.streams import StreamFacts
+from dbthroughput.measure.messages import Checkout, JobFacts
+from dbthroughput.measure.workload import Workload
+from dbthroughput.system.channel import Channel
+from dbthroughput.system.family import is_alive
+from dbthroughput.units import format_long_time
+
+# With gradient accumulation, many batches may be fetched before any step.
+_STEPS, _MOST_STEPS, _LEAST_NS, _LONG_NS = 10, 64, 10_000_000, 10_000_000_000
+_WARM_UP_STEPS = 2
+_POLL_SECONDS, _LINES_OF_OUTPUT = 0.1, 15
+_NS_IN_A_REQUEST = 4_000_000
+
+
+class _Offer(Struct):
+    """The script is about to fetch a batch, and waits to hear whether it may."""
+
+    pid: int
+    stream: int
+    step_ns: int | None  # since this stream's last batch, which had so many samples
+    samples: int | None
+    has_learnt: bool
+    is_ending: bool
+    has_shuffling_rival: bool
+
+
+class _Steps:
+    """Those that one stream has fed so far."""
+
+    def __init__(self) -> None:
+        self.offers, self.learning = 0, 0
+        self.taken: deque[tuple[int, int | None]] = deque(maxlen=_MOST_STEPS)
+
+    def add(self, offer: _Offer) -> None:
+        self.offers, self.learning = self.offers + 1, self.learning + offer.has_learnt
+        if offer.step_ns is not None:
+            self.taken.append((offer.step_ns, offer.samples))
+
+    def is_training(self, facts: StreamFacts, offer: _Offer) -> bool:
+        """In doubt it is, since a training loop that we let run would write checkpoints."""
+        if self.learning > (0 if facts.has_grad else max(1, len(self.taken) / 2)):
+            return True
+        is_in_order = not (facts.shuffles or facts.is_iterable)
+        return facts.has_grad and not (is_in_order and offer.has_shuffling_rival)
+
+    @property
+    def are_enough(self) -> bool:
+        count, spent = len(self.taken), sum(ns for ns, _ in self.warm)
+        return count >= _MOST_STEPS or spent >= (_LEAST_NS if count >= _STEPS else _LONG_NS)
+
+    @property
+    def warm(self) -> list[tuple[int, int | None]]:
+        """The first ones allocate and compile."""
+        return list(self.taken)[min(_WARM_UP_STEPS, max(1, len(self.taken) // 2)) :]
+
+
+class Script(ExitStack):
+    """It stands in for the `Passes` inside the script. The worker's keeper kills that."""
+
+    batch = None  # it stays in the script
+    is_paced = False  # then a batch is asked for only when a step is over
+
+    def __init__(self, workload: Workload, checkout: Checkout | None, scratch: str) -> None:
+        super().__init__()
+        self._workload, self._checkout = workload, checkout
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._fetched: deque[Fetch] = deque()
+        self._sent_ns = 0
+
+    def start(self, learns: bool) -> JobFacts:
+        """If it `learns`, the script first takes a few steps."""
+        folder = self._folder
+        self._recording = Recording(folder, self._settings())
+        listener = self.enter_context(socket.socket(socket.AF_UNIX))
+        # The socket's whole path may be too long.
+        self.callback(os.close, descriptor := os.open(folder, os.O_PATH))
+        listener.bind(f"/proc/self/fd/{descriptor}/{notes.SOCKET}")
+        listener.listen()
+        command, place = self._workload.job or "", Path.cwd()
+        if checkout := self._checkout:
+            command = command.replace(f"{checkout.root}/", f"{checkout.folder}/")
+            place = Path(checkout.folder + str(place).removeprefix(checkout.root))
+            place = place if Path.cwd().is_relative_to(checkout.root) else Path.cwd()
+        environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
+        with (folder / "output").open("wb") as output:
+            self._shell = subprocess.Popen(
+                ["/bin/sh", "-c", command],
+                cwd=place,
+                env=self._recording.environment(environment),
+                stdout=output,
+                stderr=output,
+            )
+        facts, steps = self._await_loader(listener, learns)
+        return self._facts(facts, steps.warm if learns else [])
+
+    def data_path(self, facts: JobFacts) -> str | None:
+        self._recording.poll()
+        opened = data.data_among(self._recording.opened.get(facts.dataset, ()))
+        return data.locate(opened or data.data_among(data.held_open(self._pid)))
+
+    def process_group(self) -> int:
+        """A launcher such as torchrun gives each rank its own."""
+        return os.getpgid(self._pid)
+
+    def fetch(self) -> Fetch:
+        if not self._fetched:
+            start = time.monotonic_ns()
+            fetched = self._ask("fetch_for", 0 if self.is_paced else _NS_IN_A_REQUEST)
+            self._fetched.extend(Fetch(*each) for each in fetched)
+            self._sent_ns += max(0, time.monotonic_ns() - start - sum(x[1] for x in fetched))
+        return self._fetched.popleft()
+
+    def take_delay_ns(self) -> int:
+        """Returns the time that asking has cost since the last call."""
+        delay, self._sent_ns = self._sent_ns, 0
+        return delay
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def call(*arguments: object) -> Any:
+            if method not in ("unmap", "versions"):
+                self._fetched.clear()
+            return self._ask(method, *arguments)
+
+        return call
+
+    def _settings(self) -> dict[str, object]:
+        fetch, checkout = self._workload.fetch or "", self._checkout
+        source, _, name = fetch.rpartition(":")
+        if source.endswith(".py"):
+            file = str(Path(source).resolve())
+            if checkout and file.startswith(f"{checkout.root}/"):
+                file = checkout.folder + file.removeprefix(checkout.root)
+            fetch = f"{file}:{name}"
+        settings = {"fetch": fetch or None, "batch_size": self._workload.batch_size}
+        if checkout:
+            settings |= {"root": checkout.root, "commit": checkout.commit, "copy": checkout.folder}
+        return dict(settings)
+
+    def _await_loader(self, listener: socket.socket, learns: bool) -> tuple[StreamFacts, _Steps]:
+        """All ranks are stopped at the same batch, or one would fail waiting for another."""
+        channels: dict[socket.socket, Channel] = {}
+        seen: dict[tuple[int, int], _Steps] = {}
+        verdicts: dict[tuple[int, int], bool] = {}  # by stream and offer
+        deadline = time.monotonic() + self._workload.loader_timeout
+        while True:
+            ready = select.select([listener, *channels], [], [], _POLL_SECONDS)[0]
+            self._require_running(deadline, is_quiet=not ready)
+            for connection in ready:
+                if connection is listener:
+                    connection = self.enter_context(listener.accept()[0])
+                    channels[connection] = Channel(connection)
+                elif not (offer := channels[connection].receive(_Offer)):
+                    del channels[connection]
+                else:
+                    self._recording.poll()
+                    process = next(x for x in self._recording.living if x.pid == offer.pid)
+                    facts = process.timeline.streams[offer.stream].facts
+                    (steps := seen.setdefault((offer.pid, offer.stream), _Steps())).add(offer)
+                    is_due = not learns or steps.are_enough or offer.is_ending
+                    is_taken = is_due and steps.is_training(facts, offer)
+                    is_taken = verdicts.setdefault((offer.stream, steps.offers), is_taken)
+                    channels[connection].send(is_taken)
+                    if is_taken:
+                        self._channel, self._pid, self._file = (
+                            channels[connection],
+                            offer.pid,
+                            process.script,
+                        )
+                        self._receive()
+                        return facts, steps
+
+    def _require_running(self, deadline: float, is_quiet: bool) -> None:
+        if not is_quiet and time.monotonic() < deadline:
+            return
+        status, recording = self._shell.poll(), self._recording
+        recording.poll()
+        if stop_requested():
+            raise Error("the job was stopped during its set-up")
+        if status:
+            status = status if status > 0 else 128 - status
+            self._fail(f"the job failed with status {status}, before we had its training loader")
+        if status == 0 and recording.processes():
+            self._fail(
+                "the job ended before we had its training loader; if it trains for only a few "
+                "steps, give --step-time"
+            )
+        if status == 0 or recording.failures:
+            self._fail(f"no loader was found. {recording.why_no_loader(self._workload.fetch)}")
+        if time.monotonic() > deadline:
+            waited = format_long_time(self._workload.loader_timeout)
+            self._fail(
+                f"the job reached no training loader in {waited}; raise --loader-timeout, or if "
+                "it has no DataLoader, give --fetch FILE.py:FUNCTION"
+            )
+
+    def _facts(self, facts: StreamFacts, steps: list[tuple[int, int | None]]) -> JobFacts:
+        checkout, script = (
+            self._checkout,
+            self._file and os.path.realpath(Path(f"/proc/{self._pid}/cwd", self._file)),
+        )
+        files = [file for file in (script, os.path.realpath(facts.file)) if file]
+        if checkout and not any(file.startswith(f"{checkout.folder}/") for file in files):
+            raise UsageError(
+                f"--rev cannot take effect, since the job's code is not that of the commit "
+                f"{checkout.commit[:10]}; commit the script, and run it from inside {checkout.root}"
+            )
+        sizes = [size for _, size in steps if size]
+        return JobFacts(
+            script=script or facts.file,
+            file=facts.file,
+            line=facts.line,
+            dataset=facts.dataset,
+            step_seconds=statistics.fmean(ns for ns, _ in steps) / 1e9 if steps else None,
+            samples_in_a_step=statistics.fmean(sizes) if sizes else None,
+        )
+
+    def _ask(self, *request: object) -> Any:
+        with suppress(ConnectionError):
+            self._channel.send(request)
+        return self._receive()
+
+    def _receive(self) -> Any:
+        # Its forked workers hold the socket open, so its end would not show there.
+        while not select.select([self._channel.connection], [], [], _POLL_SECONDS)[0]:
+            if not is_alive(self._pid):
+                break
+        reply = self._channel.receive(dict[str, Any]) if is_alive(self._pid) else None
+        if reply is None:
+            self._fail("the job's process died while its loader ran")
+        if "refusal" in reply:
+            raise notes.Refusal(reply["refusal"])
+        if "traceback" in reply:
+            error = Error(
+                f"the job's loader failed with {reply['traceback'].strip().rpartition(chr(10))[2]}"
+            )
+            vars(error)["__notes__"] = [reply["traceback"].rstrip()]
+            raise error
+        return reply.get("answer")
+
+    def _fail(self, cause: str) -> NoReturn:
+        with (self._folder / "output").open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 20_000))
+            lines = os.fsdecode(file.read()).splitlines()[-_LINES_OF_OUTPUT:]
+        error = Error(f"--job: {cause}")
+        vars(error)["__notes__"] = [
+            "\n".join(["The end of the job's output:", *(f"  {x}" for x in lines)])
+        ] * bool(lines)
+        raise error

@@ -1,0 +1,103 @@
+"""Runs a user's command as if we were not there: with our terminal, signals and descriptors."""
+
+import os
+import re
+import resource
+import signal
+import subprocess
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dbthroughput.compat import Self
+
+# The others either cannot be caught, concern only this process, or stop and continue it.
+_PASSED_ON = {
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGALRM),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGXCPU),
+}
+_SECONDS_TO_REACH_ALL = 0.05  # a scheduler may signal a job's processes one by one
+
+
+class ForegroundJob:
+    """It shares our process group, and outlives us if we are killed.
+
+    A signal to the whole group, such as Ctrl-C, reaches it directly, and must not come twice. The
+    sender does not show, so a witness in the group tells such a signal from one to us alone.
+    """
+
+    def __init__(
+        self, words: Sequence[str], environment: Mapping[str, str], ignored: Collection[int]
+    ) -> None:
+        """It inherits the signals in `ignored` as ignored."""
+        self.status: int | None = None  # negative for a signal
+        self._words, self._environment, self._ignored = words, environment, ignored
+
+    def __enter__(self) -> Self:
+        """Raises OSError if it cannot be started."""
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+        for number in self._ignored:
+            signal.signal(number, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or its status would be lost
+        self._witness = _start_witness()
+        try:
+            self._job = subprocess.Popen(
+                self._words,
+                env=self._environment,
+                close_fds=False,
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, self._mask),
+            )
+        except OSError:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """The signals stay blocked, since one that comes now was meant for the job."""
+        self._witness.kill()
+        self._witness.communicate()
+
+    def wait(self, seconds: float) -> None:
+        """Returns early if a signal comes, or the job ends."""
+        received = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, seconds)
+        self.status = self._job.poll()
+        if self.status is None and received and received.si_signo != signal.SIGCHLD:
+            self._pass_on(received.si_signo)
+
+    def _pass_on(self, first: int) -> None:
+        time.sleep(_SECONDS_TO_REACH_ALL)
+        numbers = {first}
+        while received := signal.sigtimedwait(_PASSED_ON, 0):
+            numbers.add(received.si_signo)
+        status = Path(f"/proc/{self._witness.pid}/status").read_text()
+        if pending := int(re.findall(r"ShdPnd:\s*(\w+)", status)[0], 16):
+            old, self._witness = self._witness, _start_witness()
+            old.kill()
+            old.communicate()
+        for number in numbers:
+            if not pending >> number - 1 & 1:
+                self._job.send_signal(number)
+
+
+def _start_witness() -> "subprocess.Popen[bytes]":
+    """It inherits our blocked signals, which so stay pending. It ends when we do."""
+    nowhere = subprocess.DEVNULL
+    return subprocess.Popen(["/bin/cat"], stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere)
+
+
+def inherited_environment() -> dict[str, str]:
+    """Python sets LC_CTYPE for itself where the locale is C."""
+    environment = dict(os.environ)
+    if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
+        environment.pop("LC_CTYPE", None)
+    return environment
+
+
+def die_of(number: int) -> None:
+    """A shell acts on how its command ended, as by leaving a loop after Ctrl-C."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # SIGKILL has no handler to reset
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    signal.raise_signal(number)

@@ -1,0 +1,159 @@
+"""`--job`, on scripts that need no PyTorch."""
+
+import json
+import subprocess
+
+import pytest
+
+import dbthroughput
+from support.commands import assert_refused, cli, is_running, run_json
+from support.databases import WRITERS, some_records
+from support.jobs import FETCH, PYTHON, write_script
+
+JOB = "--job", f"{PYTHON} train.py; touch shell-went-on", *FETCH
+SHORT = "--interval", "50ms", "--repeat", 2
+SCRIPT = """
+    import atexit, os, signal, subprocess, time
+    SIZE = 9
+    def note(text):
+        with open(os.environ["LOG"], "a") as file:
+            print(text, file=file)
+    def get_batch():
+        for _ in range(20):
+            yield [0] * SIZE
+    child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    note(f"start {os.getpid()} {child.pid}")
+    atexit.register(note, "saved at exit")
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: note("saved on a signal"))
+    try:
+        for batch in get_batch():
+            note("step"), time.sleep(0.002)
+    finally:
+        note("saved in finally")
+"""
+
+
+@pytest.fixture
+def log(tmp_path, monkeypatch):
+    write_script(tmp_path, SCRIPT)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOG", str(file := tmp_path / "log"))
+
+    def lines(word):
+        return [line.split()[1:] for line in file.read_text().splitlines() if line.startswith(word)]
+
+    yield lines
+    if file.exists():
+        assert not lines("saved")
+        assert not [pid for pids in lines("start") for pid in pids if is_running(pid)]
+    assert not (tmp_path / "shell-went-on").exists()
+
+
+def test_it_learns_the_step_and_never_returns_into_the_script(log):
+    done = cli("run", *JOB, "--passes", 2, "--runs", 3, "--format", "json")
+    result = json.loads(done.stdout)
+    assert (result["summary"]["items"], len(log("start")), len(log("step"))) == (1080, 1, 10)
+    assert result["workload"]["step_time"] >= 0.002
+    assert result["summary"]["utilisation"] is not None
+    assert result["job_loader"].endswith("train.py:7")
+    assert "--step-time" not in result["command"]
+    assert "Its set-up and its first steps do run" in done.stderr
+
+
+def test_a_step_time_skips_the_steps(log):
+    result = run_json(*JOB, *SHORT, "--step-time", 0)
+    assert (log("step"), result["summary"]["utilisation"]) == ([], None)
+
+
+def test_an_epoch_that_ends_during_the_first_steps_is_not_left(log, tmp_path):
+    write_script(tmp_path, SCRIPT.replace("range(20)", "range(3)"))
+    assert run_json(*JOB, "--passes", 1)["summary"]["items"] == 27
+
+
+def test_the_library_takes_a_job(log):
+    result = dbthroughput.run(job=JOB[1], fetch=FETCH[1], passes=1)
+    assert result.summary.items == 180
+
+
+def test_a_gate_a_sweep_and_explain_each_set_up_once(log):
+    assert cli("run", *JOB, *SHORT, "--min-utilisation", "1%").returncode == 0
+    assert cli("sweep", *JOB, *SHORT, "--runs", 2, "--vary", "label=a,b").returncode == 0
+    done = cli("explain", *JOB, "--budget", "2s", "--format", "json")
+    assert json.loads(done.stdout)["supply"]["needed_by"] == "step-time"
+    assert len(log("start")) == 3
+
+
+def test_each_side_can_have_its_own_job(log, tmp_path):
+    (tmp_path / "other.py").write_text((tmp_path / "train.py").read_text())
+    sides = "--baseline-args", f"--job '{PYTHON} other.py' --fetch other.py:get_batch"
+    done = cli("compare", *JOB, *sides, "--pairs", 6, "--passes", 1, "--format", "json")
+    old, new = (json.loads(done.stdout)[side] for side in ("baseline", "candidate"))
+    assert (old["job_loader"][-10:], new["job_loader"][-10:]) == ("other.py:7", "train.py:7")
+    assert old["workload"]["step_time"] == new["workload"]["step_time"]
+    assert len(log("start")) == 2
+
+
+def test_a_revision_has_its_own_files_and_finds_the_data(log, tmp_path):
+    (repository := tmp_path / "repository").mkdir()
+    reading = "SIZE = sum(int(open(x).read()) for x in ('size.cfg', 'untracked', '../outside'))"
+    write_script(repository, SCRIPT.replace("SIZE = 9", reading))
+    (repository / "size.cfg").write_text("9")
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    for name, text in {"size.cfg": "19", "untracked": "100", "../outside": "1000"}.items():
+        (repository / name).write_text(text)
+    flags = "--baseline-args", "--rev HEAD", "--pairs", 6, "--passes", 1, "--format", "json"
+    result = json.loads(cli("compare", *JOB, *flags, cwd=repository).stdout)
+    sizes = [result[side]["summary"]["items"] / 120 for side in ("baseline", "candidate")]
+    assert sizes == [1109, 1119]
+    assert (repository / "untracked").read_text() == "100"
+
+
+def test_it_finds_the_data_and_can_evict_it(log, tmp_path, on_a_disk):
+    WRITERS["lmdb"](tmp_path / "db", some_records())
+    opening = "SIZE = 9; import lmdb; store = lmdb.open('db', readonly=True, lock=False)"
+    reading = "yield [*store.begin().cursor().iternext(keys=False)][:SIZE]"
+    write_script(tmp_path, SCRIPT.replace("SIZE = 9", opening).replace("yield [0] * SIZE", reading))
+    done = cli("run", *JOB, "--passes", 1, "--cache", "cold", "--batch-size", 1, "--format", "json")
+    result = json.loads(done.stdout)
+    assert (result["database"]["path"], result["database"]["type"]) == ("db", "lmdb")
+    assert result["summary"]["cached_fraction"] == 0
+    assert_refused(cli("run", *JOB, "--output", "db/result.json"), 2, "part of the database")
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "causes"),
+    [
+        ("print('Loading'); 1 / 0", (), ["status 1", "  Loading", "ZeroDivisionError"]),
+        ("print('Finished')", (), ["no loader was found", "--fetch", "  Finished"]),
+        ("import time; time.sleep(60)", ("--loader-timeout", "1s"), ["no training loader in 1 s"]),
+    ],
+)
+def test_a_script_without_a_loader_is_a_clear_error(tmp_path, source, flags, causes):
+    write_script(tmp_path, source)
+    done = cli("run", "--job", f"{PYTHON} train.py", *flags, cwd=tmp_path)
+    assert (done.returncode, [x for x in causes if x not in done.stderr]) == (3, [])
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("1 / 0", "ZeroDivision"), ("os.abort()", "died")])
+def test_a_loader_that_fails_later_does_not_unwind_the_script(log, tmp_path, fault, cause):
+    write_script(tmp_path, SCRIPT.replace("[0] * SIZE", f"[0] * SIZE if _ < 15 else {fault}"))
+    done = cli("run", "--job", f"{PYTHON} train.py", *FETCH, "--passes", 1)
+    assert (done.returncode, cause in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ((), "give a PATH"),
+        ((*JOB, "--loader", "a:b"), "contradict"),
+        ((*JOB, "--order", "shuffle"), "--job reads in its own way"),
+        ((*JOB, "--cache", "cold"), "--cache needs a PATH"),
+        ((*JOB, "--output", "json:train.py"), "part of the input"),
+        (("db", *FETCH), "--fetch needs --job"),
+    ],
+)
+def test_wrong_usage(log, flags, cause):
+    assert_refused(cli("run", *flags), 2, cause)
