@@ -18,6 +18,7 @@ import rows
 import sequential
 import serialisations
 import training
+import watching
 
 FIGURES = {
     "native": sequential.native,
@@ -53,6 +54,9 @@ FIGURES = {
     "loader-explain": loaders.explain,
     "loader-gate": loaders.gate,
     "utilisation": accelerators.synchronised,
+    "watch": watching.waiting,
+    "watch-cost": watching.cost,
+    "job": watching.taken_over,
     "release": release.release,
     "damage": damage.damage,
     "explain": diagnosis.explain,

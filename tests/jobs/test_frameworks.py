@@ -2,6 +2,7 @@
 
 import importlib.util
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -82,6 +83,13 @@ SUBCLASS = """
     training = Doubled(Rows(50), 8, shuffle=True)
 """
 BOTH = [("train", 9, 200), ("validation", 10, 400)]
+
+
+@pytest.fixture(autouse=True)
+def _without_the_frameworks_leftovers(scratch):
+    yield
+    for folder in [*scratch.glob("torch*"), *scratch.glob("pymp-*")]:
+        shutil.rmtree(folder)
 
 
 def write(folder, *parts, **settings):

@@ -106,7 +106,7 @@ def test_a_module_that_the_revision_lacks_does_not_leak_in():
         ("--loader src/package/extra.py:f --rev old", "no file src/package/extra.py in the commit"),
         ("--loader /outside.py:f --rev old", "not a git repository"),
         ("--decode builtins:len --rev old", "none of your code comes from"),
-        ("--decode auto --rev old", "--rev needs a function"),
+        ("--decode auto --rev old", "--rev needs code of yours"),
     ],
 )
 def test_wrong_usage(flags, fragment):

@@ -14,7 +14,7 @@ from types import FrameType, FunctionType
 from typing import Any, Callable, Iterator
 
 from . import pytorch
-from .events import BATCH, END, START
+from .events import BATCH, START
 from .notes import guarded, note
 from .recorder import Pass, Recorder, Source, is_idle, record_handover, thread, timed
 
@@ -239,8 +239,8 @@ def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
 class _Handed(Pass):
     """A batch that was counted where it was fetched."""
 
-    def __init__(self, source: Source, samples: int | None) -> None:
-        self.source, self.index, self._samples = source, 0, samples
+    def __init__(self, source: Source, samples: int | None, index: int) -> None:
+        self.source, self.index, self._samples = source, index, samples
 
     def count(self, batch: object) -> int | None:
         return self._samples
@@ -260,26 +260,30 @@ def _observe_handover(owner: type, giving: str, taking: str) -> None:
     give, take = getattr(owner, giving), getattr(owner, taking)
     handed: weakref.WeakKeyDictionary[Any, deque[Any]] = weakref.WeakKeyDictionary()
 
-    def note_giving(carrier: Any) -> None:
-        handed.setdefault(carrier, deque(maxlen=10_000)).append(thread.fetched)
+    def note_giving(carrier: Any, item: object) -> None:
+        handed.setdefault(carrier, deque(maxlen=10_000)).append((id(item), thread.fetched))
         thread.fetched = None
 
-    def note_taking(carrier: Any, start: int) -> None:
-        if waiting := handed.get(carrier):
-            source, kind, samples = waiting.popleft()
-            record_handover(_Handed(source, samples), BATCH if kind == BATCH else END, start)
+    def note_taking(carrier: Any, item: object, start: int) -> None:
+        # The loop may have been waiting for the first one before we had wrapped anything.
+        waiting = handed.get(carrier, deque())
+        if id(item) in [identity for identity, _ in list(waiting)]:
+            while (found := waiting.popleft())[0] != id(item):
+                continue
+            kind, *facts = found[1]
+            record_handover(_Handed(*facts), kind, start)
 
     @functools.wraps(give)
     def giver(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if thread.fetched and thread.fetched[1] != START and is_idle():
-            guarded(note_giving, self)
+        if thread.fetched and thread.fetched[0] != START and arguments and is_idle():
+            guarded(note_giving, self, arguments[0])
         return give(self, *arguments, **keywords)
 
     @functools.wraps(take)
     def taker(self: Any, *arguments: Any, **keywords: Any) -> Any:
         start, found = monotonic_ns(), take(self, *arguments, **keywords)
         if threading.current_thread() is threading.main_thread() and is_idle():
-            guarded(note_taking, self, start)
+            guarded(note_taking, self, found, start)
         return found
 
     setattr(giver, _PASS, None)

@@ -66,8 +66,8 @@ class Stream:
 class _Thread(threading.local):
     is_fetching = False
     graph_nodes = 0
-    # A background thread's last fetch, and its samples, until it hands that on.
-    fetched: tuple[Source, int, int | None] | None = None
+    # A background thread's last fetch, until it hands that on: with its samples and its index.
+    fetched: tuple[int, Source, int | None, int] | None = None
 
 
 thread = _Thread()
@@ -105,7 +105,9 @@ class Recorder:
             self._takeover = Takeover()
 
     def before(self, own: Pass) -> tuple[Stream, int, bool, int]:
-        is_main, flags, torch = threading.get_ident() == self._main, 0, self._torch
+        # Our own time counts as waiting, as it would on a stopwatch in the script.
+        start, flags, torch = monotonic_ns(), 0, self._torch
+        is_main = threading.get_ident() == self._main
         has_grad = torch.is_grad_enabled() if torch else True
         stream = self._streams.get((own.source.key, is_main, has_grad))
         stream = stream or self._new_stream(own.source, is_main, has_grad)
@@ -115,7 +117,6 @@ class Recorder:
             flags |= events.USES_CUDA
         if self._takeover and is_main:
             self._offer(own, stream, bool(flags & events.HAS_LEARNT))
-        start = monotonic_ns()
         if is_main:
             events.BLOCKED.pack_into(self._ring.memory, 0, start, stream.number)
         return stream, flags, is_main, start
@@ -123,16 +124,16 @@ class Recorder:
     def after(
         self, begun: tuple[Stream, int, bool, int], own: Pass, kind: int, batch: object
     ) -> None:
-        end, (stream, flags, is_main, start) = monotonic_ns(), begun
+        stream, flags, is_main, start = begun
         samples = own.count(batch) if kind == events.BATCH else 0
         is_known = samples is not None and stream.samples >= 0
         stream.samples = stream.samples + (samples or 0) if is_known else -1
         if is_main:
             events.BLOCKED.pack_into(self._ring.memory, 0, 0, 0)
         else:
-            thread.fetched = own.source, kind, samples
-        self._ring.add(start, end, stream.samples, stream.number, kind | flags)
+            thread.fetched = kind, own.source, samples, own.index - 1
         thread.graph_nodes = self._graph_nodes()
+        self._ring.add(start, monotonic_ns(), stream.samples, stream.number, kind | flags)
         if self._takeover and is_main and kind == events.END:
             self._offer(own, stream, has_learnt=False, is_ending=True)
         elif self._takeover and kind == events.BATCH:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import json
+import multiprocessing
 import os
 import signal
 import socket
@@ -25,6 +26,9 @@ _SECONDS_TO_BE_KILLED = 30
 
 class Takeover:
     def __init__(self) -> None:
+        # Killed processes leave their sockets behind, so those go into the command's own folder.
+        settings = vars(multiprocessing.current_process())["_config"]
+        settings.setdefault("tempdir", os.path.dirname(notes.FOLDER))
         connection = socket.socket(socket.AF_UNIX)
         connection.settimeout(None)
         folder = os.open(notes.FOLDER, os.O_PATH)  # a socket's whole path may be too long

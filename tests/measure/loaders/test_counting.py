@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from dbthroughput import UsageError
 from dbthroughput.hook.counting import SampleCounter
+from dbthroughput.hook.notes import Refusal
 
 
 @dataclass
@@ -60,7 +60,7 @@ UNTOLD = {
 @pytest.mark.parametrize("form", UNTOLD)
 def test_where_the_count_cannot_be_told_a_batch_size_settles_it(form):
     make, last = UNTOLD[form]
-    with pytest.raises(UsageError, match="--batch-size"):
+    with pytest.raises(Refusal, match="--batch-size"):
         SampleCounter(None, None).count(make(12))
     counter = SampleCounter(12, None)
     assert [counter.count(make(n)) for n in (12, 5)] == [12, last]
@@ -70,7 +70,7 @@ def test_where_the_count_cannot_be_told_a_batch_size_settles_it(form):
 def test_fields_that_agreed_by_chance_are_noticed():
     counter = SampleCounter(None, None)
     counter.count({"pos": x(4), "y": y(4)})
-    with pytest.raises(UsageError, match="disagree"):
+    with pytest.raises(Refusal, match="disagree"):
         counter.count({"pos": x(9), "y": y(4)})
 
 
@@ -99,5 +99,5 @@ def test_packed_and_time_first_batches_and_lists_with_none(batches, declared, co
 
 @pytest.mark.parametrize("shapes", [[(1, 900)], [(20, 8), (35, 8)]])
 def test_what_may_be_packed_or_time_first_is_not_guessed_at(shapes):
-    with pytest.raises(UsageError, match="--batch-size"):
+    with pytest.raises(Refusal, match="--batch-size"):
         list(map(SampleCounter(None, None).count, map(np.zeros, shapes)))

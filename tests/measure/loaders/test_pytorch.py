@@ -184,7 +184,7 @@ def test_a_trial_times_each_batch_where_it_is_made_and_keeps_its_worker():
     plan = make_plan(make_workload("db", {"loader": "mine:planted", "passes": 1}))
     with Executor(Listener()) as executor:
         logs = [executor.run(replace(plan, trial=LoaderTrial(1, drops))) for drops in (False, True)]
-    assert logs[0].opened[0].process_group == logs[1].opened[0].process_group
+    assert logs[0].opened[0].process_groups[0] == logs[1].opened[0].process_groups[0]
     usual, dropping = (driver_totals([log]) for log in logs)
     assert (usual.batches, usual.fetch_ns, dropping.batches) == (3, 0, 3)
     # Sleeping is never shorter than asked.

@@ -8,7 +8,7 @@ from dbthroughput.report.blocks import Block, Facts, Grid, Outline, ShareChart, 
 from dbthroughput.system.shell import our_command
 from dbthroughput.units import format_bytes, format_long_time, format_rate, format_seconds
 
-_STARVED = 0.05
+_STARVED = 0.1  # as in MLPerf Storage, and in explain
 _MOST_RANKS_IN_A_CHART, _MOST_LOADERS = 8, 20
 
 
