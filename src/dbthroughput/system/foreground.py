@@ -36,7 +36,7 @@ class ForegroundJob:
 
     def __enter__(self) -> Self:
         """Raises OSError if it cannot be started."""
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
         for number in self._ignored:
             signal.signal(number, signal.SIG_IGN)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or its status would be lost
@@ -59,17 +59,20 @@ class ForegroundJob:
         self._witness.communicate()
 
     def wait(self, seconds: float) -> None:
-        """Returns early if a signal comes, or the job ends."""
-        received = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, seconds)
-        self.status = self._job.poll()
-        if self.status is None and received and received.si_signo != signal.SIGCHLD:
-            self._pass_on(received.si_signo)
+        """Returns early if the job ends."""
+        # After Ctrl-Z, Python's sigtimedwait can return a signal that never came.
+        deadline = time.monotonic() + seconds
+        while (status := self._job.poll()) is None:
+            if signal.sigpending() & _PASSED_ON:
+                self._pass_on()
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            time.sleep(min(left, _SECONDS_TO_REACH_ALL))
+        self.status = status
 
-    def _pass_on(self, first: int) -> None:
+    def _pass_on(self) -> None:
         time.sleep(_SECONDS_TO_REACH_ALL)
-        numbers = {first}
-        while received := signal.sigtimedwait(_PASSED_ON, 0):
-            numbers.add(received.si_signo)
+        numbers = [signal.sigwait({number}) for number in signal.sigpending() & _PASSED_ON]
         status = Path(f"/proc/{self._witness.pid}/status").read_text()
         if pending := int(re.findall(r"ShdPnd:\s*(\w+)", status)[0], 16):
             old, self._witness = self._witness, _start_witness()
