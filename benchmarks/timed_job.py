@@ -63,6 +63,8 @@ def plain(loader):
             torch.distributed.all_reduce(batch["x"])
         stepping += time.perf_counter() - arrived
     seconds = time.perf_counter() - start
+    if is_shared:
+        torch.distributed.destroy_process_group()
     return 1 - stepping / seconds, seconds
 
 

@@ -22,6 +22,7 @@ _NAME = re.compile(r"(?<![\w./-])(')?([\w.-]{1,100})=")
 _AFTER_A_FLAG = re.compile(
     r"""(?<![^\s'"])(--?([\w.-]{1,100}) +)('[^']*'|"[^"]*"|[^\s'"-][^\s'"]*)"""
 )
+_SETTING = re.compile(r"""(?<!\S)-*([\w.-]{1,100})=([^\s'"]+)""")
 _IN_JSON = re.compile(r"""(["']([\w.-]{1,100})["']: ?["'])([^"']*)""")
 _IN_A_HEADER = re.compile(r"(?<=Bearer )[\w.~+/=-]+")
 _QUOTED_VALUE, _BARE_VALUE = re.compile(r"[^']*"), re.compile(r"'[^']*'|[^\s&;'\"]*")
@@ -34,6 +35,8 @@ def remember_secrets(path: str, *settings: Mapping[str, str]) -> None:
     found = [text for each in settings for name, text in each.items() if _is_secret(name, text)]
     for text in [path, *(text for each in settings for text in each.values())]:
         found += _IN_A_HEADER.findall(text)
+        settings_in_it = [x[1:] for x in _AFTER_A_FLAG.findall(text)] + _SETTING.findall(text)
+        found += [x.strip("'\"") for name, x in settings_in_it if _is_flag_secret(name, x)]
         found += [x for _, name, x in _IN_JSON.findall(text) if _is_secret(name, x)]
         for url in _URL.findall(text):
             found += [password for _, password in _USER.findall(url)]

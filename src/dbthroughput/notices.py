@@ -187,3 +187,8 @@ NO_STEPS = _entry(
     "The script's epoch was too short to learn its step time, so this is its loader alone. "
     "Give --step-time.",
 )
+ONE_RANK = _entry(
+    "one-rank",
+    "This is the loader of one rank, while the others stand still and leave it their CPUs. "
+    "watch shows all the ranks at work.",
+)

@@ -136,7 +136,8 @@ def test_loaders_inside_frameworks(tmp_path, parts, expected):
     ids=["torchrun", "accelerate"],
 )
 def test_launchers(tmp_path, launcher):
-    write(tmp_path, ACCELERATE, LOOP)
+    leaving = "    if torch.distributed.is_initialized(): torch.distributed.destroy_process_group()"
+    write(tmp_path, ACCELERATE, LOOP, leaving)
     command = [str(BIN / launcher[0]), *launcher[1:], "train.py"]
     ranks = [0, 1] if "2" in launcher else [0]
     result = run_json("--job", shlex.join(command), "--passes", 1, cwd=tmp_path)
@@ -152,6 +153,23 @@ def test_validation_before_training_is_not_taken_over(tmp_path):
     flags = "--job", f"{PYTHON} train.py", "--passes", 1, "--dataloader", "num_workers=2"
     result = run_json(*flags, cwd=tmp_path)
     assert (result["summary"]["items"], result["data_loader"]["num_workers"]) == (100, 2)
+
+
+def test_an_iterator_of_its_own_stays_itself_and_many_loaders_are_followed(tmp_path):
+    loop = """
+    class Own:
+        def __init__(self, batches): self.batches = batches
+        def __iter__(self): return self
+        def __next__(self): return next(self.batches)
+    class Loader(DataLoader):
+        def __iter__(self): return Own(super().__iter__())
+    for count in range(1, 101):
+        assert type(batches := iter(Loader(Rows(count), 8, shuffle=True))) is Own
+        for batch in batches: loss_of(batch)
+    """
+    write(tmp_path, loop)
+    done = watch(tmp_path)
+    assert (done.returncode, roles(done.result)) == (0, [("train", 21, 5050)]), done.errors
 
 
 def test_a_pytorch_that_differs_turns_the_hook_off(tmp_path):

@@ -1,12 +1,15 @@
 """`--job`, on scripts that need no PyTorch."""
 
 import json
+import os
+import shutil
+import signal
 import subprocess
 
 import pytest
 
 import dbthroughput
-from support.commands import assert_refused, cli, is_running, run_json
+from support.commands import assert_refused, cli, is_running, run_json, started, wait_until
 from support.databases import WRITERS, some_records
 from support.jobs import FETCH, PYTHON, write_script
 
@@ -121,6 +124,32 @@ def test_it_finds_the_data_and_can_evict_it(log, tmp_path, on_a_disk):
     assert (result["database"]["path"], result["database"]["type"]) == ("db", "lmdb")
     assert result["summary"]["cached_fraction"] == 0
     assert_refused(cli("run", *JOB, "--output", "db/result.json"), 2, "part of the database")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("pause", [0, 60])
+def test_a_signal_to_us_leaves_nothing_running_or_saved(log, tmp_path, scratch, number, pause):
+    write_script(
+        tmp_path,
+        SCRIPT.replace("    try:\n", f"    try:\n        note('ready'), time.sleep({pause})\n"),
+    )
+    with started("run", *JOB, "--duration", "1m", start_new_session=True) as process:
+        wait_until(lambda: (tmp_path / "log").exists() and log("ready"))
+        if not pause:
+            process.stdout.readline()
+        os.killpg(process.pid, number)
+        process.wait()
+    wait_until(lambda: not any(map(is_running, log("start")[0])))
+    for folder in scratch.iterdir() if number == signal.SIGKILL else ():
+        shutil.rmtree(folder)
+
+
+def test_a_secret_is_masked_in_the_result_and_in_the_jobs_output(log, tmp_path):
+    job = f"API_KEY=s3cret1 {PYTHON} train.py --token s3cret2"
+    assert "s3cret" not in json.dumps(run_json("--job", job, *FETCH, *SHORT))
+    write_script(tmp_path, "import os, sys; exit(f'{sys.argv} {os.environ[\"API_KEY\"]}')")
+    errors = cli("run", "--job", job).stderr
+    assert ("'train.py'" in errors, "s3cret" in errors) == (True, False)
 
 
 @pytest.mark.parametrize(

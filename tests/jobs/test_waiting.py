@@ -198,3 +198,13 @@ def test_every_format_shows_the_waiting(name):
     text = outputs.render(name, [starved(41).result()])
     assert any(each in text for each in ("41%", "0.41", '"value": 59'))
     assert ("<svg" in text) == (name == "html")
+
+
+def test_a_loader_that_is_made_for_each_epoch_counts_once():
+    job = Job()
+    for size in (1, 2, 3):
+        job.loader(size)
+        facts = StreamFacts(file="x", line=7, name="DataLoader", dataset=str(size), shuffles=True)
+        job.timeline.streams[size].facts = facts
+        job.epoch(size, [1] * size, 3)
+    assert [(x.role, x.waiting, x.items) for x in job.result().loaders] == [("train", 0.25, 60)]

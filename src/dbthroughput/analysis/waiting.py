@@ -11,6 +11,7 @@ from dbthroughput.measure.jobs.recording import Process
 from dbthroughput.measure.jobs.streams import Stream
 from dbthroughput.units import format_rate, spell_share
 
+_ADDITIVE = ("items", "items_per_second", "disk_bytes", "worker_cpu_seconds", "worker_memory_bytes")
 _FEWEST_TURNS = 3
 _CLEARLY_MORE, _NOTABLE_LEAD = 1.5, 0.03
 
@@ -29,13 +30,21 @@ def training_among(streams: Sequence[Stream]) -> list[Stream]:
     return [
         each
         for each in streams
-        if each is main or (learning and each in candidates) or _takes_turns(each, main)
+        if each is main
+        or (each in candidates and (learning or _is_made_again(each, main)))
+        or _takes_turns(each, main)
     ]
 
 
 def _learns(stream: Stream) -> bool:
     """A training step may follow the last batch of an evaluation, but not most of them."""
     return stream.learning_steps > (0 if stream.facts.has_grad else stream.steps / 2)
+
+
+def _is_made_again(stream: Stream, main: Stream) -> bool:
+    """Such is a loader for each epoch, over data that changes."""
+    ours, theirs = (replace(each.facts, dataset=None) for each in (stream, main))
+    return ours == theirs and ours.shuffles
 
 
 def _takes_turns(stream: Stream, main: Stream) -> bool:
@@ -73,7 +82,25 @@ def ranks_of(
             elif on_main not in taken and stream.batches:
                 role: Any = "train" if stream.facts.shuffles or not training else "validation"
                 loaders.append(_loader(stream, role, number, None))
-    return ranks, sorted(loaders, key=lambda each: (each.role, each.rank))
+    return ranks, _by_line(loaders)
+
+
+def _by_line(loaders: Iterable[JobLoader]) -> list[JobLoader]:
+    """The training loaders that one line made count as one. Their waiting is of one whole."""
+    found: dict[object, JobLoader] = {}
+    for index, each in enumerate(loaders):
+        key = (
+            (each.file, each.line, each.rank, each.in_background) if each.role == "train" else index
+        )
+        if known := found.get(key):
+            each = replace(known, **_added([known, each], ["waiting", "items", "batches"]))
+        found[key] = each
+    return sorted(found.values(), key=lambda each: (each.role, each.rank))
+
+
+def _added(parts: Sequence[object], names: Iterable[str]) -> dict[str, Any]:
+    columns = {name: [getattr(each, name) for each in parts] for name in names}
+    return {name: None if None in own else sum(own) for name, own in columns.items()}
 
 
 def _loader(
@@ -150,12 +177,8 @@ def concluded(watch: Watch) -> Watch:
     if ranks := watch.ranks:
         # The others wait for the slowest inside their steps.
         first, *others = sorted(ranks, key=lambda each: -(each.waiting or 0))
-        added: dict[str, Any] = {
-            name: None if None in (own := [getattr(x, name) for x in ranks]) else sum(own)
-            for name in _ADDITIVE
-        }
         fields = {name: getattr(first, name) for name in Training.__struct_fields__}
-        summary = Training(**fields | added)
+        summary = Training(**fields | _added(ranks, _ADDITIVE))
         least = max((each.waiting or 0 for each in others[-1:]), default=1)
         if (first.waiting or 0) > max(_CLEARLY_MORE * least, least + _NOTABLE_LEAD):
             slowest = first.rank
@@ -165,9 +188,6 @@ def concluded(watch: Watch) -> Watch:
     return replace(
         watch, warnings=tuple(warnings.values()), gate=watch.gate and _gate(watch, watch.gate)
     )
-
-
-_ADDITIVE = ("items", "items_per_second", "disk_bytes", "worker_cpu_seconds", "worker_memory_bytes")
 
 
 def _gate(watch: Watch, gate: WaitingGate) -> WaitingGate:

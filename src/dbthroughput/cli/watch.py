@@ -51,11 +51,13 @@ class _Progress:
             line = progress_line(so_far := result(), self._last_shown, now - self._started)
             self._last_shown = so_far
             tell(f"dbthroughput: {printable(line)}\n")
+        # Over days, a write each second would burden a shared file system.
+        usual = min(max(_SECONDS_BETWEEN_WRITES, (now - self._started) / 50), 30)
         for index in [index for index, due in self._writes_due.items() if due <= now]:
             before = time.process_time()
             _write(self._outputs, index, result())  # the last attempt will tell of a failure
             pause = (time.process_time() - before) * _PAUSE_FOR_EACH_SECOND_OF_WRITING
-            self._writes_due[index] = now + max(_SECONDS_BETWEEN_WRITES, min(pause, 300))
+            self._writes_due[index] = now + max(usual, min(pause, 300))
 
 
 def _write(outputs: Outputs, index: int, watch: Watch) -> Error | None:

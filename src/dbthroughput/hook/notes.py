@@ -14,7 +14,7 @@ VARIABLE = "DBTHROUGHPUT_HOOK"
 FOLDER = os.environ.get(VARIABLE, "")
 NOTES, SETTINGS, SOCKET = "notes", "settings", "socket"
 
-_MOST_BYTES = 4 << 20
+_MOST_BYTES = 256 << 10
 
 
 class Refusal(Exception):
@@ -34,12 +34,15 @@ def setting(name: str) -> str | None:
         return None
 
 
-def note(kind: str, most_bytes: int = _MOST_BYTES, **facts: Any) -> None:
-    """All processes append to one file, a whole line at a time."""
+def note(kind: str, may_repeat: bool = False, **facts: Any) -> None:
+    """All processes append to one file, a whole line at a time.
+
+    What each new worker `may_repeat` is left out once the file is large.
+    """
     import json
 
     with open(os.path.join(FOLDER, NOTES), "ab", buffering=0) as file:
-        if file.tell() < most_bytes:
+        if not may_repeat or file.tell() < _MOST_BYTES:
             file.write(json.dumps({"type": kind, "pid": os.getpid(), **facts}).encode() + b"\n")
 
 

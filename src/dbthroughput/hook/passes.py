@@ -27,6 +27,7 @@ class Fetch(NamedTuple):
     fetch_ns: int = 0
     collate_ns: int = 0
     cpu_ns: int = 0
+    batches: int = 1  # that it stands for
 
 
 class Passes:

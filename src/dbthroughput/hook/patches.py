@@ -18,31 +18,27 @@ from .events import BATCH, START
 from .notes import guarded, note
 from .recorder import Pass, Recorder, Source, is_idle, record_handover, thread, timed
 
-_PASS = "_dbthroughput_pass"
-_MOST_OPENED, _MOST_BYTES_OF_NOTES = 24, 256 << 10
+_WRAPPED = "_dbthroughput_wrapped"
+_MOST_OPENED = 24
 _NO_DATA = (".py", ".pyc", ".so", ".pth", "/METADATA")
 _PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
 _FRAMEWORKS = ("torch", "accelerate", "transformers", "lightning", "pytorch_lightning")
 
-# Where each living DataLoader was made, by its id. An attribute would be copied and pickled.
+# By the ids of living objects, since an attribute would be copied and pickled: where each
+# DataLoader was made, and each iterator's pass.
 _made: dict[int, tuple[weakref.ref[Any], tuple[str, int]]] = {}
+_passes: dict[int, tuple[weakref.ref[Any], Pass]] = {}
 
 
 def observe_pytorch(module: Any) -> None:
-    """The iterator's class is private, so this fails cleanly where a release differs."""
-    base, iterator = module.DataLoader, module._BaseDataLoaderIter
-    fetcher = module._utils.fetch._BaseDatasetFetcher
-    make, advance, make_fetcher = base.__init__, iterator.__next__, fetcher.__init__
+    """The fetcher's class is private, so this fails cleanly where a release differs."""
+    base, fetcher = module.DataLoader, module._utils.fetch._BaseDatasetFetcher
+    make, make_fetcher = base.__init__, fetcher.__init__
 
     @functools.wraps(make)
     def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
         make(self, *arguments, **keywords)
         guarded(_note_making, self, sys._getframe(1))
-
-    @functools.wraps(advance)
-    def __next__(self: Any) -> Any:
-        own = self.__dict__.get(_PASS)
-        return timed(own, BATCH, lambda: advance(self)) if own and is_idle() else advance(self)
 
     @functools.wraps(make_fetcher)
     def start_fetching(self: Any, dataset: Any, *arguments: Any, **keywords: Any) -> None:
@@ -50,9 +46,9 @@ def observe_pytorch(module: Any) -> None:
         Recorder.is_worker = module._utils.worker.get_worker_info() is not None
         guarded(_OpenedFiles.start, dataset)
 
-    base.__init__, iterator.__next__, fetcher.__init__ = __init__, __next__, start_fetching
+    base.__init__, fetcher.__init__ = __init__, start_fetching
     _observe_iterating(base)
-    note("Patched")
+    note("Patched", may_repeat=True)
 
 
 def observe_accelerate(module: Any) -> None:
@@ -119,7 +115,7 @@ class _Batches:
 
 def _observe_iterating(owner: type) -> None:
     start = vars(owner).get("__iter__")
-    if not isinstance(start, FunctionType) or hasattr(start, _PASS):
+    if not isinstance(start, FunctionType) or hasattr(start, _WRAPPED):
         return
 
     @functools.wraps(start)
@@ -127,15 +123,29 @@ def _observe_iterating(owner: type) -> None:
         if not (is_idle() and (own := guarded(_new_pass, self, sys._getframe(1)))):
             return start(self)
         batches = timed(own, START, lambda: start(self))
-        if batches is self:  # it has a __next__ of its own, which a proxy would cut off
-            return batches
-        if isinstance(batches, sys.modules["torch.utils.data.dataloader"]._BaseDataLoaderIter):
-            setattr(batches, _PASS, own)
-            return batches
-        return _Batches(batches, own)
+        if not isinstance(getattr(type(batches), "__next__", None), FunctionType):
+            return _Batches(batches, own)
+        guarded(_observe_advancing, batches, own)
+        return batches
 
-    setattr(__iter__, _PASS, None)
+    setattr(__iter__, _WRAPPED, None)
     owner.__iter__ = __iter__  # type: ignore[attr-defined]
+
+
+def _observe_advancing(batches: Any, own: Pass) -> None:
+    """The iterator stays what it is, since frameworks look into it."""
+    owner: Any = next(each for each in type(batches).__mro__ if "__next__" in vars(each))
+    advance, key = owner.__next__, id(batches)
+    _passes[key] = weakref.ref(batches, functools.partial(_passes.pop, key)), own
+
+    @functools.wraps(advance)
+    def __next__(self: Any) -> Any:
+        found = _passes.get(id(self)) if is_idle() else None
+        return timed(found[1], BATCH, lambda: advance(self)) if found else advance(self)
+
+    if not hasattr(advance, _WRAPPED):
+        setattr(__next__, _WRAPPED, None)
+        owner.__next__ = __next__
 
 
 def _note_making(loader: Any, caller: FrameType) -> None:
@@ -148,7 +158,7 @@ def _note_making(loader: Any, caller: FrameType) -> None:
         place = next(
             (own for x, own in others if x is not None and x.dataset is loader.dataset), place
         )
-    _made[key] = weakref.ref(loader, lambda _: _made.pop(key, None)), place
+    _made[key] = weakref.ref(loader, functools.partial(_made.pop, key)), place
 
 
 def _new_pass(loader: Any, caller: FrameType) -> Pass:
@@ -228,7 +238,7 @@ class _OpenedFiles:
         name = os.path.abspath(os.fsdecode(path))
         if not (flags & os.O_ACCMODE or name.endswith(_NO_DATA) or name.startswith("/proc/")):
             cls.left[cls.dataset] -= 1
-            note("Opened", _MOST_BYTES_OF_NOTES, path=name, dataset=cls.dataset)
+            note("Opened", may_repeat=True, path=name, dataset=cls.dataset)
 
 
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -251,7 +261,7 @@ def _observe_handovers() -> None:
     from concurrent.futures import Future
     from queue import Queue
 
-    if not hasattr(Queue.put, _PASS):
+    if not hasattr(Queue.put, _WRAPPED):
         _observe_handover(Queue, "put", "get")
         _observe_handover(Future, "set_result", "result")
 
@@ -286,7 +296,7 @@ def _observe_handover(owner: type, giving: str, taking: str) -> None:
             guarded(note_taking, self, found, start)
         return found
 
-    setattr(giver, _PASS, None)
+    setattr(giver, _WRAPPED, None)
     setattr(owner, giving, giver)
     setattr(owner, taking, taker)
 

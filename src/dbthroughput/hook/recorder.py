@@ -13,7 +13,7 @@ from . import events, notes
 from .counting import SampleCounter
 from .notes import Refusal, guarded, note
 
-_MOST_STREAMS = 500
+_MOST_STREAMS = 50  # beyond that, the loaders of one line count as one
 _RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
 
 
@@ -110,7 +110,7 @@ class Recorder:
         is_main = threading.get_ident() == self._main
         has_grad = torch.is_grad_enabled() if torch else True
         stream = self._streams.get((own.source.key, is_main, has_grad))
-        stream = stream or self._new_stream(own.source, is_main, has_grad)
+        stream = stream or self._stream_for(own.source, is_main, has_grad)
         if self._graph_nodes() != thread.graph_nodes:
             flags |= events.HAS_LEARNT
         if torch and torch.cuda.is_initialized():
@@ -144,9 +144,11 @@ class Recorder:
         self._takeover.offer(own, stream.number, has_learnt, is_ending)
         thread.is_fetching = False
 
-    def _new_stream(self, source: Source, is_main: bool, has_grad: bool) -> Stream:
-        if len(self._streams) >= _MOST_STREAMS:
-            raise RuntimeError(f"the job has made over {_MOST_STREAMS} different loaders")
+    def _stream_for(self, source: Source, is_main: bool, has_grad: bool) -> Stream:
+        if len(self._streams) >= _MOST_STREAMS:  # as where a dataset grows with each epoch
+            source.key = source.key[:2]
+            if known := self._streams.get((source.key, is_main, has_grad)):
+                return known
         stream = self._streams[source.key, is_main, has_grad] = Stream(len(self._streams))
         facts = {**source.facts, "is_on_main_thread": is_main, "has_grad": has_grad}
         note("Described", ring=self._name, stream=stream.number, facts=facts)

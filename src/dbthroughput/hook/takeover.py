@@ -92,10 +92,13 @@ class Takeover:
 
 class _ServedPasses(Passes):
     def fetch_for(self, nanoseconds: int) -> list[Fetch]:
-        """Quick batches are sent together, or the sending would be what is measured."""
+        """Quick batches are sent as one, or the sending would be what is measured."""
         until, fetches = time.monotonic_ns() + nanoseconds, [self.fetch()]
         while fetches[-1].samples is not None and time.monotonic_ns() < until:
             fetches.append(self.fetch())
+        # The first may start a pass, and the last may end it.
+        if len(fetches) > 3:
+            fetches[1:-1] = [Fetch._make(map(sum, zip(*fetches[1:-1])))]
         return fetches
 
     def end_own_workers(self) -> None:

@@ -18,6 +18,7 @@ _LIBRARIES = {
     "torch.utils.data.dataloader": "observe_pytorch",
     "accelerate.data_loader": "observe_accelerate",
 }
+_MOST_CALLS_TO_TRACE = 50_000_000  # a wrong name must not slow a whole job
 
 
 def install() -> None:
@@ -84,10 +85,13 @@ class _DefinitionWatcher:
         *owners, self._name = name.split(".")
         self._owner = owners[-1] if owners else None
         self._verdicts: dict[CodeType, bool] = {}
-        self._is_done = False
+        self._is_done, self._calls = False, 0
 
     def on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
+        self._calls += 1
+        if self._calls > _MOST_CALLS_TO_TRACE:
+            sys.settrace(None)
         if self._name not in code.co_names + code.co_varnames + code.co_cellvars:
             return None
         if code not in self._verdicts:
@@ -114,4 +118,4 @@ class _DefinitionWatcher:
         from .patches import observed_function
 
         frame.f_locals[self._name] = observed_function(frame.f_locals[self._name], self._name)
-        note("Defined")
+        note("Defined", may_repeat=True)

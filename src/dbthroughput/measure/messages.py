@@ -66,6 +66,7 @@ class JobFacts(Message):
     dataset: str | None
     step_seconds: float | None
     samples_in_a_step: float | None
+    has_other_ranks: bool
     data_path: str | None = None
 
 

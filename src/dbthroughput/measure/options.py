@@ -57,7 +57,7 @@ def make_workload(path: str | os.PathLike[str] | None, options: Mapping[str, Any
     if path is None and "job" not in values:
         raise UsageError("give a PATH, or a training command as --job 'COMMAND'")
     workload = Workload(path="" if path is None else kinds.PATH.convert(path), **values)
-    remember_secrets(workload.path, workload.loader_arg, workload.option)
+    remember_secrets(f"{workload.path} {workload.job}", workload.loader_arg, workload.option)
     if workload.report_interval is None:
         workload = workload.replace(interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:

@@ -32,7 +32,7 @@ from dbthroughput.units import format_long_time
 _STEPS, _MOST_STEPS, _LEAST_NS, _LONG_NS = 10, 64, 10_000_000, 10_000_000_000
 _WARM_UP_STEPS = 2
 _POLL_SECONDS, _LINES_OF_OUTPUT = 0.1, 15
-_NS_IN_A_REQUEST = 4_000_000
+_NS_IN_A_REQUEST = 10_000_000
 
 
 class _Offer(Struct):
@@ -81,7 +81,7 @@ class Script(ExitStack):
     """It stands in for the `Passes` inside the script. The worker's keeper kills that."""
 
     batch = None  # it stays in the script
-    is_paced = False  # then a batch is asked for only when a step is over
+    one_at_a_time = False
 
     def __init__(self, workload: Workload, checkout: Checkout | None, scratch: str) -> None:
         super().__init__()
@@ -128,7 +128,7 @@ class Script(ExitStack):
     def fetch(self) -> Fetch:
         if not self._fetched:
             start = time.monotonic_ns()
-            fetched = self._ask("fetch_for", 0 if self.is_paced else _NS_IN_A_REQUEST)
+            fetched = self._ask("fetch_for", 0 if self.one_at_a_time else _NS_IN_A_REQUEST)
             self._fetched.extend(Fetch(*each) for each in fetched)
             self._sent_ns += max(0, time.monotonic_ns() - start - sum(x[1] for x in fetched))
         return self._fetched.popleft()
@@ -235,6 +235,7 @@ class Script(ExitStack):
             dataset=facts.dataset,
             step_seconds=statistics.fmean(ns for ns, _ in steps) / 1e9 if steps else None,
             samples_in_a_step=statistics.fmean(sizes) if sizes else None,
+            has_other_ranks=any(x.rank for x in self._recording.living),
         )
 
     def _ask(self, *request: object) -> Any:

@@ -101,8 +101,8 @@ class Feed:
         self._on_batch()
         if self.latencies is not None:
             self.latencies.add(fetch.waited_ns)
-        self._index, self._samples = self._index + 1, self._samples + fetch.samples
-        tally.batches += 1
+        self._index, self._samples = self._index + fetch.batches, self._samples + fetch.samples
+        tally.batches += fetch.batches
         tally.fetch_ns += fetch.fetch_ns
         tally.collate_ns += fetch.collate_ns
         tally.fetch_cpu_ns += fetch.cpu_ns

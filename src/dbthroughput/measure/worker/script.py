@@ -21,7 +21,9 @@ class OpenScript(OpenLoader):
         if not self._facts:
             with self._meter.loading_code("set_up"):
                 self._facts = self._set_up()
-        script.is_paced = bool(workload.step_time)
+        counts_items = workload.report_interval and not self._start.trial
+        is_exact = workload.step_time or workload.latency or workload.cache_policy.holds
+        script.one_at_a_time = bool(is_exact or counts_items)
         opened = super().open()
         opened.job = self._facts
         opened.process_groups.append(script.process_group())
@@ -50,4 +52,6 @@ class OpenScript(OpenLoader):
         self._code.note_script(facts.script)
         if learns and facts.step_seconds is None:
             self._channel.warn(notices.NO_STEPS)
+        if facts.has_other_ranks:
+            self._channel.warn(notices.ONE_RANK)
         return facts
