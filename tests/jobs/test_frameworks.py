@@ -1,14 +1,17 @@
 """`watch` and `--job` with the real PyTorch, accelerate, Lightning and Hugging Face's Trainer."""
 
 import importlib.util
+import json
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 
-from support.commands import BIN, run_json
+from support.commands import BIN, cli, run_json, started
 from support.jobs import PYTHON, roles, watch, write_script
 
 pytestmark = pytest.mark.skipif(
@@ -170,6 +173,23 @@ def test_an_iterator_of_its_own_stays_itself_and_many_loaders_are_followed(tmp_p
     write(tmp_path, loop)
     done = watch(tmp_path)
     assert (done.returncode, roles(done.result)) == (0, [("train", 21, 5050)]), done.errors
+
+
+def test_a_running_loader_is_sampled_without_its_workers(tmp_path):
+    loop = """
+    import time
+    training.collate_fn = lambda rows: time.sleep(0.1)
+    while True:
+        for batch in training: print(flush=True)
+    """
+    write(tmp_path, loop, num_workers=1)
+    with started("train.py", program="python", cwd=tmp_path, start_new_session=True) as job:
+        job.stdout.readline()
+        done = cli("watch", "--pid", job.pid, "--duration", 2, "--format", "json")
+        os.killpg(job.pid, signal.SIGKILL)
+    if "may not read" in done.stderr:
+        pytest.skip("this machine forbids ptrace")
+    assert roles(json.loads(done.stderr)) == [("train", 17, None)]
 
 
 def test_a_pytorch_that_differs_turns_the_hook_off(tmp_path):

@@ -31,7 +31,7 @@ SCRIPT = """
         signal.signal(number, lambda *_: note("saved on a signal"))
     try:
         for batch in get_batch():
-            note("step"), time.sleep(0.002)
+            note("step"), time.sleep(0.015)
     finally:
         note("saved in finally")
 """
@@ -57,7 +57,7 @@ def test_it_learns_the_step_and_never_returns_into_the_script(log):
     done = cli("run", *JOB, "--passes", 2, "--runs", 3, "--format", "json")
     result = json.loads(done.stdout)
     assert (result["summary"]["items"], len(log("start")), len(log("step"))) == (1080, 1, 10)
-    assert result["workload"]["step_time"] >= 0.002
+    assert result["workload"]["step_time"] >= 0.015
     assert result["summary"]["utilisation"] is not None
     assert result["job_loader"].endswith("train.py:7")
     assert "--step-time" not in result["command"]

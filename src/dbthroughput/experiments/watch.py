@@ -88,7 +88,6 @@ class _Watcher:
         self._recording, self._blank = recording, blank
         self._data = _DataFinder()
         self._fault: str | None = None
-        self._sample_due = 0.0
 
     def guarded(self, on_progress: Callable[[Callable[[], Watch]], None]) -> float:
         """Returns how long to pause. Whatever goes wrong here, we must see the job to its end."""
@@ -100,7 +99,7 @@ class _Watcher:
         return 0 if events > SLOTS / 8 else _POLL_SECONDS / (10 if events > SLOTS / 100 else 1)
 
     def last_result(self, status: int) -> Watch:
-        self._sample_due = self._data.due = 0
+        self._data.due = 0
         self.guarded(lambda result: None)
         return self.result(status if status >= 0 else 128 - status)
 
@@ -118,20 +117,16 @@ class _Watcher:
         )
         why_none = recording.why_no_loader(self._blank.fetch)
         if exit_status != 0 and not faults:
-            failed = (
-                f"The job ended with status {exit_status} before any batch was seen. {why_none}"
-            )
+            failed = f"The job ended with status {exit_status} before any batch was seen."
             why_none = failed if exit_status else "The job has not asked for a batch yet."
         return _result(so_far, processes, recording.origin_ns, self._data.found, why_none)
 
     def _look(self) -> int:
         recording = self._recording
         events = recording.poll()
-        if (now := time.monotonic()) >= self._sample_due:
-            for process in recording.living:
-                process.sample()
-            self._sample_due = now + max(_POLL_SECONDS / 2, 100 * (time.monotonic() - now))
-        if now >= self._data.due and (processes := recording.processes()):
+        for process in recording.living:
+            process.sample()
+        if time.monotonic() >= self._data.due and (processes := recording.processes()):
             datasets = {x.facts.dataset for each in processes for x in training_among(each.streams)}
             opened = [path for name in datasets for path in recording.opened.get(name, ())]
             if datasets:

@@ -62,11 +62,14 @@ class Process:
         self.streams: list[Stream] = []
         self.use: Use | None = None
         self.peak_memory = 0
-        self._memory_due = 0.0
+        self._use_due = self._memory_due = 0.0
 
     def sample(self) -> None:
         """The last sample is all that is known of a process that has ended."""
-        now, start = use_of(self.pid), time.monotonic()
+        if (start := time.monotonic()) < self._use_due:
+            return
+        now = use_of(self.pid)
+        self._use_due = start + _PAUSE_FOR_EACH_SECOND_OF_SAMPLING / 2 * (time.monotonic() - start)
         if not is_alive(self.pid):
             return
         since = (max(0, x - y) for x, y in zip(now, self._before, strict=True))

@@ -55,7 +55,8 @@ def sample_streams(
                 )
         content = json.loads(output.read_bytes())
     frames = [
-        _Frame(x["name"], x["file"] or "", x["line"] or 0) for x in content["shared"]["frames"]
+        _Frame(x["name"].rpartition(".")[2], x["file"] or "", x["line"] or 0)
+        for x in content["shared"]["frames"]
     ]
     found = {}
     for profile in content["profiles"]:

@@ -28,9 +28,8 @@ from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import is_alive
 from dbthroughput.units import format_long_time
 
-# With gradient accumulation, many batches may be fetched before any step.
-_STEPS, _MOST_STEPS, _LEAST_NS, _LONG_NS = 10, 64, 10_000_000, 10_000_000_000
-_WARM_UP_STEPS = 2
+# Quick steps are noisy, and with gradient accumulation many batches come before any step.
+_STEPS, _MOST_STEPS, _LEAST_NS, _LONG_NS = 10, 64, 100_000_000, 10_000_000_000
 _POLL_SECONDS, _LINES_OF_OUTPUT = 0.1, 15
 _NS_IN_A_REQUEST = 10_000_000
 
@@ -74,7 +73,7 @@ class _Steps:
     @property
     def warm(self) -> list[tuple[int, int | None]]:
         """The first ones allocate and compile."""
-        return list(self.taken)[min(_WARM_UP_STEPS, max(1, len(self.taken) // 2)) :]
+        return list(self.taken)[max(1, len(self.taken) // 4) :]
 
 
 class Script(ExitStack):
