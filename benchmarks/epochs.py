@@ -20,7 +20,7 @@ from dbthroughput.system.machine import memory_bytes
 from dbthroughput.system.usage import storage_use
 
 THREADS, TIMES_THE_MEMORY = 8, 1.6
-TRIES, BUDGET_SECONDS = 10, 20
+TRIES, BUDGET_SECONDS = 3, 20
 
 
 def _second_epoch(path: Path, readahead: str) -> tuple[float, float]:

@@ -90,7 +90,14 @@ def _interrupt_again(ignored: Any) -> None:
     if not isinstance(ignored.exc_value, KeyboardInterrupt):
         sys.__unraisablehook__(ignored)
         return
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, _interrupt_outside_the_hook)
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+
+
+def _interrupt_outside_the_hook(number: int, frame: FrameType | None) -> None:
+    """On a busy machine the timer can run out before the hook has returned."""
+    if not (frame and frame.f_code is _interrupt_again.__code__):
+        raise KeyboardInterrupt
     signal.setitimer(signal.ITIMER_REAL, 0.001)
 
 
