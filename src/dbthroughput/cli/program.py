@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from types import FrameType
 from typing import Any, NoReturn, TextIO
 
 import click

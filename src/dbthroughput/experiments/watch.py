@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -67,14 +67,14 @@ def watch_command(
         watcher = _Watcher(recording, _blank(shell_command(words), request))
         job = ForegroundJob(words, recording.environment(inherited_environment()), ignored_signals)
         try:
-            job.__enter__()
+            job.start()
         except OSError as error:
             raise CannotStart(words[0], error) from None
-        pause = _POLL_SECONDS
-        while job.status is None:
-            job.wait(pause)
-            pause = watcher.guarded(on_progress)
-        job.__exit__()
+        with closing(job):
+            pause = _POLL_SECONDS
+            while job.status is None:
+                job.wait(pause)
+                pause = watcher.guarded(on_progress)
         return watcher.last_result(job.status), job.status
 
 

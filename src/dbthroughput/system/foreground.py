@@ -10,8 +10,6 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dbthroughput.compat import Self
-
 # The others either cannot be caught, concern only this process, or stop and continue it.
 _PASSED_ON = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGALRM),
@@ -34,7 +32,7 @@ class ForegroundJob:
         self.status: int | None = None  # negative for a signal
         self._words, self._environment, self._ignored = words, environment, ignored
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         """Raises OSError if it cannot be started."""
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
         for number in self._ignored:
@@ -49,11 +47,10 @@ class ForegroundJob:
                 preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, self._mask),
             )
         except OSError:
-            self.__exit__()
+            self.close()
             raise
-        return self
 
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         """The signals stay blocked, since one that comes now was meant for the job."""
         self._witness.kill()
         self._witness.communicate()

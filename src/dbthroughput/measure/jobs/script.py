@@ -28,8 +28,9 @@ from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import is_alive
 from dbthroughput.units import format_long_time
 
-# Quick steps are noisy, and with gradient accumulation many batches come before any step.
-_STEPS, _MOST_STEPS, _LEAST_NS, _LONG_NS = 10, 64, 100_000_000, 10_000_000_000
+# Quick steps are noisy, and with gradient accumulation many batches come before any step. But
+# with each further one, the script comes nearer to saving something.
+_STEPS, _MOST_STEPS, _LEAST_NS, _LONG_NS = 10, 40, 20_000_000, 10_000_000_000
 _POLL_SECONDS, _LINES_OF_OUTPUT = 0.1, 15
 _NS_IN_A_REQUEST = 10_000_000
 
@@ -183,11 +184,8 @@ class Script(ExitStack):
                     is_taken = verdicts.setdefault((offer.stream, steps.offers), is_taken)
                     channels[connection].send(is_taken)
                     if is_taken:
-                        self._channel, self._pid, self._file = (
-                            channels[connection],
-                            offer.pid,
-                            process.script,
-                        )
+                        self._channel, self._pid = channels[connection], offer.pid
+                        self._file = process.script
                         self._receive()
                         return facts, steps
 
@@ -216,10 +214,8 @@ class Script(ExitStack):
             )
 
     def _facts(self, facts: StreamFacts, steps: list[tuple[int, int | None]]) -> JobFacts:
-        checkout, script = (
-            self._checkout,
-            self._file and os.path.realpath(Path(f"/proc/{self._pid}/cwd", self._file)),
-        )
+        checkout, folder = self._checkout, f"/proc/{self._pid}/cwd"
+        script = self._file and os.path.realpath(Path(folder, self._file))
         files = [file for file in (script, os.path.realpath(facts.file)) if file]
         if checkout and not any(file.startswith(f"{checkout.folder}/") for file in files):
             raise UsageError(
@@ -253,9 +249,8 @@ class Script(ExitStack):
         if "refusal" in reply:
             raise notes.Refusal(reply["refusal"])
         if "traceback" in reply:
-            error = Error(
-                f"the job's loader failed with {reply['traceback'].strip().rpartition(chr(10))[2]}"
-            )
+            cause = reply["traceback"].strip().splitlines()[-1]
+            error = Error(f"the job's loader failed with {cause}")
             vars(error)["__notes__"] = [reply["traceback"].rstrip()]
             raise error
         return reply.get("answer")
@@ -265,7 +260,6 @@ class Script(ExitStack):
             file.seek(max(0, file.seek(0, os.SEEK_END) - 20_000))
             lines = os.fsdecode(file.read()).splitlines()[-_LINES_OF_OUTPUT:]
         error = Error(f"--job: {cause}")
-        vars(error)["__notes__"] = [
-            "\n".join(["The end of the job's output:", *(f"  {x}" for x in lines)])
-        ] * bool(lines)
+        if lines:
+            vars(error)["__notes__"] = ["\n  ".join(["The end of the job's output:", *lines])]
         raise error
