@@ -10,7 +10,7 @@ from support.commands import BIN, PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-GATES = re.compile(r"dbthroughput compare|--min-")
+GATES = re.compile(r"dbthroughput compare|--min-|--max-")
 
 
 def commands_in(page):
@@ -28,6 +28,7 @@ def commands_in(page):
 def test_the_examples_run(page, tmp_path):
     def run(*command):
         environment = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}"}
+        environment["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path / "inductor")
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
