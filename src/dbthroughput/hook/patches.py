@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 import threading
@@ -60,10 +61,7 @@ def observe_accelerate(module: Any) -> None:
 def observed_function(function: Any, name: str) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(observed_function(function.__func__, name))
-    inner = function
-    while hasattr(inner, "__wrapped__"):
-        inner = inner.__wrapped__
-    code = inner.__code__
+    code = inspect.unwrap(function).__code__
     facts = {"file": os.path.abspath(code.co_filename), "line": code.co_firstlineno, "name": name}
     last_call: list[Callable[[], Any]] = []
     own = Pass(Source(facts, lambda: _Calls(last_call[0])))

@@ -11,17 +11,19 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
+from .finding import AmendingFinder
 
-class RevisionFinder:
+
+class RevisionFinder(AmendingFinder):
     """Imports from a copy of a revision what would come from the working tree.
 
     It goes ahead of all finders, so that it also catches editable installs.
     """
 
     def __init__(self, root: str, commit: str, folder: str) -> None:
+        super().__init__()
         self._root, self.folder = Path(root), Path(folder)
         self.short_commit = commit[:10]
-        self._seeking: set[str] = set()
         # An environment often lies inside the working tree, but is no part of the code.
         places = [
             *site.getsitepackages(),
@@ -70,14 +72,9 @@ class RevisionFinder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        if name.partition(".")[0] in ("dbthroughput", __package__) or name in self._seeking:
+        if name.partition(".")[0] in ("dbthroughput", __package__):
             return None
-        self._seeking.add(name)  # some finders ask all the others in their turn
-        try:
-            found = next(filter(None, (x.find_spec(name, path, target) for x in others)), None)
-        finally:
-            self._seeking.discard(name)
+        found = self.ask_the_others(name, path, target)
         if not (found and found.has_location and found.origin):
             return found
         if (copy := self.copy_of(origin := Path(found.origin))) == origin:

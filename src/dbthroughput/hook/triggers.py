@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from .notes import guarded, note, setting
+from .finding import AmendingFinder
+from .notes import FOLDER, NOTES, guarded, note, setting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,8 +27,6 @@ def install() -> None:
 
 
 def _install() -> None:
-    from .notes import FOLDER, NOTES
-
     os.close(os.open(os.path.join(FOLDER, NOTES), os.O_CREAT, 0o600))  # it shows that we ran
     if root := setting("root"):
         from .revision import RevisionFinder
@@ -46,19 +45,9 @@ def _patch(module: ModuleType) -> None:
     getattr(patches, _LIBRARIES[module.__name__])(module)
 
 
-class _ImportWatcher:
-    def __init__(self) -> None:
-        self._seeking: set[str] = set()
-
+class _ImportWatcher(AmendingFinder):
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in _LIBRARIES or name in self._seeking:
-            return None
-        self._seeking.add(name)  # some finders ask all the others in their turn
-        try:
-            others = (x for x in sys.meta_path if x is not self and hasattr(x, "find_spec"))
-            found = next(filter(None, (x.find_spec(name, path, target) for x in others)), None)
-        finally:
-            self._seeking.discard(name)
+        found = self.ask_the_others(name, path, target) if name in _LIBRARIES else None
         if found and hasattr(found.loader, "exec_module"):
             found.loader = _PatchingLoader(found.loader)  # type: ignore[assignment]
         return found
