@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 TYPE_CHECKING = False  # every Python process of a job imports this, so it imports little
 if TYPE_CHECKING:
@@ -12,9 +13,10 @@ if TYPE_CHECKING:
 
 VARIABLE = "DBTHROUGHPUT_HOOK"
 FOLDER = os.environ.get(VARIABLE, "")
-NOTES, SETTINGS, SOCKET = "notes", "settings", "socket"
+NOTES, REPORTS, SETTINGS, SOCKET = "notes", "reports", "settings", "socket"
 
 _MOST_BYTES = 256 << 10
+_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
 
 
 class Refusal(Exception):
@@ -32,6 +34,14 @@ def setting(name: str) -> str | None:
             return os.fsdecode(file.read())
     except FileNotFoundError:
         return None
+
+
+def rank() -> int | None:
+    distributed: Any = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.getrank())
+    texts = (os.environ.get(name, "") for name in _RANKS)
+    return next((int(text) for text in texts if text.isdecimal()), None)
 
 
 def note(kind: str, may_repeat: bool = False, **facts: Any) -> None:
@@ -55,7 +65,8 @@ def guarded(work: Callable[..., Value], *arguments: Any) -> Value | None:
     except Exception as error:
         State.is_off = True
         try:
-            note("Failed", cause=f"{type(error).__name__}: {error}")
+            if FOLDER:
+                note("Failed", cause=f"{type(error).__name__}: {error}")
         except OSError:  # the command has ended
             return None
         return None

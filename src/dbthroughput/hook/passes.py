@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import gc
+import os
 import random
 import signal
 import sys
 from contextlib import ExitStack
+from functools import partial
 from time import perf_counter_ns
 from typing import Any, Callable, Iterator, NamedTuple
 
-from . import pytorch
+from . import edits, probes, pytorch, survey
 from .counting import SampleCounter
 from .pages import unmap
 
-UNMAP = signal.SIGURG  # any other process ignores it
+UNMAP = signal.SIGWINCH  # any other process ignores it
 _END = object()
 _LIBRARIES = ("torch", "tensorflow", "datasets", "lmdb")
 
@@ -42,10 +44,24 @@ class Passes:
     batch: object = None
     """A job holds each batch until the next has come, which changes what malloc gives back."""
     start_worker: Callable[[], object] | None = None
+    _edit: dict[str, Any] | None = None
+    _survey_share, _is_exact = 0.0, True
 
     def __init__(self, build: Callable[[], Any]) -> None:
         self._build = build
-        self._changes = ExitStack()  # those that a trial makes to PyTorch
+        self._changes = ExitStack()  # those that a trial makes to PyTorch, and to the user's code
+        self._worker_starts: list[Callable[[], object]] = []
+
+    def prepare(self, folder: str, edit: dict[str, Any] | None, survey_share: float) -> None:
+        """Says what the next run tries, and how closely it is surveyed. Both use that folder."""
+        self.release()
+        self._folder, self._edit, self._worker_starts = folder, edit, []
+        survey.stop()
+        self._survey_share = survey_share
+        if edit:
+            self._worker_starts.append(partial(edits.apply_in_a_worker, edit, folder, os.getpid()))
+        if survey_share:
+            self._worker_starts.append(partial(survey.start, folder, survey_share))
 
     def begin(
         self,
@@ -61,6 +77,9 @@ class Passes:
         self._reseeds, self._drops_batches = reseeds, drops_batches
         self._counter: SampleCounter | None = None
         self._is_used = False
+        if self._survey_share:  # once it is built, since that may import PyTorch
+            self._built = self._build() if self._built is None else self._built
+            survey.start(self._folder, self._survey_share)
         loader = self._current()
         return pytorch.facts_of(loader) if pytorch.is_data_loader(loader) else None
 
@@ -70,7 +89,8 @@ class Passes:
 
     def fetch(self) -> Fetch:
         start = perf_counter_ns()
-        batch = self._first_batch() if self._batches is None else next(self._batches, _END)
+        is_surveyed = self._survey_share and not pytorch.is_data_loader(self._built)
+        batch = survey.of_call(self._next) if is_surveyed else self._next()
         if batch is _END:
             self.end_pass()
             return Fetch(None, perf_counter_ns() - start)
@@ -88,6 +108,19 @@ class Passes:
         assert self._counter
         return Fetch(self._counter.count(batch), waited, self._counter.is_assuming)
 
+    def digests(self, most: int, seconds: float) -> list[int] | None:
+        """Of the first batches, with every generator that we can find seeded alike.
+
+        Returns None if they cannot be compared.
+        """
+        _seed_generators(self._current(), self._epoch)
+        found: list[Any] = []
+        until = perf_counter_ns() + seconds * 1e9
+        while len(found) < most and perf_counter_ns() < until and self.fetch().samples is not None:
+            found.append(probes.digest(_on_the_cpu(self.batch)))
+        self.release()
+        return found if found and None not in found and self._is_exact else None
+
     def end_pass(self) -> None:
         """Dropping a DataLoader's iterator ends its workers."""
         self._batches = self.batch = None
@@ -95,8 +128,9 @@ class Passes:
     def release(self) -> None:
         """Also ends the workers that persist."""
         self.end_pass()
-        self._changes.close()
         self._loader = None
+        self._changes.close()
+        survey.flush()
 
     def reopen(self, has_children: bool) -> None:
         """Workers that persist keep pages mapped, so a cold pass starts new ones."""
@@ -112,6 +146,9 @@ class Passes:
         """Only a process itself can unmap its pages. Those that fork inherit this."""
         signal.signal(UNMAP, lambda *_: unmap(names))
         signal.siginterrupt(UNMAP, False)
+
+    def _next(self) -> object:
+        return self._first_batch() if self._batches is None else next(self._batches, _END)
 
     def _first_batch(self) -> object:
         """An iterable may be good for only one pass, and is then made anew."""
@@ -146,12 +183,15 @@ class Passes:
         if self._built is None:
             self._built = self._build()
         if self._loader is None:
-            loader = self._built
+            loader, self._is_exact = self._built, True
+            if self._edit:
+                applied = edits.Applied(self._edit, self._folder, self._changes)
+                loader, self._is_exact = applied.changed(loader), applied.is_exact
             # Always a copy, so that dropping it ends any workers that persist.
             if self._settings or pytorch.is_data_loader(loader):
                 loader = pytorch.counting(pytorch.with_settings(loader, self._settings))
-                if self.start_worker:
-                    loader = pytorch.with_worker_start(loader, self.start_worker)
+                for start in filter(None, [self.start_worker, *self._worker_starts]):
+                    loader = pytorch.with_worker_start(loader, start)
                 if self._drops_batches:
                     loader = self._changes.enter_context(pytorch.dropping_batches(loader))
             self._loader = loader
@@ -162,6 +202,27 @@ class Passes:
         self.release()
         self._built = None
         gc.collect()
+
+
+def _on_the_cpu(batch: Any) -> Any:
+    if isinstance(batch, dict):
+        batch = list(batch.values())
+    if isinstance(batch, (list, tuple)):
+        return list(map(_on_the_cpu, batch))
+    return batch.cpu() if hasattr(batch, "is_cpu") else batch
+
+
+def _seed_generators(loader: Any, seed: int) -> None:
+    """Those that the user has made. The garbage collector does not know PyTorch's."""
+    numpy_random: Any = sys.modules.get("numpy.random")
+    for each in gc.get_objects():
+        if numpy_random and issubclass(type(each), numpy_random.BitGenerator):
+            each.state = type(each)(seed).state
+        elif type(each) is random.Random:
+            each.seed(seed)
+    for owner in (loader, getattr(loader, "sampler", None)):
+        if hasattr(generator := getattr(owner, "generator", None), "manual_seed"):
+            generator.manual_seed(seed)  # type: ignore[union-attr]
 
 
 def _seed_all(seed: int) -> None:

@@ -14,15 +14,15 @@ from time import monotonic_ns
 from types import FrameType, FunctionType
 from typing import Any, Callable, Iterator
 
-from . import pytorch
+from . import notes, pytorch, survey
 from .events import BATCH, START
 from .notes import guarded, note
 from .recorder import Pass, Recorder, Source, is_idle, record_handover, thread, timed
+from .stacks import is_users
 
 _WRAPPED = "_dbthroughput_wrapped"
 _MOST_OPENED = 24
 _NO_DATA = (".py", ".pyc", ".so", ".pth", "/METADATA")
-_PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
 _FRAMEWORKS = ("torch", "accelerate", "transformers", "lightning", "pytorch_lightning")
 
 # By the ids of living objects, since an attribute would be copied and pickled: where each
@@ -49,6 +49,7 @@ def observe_pytorch(module: Any) -> None:
 
     base.__init__, fetcher.__init__ = __init__, start_fetching
     _observe_iterating(base)
+    _start_survey()
     note("Patched", may_repeat=True)
 
 
@@ -61,6 +62,7 @@ def observe_accelerate(module: Any) -> None:
 def observed_function(function: Any, name: str) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(observed_function(function.__func__, name))
+    _start_survey()
     code = inspect.unwrap(function).__code__
     facts = {"file": os.path.abspath(code.co_filename), "line": code.co_firstlineno, "name": name}
     last_call: list[Callable[[], Any]] = []
@@ -81,15 +83,20 @@ def observed_function(function: Any, name: str) -> Any:
     return fetch
 
 
+def _start_survey() -> None:
+    if notes.setting("survey"):
+        survey.start(os.path.join(notes.FOLDER, notes.REPORTS), survey.LIGHT)
+
+
 class _Calls:
     """The function of `--fetch` as a loader."""
 
     def __init__(self, call: Callable[[], Any]) -> None:
-        self._call = call
+        self.call = call
 
     def __iter__(self) -> Iterator[Any]:
         with suppress(StopIteration):  # it may be an iterator's __next__
-            while not hasattr(found := self._call(), "gi_frame"):
+            while not hasattr(found := self.call(), "gi_frame"):
                 yield found
             yield from found
 
@@ -167,7 +174,7 @@ def _new_pass(loader: Any, caller: FrameType) -> Pass:
         "file": file,
         "line": line,
         "name": "DataLoader",
-        "dataset": _name_of(inner.dataset),
+        "dataset": pytorch.name_of(inner.dataset),
         "num_workers": inner.num_workers,
         "shuffles": pytorch.shuffles(inner),
         "is_iterable": pytorch.kind_of(inner.dataset) == "iterable",
@@ -183,12 +190,6 @@ def _new_pass(loader: Any, caller: FrameType) -> Pass:
     return Pass(source)
 
 
-def _name_of(dataset: Any) -> str:
-    """It tells datasets apart across processes. An iterable one's length may be costly."""
-    is_sized = pytorch.kind_of(dataset) != "iterable" and hasattr(type(dataset), "__len__")
-    return f"{type(dataset).__name__} {len(dataset) if is_sized else ''}"
-
-
 def _place_of(innermost: FrameType) -> tuple[str, int]:
     """Prefers the user's own files to installed ones, and those to the frameworks."""
     frames, frame = [], innermost
@@ -201,7 +202,7 @@ def _place_of(innermost: FrameType) -> tuple[str, int]:
         is_installed = "-packages/" in file
         if _package_of(frame) in (*_FRAMEWORKS, __package__):
             return 2
-        return 1 if is_installed else 2 * file.startswith(_PYTHONS_OWN)
+        return 1 if is_installed else 2 * (not is_users(file))
 
     found = min(frames, key=distance)
     return os.path.abspath(found.f_code.co_filename), found.f_lineno
@@ -220,7 +221,7 @@ class _OpenedFiles:
 
     @classmethod
     def start(cls, dataset: Any) -> None:
-        cls.dataset = None if dataset is None else _name_of(dataset)
+        cls.dataset = None if dataset is None else pytorch.name_of(dataset)
         cls.left.setdefault(cls.dataset, _MOST_OPENED)
         if not cls.is_listening:
             cls.is_listening = True

@@ -35,9 +35,9 @@ def is_data_loader(loader: object) -> bool:
     return bool(data and isinstance(loader, data.DataLoader))
 
 
-def facts_of(loader: Any) -> dict[str, Any]:
+def facts_of(loader: Any, with_length: bool = True) -> dict[str, Any]:
     try:
-        batches = len(loader)
+        batches = len(loader) if with_length else None
     except (TypeError, NotImplementedError):
         batches = None
     return {
@@ -59,6 +59,29 @@ def shuffles(loader: Any) -> bool:
     sampler = getattr(batches, "sampler", loader.sampler)
     in_order = type(sampler).__name__ in ("SequentialSampler", "_InfiniteConstantSampler")
     return bool(getattr(sampler, "shuffle", not in_order))
+
+
+def name_of(dataset: Any) -> str:
+    """It tells datasets apart across processes. An iterable one's length may be costly."""
+    is_sized = kind_of(dataset) != "iterable" and hasattr(type(dataset), "__len__")
+    return f"{type(dataset).__name__} {len(dataset) if is_sized else ''}"
+
+
+def fetches_batches(dataset: Any) -> bool:
+    """A Subset only passes them on."""
+    while isinstance(dataset, sys.modules["torch.utils.data"].Subset):
+        dataset = dataset.dataset
+    return getattr(type(dataset), "__getitems__", None) is not None
+
+
+def default_collate() -> Any:
+    return sys.modules["torch.utils.data.dataloader"].default_collate
+
+
+def fetchers() -> list[Any]:
+    """No public hook surrounds a batch, and the user's code would see a wrapped dataset."""
+    module = import_module("torch.utils.data._utils.fetch")
+    return [getattr(module, f"_{kind}DatasetFetcher") for kind in ("Map", "Iterable")]
 
 
 def declared_size(loader: Any) -> int | None:
@@ -195,10 +218,7 @@ def _start_worker(
 
 
 def _time_fetchers() -> dict[Any, Any]:
-    """No public hook surrounds a batch, and the user's code would see a wrapped dataset."""
-    module = import_module("torch.utils.data._utils.fetch")
-    fetchers = [getattr(module, f"_{kind}DatasetFetcher") for kind in ("Map", "Iterable")]
-    originals = {fetcher: fetcher.fetch for fetcher in fetchers}
+    originals = {fetcher: fetcher.fetch for fetcher in fetchers()}
     for fetcher, fetch in originals.items():
         fetcher.fetch = lambda self, indexes, fetch=fetch: _timed_fetch(fetch, self, indexes)
     return originals

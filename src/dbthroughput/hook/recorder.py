@@ -9,12 +9,11 @@ import threading
 from time import monotonic_ns
 from typing import Any, Callable
 
-from . import events, notes
+from . import events, notes, survey
 from .counting import SampleCounter
 from .notes import Refusal, guarded, note
 
 _MOST_STREAMS = 50  # beyond that, the loaders of one line count as one
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
 
 
 class Source:
@@ -94,7 +93,7 @@ class Recorder:
         note(
             "Started",
             ring=name,
-            rank=_rank(),
+            rank=notes.rank(),
             script=getattr(sys.modules.get("__main__"), "__file__", None),
             fetched_bytes=512 * (own.ru_inblock + ended.ru_inblock),
             children_seconds=ended.ru_utime + ended.ru_stime,
@@ -179,7 +178,7 @@ def timed(own: Pass, kind: int, fetch: Callable[[], Any]) -> Any:
     recorder, outcome, batch = Recorder.current, events.END, None
     thread.is_fetching = True
     try:
-        batch = fetch()
+        batch = fetch() if "dataset" in own.source.facts else survey.of_call(fetch)
         # A function that returns a generator starts a pass.
         outcome = events.START if kind == events.START or hasattr(batch, "gi_frame") else kind
         return batch
@@ -194,14 +193,6 @@ def record_handover(own: Pass, kind: int, start: int) -> None:
     stream, flags, is_main, _ = _before(own)
     assert Recorder.current
     Recorder.current.after((stream, flags, is_main, start), own, kind, None)
-
-
-def _rank() -> int | None:
-    distributed: Any = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
-    texts = (os.environ.get(name, "") for name in _RANKS)
-    return next((int(text) for text in texts if text.isdecimal()), None)
 
 
 def _forget_the_parent() -> None:

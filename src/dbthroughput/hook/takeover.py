@@ -18,7 +18,7 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from . import notes, pytorch
+from . import notes, pytorch, survey
 from .passes import Fetch, Passes
 
 _SECONDS_TO_BE_KILLED = 30
@@ -73,6 +73,9 @@ class Takeover:
         for number in signal.valid_signals() - {signal.SIGCHLD}:  # PyTorch's tells of dead workers
             if callable(signal.getsignal(number)):
                 signal.signal(number, signal.SIG_DFL)
+        survey.stop()  # from here on, each run says whether it wants one
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(notes.FOLDER, notes.SETTINGS, "survey"))
         passes = _ServedPasses(lambda: loader)
         reply: dict[str, Any] = {}
         while True:

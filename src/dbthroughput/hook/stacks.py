@@ -1,0 +1,196 @@
+"""Finds the lines on which a fetch spends its time, from inside the thread that fetches.
+
+A signal on the wall clock would cut system calls short, and a thread of ours would be forked with
+the job. So `Ticker` samples on the thread's CPU clock. It cannot see waiting, and Python may run
+its handler only on the line after a long operator. `Tracer` sees both, but costs far more.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import resource
+import signal
+import struct
+import sys
+import threading
+from collections import defaultdict
+from time import CLOCK_THREAD_CPUTIME_ID, perf_counter, thread_time
+from types import CodeType, FrameType
+from typing import Any, Callable, Tuple
+
+Stack = Tuple[Tuple[str, int, str], ...]  # files, lines and functions, the outermost first
+
+_PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
+_OURS = os.path.dirname(__file__) + "/"
+_METHODS_OF_TRANSFORMS = ("__call__", "forward")
+
+_TICK = signal.SIGURG  # a process without a handler ignores it
+_TICK_SECONDS = 0.004  # the kernel looks at CPU timers about this often
+_TICKING, _STILL = struct.pack("4l", 0, 3_000_000, 0, 50_000), bytes(32)
+_TO_ONE_THREAD = 4
+_JUST_ENTERED = 4  # bytes of code
+_LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
+
+
+def is_users(file: str) -> bool:
+    return not ("-packages/" in file or file.startswith((*_PYTHONS_OWN, _OURS)))
+
+
+def name_of(frame: FrameType) -> str:
+    code = frame.f_code
+    name = getattr(code, "co_qualname", code.co_name)
+    if code.co_name in _METHODS_OF_TRANSFORMS and "self" in code.co_varnames[:1]:
+        owner = type(frame.f_locals.get("self"))  # the method itself may be a base class's
+        return f"{owner.__module__}.{owner.__name__}.{code.co_name}"
+    return f"{frame.f_globals.get('__name__')}.{name}"
+
+
+class Stacks:
+    """Describes the frames under `root`, and keeps the globals of the user's functions."""
+
+    root: FrameType | None = None
+
+    def __init__(self) -> None:
+        self.namespaces: dict[CodeType, dict[str, Any]] = {}
+
+    def of(self, frame: FrameType | None, line: int | None = None) -> Stack:
+        found = []
+        while frame and frame is not self.root:
+            code = frame.f_code
+            if is_users(code.co_filename):
+                self.namespaces[code] = frame.f_globals
+            if not code.co_filename.startswith(_OURS):
+                found.append((code.co_filename, line or frame.f_lineno or 0, name_of(frame)))
+            frame, line = frame.f_back, None
+        return tuple(reversed(found)) if frame else ()
+
+
+class Ticker:
+    """Python runs handlers on the main thread, so no other is sampled."""
+
+    seconds: dict[Stack, float] | None = None  # where it adds up, while it runs
+
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks, self._last = stacks, 0.0
+        self._handler, self._timer = self._on_tick, ctypes.c_void_p()
+        self._set: Any = None
+
+    def install(self) -> None:
+        """It gives way to a handler of the job's own."""
+        old = signal.getsignal(_TICK)
+        if old is self._handler or threading.current_thread() is not threading.main_thread():
+            return
+        self._set = None
+        if old != signal.SIG_DFL and not isinstance(getattr(old, "__self__", None), Ticker):
+            return
+        library = ctypes.CDLL("librt.so.1")
+        event = struct.pack("Piii44x", 0, _TICK, _TO_ONE_THREAD, threading.get_native_id())
+        # An event loop would be woken by every tick, until its pipe is full.
+        signal.set_wakeup_fd(wakeup := signal.set_wakeup_fd(-1))
+        if wakeup < 0 and not library.timer_create(
+            CLOCK_THREAD_CPUTIME_ID, event, ctypes.byref(self._timer)
+        ):
+            signal.signal(_TICK, self._handler)
+            signal.siginterrupt(_TICK, False)
+            self._set = library.timer_settime
+
+    def start(self, seconds: dict[Stack, float]) -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        if self._set and is_main and signal.getsignal(_TICK) is self._handler:
+            self.seconds, self._last = seconds, thread_time()
+            self._set(self._timer, 0, _TICKING, None)
+
+    def stop(self) -> None:
+        if self.seconds is not None:
+            self.seconds = None
+            self._set(self._timer, 0, _STILL, None)
+
+    def _on_tick(self, number: int, frame: FrameType | None) -> None:
+        try:
+            if self.seconds is not None and frame:
+                now = thread_time()  # one call into C may have outlasted many ticks
+                stack = self._stacks.of(frame.f_back if frame.f_lasti <= _JUST_ENTERED else frame)
+                self.seconds[stack] += max(_TICK_SECONDS, now - self._last)
+                self._last = now
+        except Exception:  # it would be raised in the user's code
+            return
+
+
+class Tracer:
+    """Times the stretches between lines and calls, until it has cost `allowance` seconds."""
+
+    def __init__(
+        self,
+        stacks: Stacks,
+        allowance: float,
+        on_event: Callable[[FrameType, str, Any], None],
+        on_cut: Callable[[], None],
+    ) -> None:
+        self._stacks, self._allowance = stacks, allowance
+        self._on_event, self._on_cut = on_event, on_cut
+        self.cost, self.is_cut = 0.0, False
+        # Seconds on the CPU, of waiting for a device, and of waiting for anything else.
+        self.seconds: dict[Stack, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+        self._place: tuple[FrameType | None, int | None, Any] = None, None, None
+
+    @staticmethod
+    def is_free() -> bool:
+        """A debugger or a profiler may be at work."""
+        return sys.gettrace() is None and sys.getprofile() is None
+
+    def start(self) -> None:
+        self._usage = resource.getrusage(resource.RUSAGE_THREAD)
+        self._cpu, self._wall = thread_time(), perf_counter()
+        sys.settrace(self._on_call)
+        sys.setprofile(self._on_step)
+
+    def stop(self) -> None:
+        if sys.getprofile() == self._on_step:
+            sys.setprofile(None)
+        if sys.gettrace() == self._on_call:
+            sys.settrace(None)
+        self._place = None, None, None
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        return self._on_line if is_users(frame.f_code.co_filename) else None
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "line" and self._place[0]:  # a generator may outlive us
+            self._on_step(frame, event, argument)
+        return self._on_line
+
+    def _on_step(self, frame: FrameType, event: str, argument: Any) -> None:
+        now = perf_counter()
+        try:
+            if now - self._wall > _LONG_SECONDS:
+                self._add(now - self._wall, thread_time() - self._cpu)
+            self._on_event(frame, event, argument)
+            going_on = frame.f_back if event == "return" else frame
+            called = argument if event == "c_call" else None
+            self._place = going_on, going_on.f_lineno if going_on else None, called
+        except Exception:  # it would be raised in the user's code
+            self._allowance = 0
+        self._cpu, self._wall = thread_time(), perf_counter()
+        self.cost += self._wall - now + _SECONDS_FOR_AN_EVENT
+        if self.cost > self._allowance:
+            self.is_cut = True
+            self.stop()
+            self._on_cut()
+
+    def _add(self, wall: float, cpu: float) -> None:
+        frame, line, called = self._place
+        old, new = self._usage, resource.getrusage(resource.RUSAGE_THREAD)
+        stack = self._stacks.of(frame, line)
+        if called and stack:
+            stack += (("", 0, _name_of_builtin(called)),)
+        seconds, self._usage = self.seconds[stack], new
+        seconds[0] += min(cpu, wall)
+        if new.ru_nvcsw > old.ru_nvcsw:  # or it has only waited for a free CPU
+            has_fetched = new.ru_inblock + new.ru_majflt > old.ru_inblock + old.ru_majflt
+            seconds[1 if has_fetched else 2] += max(0, wall - cpu)
+
+
+def _name_of_builtin(function: Any) -> str:
+    module = function.__module__
+    return f"{module}.{function.__name__}" if module else str(function.__qualname__)

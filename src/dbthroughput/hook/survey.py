@@ -1,0 +1,360 @@
+"""Looks into the making of batches, in whichever process makes them, and leaves reports of that.
+
+Whatever costs more than a few clock readings is paid for from a credit, which grows with time.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import heapq
+import json
+import os
+import resource
+import sys
+import threading
+from collections import Counter, defaultdict
+from time import monotonic_ns, perf_counter, process_time, thread_time
+from typing import Any, Callable, Iterator
+
+from . import probes, pytorch
+from .notes import guarded, rank
+from .stacks import Stack, Stacks, Ticker, Tracer
+
+ENDING = ".report"
+# The share of the time that tracing and probes may take.
+LIGHT, THOROUGH = 0.004, 0.08
+
+_SECONDS_SAVED_UP = 2  # a new process starts with their credit, and none has more
+_SECONDS_BETWEEN_FETCHES = 0.004  # of quicker ones, only some are looked into
+_FIRST_REPORT, _LAST_REPORT = 0.1, 20  # the seconds between two of them
+_MOST_UNREAD = 2000  # the command has died
+_MOST_DIGESTS, _MOST_STRAGGLERS, _MOST_DATASETS = 256, 8, 50
+_TIMED_SAMPLE = 100e-6  # the timing of a quicker one would weigh
+
+
+class _Process:
+    folder: str | None = None
+    share = LIGHT
+    is_patched = False
+    passes = 0  # that it has started, or its parent had
+    handles: frozenset[int] = frozenset()  # the ids of those that were open when a pass started
+
+    def __init__(self) -> None:
+        self.surveys: dict[str | None, _Survey] = {}
+        self.busy = threading.Lock()  # one fetch at a time, and only the outermost
+        self.stacks = Stacks()
+        self.ticker = Ticker(self.stacks)
+
+
+_process = _Process()
+
+
+def start(folder: str, share: float) -> None:
+    _Process.folder, _Process.share, _Process.passes = folder, share, 0
+    _process.surveys.clear()
+    module: Any = sys.modules.get("torch.utils.data.dataloader")
+    if module and not _Process.is_patched:
+        _Process.is_patched = True
+        _patch(module)
+
+
+def stop() -> None:
+    flush()
+    _Process.folder = None
+
+
+def flush() -> None:
+    for each in list(_process.surveys.values()):
+        if each.totals["fetches"]:
+            guarded(each.report)
+
+
+def of_call(fetch: Callable[[], Any]) -> Any:
+    """For a loader that is no DataLoader."""
+    survey = _Process.folder and guarded(_survey_of, None)
+    return survey.around(fetch) if survey else fetch()
+
+
+def _patch(module: Any) -> None:
+    iterator, begin = module._BaseDataLoaderIter, module._BaseDataLoaderIter.__init__
+
+    @functools.wraps(begin)
+    def __init__(self: Any, loader: Any, *arguments: Any, **keywords: Any) -> None:
+        begin(self, loader, *arguments, **keywords)
+        if _Process.folder:
+            guarded(_note_pass, loader)
+
+    def surveyed(original: Any) -> Any:
+        @functools.wraps(original)
+        def fetch(self: Any, indexes: Any) -> Any:
+            survey = _Process.folder and guarded(_survey_of, self)
+            return survey.around(original, self, indexes) if survey else original(self, indexes)
+
+        return fetch
+
+    iterator.__init__ = __init__
+    for fetcher in pytorch.fetchers():
+        fetcher.fetch = surveyed(fetcher.fetch)
+
+
+def _note_pass(loader: Any) -> None:
+    """It runs in the parent, before any worker is forked."""
+    _Process.passes += 1
+    _Process.handles = frozenset()
+    if _Process.passes > _MOST_DATASETS:
+        return
+    held = list(probes.holdings(loader.dataset))
+    _Process.handles = frozenset(id(item) for item, facts in held if facts["is_handle"])
+    is_plain = pytorch.has_own_sampler(loader) and pytorch.kind_of(loader.dataset) != "iterable"
+    facts = {
+        **pytorch.facts_of(loader, with_length=is_plain),
+        "batch_size": pytorch.declared_size(loader),
+        "in_order": getattr(loader, "in_order", None),
+        "collates": loader.collate_fn is not pytorch.default_collate(),
+        "fetches_batches": pytorch.fetches_batches(loader.dataset),
+        "draws_all": is_plain and len(loader.batch_sampler.sampler) == len(loader.dataset),
+        "fingerprint": probes.fingerprint(loader.dataset) if rank() is not None else None,
+    }
+    _write({"dataset": pytorch.name_of(loader.dataset), "loader": facts})
+
+
+def _survey_of(fetcher: Any) -> _Survey | None:
+    name = fetcher and vars(fetcher).get("_dbthroughput")
+    if fetcher and not name:
+        name = fetcher._dbthroughput = pytorch.name_of(fetcher.dataset)
+    if name not in _process.surveys and len(_process.surveys) < _MOST_DATASETS:
+        _process.surveys[name] = _Survey(name, fetcher)
+    return _process.surveys.get(name)
+
+
+class _Survey:
+    """Of one dataset, in one process."""
+
+    def __init__(self, name: str | None, fetcher: Any) -> None:
+        worker = fetcher and sys.modules["torch.utils.data"].get_worker_info()
+        self._identity = {"dataset": name, "worker": worker.id if worker else None}
+        self._identity["pass_id"] = worker.seed - worker.id if worker else 0
+        self._most_credit = _Process.share * _SECONDS_SAVED_UP
+        # Workers that start anew for each short epoch must not each spend as much.
+        self._credit = self._most_credit / max(1, _Process.passes - 1) ** 2
+        self._needed = 0.0  # for the next trace
+        self._born = self._credited = self._due = perf_counter()
+        self._report_at = self._describe_at = 0.0
+        self._fetches = self._digested = 0
+        self._times_samples = self._was_traced = False
+        self._clear()
+        self._facts["holdings"] = self._holdings(fetcher, bool(worker))
+        _process.ticker.install()
+        if worker:  # which ends without running exit hooks
+            sys.modules["multiprocessing.util"].Finalize(None, flush, exitpriority=100)
+
+    def _clear(self) -> None:
+        self.totals: Any = Counter()
+        self._ticks: dict[Stack, float] = defaultdict(float)
+        self._traced: list[tuple[Stack, list[float]]] = []
+        self._sightings = probes.Sightings()
+        self._facts: dict[str, Any] = {"digests": []}
+        self._slowest: list[tuple[float, str]] = []
+        self._sample_seconds: Counter[int] = Counter()  # by the power of two of microseconds
+
+    def around(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
+        """Returns or raises just what `fetch` does."""
+        self._fetches += 1
+        if perf_counter() < self._due or not _process.busy.acquire(blocking=False):
+            return fetch(*arguments)
+        _process.stacks.root, batch, self._tracer = sys._getframe(), None, None
+        try:
+            begun = guarded(self._begin, *arguments)
+            try:
+                batch = fetch(*(begun or arguments))
+            finally:
+                self._halt()
+            if begun is not None:
+                guarded(self._end, batch, *begun)
+            return batch
+        finally:
+            _process.stacks.root, self._samples = None, None
+            _process.busy.release()
+
+    def _begin(self, fetcher: Any = None, indexes: Any = None) -> tuple[Any, ...]:
+        now = perf_counter()
+        earned = _Process.share * (now - self._credited)
+        self._credit, self._credited = min(self._most_credit, self._credit + earned), now
+        self._due, self._collate = now + _SECONDS_BETWEEN_FETCHES, None
+        is_due = self._credit > self._needed and not self._was_traced
+        if fetcher and self._credit > 0 and (is_due or self._digested < _MOST_DIGESTS):
+            self._collate = fetcher, fetcher.collate_fn
+            fetcher.collate_fn = functools.partial(self._keep_samples, fetcher.collate_fn)
+        if self._times_samples and type(indexes) is list:
+            indexes = _TimedIndexes(indexes)
+        self._was_traced = is_due and Tracer.is_free()
+        tick = functools.partial(_process.ticker.start, self._ticks)
+        self._before = _readings()
+        if self._was_traced:
+            # Half is left for the digests, which only the start of a pass can give.
+            allowance = self._credit / (2 if self._fetches == 1 else 1)
+            self._tracer = Tracer(_process.stacks, allowance, self._sightings.on_event, tick)
+            self._tracer.start()
+        else:
+            tick()
+        return (fetcher, indexes) if fetcher else ()
+
+    _samples: Any = None
+    _collate: Any = None
+    _tracer: Tracer | None
+
+    def _keep_samples(self, collate: Callable[[Any], Any], samples: Any) -> Any:
+        self._samples = list(samples) if type(samples) is list else None
+        return collate(samples)
+
+    def _halt(self) -> None:
+        if self._tracer:
+            self._tracer.stop()
+        _process.ticker.stop()
+        if self._collate:
+            self._collate[0].collate_fn, self._collate = self._collate[1], None
+
+    def _end(self, batch: Any, fetcher: Any = None, indexes: Any = None) -> None:
+        used = {name: value - self._before[name] for name, value in _readings().items()}
+        start, tracer = perf_counter(), self._tracer
+        size = len(indexes) if isinstance(indexes, list) else 1
+        if tracer:
+            for name in ("seconds", "cpu_seconds", "process_seconds"):
+                used[name] = max(0, used[name] - tracer.cost)
+            used.update(traces=1, cut_traces=tracer.is_cut)
+            self._traced += tracer.seconds.items()
+            self._credit -= tracer.cost
+            self._needed = min(0.9 * self._most_credit, tracer.cost * (3 if tracer.is_cut else 1.3))
+        elif isinstance(indexes, _TimedIndexes):
+            self._note_times(indexes)
+        self.totals.update(used, fetches=1, samples=size)
+        if fetcher:
+            is_slow = used["seconds"] > _TIMED_SAMPLE * size
+            self._times_samples = is_slow and fetcher.auto_collation and _is_indexed(fetcher)
+        if (tracer or self._fetches == 1) and "batch" not in self._facts:
+            self._facts.update(batch=probes.contents(batch), shape=probes.largest_shape(batch))
+            self._facts["sample"] = probes.contents(self._samples[0]) if self._samples else {}
+        if self._digested < _MOST_DIGESTS and self._credit > 0:
+            self._note_digests(self._samples or [batch], start + self._credit, fetcher)
+        if start >= self._report_at:
+            self._describe(fetcher, size)
+            self.report()
+            pause = min(_LAST_REPORT, (start - self._born) / 3)
+            self._report_at = start + max(_FIRST_REPORT * (1 + (_Process.share == LIGHT)), pause)
+        self._credit -= perf_counter() - start
+
+    def _note_times(self, indexes: _TimedIndexes) -> None:
+        for index, start, end in zip(list.__iter__(indexes), indexes.marks, indexes.marks[1:]):
+            self._sample_seconds[int(1e6 * (end - start)).bit_length()] += 1
+            if len(self._slowest) < _MOST_STRAGGLERS or end - start > self._slowest[0][0]:
+                heapq.heappush(self._slowest, (end - start, str(index)[:80]))
+                if len(self._slowest) > _MOST_STRAGGLERS:
+                    heapq.heappop(self._slowest)
+
+    def _note_digests(self, samples: list[Any], until: float, fetcher: Any) -> None:
+        """A sampler gives each worker other indexes, so only a stream can repeat among them."""
+        if fetcher and _is_indexed(fetcher, or_in_batches=True):
+            samples, self._digested = [], _MOST_DIGESTS
+        for sample in samples[: _MOST_DIGESTS - self._digested]:
+            self._digested += 1
+            if (found := probes.digest(sample)) is not None:
+                self._facts["digests"].append(found)
+            if perf_counter() > until:
+                break
+
+    def _describe(self, fetcher: Any, size: int) -> None:
+        """The reading of a large process's memory is slow."""
+        if (start := perf_counter()) < self._describe_at:
+            return
+        if self._fetches > 1:
+            self._facts["holdings"] = self._holdings(fetcher, is_forked=False)
+        if (private := probes.private_bytes()) is not None:
+            self._facts["memory"] = [start - self._born, self._fetches * size, private]
+        self._facts["threads"] = len(os.listdir("/proc/self/task"))
+        self._describe_at = start + 2 * (perf_counter() - start) / _Process.share
+
+    def _holdings(self, fetcher: Any, is_forked: bool) -> list[dict[str, Any]]:
+        return [
+            {**facts, "is_inherited": is_forked and id(item) in _Process.handles}
+            for item, facts in (probes.holdings(fetcher.dataset) if fetcher else ())
+            if not isinstance(item, (str, int, float, type(None)))
+        ]
+
+    def report(self) -> None:
+        names: dict[str, dict[str, str]] = defaultdict(dict)
+        for code, namespace in list(_process.stacks.namespaces.items()):
+            file = os.path.abspath(code.co_filename)
+            names[file].update(probes.imported_names(namespace, code.co_names))
+        _process.stacks.namespaces.clear()
+        found = {
+            **self._identity,
+            **self._facts,
+            "is_first": self._fetches == 1,
+            "cpus": sorted(os.sched_getaffinity(0)),
+            "totals": self.totals,
+            "ticks": [(_absolute(stack), x) for stack, x in self._ticks.items()],
+            "traced": [(_absolute(stack), *seconds) for stack, seconds in self._traced],
+            "names": names,
+            "sightings": self._sightings.found,
+            "slowest": self._slowest,
+            "sample_seconds": list(self._sample_seconds.items()),
+        }
+        self._clear()
+        _write(found)
+
+
+class _TimedIndexes(list):  # type: ignore[type-arg]
+    """The time between two indexes is that of a sample. The dataset itself is left as it is."""
+
+    def __init__(self, indexes: list[Any]) -> None:
+        super().__init__(indexes)
+        self.marks: list[float] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in super().__iter__():
+            self.marks.append(perf_counter())
+            yield index
+        self.marks.append(perf_counter())
+
+
+def _is_indexed(fetcher: Any, or_in_batches: bool = False) -> bool:
+    is_map = not hasattr(fetcher, "dataset_iter")
+    return is_map and (or_in_batches or not pytorch.fetches_batches(fetcher.dataset))
+
+
+def _readings() -> dict[str, float]:
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            queued = int(file.read(100).split()[1]) / 1e9
+    except OSError:
+        queued = 0  # then it counts as waiting for something unknown
+    return {
+        "queued_seconds": queued,
+        "disk_bytes": 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock,
+        "process_seconds": process_time(),
+        "cpu_seconds": thread_time(),
+        "seconds": perf_counter(),
+    }
+
+
+def _absolute(stack: Stack) -> Stack:
+    return tuple((x if x[:1] in "</" else os.path.abspath(x), y, z) for x, y, z in stack)
+
+
+def _write(report: dict[str, Any]) -> None:
+    """The command takes each file away once it has its final name."""
+    if (folder := _Process.folder) and len(os.listdir(folder)) < _MOST_UNREAD:
+        path = os.path.join(folder, f"{monotonic_ns():020}-{os.getpid()}")
+        with open(path, "w") as file:
+            file.write(json.dumps({"pid": os.getpid(), "rank": rank(), **report}))
+        os.rename(path, path + ENDING)
+
+
+def _forget_the_parent() -> None:
+    global _process
+    _process = _Process()
+
+
+os.register_at_fork(after_in_child=_forget_the_parent)
+atexit.register(flush)
