@@ -14,6 +14,7 @@ from typing import Any, Iterator
 
 from . import pytorch
 from .notes import Refusal
+from .stacks import HELPERS
 
 _HOME = os.getpid()
 
@@ -25,7 +26,7 @@ class Applied:
 
     def __init__(self, edit: dict[str, Any], folder: str, undo: ExitStack) -> None:
         self._arguments = edit["arguments"]
-        self._helpers = _imported(edit["helpers"], folder)
+        self._helpers = _imported(edit["helpers"], folder, undo)
         for rewrite in edit["rewrites"]:
             _swap(rewrite, self._helpers, undo)
         if edit["rechunked"]:
@@ -50,17 +51,20 @@ def apply_in_a_worker(edit: dict[str, Any], folder: str, parent: int) -> None:
         Applied(edit, folder, ExitStack())
 
 
-def _imported(source: str, folder: str) -> dict[str, Any]:
+def _imported(source: str, folder: str, undo: ExitStack) -> dict[str, Any]:
     """From a real module, so that what it defines can be pickled."""
-    name = f"_dbthroughput_helpers_{zlib.crc32(source.encode())}"
+    name = f"{HELPERS}{zlib.crc32(source.encode())}"
     if not os.path.exists(path := os.path.join(folder, f"{name}.py")):
         with open(path, "w", encoding="utf-8") as file:
             file.write(source)
     if folder not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()
-    sys.modules.pop(name, None)  # a trial starts without what an earlier one has cached
-    return {x: y for x, y in vars(importlib.import_module(name)).items() if x[:2] != "__"}
+    helpers = {x: y for x, y in vars(importlib.import_module(name)).items() if x[:2] != "__"}
+    undo.callback(sys.modules.pop, name, None)
+    for each in helpers.values():  # LMDB would not open a file that the trial still holds
+        undo.callback(getattr(each, "cache_clear", lambda: None))
+    return helpers
 
 
 def _swap(rewrite: dict[str, Any], helpers: dict[str, Any], undo: ExitStack) -> None:

@@ -108,18 +108,26 @@ class Passes:
         assert self._counter
         return Fetch(self._counter.count(batch), waited, self._counter.is_assuming)
 
-    def digests(self, most: int, seconds: float) -> list[int] | None:
-        """Of the first batches, with every generator that we can find seeded alike.
+    def first_batches(self, most: int, seconds: float) -> dict[str, Any]:
+        """Digests them, with every generator that we can find seeded alike.
 
-        Returns None if they cannot be compared.
+        An edit that does not suit the loader fails here, and leaves it fit for other trials.
         """
-        _seed_generators(self._current(), self._epoch)
-        found: list[Any] = []
-        until = perf_counter_ns() + seconds * 1e9
-        while len(found) < most and perf_counter_ns() < until and self.fetch().samples is not None:
-            found.append(probes.digest(_on_the_cpu(self.batch)))
-        self.release()
-        return found if found and None not in found and self._is_exact else None
+        found: list[int | None] = []
+        try:
+            _seed_generators(self._current(), self._epoch)
+            until = perf_counter_ns() + seconds * 1e9
+            while len(found) < most and self.fetch().samples is not None:
+                found.append(probes.digest(_on_the_cpu(self.batch)))
+                most = most if perf_counter_ns() < until else 0
+        except Exception as error:
+            if not self._edit:
+                raise
+            cause = str(error).strip().rpartition("\n")[2]
+            return {"failure": f"{type(error).__name__}: {cause}"}
+        finally:
+            self.release()
+        return {"digests": found if None not in found and self._is_exact else []}
 
     def end_pass(self) -> None:
         """Dropping a DataLoader's iterator ends its workers."""

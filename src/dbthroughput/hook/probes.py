@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 import sys
 import zlib
@@ -17,6 +18,7 @@ from .stacks import is_users, name_of
 
 _MOST_HOLDINGS, _MOST_LEVELS, _FEW_ITEMS = 300, 4, 8
 _MOST_SIGHTINGS = 60  # of one kind, in one report
+_SOME_VALUES = 4096
 _SCALARS = (str, bytes, int, float, type(None))
 _HANDLES = (
     "h5py._hl.files.File",
@@ -39,7 +41,7 @@ def digest(item: Any, crc: int = 0) -> int | None:
     if _is_array(item):
         crc = zlib.crc32(f"{str(item.dtype).rpartition('.')[2]}{tuple(item.shape)}".encode(), crc)
         if hasattr(item, "is_cpu"):
-            if not item.is_cpu or item.is_sparse or item.is_nested:
+            if not item.is_cpu or item.is_sparse:
                 return None
             item = item.detach().reshape(-1).contiguous().view(sys.modules["torch"].uint8).numpy()
         return digest(item.tolist() if item.dtype.hasobject else item.tobytes(), crc)
@@ -74,7 +76,7 @@ def contents(item: Any, weight: float = 1, level: int = 0) -> Counter[str]:
 def _is_array(item: object) -> bool:
     numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
     kinds = [*((numpy.ndarray, numpy.generic) if numpy else ()), *([torch.Tensor] if torch else [])]
-    return isinstance(item, tuple(kinds))
+    return isinstance(item, tuple(kinds)) and not getattr(item, "is_nested", False)
 
 
 def _parts_of(item: Any) -> Any:
@@ -90,22 +92,22 @@ def _parts_of(item: Any) -> Any:
 
 def holdings(dataset: object) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Yields the attributes of a dataset, and of those in it. It calls none of the user's code."""
-    waiting: deque[tuple[Any, Any, str, str, int]] = deque([(dataset, None, "", "", 0)])
+    waiting: deque[tuple[Any, Any, str, str, int]] = deque([(dataset, dataset, "", "", 0)])
     for _ in range(_MOST_HOLDINGS):
         if not waiting:
             return
         item, owner, attribute, path, level = waiting.popleft()
         is_container, is_handle = type(item) in (list, tuple, dict, set), _is_handle(item)
         has_length = is_container or (_is_array(item) and item.ndim)
-        module = sys.modules.get(type(owner).__module__)
+        module: Any = sys.modules.get(type(owner).__module__)
         facts = {
             "path": path,
             "attribute": attribute,
             "type": type_name(item),
             "owner": type(owner).__name__,
-            "file": getattr(module, "__file__", None) or "",
+            "file": os.path.abspath(module.__file__) if _is_of_a_user(owner) else "",
             "length": len(item) if has_length else None,
-            "dtype": str(item.dtype) if _is_array(item) else None,
+            "function": f"{item.__module__}.{item.__qualname__}" if type(item) is FunctionType else None,
             "is_handle": is_handle,
         }
         yield item, facts
@@ -268,11 +270,23 @@ _RESULTS: dict[tuple[str, str], Callable[[Any, Any], Any]] = {
 _NAMES = {name for _, name in _RESULTS}
 
 
-def largest_shape(item: Any, level: int = 0) -> list[int]:
+def of_the_largest(batch: Any) -> dict[str, Any]:
+    """Floats that were bytes take at most 256 values in each of three colours."""
+    array = max(_arrays_in(batch), key=lambda each: math.prod(each.shape), default=None)
+    if array is None:
+        return {}
+    is_dense = getattr(array, "is_cpu", True) and not getattr(array, "is_sparse", False)
+    is_telling = is_dense and "float" in str(array.dtype) and math.prod(array.shape) > _SOME_VALUES
+    values = set(array.reshape(-1)[:_SOME_VALUES].tolist()) if is_telling else ()
+    return {"shape": list(map(int, array.shape)), "has_few_values": 0 < len(values) <= 3 * 256}
+
+
+def _arrays_in(item: Any, level: int = 0) -> Iterator[Any]:
     if _is_array(item):
-        return list(map(int, item.shape))
-    parts = (_parts_of(item) or ())[:_FEW_ITEMS] if level < _MOST_LEVELS else ()
-    return max((largest_shape(part, level + 1) for part in parts), key=sum, default=[])
+        yield item
+    elif level < _MOST_LEVELS:
+        for part in (_parts_of(item) or ())[:_FEW_ITEMS]:
+            yield from _arrays_in(part, level + 1)
 
 
 def private_bytes() -> int | None:

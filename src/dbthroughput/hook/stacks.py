@@ -22,6 +22,7 @@ from typing import Any, Callable, Tuple
 Stack = Tuple[Tuple[str, int, str], ...]  # files, lines and functions, the outermost first
 
 _PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
+HELPERS = "_dbthroughput_helpers_"  # starts the name of a module that an edit brings along
 _OURS = os.path.dirname(__file__) + "/"
 _METHODS_OF_TRANSFORMS = ("__call__", "forward")
 
@@ -34,7 +35,8 @@ _LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
 
 def is_users(file: str) -> bool:
-    return not ("-packages/" in file or file.startswith((*_PYTHONS_OWN, _OURS)))
+    is_installed = "-packages/" in file or file.startswith((*_PYTHONS_OWN, _OURS))
+    return bool(file) and not (is_installed or HELPERS in file)
 
 
 def name_of(frame: FrameType) -> str:

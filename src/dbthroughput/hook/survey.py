@@ -19,14 +19,14 @@ from typing import Any, Callable, Iterator
 
 from . import probes, pytorch
 from .notes import guarded, rank
-from .stacks import Stack, Stacks, Ticker, Tracer
+from .stacks import Stack, Stacks, Ticker, Tracer, is_users
 
 ENDING = ".report"
 # The share of the time that tracing and probes may take.
 LIGHT, THOROUGH = 0.004, 0.08
 
 _SECONDS_SAVED_UP = 2  # a new process starts with their credit, and none has more
-_SECONDS_BETWEEN_FETCHES = 0.004  # of quicker ones, only some are looked into
+_SECONDS_AROUND_A_FETCH = 20e-6  # of quick ones, only some are looked into
 _FIRST_REPORT, _LAST_REPORT = 0.1, 20  # the seconds between two of them
 _MOST_UNREAD = 2000  # the command has died
 _MOST_DIGESTS, _MOST_STRAGGLERS, _MOST_DATASETS = 256, 8, 50
@@ -73,7 +73,11 @@ def flush() -> None:
 def of_call(fetch: Callable[[], Any]) -> Any:
     """For a loader that is no DataLoader."""
     survey = _Process.folder and guarded(_survey_of, None)
-    return survey.around(fetch) if survey else fetch()
+    if not survey:
+        return fetch()
+    if isinstance(fetch, functools.partial):
+        survey.note_arguments([*fetch.args, *fetch.keywords.values()])
+    return survey.around(fetch)
 
 
 def _patch(module: Any) -> None:
@@ -134,15 +138,22 @@ class _Survey:
     def __init__(self, name: str | None, fetcher: Any) -> None:
         worker = fetcher and sys.modules["torch.utils.data"].get_worker_info()
         self._identity = {"dataset": name, "worker": worker.id if worker else None}
-        self._identity["pass_id"] = worker.seed - worker.id if worker else 0
+        self._seed = worker and worker.seed - worker.id  # all workers of a pass have the same
         self._most_credit = _Process.share * _SECONDS_SAVED_UP
         # Workers that start anew for each short epoch must not each spend as much.
         self._credit = self._most_credit / max(1, _Process.passes - 1) ** 2
         self._needed = 0.0  # for the next trace
         self._born = self._credited = self._due = perf_counter()
         self._report_at = self._describe_at = 0.0
-        self._fetches = self._digested = 0
-        self._times_samples = self._was_traced = False
+        self._fetches = 0
+        self._is_slow = self._was_traced = False
+        self._is_stream = not fetcher or hasattr(fetcher, "dataset_iter")
+        self._is_indexed = not self._is_stream and (
+            fetcher.auto_collation and not pytorch.fetches_batches(fetcher.dataset)
+        )
+        self._arguments: Any = None
+        # A sampler gives each worker other indexes, so only a stream can repeat among them.
+        self._digested = 0 if self._is_stream else _MOST_DIGESTS
         self._clear()
         self._facts["holdings"] = self._holdings(fetcher, bool(worker))
         _process.ticker.install()
@@ -157,6 +168,10 @@ class _Survey:
         self._facts: dict[str, Any] = {"digests": []}
         self._slowest: list[tuple[float, str]] = []
         self._sample_seconds: Counter[int] = Counter()  # by the power of two of microseconds
+
+    def note_arguments(self, arguments: list[Any]) -> None:
+        old, self._arguments = self._arguments, [x if type(x) is str else id(x) for x in arguments]
+        self.totals["other_arguments"] += old not in (None, self._arguments)
 
     def around(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
         """Returns or raises just what `fetch` does."""
@@ -181,12 +196,12 @@ class _Survey:
         now = perf_counter()
         earned = _Process.share * (now - self._credited)
         self._credit, self._credited = min(self._most_credit, self._credit + earned), now
-        self._due, self._collate = now + _SECONDS_BETWEEN_FETCHES, None
+        self._due, self._collate = now + _SECONDS_AROUND_A_FETCH / _Process.share, None
         is_due = self._credit > self._needed and not self._was_traced
         if fetcher and self._credit > 0 and (is_due or self._digested < _MOST_DIGESTS):
             self._collate = fetcher, fetcher.collate_fn
             fetcher.collate_fn = functools.partial(self._keep_samples, fetcher.collate_fn)
-        if self._times_samples and type(indexes) is list:
+        if (self._is_slow or self._credit > 0) and type(indexes) is list and self._is_indexed:
             indexes = _TimedIndexes(indexes)
         self._was_traced = is_due and Tracer.is_free()
         tick = functools.partial(_process.ticker.start, self._ticks)
@@ -226,17 +241,15 @@ class _Survey:
             self._traced += tracer.seconds.items()
             self._credit -= tracer.cost
             self._needed = min(0.9 * self._most_credit, tracer.cost * (3 if tracer.is_cut else 1.3))
-        elif isinstance(indexes, _TimedIndexes):
+        if isinstance(indexes, _TimedIndexes) and not (tracer and 10 * tracer.cost > used["seconds"]):
             self._note_times(indexes)
         self.totals.update(used, fetches=1, samples=size)
-        if fetcher:
-            is_slow = used["seconds"] > _TIMED_SAMPLE * size
-            self._times_samples = is_slow and fetcher.auto_collation and _is_indexed(fetcher)
+        self._is_slow = used["seconds"] > _TIMED_SAMPLE * size
         if (tracer or self._fetches == 1) and "batch" not in self._facts:
-            self._facts.update(batch=probes.contents(batch), shape=probes.largest_shape(batch))
+            self._facts.update(batch=probes.contents(batch), **probes.of_the_largest(batch))
             self._facts["sample"] = probes.contents(self._samples[0]) if self._samples else {}
         if self._digested < _MOST_DIGESTS and self._credit > 0:
-            self._note_digests(self._samples or [batch], start + self._credit, fetcher)
+            self._note_digests(self._samples or [batch], start + self._credit)
         if start >= self._report_at:
             self._describe(fetcher, size)
             self.report()
@@ -252,10 +265,7 @@ class _Survey:
                 if len(self._slowest) > _MOST_STRAGGLERS:
                     heapq.heappop(self._slowest)
 
-    def _note_digests(self, samples: list[Any], until: float, fetcher: Any) -> None:
-        """A sampler gives each worker other indexes, so only a stream can repeat among them."""
-        if fetcher and _is_indexed(fetcher, or_in_batches=True):
-            samples, self._digested = [], _MOST_DIGESTS
+    def _note_digests(self, samples: list[Any], until: float) -> None:
         for sample in samples[: _MOST_DIGESTS - self._digested]:
             self._digested += 1
             if (found := probes.digest(sample)) is not None:
@@ -290,11 +300,12 @@ class _Survey:
         found = {
             **self._identity,
             **self._facts,
+            "pass_id": self._seed or _Process.passes,
             "is_first": self._fetches == 1,
             "cpus": sorted(os.sched_getaffinity(0)),
             "totals": self.totals,
-            "ticks": [(_absolute(stack), x) for stack, x in self._ticks.items()],
-            "traced": [(_absolute(stack), *seconds) for stack, seconds in self._traced],
+            "ticks": [(_described(stack), x) for stack, x in self._ticks.items()],
+            "traced": [(_described(stack), *seconds) for stack, seconds in self._traced],
             "names": names,
             "sightings": self._sightings.found,
             "slowest": self._slowest,
@@ -318,11 +329,6 @@ class _TimedIndexes(list):  # type: ignore[type-arg]
         self.marks.append(perf_counter())
 
 
-def _is_indexed(fetcher: Any, or_in_batches: bool = False) -> bool:
-    is_map = not hasattr(fetcher, "dataset_iter")
-    return is_map and (or_in_batches or not pytorch.fetches_batches(fetcher.dataset))
-
-
 def _readings() -> dict[str, float]:
     try:
         with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
@@ -338,8 +344,8 @@ def _readings() -> dict[str, float]:
     }
 
 
-def _absolute(stack: Stack) -> Stack:
-    return tuple((x if x[:1] in "</" else os.path.abspath(x), y, z) for x, y, z in stack)
+def _described(stack: Stack) -> list[tuple[str, int, str, bool]]:
+    return [(os.path.abspath(x) if is_users(x) else x, y, z, is_users(x)) for x, y, z in stack]
 
 
 def _write(report: dict[str, Any]) -> None:

@@ -25,6 +25,8 @@ class LoaderTrial(Message):
     seed: int
     drops_batches: bool = False  # where they are made, to time that without the hand-off
     is_primed: bool = False  # the clock starts after the run's first batch
+    is_surveyed: bool = False
+    edit: dict[str, Any] | None = None  # as the hook applies it
 
 
 class Stretches(Message):
@@ -68,6 +70,11 @@ class JobFacts(Message):
     samples_in_a_step: float | None
     has_other_ranks: bool
     data_path: str | None = None
+
+
+class FirstBatches(Message):
+    digests: list[int] = []  # none if they cannot be compared
+    failure: str | None = None  # of an edit
 
 
 class Opened(Message):
@@ -124,6 +131,7 @@ class Finished(Message):
     code: dict[str, str]
     commit: tuple[str, bool] | None  # and whether the working tree differs from it
     waits: list[int] = []  # under MPI, the nanoseconds for which each step waited
+    reports: list[Any] = []  # of a survey
 
 
 class Trimmed(Message):
@@ -139,6 +147,10 @@ class Open(Message):
 
 class ListRecords(Message):
     """Is answered with a `Listing`."""
+
+
+class Digest(Message):
+    """Is answered with a loader's `FirstBatches`."""
 
 
 class Assign(Message):
@@ -219,13 +231,13 @@ class Read(Message):
 
 CacheCommand = LoadCache | Reopen | Evict | MeasureData | Fill | Unmap | Trim
 Command = (Start | Open | ListRecords | Assign | CacheCommand | CheckCache | WarmUp) | (
-    TimeOneBatch | Pin | AttachProfiler | Read | Finish
+    Digest | TimeOneBatch | Pin | AttachProfiler | Read | Finish
 )
 
 
 class Done(Message):
     phases: dict[str, float]
-    answer: Opened | Listing | RoundRead | Finished | Trimmed | float | None
+    answer: Opened | FirstBatches | Listing | RoundRead | Finished | Trimmed | float | None
 
 
 class Listed(Message):

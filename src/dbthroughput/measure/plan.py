@@ -40,6 +40,7 @@ class Plan(Struct, frozen=True):
     group: RankGroup
     revision: "Revision | None" = None
     trial: LoaderTrial | None = None
+    edit: dict[str, Any] | None = None  # to the loader's code, for its trials
     stretches: Stretches | None = None
     home: Any = None  # the `SharedSetup` that keeps its workers from run to run, if one does
     outputs: Sequence[Path] = ()  # that the command will write
@@ -112,9 +113,7 @@ def make_plan(
     """`outputs` are files that rank 0 means to write afterwards."""
     group = group or RankGroup()
     check_readers(workload, group.size)
-    profiler = choose_profiler(workload.profile, workload.profiler)
-    if workload.job and profiler == "pyinstrument":
-        raise UsageError("--job can be profiled only by py-spy; give --profile FILE.svg")
+    profiler = choose_profiler(workload.profile, workload.profiler, workload.subject.profilers)
     check_fetch(workload.fetch, at_a_revision=bool(workload.rev))
     if workload.python:
         require_release(workload.python, __version__)

@@ -244,8 +244,8 @@ class Workload:
     )
     profiler: str | None = _profiling(
         None,
-        kinds.choice("pyinstrument", "py-spy"),
-        "py-spy sees native code. Default: py-spy for .svg, otherwise pyinstrument.",
+        kinds.choice("pyinstrument", "py-spy", "sampler"),
+        "py-spy sees native code, and sampler is for loaders. Default: by the ending.",
     )
 
     rev: str | None = _history(None, kinds.REVISION, "Take your code from this git revision.")

@@ -127,6 +127,7 @@ class Recording:
         self.has_pytorch = self.has_function = False
         self._processes: dict[str, _HookedProcess] = {}  # by ring
         self._notes_read = 0
+        (folder / notes.REPORTS).mkdir()
         (folder / notes.SETTINGS).mkdir()
         for name, value in settings.items():
             if value is not None:

@@ -22,6 +22,7 @@ from dbthroughput.measure.compiled.loop import stop_requested
 from dbthroughput.measure.jobs import data
 from dbthroughput.measure.jobs.recording import Recording
 from dbthroughput.measure.jobs.streams import StreamFacts
+from dbthroughput.measure.jobs.survey import take_reports
 from dbthroughput.measure.messages import Checkout, JobFacts
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Channel
@@ -114,12 +115,24 @@ class Script(ExitStack):
                 stderr=output,
             )
         facts, steps = self._await_loader(listener, learns)
+        self._dataset = facts.dataset
         return self._facts(facts, steps.warm if learns else [])
 
     def data_path(self, facts: JobFacts) -> str | None:
         self._recording.poll()
         opened = data.data_among(self._recording.opened.get(facts.dataset, ()))
         return data.locate(opened or data.data_among(data.held_open(self._pid)))
+
+    def reports(self) -> list[Any]:
+        """Of those from the set-up, the parts that our own runs cannot give."""
+        kept = ("pid", "rank", "dataset", "loader", "worker", "pass_id", "digests")
+        found = take_reports(self._folder / notes.REPORTS)
+        return [
+            {name: each[name] for name in kept if name in each}
+            | {"totals": {"other_arguments": each.get("totals", {}).get("other_arguments", 0)}}
+            for each in found
+            if each["dataset"] == self._dataset
+        ]
 
     def process_group(self) -> int:
         """A launcher such as torchrun gives each rank its own."""
@@ -154,7 +167,7 @@ class Script(ExitStack):
             if checkout and file.startswith(f"{checkout.root}/"):
                 file = checkout.folder + file.removeprefix(checkout.root)
             fetch = f"{file}:{name}"
-        settings = {"fetch": fetch or None, "batch_size": self._workload.batch_size}
+        settings = {"fetch": fetch or None, "batch_size": self._workload.batch_size, "survey": 1}
         if checkout:
             settings |= {"root": checkout.root, "commit": checkout.commit, "copy": checkout.folder}
         return dict(settings)

@@ -10,7 +10,7 @@ from dbthroughput.measure import messages
 from dbthroughput.measure.compiled.loop import UNLIMITED, stop_requested
 from dbthroughput.measure.drivers.accelerator import Accelerator, Peers
 from dbthroughput.measure.drivers.user_code import UserCode
-from dbthroughput.measure.profilers import Profiler, start_profiler
+from dbthroughput.measure.profilers import Profiler
 from dbthroughput.measure.subject import READERS
 from dbthroughput.measure.worker.cache import CacheWork
 from dbthroughput.measure.worker.meter import Meter
@@ -70,6 +70,8 @@ class Job:
                 return self.subject.open()
             case messages.ListRecords():
                 return self.subject.list_records()
+            case messages.Digest():
+                return self.subject.first_batches()
             case messages.Assign(listing):
                 self._assign(listing)
             case messages.CheckCache():
@@ -82,7 +84,7 @@ class Job:
             case messages.Pin(cpu):
                 os.sched_setaffinity(0, {cpu})
             case messages.AttachProfiler(lifeline):
-                self._profiler = start_profiler(self._workload, self._resources, lifeline)
+                self._profiler = self.subject.start_profiler(self._resources, lifeline)
             case messages.Read():
                 return self._read(command)
             case messages.Finish():
@@ -146,6 +148,7 @@ class Job:
             largest_latency=max((each.largest for each in histograms), default=0),
             code=self._code.files,
             commit=self._code.commit() if self._start.worker == 0 else None,
+            reports=self.subject.reports(),
             waits=list(self._accelerator.waits) if self._accelerator else [],
         )
 

@@ -5,7 +5,10 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from dbthroughput import notices
 from dbthroughput.backends.faults import errors_about
@@ -19,7 +22,10 @@ from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.loaders.feed import Feed, LoaderFunction
 from dbthroughput.measure.loaders.watcher import Watcher
-from dbthroughput.measure.messages import Listing, Opened, Start
+from dbthroughput.measure.messages import FirstBatches, Listing, Opened, Start
+from dbthroughput.measure.jobs.survey import take_reports
+from dbthroughput.measure.profilers import SAMPLER, Profiler, format_of, sampler
+from dbthroughput.hook import survey
 from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
@@ -27,6 +33,8 @@ from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import descendants, signal_descendants
+
+_BATCHES_TO_DIGEST, _SECONDS_TO_DIGEST = 4, 0.5
 
 
 class OpenLoader(OpenSubject):
@@ -39,6 +47,7 @@ class OpenLoader(OpenSubject):
         scratch = os.environ["TMPDIR"]
         _restore_environment(start.temporary_folder)
         self._watcher = Watcher(channel, start.workload.loader_timeout)
+        self._reports = Path(tempfile.mkdtemp(dir=scratch))
         self._passes = self._make_passes(scratch)
 
     def renew(self, start: Start, meter: Meter) -> None:
@@ -53,6 +62,9 @@ class OpenLoader(OpenSubject):
         if workload.cache_policy.holds:
             passes.unmap_on_signal(self._real_names)
         with self._meter.loading_code("open"):
+            is_thorough, is_profiled = trial and trial.is_surveyed, workload.profiler == SAMPLER
+            share = survey.THOROUGH if is_thorough else survey.LIGHT * is_profiled
+            passes.prepare(str(self._reports), trial and trial.edit, share)
             # The seed differs only between the runs of one command.
             facts = passes.begin(
                 typed_values(workload.dataloader),
@@ -102,8 +114,20 @@ class OpenLoader(OpenSubject):
             trial.is_primed = False
             self._feed.prime()
 
+    def start_profiler(self, resources: ExitStack, lifeline: int) -> Profiler:
+        if self._workload.profiler != SAMPLER:
+            return super().start_profiler(resources, lifeline)
+        return sampler.Profiler(format_of(self._workload), partial(take_reports, self._reports))
+
+    def first_batches(self) -> FirstBatches:
+        with self._meter.loading_code():
+            return FirstBatches(**self._passes.first_batches(_BATCHES_TO_DIGEST, _SECONDS_TO_DIGEST))
+
+    def reports(self) -> list[Any]:
+        return list(take_reports(self._reports))
+
     def prepare_profile(self) -> None:
-        if self._workload.profiler == "pyinstrument":  # workers save their samples as they end
+        if self._workload.profiler != "py-spy":  # workers save their samples as they end
             self._release_loader()
 
     def finish(self) -> int:

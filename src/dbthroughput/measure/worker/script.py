@@ -32,6 +32,11 @@ class OpenScript(OpenLoader):
     def own_delay_ns(self) -> int:
         return self._script.take_delay_ns()
 
+    def reports(self) -> list[Any]:
+        """Only the set-up has run in the other ranks."""
+        trial = self._start.trial
+        return [*(self._script.reports() if trial and trial.is_surveyed else ()), *super().reports()]
+
     def _make_passes(self, scratch: str) -> Any:
         # The script must find what a shell would have given it.
         os.environ["PYTHONPATH"] = self._start.python_path or ""

@@ -10,7 +10,8 @@ from typing import Any
 from dbthroughput import __version__
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.user_code import UserCode
-from dbthroughput.measure.messages import Listing, Opened, Start
+from dbthroughput.measure.profilers import Profiler, start_profiler
+from dbthroughput.measure.messages import FirstBatches, Listing, Opened, Start
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.system import page_cache
@@ -65,6 +66,16 @@ class OpenSubject(ExitStack, ABC):
 
     def prepare_round(self) -> None:
         """Is called just before the clock starts."""
+
+    def start_profiler(self, resources: ExitStack, lifeline: int) -> Profiler:
+        return start_profiler(self._workload, resources, lifeline)
+
+    def first_batches(self) -> FirstBatches:
+        return FirstBatches()
+
+    def reports(self) -> list[Any]:
+        """Returns those of a finished run's survey."""
+        return []
 
     def prepare_profile(self) -> None:
         """Is called after the last round, just before the profile is rendered."""

@@ -1,0 +1,138 @@
+"""What a cause of a slow loader is recognised by, and what it then says."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from dbthroughput.analysis.fixes import Fix
+from dbthroughput.analysis.source import Place, source_of
+from dbthroughput.measure.jobs.survey import Holding, LoaderSettings, Sighting, Span, Survey
+
+Seen = TypeVar("Seen", bound=Sighting)
+Key = TypeVar("Key", bound=Hashable)
+
+STARVED = 0.1  # a job that waits for less of its time keeps up, as in MLPerf Storage
+
+
+class Finding(NamedTuple):
+    what: str  # follows the place, as in "train.py:31 opens ..."
+    place: Place
+    share: float | None  # of the job's time that a fix could save; None if the harm is another
+    fix: Fix
+    spans: Sequence[Span] = ()  # that it accounts for
+    cause: str = ""
+
+
+class Symptoms(Struct, frozen=True, kw_only=True):
+    survey: Survey
+    spans: Sequence[Span]  # those that no other cause has accounted for
+    place: Place  # where the loader is made, or the function of --fetch is defined
+    waiting: float  # the share of the job's time; without a step, it is all of it
+    batch_seconds: float  # from one of the job's batches to the next
+    pass_seconds: float | None = None
+    start_seconds: float = 0  # until a pass's first batch, where the job has more than one
+    handoff: float | None = None  # the share of the loader's time, where that was measured
+    is_function: bool = False
+    is_in_background: bool = False
+    cpus: Sequence[int] = (0,)  # that we ourselves may use
+    machine_cpus: int = 1
+    cpu_quota: float | None = None
+    free_memory: int = 0
+
+    @property
+    def loader(self) -> LoaderSettings | None:
+        return self.survey.loader
+
+    @property
+    def workers(self) -> int:
+        return self.loader.num_workers if self.loader else 0
+
+    @property
+    def maker(self) -> str:
+        return "worker" if self.workers else "process"
+
+    @property
+    def cores(self) -> float:
+        return min(len(self.cpus), self.cpu_quota or len(self.cpus))
+
+    @property
+    def making_seconds(self) -> float:
+        """Of one batch."""
+        return self.survey.total("seconds") / (self.survey.total("fetches") or 1)
+
+    @property
+    def sample_seconds(self) -> float:
+        return self.survey.total("seconds") / (self.survey.total("samples") or 1)
+
+    @property
+    def busy(self) -> float:
+        """The share of the job's time for which each worker is making a batch."""
+        if not (self.workers or self.is_in_background):
+            return self.waiting
+        return min(1, self.making_seconds / max(1, self.workers) / self.batch_seconds)
+
+    @property
+    def restart_share(self) -> float:
+        """A pass's first batch would have to be made even by workers that persist."""
+        if not (self.loader and self.workers and self.pass_seconds):
+            return 0
+        starting = max(0, self.start_seconds - self.making_seconds) / self.pass_seconds
+        return 0 if self.loader.persistent_workers else min(self.waiting, starting)
+
+    def cost(self, share: float) -> float:
+        """Turns a share of the time to make batches into the share of the job's that it costs."""
+        return min(self.waiting, share * self.busy)
+
+    def finding(self, what: str, spans: Sequence[Span], fix: Fix, place: Place | None = None) -> Finding:
+        """It blames those spans, and by default the line that has most of them."""
+        share, whose = share_of(spans), "workers'" if self.workers else "loading"
+        place = place or self.place_of(largest(spans, self.place_of_span))
+        return Finding(f"{what}: {share:.0%} of the {whose} time", place, self.cost(share), fix, spans)
+
+    def place_of(self, spans: Sequence[Span]) -> Place:
+        return self.place_of_span(spans[0]) if spans else self.place
+
+    def place_of_span(self, span: Span) -> Place:
+        own = (Place(x.file, x.line) for x in reversed(span.stack) if x.is_users)
+        return next(own, self.place)
+
+    def place_of_holding(self, holding: Holding) -> Place:
+        found = source_of(holding.file).assignment(holding.owner, holding.attribute)
+        return Place(holding.file, found.lineno) if found else self.place
+
+    def calls(self, span: Span) -> list[str]:
+        """Returns the functions under its last line of the user's, the outermost first.
+
+        A sample of the stack shows no function in C, but then the line itself names it.
+        """
+        last = max((index for index, x in enumerate(span.stack) if x.is_users), default=-1)
+        if beneath := [frame.function for frame in span.stack[last + 1 :]]:
+            return beneath
+        file, line = self.place_of_span(span)
+        return list(source_of(file).calls_at(line, self.survey.names[file]).values())
+
+    def under(self, pattern: str) -> list[Span]:
+        """Returns the spans in which a function of such a name is at work."""
+        return [x for x in self.spans if any(re.search(pattern, name) for name in self.calls(x))]
+
+    def sightings(self, kind: type[Seen]) -> Iterator[Seen]:
+        return (each for _, each in self.survey.sightings if isinstance(each, kind))
+
+
+def share_of(spans: Iterable[Span]) -> float:
+    return min(1, sum(each.share for each in spans))
+
+
+def grouped(spans: Iterable[Span], key: Callable[[Span], Key]) -> dict[Key, list[Span]]:
+    """The largest group comes first."""
+    groups = defaultdict(list)
+    for span in spans:
+        groups[key(span)].append(span)
+    return dict(sorted(groups.items(), key=lambda pair: -share_of(pair[1])))
+
+
+def largest(spans: Iterable[Span], key: Callable[[Span], Hashable]) -> list[Span]:
+    return next(iter(grouped(spans, key).values()), [])

@@ -1,0 +1,36 @@
+"""One transform takes much of a sample's time.
+
+Nothing is tried, since only you know what the model needs of it.
+"""
+
+import re
+
+from dbthroughput.analysis.fixes import Fix
+from dbthroughput.analysis.hotspots import transform_of
+from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped
+from dbthroughput.measure.jobs.survey import Span
+
+TIER = 2
+
+_FUNCTIONS = (
+    r"^(torchvision\.transforms|torchaudio\.functional|scipy\.(ndimage|signal)|skimage|librosa)\."
+    r"|^PIL\.Image(Filter|Enhance|Ops)\.|^PIL\.Image\.(Image\.)?(filter|rotate|transform)$"
+    r"|^(cv2\.)?(\w*Blur|bilateralFilter|warp\w+|remap|fastNl\w+)$"
+)
+
+
+def find(symptoms: Symptoms) -> Finding | None:
+    def transform(span: Span) -> str | None:
+        functions = (name for name in symptoms.calls(span) if re.search(_FUNCTIONS, name))
+        return transform_of(symptoms, span) or next(functions, None)
+
+    for function, spans in grouped(symptoms.spans, transform).items():
+        if function:
+            name = re.sub(r"\.(__call__|forward)$", "", function).rpartition(".")[2]
+            lines = (
+                f"# Take {name} out of the dataset, and call it in the loop, on the GPU:",
+                "batch = transform(batch.to(device, non_blocking=True))",
+            )
+            sentence = f"Run {name} on the GPU, on smaller samples, or once ahead if it is not random."
+            return symptoms.finding(f"runs the transform {name}", spans, Fix(sentence, lines=lines))
+    return None

@@ -1,0 +1,27 @@
+"""A loader waits for a disk, a network file system or a server.
+
+More workers are tried, so that more reads are under way at once.
+"""
+
+from dbthroughput.analysis.fixes import Fix
+from dbthroughput.analysis.hotspots import wait_of
+from dbthroughput.analysis.symptoms import Finding, Symptoms, share_of
+
+TIER = 2
+
+_CLOSER = "copy the data to a local disk, or pack it into fewer files"
+
+
+def find(symptoms: Symptoms) -> Finding | None:
+    waits = {x: wait_of(symptoms, x) for x in symptoms.spans if x.storage + x.waiting}
+    spans = [span for span, kind in waits.items() if kind in ("storage", "network")]
+    if not spans:
+        return None
+    if symptoms.loader:
+        arguments = (("num_workers", str(max(4, 2 * symptoms.workers))),)
+        fix = Fix(f"Read with more workers, {_CLOSER}.", (), arguments, tuning="too-few-workers")
+    else:
+        lines = ("# Read a batch's samples at once:", "samples = list(pool.map(read, indexes))")
+        fix = Fix(f"Read in several threads, {_CLOSER}.", lines=lines)
+    over_network = share_of(x for x in spans if waits[x] == "network") > share_of(spans) / 2
+    return symptoms.finding(f"waits for {'the network' if over_network else 'storage'}", spans, fix)

@@ -1,0 +1,82 @@
+"""Workers hand over batches of very many small objects, or of floats that were bytes.
+
+Many tensors are tried as one block. For the others, the edit is only suggested.
+"""
+
+from dbthroughput.analysis.fixes import Fix
+from dbthroughput.analysis.symptoms import Finding, Symptoms, share_of
+from dbthroughput.measure.jobs.survey import Span
+from dbthroughput.units import format_bytes
+
+TIER = 1
+
+MANY_ARRAYS = 24  # each crosses as a file of shared memory
+_MANY_OBJECTS, _LARGE_BATCH = 2000, 2 << 20
+_WIDENING = r"\.collate$|\.(astype|float|div_?|stack|to_tensor)$|\.ToTensor\."
+_PACKED = '''
+    import functools
+    import io
+    import pickle
+    import torch.utils.data
+
+
+    class Packed:
+        """Leaves a worker as one block of bytes, and arrives as the batch that it holds."""
+
+        def __init__(self, batch):
+            self.batch = batch
+
+        def __reduce__(self):
+            pickler = pickle.Pickler(block := io.BytesIO())
+            pickler.dispatch_table = {torch.Tensor: lambda x: (torch.from_numpy, (x.numpy(),))}
+            pickler.dump(self.batch)
+            return pickle.loads, (block.getvalue(),)
+
+
+    def packed(collate, samples):
+        return Packed(collate(samples)) if torch.utils.data.get_worker_info() else collate(samples)
+'''
+_AS_BYTES = (
+    "# Have the dataset return its uint8 values as they are. Then, in the loop:",
+    "batch = batch.to(device, non_blocking=True).float() / 255",
+)
+_AS_ARRAYS = ("# Have collate_fn return a few arrays, such as the values end to end and their lengths.",)
+
+
+def find(symptoms: Symptoms) -> Finding | None:
+    batch, share = symptoms.survey.batch, _handoff_share(symptoms)
+    if not symptoms.workers:
+        return None
+    if batch.arrays >= MANY_ARRAYS:
+        fix = Fix(
+            "Hand each batch over as one block.",
+            arguments=(("collate_fn", "functools.partial(packed, {})"),),
+            helpers=(_PACKED,),
+            trial="same batches",
+        )
+        what = f"hands over about {batch.arrays:,.0f} separate arrays in each batch"
+        return Finding(what, symptoms.place, share, fix)
+    if (objects := batch.numbers + batch.objects) >= _MANY_OBJECTS:
+        what = f"hands over about {objects:,.0f} Python objects in each batch"
+        return Finding(what, symptoms.place, share, Fix("Put them into arrays.", lines=_AS_ARRAYS))
+    if batch.float_bytes >= _LARGE_BATCH and symptoms.survey.has_few_values:
+        spans = symptoms.under(_WIDENING) + _operators(symptoms)
+        own = [span for span in spans if any(frame.is_users for frame in span.stack)]
+        what = f"turns bytes into floats, so that each batch is {format_bytes(batch.bytes)} to hand over"
+        share = min(symptoms.waiting, share + symptoms.cost(share_of(set(spans))))
+        fix = Fix("Hand over the bytes, and convert them on the GPU.", lines=_AS_BYTES)
+        return Finding(what, symptoms.place_of(own), share, fix, spans)
+    return None
+
+
+def _operators(symptoms: Symptoms) -> list[Span]:
+    """Such is the division by 255, on the line that converts."""
+    lines = {symptoms.place_of_span(span) for span in symptoms.under(_WIDENING)}
+    return [x for x in symptoms.spans if x.stack[-1].is_users and symptoms.place_of_span(x) in lines]
+
+
+def _handoff_share(symptoms: Symptoms) -> float:
+    """Where it was not measured, it is what the workers' own work leaves of the waiting."""
+    own_work = symptoms.busy * (1 - symptoms.survey.share("queued_seconds"))
+    share = 1 - own_work if symptoms.handoff is None else symptoms.handoff * symptoms.waiting
+    return max(0, min(symptoms.waiting, share) - symptoms.restart_share)
