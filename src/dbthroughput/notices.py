@@ -172,6 +172,9 @@ RGB_ORDER = _entry(
 )
 
 # A training script.
+SAMPLER_FAILED = Notice(
+    "sampler-failed", "Our sampler failed ({cause}), so lines and causes may be missing."
+)
 HOOK_FAILED = _entry(
     "hook-failed",
     "Our watching failed and stopped ({cause}). The job went on, and any figures end there.",

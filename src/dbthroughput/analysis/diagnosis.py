@@ -1,10 +1,10 @@
 """Draws the conclusions of `explain` from its evidence. It measures nothing."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 
-from dbthroughput.analysis.evidence import Attempt, Demand, Evidence, workers_of
+from dbthroughput.analysis.evidence import Attempt, Demand, Evidence, is_proven, workers_of
 from dbthroughput.analysis.explanation import (
     Advice,
     Ceiling,
@@ -14,6 +14,9 @@ from dbthroughput.analysis.explanation import (
     Trial,
     stage_name,
 )
+from dbthroughput.analysis.fixes import Paste, paste_of
+from dbthroughput.analysis.hotspots import Cause, cause_of, hotspots_of
+from dbthroughput.analysis.symptoms import STARVED
 from dbthroughput.analysis.warnings import OF_AN_EXPLANATION
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.units import format_rate
@@ -21,7 +24,6 @@ from dbthroughput.units import format_rate
 # A stage stands out if it has this share of the time, and this many times the next one's.
 _DOMINANT_SHARE, _DOMINANT_LEAD = 0.4, 1.25
 _SMALL_SHARE, _WELL_AHEAD = 0.25, 2
-_BUSY_ENOUGH = 0.9  # as in MLPerf Storage
 _READING = ("storage", "engine", "binding")
 _OTHER_WORK = {"decode": "decoding", "consumer": "the consumer"}
 _WAITING = "the remainder"
@@ -50,10 +52,11 @@ _NOT_A_LOADER = "A real loader also collates and hands batches over; --loader ti
 def conclude(
     evidence: Evidence, command: str, budget: float, seconds: float, complete: bool
 ) -> Explanation:
-    result, shares, advice = evidence.result, evidence.shares, _advice(evidence)
+    result, shares = evidence.result, evidence.shares
+    looks = [evidence, *filter(None, [evidence.later])]
     whole, rest = 1 / _rate(result), max(0.0, round(1 - sum(shares.values()), 12))
     bottleneck = _bottleneck(shares, rest)
-    attempts = sorted(evidence.attempts, key=lambda each: -each.speedup)
+    attempts = [(x, y) for x in looks for y in sorted(x.attempts, key=lambda each: -each.speedup)]
     warnings = filter(None, (check(evidence) for check in OF_AN_EXPLANATION))
     return Explanation(
         command=command,
@@ -66,8 +69,10 @@ def conclude(
         ceilings=_ceilings(evidence),
         database_alone=evidence.alone,
         supply=evidence.demand and _supply(evidence, evidence.demand),
-        advice=advice,
-        trials=tuple(_trial(evidence, each) for each in attempts),
+        advice=tuple(each for look in looks for each in _advice(look)),
+        hotspots=hotspots_of(evidence.symptoms) if evidence.symptoms else (),
+        causes=tuple(each for look in looks for each in _causes(look)),
+        trials=tuple(_trial(*each) for each in attempts),
         untested=tuple(evidence.untested),
         scatter=evidence.scatter,
         budget=budget,
@@ -135,35 +140,45 @@ def _ceilings(evidence: Evidence) -> tuple[Ceiling, ...]:
     return tuple(Ceiling(name, x, own / x) for name, x in evidence.ceilings.items() if size)
 
 
-def _is_proven(evidence: Evidence, attempt: Attempt) -> bool:
-    found, least = attempt.confirmation, evidence.workload.subject.least_speedup
-    return bool(found and found.low and found.low > 1 and found.ratio >= least)
-
-
 def _advice(evidence: Evidence) -> tuple[Advice, ...]:
     """The best comes first."""
-    advice = (
-        Advice(
-            change=each.change.label,
-            cause=each.change.cause,
-            speedup=found.ratio,
-            low=found.low or 0,
-            high=found.high or 0,
-            command=found.command,
-            workers=found.candidate.workload.workers,
-            at_least=found.is_lower_bound,
-            on_first_records=not found.candidate.covers_the_data,
-            code=each.change.code,
-        )
-        for each in evidence.attempts
-        if (found := each.confirmation) and _is_proven(evidence, each)
+    proven = (each for each in evidence.attempts if is_proven(evidence, each))
+    return tuple(sorted((_advise(evidence, x) for x in proven), key=lambda each: -each.speedup))
+
+
+def _advise(evidence: Evidence, attempt: Attempt) -> Advice:
+    change, found, paste = attempt.change, attempt.confirmation, Paste(attempt.change.code, None)
+    assert found
+    if change.fix and evidence.symptoms:
+        paste = paste_of(change.fix, evidence.symptoms.place)
+    return Advice(
+        change=change.label,
+        cause=change.cause,
+        speedup=found.ratio,
+        low=found.low or 0,
+        high=found.high or 0,
+        command=found.command,
+        workers=found.candidate.workload.workers,
+        at_least=found.is_lower_bound,
+        on_first_records=not found.candidate.covers_the_data,
+        code=paste.lines,
+        patch=paste.patch,
+        same_batches=evidence.same_batches.get(change.label),
+        after=evidence.after,
     )
-    return tuple(sorted(advice, key=lambda each: -each.speedup))
+
+
+def _causes(evidence: Evidence) -> Iterator[Cause]:
+    for each in evidence.findings:
+        assert evidence.symptoms
+        reached = max((x.high for x in _advice(evidence) if x.cause == each.cause), default=1)
+        yield cause_of(each, evidence.symptoms.place, reached, evidence.after)
 
 
 def _trial(evidence: Evidence, attempt: Attempt) -> Trial:
-    make = partial(Trial, change=attempt.change.label, screened=attempt.speedup)
-    if _is_proven(evidence, attempt):
+    after = f", with {evidence.after} fixed" if evidence.after else ""
+    make = partial(Trial, change=attempt.change.label + after, screened=attempt.speedup)
+    if is_proven(evidence, attempt):
         return make(outcome="confirmed")
     if found := attempt.confirmation:
         return make(outcome="slower" if found.high and found.high < 1 else "within the noise")
@@ -172,7 +187,7 @@ def _trial(evidence: Evidence, attempt: Attempt) -> Trial:
 
 def _supply(evidence: Evidence, demand: Demand) -> Supply:
     result, paced, needed = evidence.result, evidence.paced, demand.rate
-    workers, enough = workers_of(result), needed * (_BUSY_ENOUGH if paced else 1)
+    workers, enough = workers_of(result), needed * (1 - STARVED if paced else 1)
     implied = _rate(result) / max(1 - evidence.shares.get("consumer", 0), 1e-9)
     rate = evidence.data_rates.get(workers, implied)
     # With a consumer, a change's runs say nothing of the data side alone.
@@ -180,7 +195,7 @@ def _supply(evidence: Evidence, demand: Demand) -> Supply:
     rates = {workers: _rate(paced) if paced else rate} | evidence.data_rates
     rates |= {workers_of(x.result): _reached(x) for x in scaled if not result.workload.consumer}
     fewest = min((count for count, each in rates.items() if each >= enough), default=None)
-    paired = [_is_proven(evidence, x) for x in scaled if x.confirmation]
+    paired = [is_proven(evidence, x) for x in scaled if x.confirmation]
     # A rate that was asked for is the whole workload's to reach, with its consumer.
     is_held_back = demand.by != "consumer" and _rate(result) < needed <= rate
     keeps_up, cores = rates[workers] >= enough and not is_held_back, None
@@ -205,7 +220,7 @@ def _supply(evidence: Evidence, demand: Demand) -> Supply:
     elif keeps_up:
         verdict = f"{name} keeps up: {finding} {_NOT_A_LOADER if is_ours else ''}"
     else:
-        proven = (x for x in evidence.attempts if _is_proven(evidence, x))
+        proven = (x for x in evidence.attempts if is_proven(evidence, x))
         if fix := next((x for x in proven if _reached(x) >= enough), None):
             remedy = f"With {fix.change.label} it gave enough: {format_rate(_reached(fix))}."
             fewest = workers_of(fix.result)

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct, field
 
 from dbthroughput.analysis.explanation import DatabaseAlone, Untested
+from dbthroughput.analysis.fixes import Fix
+from dbthroughput.analysis.symptoms import Finding, Symptoms
 from dbthroughput.backends.format import Capability, Format
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.measure.workload import MAX_READERS, MAX_WORKERS, Workload
@@ -42,6 +44,7 @@ class Change(NamedTuple):
     rank: int = 0  # a higher one is harder to accept, and so comes later
     code: tuple[str, ...] = ()  # the lines to paste
     cause: str = ""
+    fix: Fix | None = None  # the same in a loader's own code
 
 
 class Confirmation(NamedTuple):
@@ -80,6 +83,11 @@ class Evidence(Struct):
     scatter: float | None = None
     attempts: list[Attempt] = field(default_factory=list)
     untested: list[Untested] = field(default_factory=list)
+    symptoms: Symptoms | None = None  # of a loader
+    findings: list[Finding] = field(default_factory=list)
+    same_batches: dict[str, bool | None] = field(default_factory=dict)  # by a change's label
+    after: str | None = None  # the cause whose fix all these experiments had
+    later: "Evidence | None" = None  # what showed with the best fix in place
 
     @property
     def workload(self) -> Workload:
@@ -170,6 +178,11 @@ class Evidence(Struct):
         while counts[-1] < most:
             counts.append(min(2 * counts[-1] or 2, most))
         return counts[1:]
+
+
+def is_proven(evidence: Evidence, attempt: Attempt) -> bool:
+    found, least = attempt.confirmation, evidence.workload.subject.least_speedup
+    return bool(found and found.low and found.low > 1 and found.ratio >= least)
 
 
 def workers_of(result: Result) -> int:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dbthroughput.analysis.hotspots import Cause, Hotspot
 from dbthroughput.document import Document, Positive
 from dbthroughput.measure.result import Result
 
@@ -55,6 +56,9 @@ class Advice(Struct, frozen=True, kw_only=True):
     code: tuple[str, ...] = ()  # the lines that make the change in a loader
     cause: str | None = None  # its code
     on_first_records: bool = False  # the pairs could not cover the data
+    same_batches: bool | None = None  # whether a loader's first ones stay the same, given one seed
+    patch: str | None = None  # the lines as a unified diff
+    after: str | None = None  # the cause whose fix both sides of the pairs had
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -90,6 +94,8 @@ class Explanation(Document, frozen=True, kw_only=True):
     complete: bool
     database_alone: DatabaseAlone | None = None
     epoch: Literal["first", "every"] | None = None  # under a cold or a held cache
+    hotspots: tuple[Hotspot, ...] = ()  # of a loader, the largest first
+    causes: tuple[Cause, ...] = ()  # the most costly first
 
 
 def stage_name(key: str) -> str:

@@ -48,7 +48,9 @@ def edit_of(fix: Fix) -> dict[str, Any] | None:
         text = _replaced(source, own)
         functions = [x for each in own for x in source.functions_around(source.line_of(each))]
         origins = _origins(source.text, text)
-        rewrites.append(dict(file=source.file, text=text, functions=functions, origins=origins))
+        rewrites.append(
+            {"file": source.file, "text": text, "functions": functions, "origins": origins}
+        )
     if not (rewrites or fix.arguments or fix.rechunked):
         return None
     return {
@@ -70,7 +72,9 @@ def paste_of(fix: Fix, loader: Place) -> Paste:
     if fix.arguments and not placed:
         given = (f"{x}={y.replace('{}', _DEFAULTS.get(x, x))}" for x, y in fix.arguments)
         loose = ["# Where the DataLoader is made:", f"DataLoader(..., {', '.join(given)})"]
-    lines, patch, helpers = [], [], _joined(fix.helpers)
+    lines: list[str] = []
+    patch: list[str] = []
+    helpers = _joined(fix.helpers)
     for source, own in _by_source([*fix.replacements, *placed]):
         if helpers:
             first = source.at(min(map(source.line_of, own)), ast.stmt)[-1]
@@ -113,8 +117,10 @@ def _argument_replacements(fix: Fix, loader: Place) -> Iterator[Replacement]:
             text = text if is_atom or not template.startswith("{}") else f"({text})"
             yield source.replacing(old, template.replace("{}", text))
         else:
-            last = max([*call.args, *call.keywords], key=lambda x: (x.lineno, x.col_offset))
-            yield source.after(last, f", {name}={template.replace('{}', _DEFAULTS.get(name, 'None'))}")
+            last = (call.keywords or call.args)[-1]
+            yield source.after(
+                last, f", {name}={template.replace('{}', _DEFAULTS.get(name, 'None'))}"
+            )
 
 
 def _by_source(replacements: Iterable[Replacement]) -> list[tuple[Source, list[Replacement]]]:
@@ -132,7 +138,9 @@ def _replaced(source: Source, replacements: Sequence[Replacement]) -> str:
     return b"".join([*parts, old[done:]]).decode()
 
 
-def _differences(old: Sequence[str], new: Sequence[str]) -> Sequence[tuple[str, int, int, int, int]]:
+def _differences(
+    old: Sequence[str], new: Sequence[str]
+) -> Sequence[tuple[str, int, int, int, int]]:
     return difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
 
 
@@ -150,6 +158,10 @@ def _hunks(name: str, old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
         if kind == "insert":
             yield f"# {name}, above line {start + 1}:"
         elif kind != "equal":
-            yield f"# {name}, in place of {place}:" if kind == "replace" else f"# {name}: delete {place}."
+            yield (
+                f"# {name}, in place of {place}:"
+                if kind == "replace"
+                else f"# {name}: delete {place}."
+            )
         if kind != "equal":
             yield from "\n".join(new[new_start:new_end]).strip("\n").splitlines()

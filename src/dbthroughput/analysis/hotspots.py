@@ -7,12 +7,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dbthroughput.analysis.symptoms import Symptoms, grouped, largest, share_of
-from dbthroughput.measure.jobs.survey import Span
+from dbthroughput.analysis.fixes import paste_of
+from dbthroughput.analysis.source import Place
+from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped, largest, share_of
+from dbthroughput.measure.survey import Span
 
 Wait = Literal["storage", "network", "lock", "sleep", "unknown"]
 
 _MOST_HOTSPOTS, _SMALLEST_SHARE = 10, 0.01
+_MOST_OF_A_JOB = 0.99  # samples cannot tell a larger share from all of it
 _WAITS: dict[Wait, str] = {
     "network": r"(?i)^_?(socket|ssl|http|urllib|requests|botocore|grpc|aiohttp)",
     "sleep": r"\.sleep$",
@@ -20,8 +23,11 @@ _WAITS: dict[Wait, str] = {
     "storage": r"\.(p?read\w*|open|l?stat|listdir|scandir|fromfile|imread)$|^h5py\.|^mmap\.",
 }
 _PLUMBING = r"^torch\.utils\.data\.(_utils\.fetch|dataset)\.|\.<\w+>$|\.(wrapper|inner)$"
+_INNER = r"(\.<\w+>)+$"  # such as a comprehension
 _CHAINS = r"\.(Compose|Sequential|OneOf|SomeOf|Random(Apply|Choice|Order))\.(__call__|forward)$"
-_HAVE_TRANSFORMS = r"(torchvision|torchaudio|albumentations|audiomentations|imgaug|kornia|monai|timm)\."
+_HAVE_TRANSFORMS = (
+    r"(torchvision|torchaudio|albumentations|audiomentations|imgaug|kornia|monai|timm)\."
+)
 
 
 class Hotspot(Struct, frozen=True, kw_only=True):
@@ -55,6 +61,25 @@ def hotspots_of(symptoms: Symptoms) -> tuple[Hotspot, ...]:
     return tuple(hotspot_of(symptoms, own) for own in groups if share_of(own) >= _SMALLEST_SHARE)
 
 
+def cause_of(
+    finding: Finding, loader: Place, reached: float = 1, after: str | None = None
+) -> Cause:
+    """A fix may gain more than the lines that were blamed, as by sparing caches. If it has
+    `reached` that in a trial, the ceiling is no lower."""
+    paste, share = paste_of(finding.fix, loader), finding.share
+    return Cause(
+        code=finding.cause,
+        evidence=finding.what,
+        file=finding.place.file,
+        line=finding.place.line,
+        ceiling=None if share is None else max(reached, 1 / (1 - min(share, _MOST_OF_A_JOB))),
+        fix=finding.fix.sentence,
+        edit=paste.lines,
+        patch=paste.patch,
+        after=after,
+    )
+
+
 def hotspot_of(symptoms: Symptoms, spans: Sequence[Span]) -> Hotspot:
     share, cpu = share_of(spans), sum(each.cpu for each in spans)
     named = largest(spans, lambda span: name_of(symptoms, span))[0]
@@ -76,14 +101,18 @@ def name_of(symptoms: Symptoms, span: Span) -> str:
         own = (x for x in symptoms.spans if x.stack[:-1] == span.stack and not x.stack[-1].file)
         traced = next((each.stack[-1].function for each in own), None)
         calls = [name for name in symptoms.calls(span) if _is_imported(symptoms, last.file, name)]
-        return traced or (calls[0] if len(calls) == 1 else last.function)
+        return traced or (calls[0] if len(calls) == 1 else re.sub(_INNER, "", last.function))
     transform = transform_of(symptoms, span)
     if transform and transform in (calls := symptoms.calls(span)):
         return transform.removesuffix(".__call__").removesuffix(".forward")
     calls = [name for name in symptoms.calls(span) if not re.search(_PLUMBING, name)]
     if not any(frame.is_users for frame in span.stack):  # then the first is only a dataset's
-        packages = [x.function.partition(".")[0] for x in span.stack if x.function in calls and x.file]
-        calls = [name for name in calls if packages and name.startswith(f"{packages[-1]}.")] or calls
+        packages = [
+            x.function.partition(".")[0] for x in span.stack if x.function in calls and x.file
+        ]
+        calls = [
+            name for name in calls if packages and name.startswith(f"{packages[-1]}.")
+        ] or calls
     return calls[0] if calls else last.function
 
 

@@ -126,7 +126,7 @@ class Source:
 
 
 def _first_line(node: ast.AST) -> int:
-    return min(vars(each)["lineno"] for each in [node, *getattr(node, "decorator_list", ())])
+    return min(int(vars(each)["lineno"]) for each in [node, *getattr(node, "decorator_list", ())])
 
 
 source_of = cache(Source)

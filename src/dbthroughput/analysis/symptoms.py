@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Place, source_of
-from dbthroughput.measure.jobs.survey import Holding, LoaderSettings, Sighting, Span, Survey
+from dbthroughput.measure.survey import Holding, LoaderSettings, Sighting, Span, Survey
 
 Seen = TypeVar("Seen", bound=Sighting)
 Key = TypeVar("Key", bound=Hashable)
@@ -35,6 +35,7 @@ class Symptoms(Struct, frozen=True, kw_only=True):
     pass_seconds: float | None = None
     start_seconds: float = 0  # until a pass's first batch, where the job has more than one
     handoff: float | None = None  # the share of the loader's time, where that was measured
+    has_steps: bool = True
     is_function: bool = False
     is_in_background: bool = False
     cpus: Sequence[int] = (0,)  # that we ourselves may use
@@ -71,7 +72,7 @@ class Symptoms(Struct, frozen=True, kw_only=True):
     def busy(self) -> float:
         """The share of the job's time for which each worker is making a batch."""
         if not (self.workers or self.is_in_background):
-            return self.waiting
+            return self.waiting if self.has_steps else 1
         return min(1, self.making_seconds / max(1, self.workers) / self.batch_seconds)
 
     @property
@@ -86,11 +87,15 @@ class Symptoms(Struct, frozen=True, kw_only=True):
         """Turns a share of the time to make batches into the share of the job's that it costs."""
         return min(self.waiting, share * self.busy)
 
-    def finding(self, what: str, spans: Sequence[Span], fix: Fix, place: Place | None = None) -> Finding:
+    def finding(
+        self, what: str, spans: Sequence[Span], fix: Fix, place: Place | None = None
+    ) -> Finding:
         """It blames those spans, and by default the line that has most of them."""
         share, whose = share_of(spans), "workers'" if self.workers else "loading"
         place = place or self.place_of(largest(spans, self.place_of_span))
-        return Finding(f"{what}: {share:.0%} of the {whose} time", place, self.cost(share), fix, spans)
+        return Finding(
+            f"{what}: {share:.0%} of the {whose} time", place, self.cost(share), fix, spans
+        )
 
     def place_of(self, spans: Sequence[Span]) -> Place:
         return self.place_of_span(spans[0]) if spans else self.place

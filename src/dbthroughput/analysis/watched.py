@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from dbthroughput.analysis.hotspots import Cause, Hotspot
 from dbthroughput.document import Document
 from dbthroughput.measure.result import DataFacts
 
@@ -74,6 +75,8 @@ class Watch(Document, frozen=True, kw_only=True):
     data: DataFacts | None = None  # where the training loader was seen to read files
     exit_status: int | None = None  # the job's, or 128 and the signal that killed it
     complete: bool  # false while the job runs, and if our hook failed
+    hotspots: tuple[Hotspot, ...] = ()  # of the training loader, the largest first
+    causes: tuple[Cause, ...] = ()  # the most costly first
     gate: WaitingGate | None = None
     machine: Mapping[str, Any]
     created: str  # in UTC

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms, judge
 from dbthroughput.analysis.estimates import RISK
 from dbthroughput.analysis.saved import load_documents
@@ -87,7 +89,12 @@ def compare_paths(
     plans = [make_plan(workload, outputs) for workload in workloads]
     with Scripts(listener) as scripts:
         plans = with_cache_state(scripts.started_alike(plans), ["cache" in each for each in sides])
-        return compare_live(plans, count, terms, listener)
+        found = compare_live(plans, count, terms, listener)
+        if not found.complete or not all(plan.workload.job for plan in plans):
+            return found
+        with Executor(listener) as executor:
+            same = executor.same_batches(plans[0], executor.first_batches(plans[1]))
+        return replace(found, same_batches=same)
 
 
 def _is_saved(name: str, options: Options) -> bool:

@@ -8,8 +8,17 @@ from pathlib import Path
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms
 from dbthroughput.analysis.diagnosis import conclude
 from dbthroughput.analysis.estimates import paired
-from dbthroughput.analysis.evidence import Attempt, Change, Confirmation, pass_seconds
+from dbthroughput.analysis.evidence import (
+    Attempt,
+    Change,
+    Confirmation,
+    Evidence,
+    is_proven,
+    pass_seconds,
+)
 from dbthroughput.analysis.explanation import Explanation
+from dbthroughput.analysis.source import source_of
+from dbthroughput.analysis.symptoms import STARVED
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import Error
 from dbthroughput.experiments.causes import changes_to
@@ -38,6 +47,7 @@ DEFAULT_BUDGET = 60.0
 _LABS: dict[Subject, type[Lab]] = {READERS: ReadersLab, LOADER: LoaderLab, SCRIPT: LoaderLab}
 _CHANGES_TO_CONFIRM, _MOST_PAIRS = 3, 10
 _WORTH_CONFIRMING, _CLEAR_GAIN = 1.0, 1.2  # in one run, which is noisy
+_DECISIVE_GAIN = 2.0
 _SHARE_FOR_SCREENING_A_PASS = 0.05
 _SLOWER_PASS = 1.5  # one side's pass may take this many of the other's before it is stopped
 _NO_FAIR_START = (
@@ -59,6 +69,7 @@ def explain(
 ) -> Explanation:
     """Ctrl-C gives an incomplete explanation, or KeyboardInterrupt if no run had finished."""
     budget = Budget(seconds, listener)
+    source_of.cache_clear()
     with Scripts(budget) as scripts, Executor(budget) as executor:
         plan = scripts.started(make_plan(workload, outputs))
         return explain_plan(plan, min_rate, budget, executor, workload)
@@ -73,19 +84,42 @@ def explain_plan(
     except OutOfTime:
         raise Error("not even one run fits into --budget; raise that") from None
     budget.listing_is_free = False
+    evidence = lab.evidence
     with suppress(KeyboardInterrupt):
         lab.split_time()
-        for change in changes_to(lab.evidence):
-            _screen(lab, change)
-        waiting = most_promising(lab.evidence.attempts)
-        for index, attempt in enumerate(waiting):
-            _confirm(lab, attempt, budget.left / (len(waiting) - index))
+        _try_changes(lab)
+        if (fixed := _best_edit(evidence)) and lab.look_again(fixed):
+            _try_changes(lab)
         complete = True
     words = words_of(given, (name for name in OPTIONS if name not in RUN_LENGTH))
     words += ["--min-rate", f"{min_rate:.15g}"] if min_rate else []
     words += ["--budget", spell_duration(budget.seconds)] * (budget.seconds != DEFAULT_BUDGET)
     command = our_command("explain", [given.path], words)
-    return conclude(lab.evidence, command, budget.seconds, budget.spent, complete)
+    return conclude(evidence, command, budget.seconds, budget.spent, complete)
+
+
+def _try_changes(lab: Lab) -> None:
+    """A job that keeps up needs no advice."""
+    evidence = lab.evidence
+    if evidence.symptoms and evidence.symptoms.waiting < STARVED:
+        return
+    for change in changes_to(evidence):
+        has_a_fix = any(_is_an_edit(x) and x.speedup >= _DECISIVE_GAIN for x in evidence.attempts)
+        if not has_a_fix or change.fix is None or change.fix.trial != "none":
+            _screen(lab, change)  # else settings are better tried with that fix in place
+    waiting = most_promising(evidence.attempts)
+    for index, attempt in enumerate(waiting):
+        is_looked_past = _is_an_edit(attempt) and not evidence.after
+        _confirm(lab, attempt, lab.budget.left / (len(waiting) - index + 2 * is_looked_past))
+
+
+def _is_an_edit(attempt: Attempt) -> bool:
+    return bool(attempt.change.fix and attempt.change.fix.trial != "none")
+
+
+def _best_edit(evidence: Evidence) -> Attempt | None:
+    proven = (x for x in evidence.attempts if _is_an_edit(x) and is_proven(evidence, x))
+    return max(proven, key=lambda x: x.confirmation.ratio if x.confirmation else 0, default=None)
 
 
 def most_promising(attempts: Iterable[Attempt]) -> list[Attempt]:
@@ -106,7 +140,7 @@ def _screen(lab: Lab, change: Change) -> None:
     if evidence.warms_itself and not is_shuffled:
         return lab.skip(change.label, _NO_FAIR_START)
     try:
-        plan = lab.trial(change.settings)
+        plan = lab.trial_of(change)
     except Inapplicable:
         return None
     if evidence.needs_whole_passes:  # a slower pass could not be confirmed anyway
@@ -130,7 +164,7 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
     evidence, what = lab.evidence, f"confirming {attempt.change.label}"
     if evidence.warms_itself:
         return lab.skip(what, _NO_FAIR_START)
-    sides = [lab.trial({}), lab.trial(attempt.change.settings)]
+    sides = [lab.trial({}), lab.trial_of(attempt.change, attempt.speedup)]
     pair_seconds = lab.pair_cost(sides)
     if by_passes := evidence.needs_whole_passes:
         if (own := pass_seconds(attempt.result)) == math.inf:
@@ -155,9 +189,23 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
         elif is_slight and evidence.storage_matters and not by_passes:
             lab.skip(what, _HEAD_START)
         else:
-            attempt.confirmation = outcome
+            attempt.confirmation = (
+                _after_pasting(outcome, attempt, lab) if sides[1].edit else outcome
+            )
 
     return lab.attempt(what, count * pair_seconds, measure)
+
+
+def _after_pasting(outcome: Confirmation, attempt: Attempt, lab: Lab) -> Confirmation:
+    """No option makes an edit. Once it is pasted, only git still has the other side."""
+    fix, workload = attempt.change.fix, lab.plan.workload.without(RUN_LENGTH)
+    if lab.evidence.result.commit and not (workload.rev or (fix and fix.rechunked)):
+        return outcome._replace(
+            command=comparing_command(workload.replace(rev="HEAD"), workload, [])
+        )
+    return outcome._replace(
+        command=our_command("run", [workload.path], words_of(workload, OPTIONS))
+    )
 
 
 def _of_rates(found: Comparison, sides: Sequence[Plan]) -> Confirmation:

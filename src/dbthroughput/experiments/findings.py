@@ -11,7 +11,7 @@ from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.hotspots import hotspot_of
 from dbthroughput.analysis.symptoms import STARVED, Finding, Symptoms, largest
 from dbthroughput.experiments.causes import causes
-from dbthroughput.measure.jobs.survey import Survey
+from dbthroughput.measure.survey import Survey
 from dbthroughput.system import machine
 
 UNKNOWN = "unknown"
@@ -59,7 +59,9 @@ def _tier_of(cause: tuple[str, Any]) -> int:
 
 
 def _is_notable(finding: Finding, symptoms: Symptoms) -> bool:
-    return finding.share is None or (symptoms.waiting >= STARVED and finding.share >= _NOTABLE_SHARE)
+    return finding.share is None or (
+        symptoms.waiting >= STARVED and finding.share >= _NOTABLE_SHARE
+    )
 
 
 def _unknown(symptoms: Symptoms) -> Finding | None:
@@ -72,7 +74,8 @@ def _unknown(symptoms: Symptoms) -> Finding | None:
 
 
 def _ranked(findings: Sequence[Finding], waiting: float) -> list[Finding]:
-    modules, left, weights = causes(), 1.0, {}
+    modules, left = causes(), 1.0
+    weights: dict[str, float] = {}
     is_general = [getattr(modules.get(x.cause), "IS_GENERAL", False) for x in findings]
     general = [x for x, flag in zip(findings, is_general, strict=True) if flag]
     unknown = [x for x in findings if x.cause == UNKNOWN]

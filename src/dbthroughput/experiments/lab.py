@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from dbthroughput.analysis.evidence import Change, Evidence
+from dbthroughput.analysis.evidence import Attempt, Change, Evidence
 from dbthroughput.analysis.explanation import Untested
 from dbthroughput.analysis.verdicts import judged
 from dbthroughput.backends.registry import Inapplicable
@@ -108,6 +108,14 @@ class Lab(ABC):
     @abstractmethod
     def trial(self, settings: Mapping[str, Any]) -> Plan:
         """Returns a short run of the job with these options changed."""
+
+    def trial_of(self, change: Change, speedup: float = 1) -> Plan:
+        """`speedup` is what it is expected to gain."""
+        return self.trial(change.settings)
+
+    def look_again(self, fixed: Attempt) -> bool:
+        """Puts that change in place, and starts new evidence. Returns whether it could."""
+        return False
 
     def run(self, plan: Plan) -> RunLog:
         return self.executor.run(plan)

@@ -9,12 +9,16 @@ from typing import Any
 
 from msgspec import structs
 
-from dbthroughput.analysis.evidence import BatchCost, Change, Evidence, demand_of
+from dbthroughput.analysis.evidence import Attempt, BatchCost, Change, Demand, Evidence, demand_of
 from dbthroughput.analysis.explanation import DatabaseAlone
+from dbthroughput.analysis.fixes import Fix, edit_of
+from dbthroughput.analysis.source import Place, source_of
+from dbthroughput.analysis.symptoms import STARVED
 from dbthroughput.backends.format import Capability
-from dbthroughput.backends.registry import lookup
+from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.experiments.causes import WORKERS
 from dbthroughput.experiments.causes.serial_reads import CONCATENATING_CODE, code_for
+from dbthroughput.experiments.findings import findings_of, symptoms_of
 from dbthroughput.experiments.lab import RUNS_IN_A_BUDGET, Lab
 from dbthroughput.measure.messages import LoaderTrial
 from dbthroughput.measure.options import make_workload
@@ -22,17 +26,19 @@ from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.pooling import pool_runs
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.measure.run_log import RunLog, driver_totals
+from dbthroughput.measure.survey import Survey, Surveys
 from dbthroughput.measure.workload import STEPS_IN_A_RUN, USUAL_PREFETCH
 from dbthroughput.system.machine import memory_bytes
 
 _SHORTEST_RUN, _LONGEST_SHARE = 0.2, 1 / 12
 _FIRST_BATCHES_IN_A_RUN = 8
-_ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.3
+_ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.2
+_SHARE_FOR_A_SURVEY, _SHARE_FOR_LOOKING_AGAIN = 0.05, 0.2
 _SECONDS_FOR_ANY_FIRST_RUN = 60
 _PASSES_FOR_PERSISTENCE, _SECONDS_OF_PASSES = 3, 0.7
 _SAME_SAMPLES_WITHIN = 0.2  # each worker may drop its last batch
 _SEEDS_FOR_A_RUN = 10_000  # each of its passes takes one
-_ALONE = "the database alone"
+_ALONE, _LINES = "the database alone", "the loader's lines"
 _SHARE_FOR_A_READER, _SHARE_FOR_ITS_PASS, _SECONDS_AROUND_A_READER = 0.01, 0.06, 2
 _WORTH_PREFETCHING = 1.5  # by one run of each
 
@@ -41,6 +47,7 @@ class LoaderLab(Lab):
     overhead = 0.2
     _primes = False  # the clock starts after a run's first batch
     _start_seconds = 0.0  # of a new worker
+    _base = Fix("")  # that all runs have, once it looks again
 
     def start(self) -> None:
         plan, budget = self.plan, self.budget
@@ -60,10 +67,12 @@ class LoaderLab(Lab):
 
     def split_time(self) -> None:
         evidence = self.evidence
+        survey = self._survey()  # first, while what a loader fills is still growing
         self._allow_for_slow_start()
         self._time_stages()
         if self._job.workload.step_time:
             evidence.paced = self._try("the accelerator's waiting", self.trial({}))
+        self._recognise(survey)
         self._time_database()
         self.measure_ceilings()
         facts = evidence.result.data_loader
@@ -75,11 +84,87 @@ class LoaderLab(Lab):
             reason = "it matters only when a pass starts over with the data cached, and none did"
             self.skip("persistent_workers=True", reason)
 
-    def trial(self, settings: Mapping[str, Any]) -> Plan:
+    def trial_of(self, change: Change, speedup: float = 1) -> Plan:
+        plan = self.trial(change.settings, speedup)
+        if not (change.fix and change.fix.trial != "none"):
+            return plan
+        if not (fix := change.fix.on_top_of(self._base)):
+            raise Inapplicable("both fixes change the same code")
+        return structs.replace(plan, edit=edit_of(fix))
+
+    def look_again(self, fixed: Attempt) -> bool:
+        first, change, found = self.evidence, fixed.change, fixed.confirmation
+        assert found
+        assert change.fix
+        is_fed = first.paced and first.demand and _waiting(found.candidate, first.demand) < STARVED
+        if is_fed or self.budget.left < _SHARE_FOR_LOOKING_AGAIN * self.budget.seconds:
+            return False
+        self._base, edit = change.fix, edit_of(change.fix)
+        self._job, self._alone = (structs.replace(x, edit=edit) for x in (self._job, self._alone))
+        self.evidence = first.later = Evidence(
+            found.candidate, first.demand, untested=first.untested, after=change.cause
+        )
+        self.evidence.paced = first.paced and found.candidate
+        self.seconds = max(
+            _SHORTEST_RUN, self.seconds / found.ratio, self.budget.seconds / RUNS_IN_A_BUDGET
+        )
+        self.batch_seconds /= found.ratio
+        self._recognise(self._survey())
+        known = {(each.cause, each.place) for each in first.findings if each.share is None}
+        self.evidence.findings = [
+            x
+            for x in self.evidence.findings
+            if x.cause != change.cause and (x.cause, x.place) not in known
+        ]
+        return True
+
+    def _survey(self) -> Survey:
+        """Its tracing would slow a run whose rate counts, so it has one of its own."""
+        seconds = max(_SHORTEST_RUN, _SHARE_FOR_A_SURVEY * self.budget.seconds)
+        trial = LoaderTrial(next(self._seeds), is_surveyed=True)
+        plan = structs.replace(self._timed(self._alone, seconds), trial=trial)
+        log = self.attempt(_LINES, self.cost(plan), partial(self.run, plan))
+        self._place = _place_of(log, self.plan.workload.loader or "") if log else None
+        finished = log.finished.values() if log else ()
+        surveys = Surveys(report for each in finished for report in each.reports)
+        if surveys.failure:
+            self.skip(_LINES, f"our sampler failed with {surveys.failure}")
+        return surveys.busiest()
+
+    def _recognise(self, survey: Survey) -> None:
+        evidence = self.evidence
+        is_pace_unknown = self._job.workload.step_time and not evidence.paced
+        if not (self._place and survey.total("fetches")) or is_pace_unknown:
+            return
+        total, facts, demand = (
+            evidence.baseline.summary,
+            evidence.result.data_loader,
+            evidence.demand,
+        )
+        batch_seconds = total.seconds * self.plan.workers / (total.batches or 1)
+        whole = total.seconds * self.plan.workers / total.wraps if total.wraps else None
+        evidence.symptoms = symptoms_of(
+            survey,
+            place=self._place,
+            waiting=_waiting(evidence.baseline, demand)
+            if demand and demand.by != "consumer"
+            else 1,
+            batch_seconds=batch_seconds,
+            pass_seconds=batch_seconds * facts.batches if facts and facts.batches else whole,
+            start_seconds=total.first_batch_seconds
+            or evidence.result.summary.first_batch_seconds
+            or 0,
+            handoff=evidence.shares.get("handoff"),
+            is_function=bool(self.plan.workload.fetch),
+            has_steps=bool(evidence.paced),
+        )
+        evidence.findings = findings_of(evidence.symptoms)
+
+    def trial(self, settings: Mapping[str, Any], speedup: float = 1) -> Plan:
         """Short epochs are timed whole, with their starts and ends."""
         plan, facts = self._job.with_options(**settings), self.evidence.result.data_loader
-        usual, one = self.seconds * 2 / 3, self._pass_seconds
-        if self._primes or _PASSES_FOR_PERSISTENCE * one > self._longest:
+        usual, one = self.seconds * 2 / 3, self._pass_seconds / max(1, speedup)
+        if (self._primes and speedup == 1) or _PASSES_FOR_PERSISTENCE * one > self._longest:
             return self._timed(plan, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0)))
         passes = max(1, int(min(usual, _SECONDS_OF_PASSES) / one))
         # Workers that persist start once, which a job spreads over its epochs.
@@ -109,6 +194,8 @@ class LoaderLab(Lab):
             return "the job's own pace was not measured"
         if not self.executor.has_workers_for(changed):
             self.run(self._timed(changed, _SHORTEST_RUN))  # for what a loader does only once
+        if self.evidence.symptoms and (doubt := self._compare_batches(change)):
+            return doubt
         if not (facts and facts.dataset == "iterable" and change.family == WORKERS):
             return None
         sides = (self._timed(x).for_passes(1, self._longest / 2) for x in (self._alone, changed))
@@ -119,6 +206,22 @@ class LoaderLab(Lab):
             return None
         self.evidence.has_repeats = True
         return f"a pass then has {new.items:,} samples, and not {old.items:,}"
+
+    def _compare_batches(self, change: Change) -> str | None:
+        plan = structs.replace(
+            self._alone.with_options(**change.settings), edit=self.trial_of(change).edit
+        )
+        evidence, found = self.evidence, self.executor.first_batches(plan)
+        same = evidence.same_batches[change.label] = self.executor.same_batches(self._alone, found)
+        if not (
+            found.failure or (same is False and change.fix and change.fix.trial == "same batches")
+        ):
+            return None
+        evidence.findings = [  # its lines must not be pasted
+            each._replace(fix=Fix(each.fix.sentence)) if each.fix is change.fix else each
+            for each in evidence.findings
+        ]
+        return f"it failed with {found.failure}" if found.failure else "it changed the batches"
 
     def _allow_for_slow_start(self) -> None:
         """The wait for a pass's first batch must weigh no more in short runs than in a job."""
@@ -245,7 +348,7 @@ class LoaderLab(Lab):
     def _pass_seconds(self) -> float:
         """That of the job as it is."""
         rate, demand = self.evidence.result.summary.items_per_second, self.evidence.demand
-        if self._job.workload.step_time and demand:
+        if demand and self._job.workload.step_time and not self.evidence.workload.step_time:
             rate = 1 / (1 / rate + 1 / demand.rate)  # at worst, they take turns
         return (self._samples_in_a_pass or math.inf) * self.plan.workers / rate
 
@@ -254,13 +357,29 @@ class LoaderLab(Lab):
 
     def _as_trial(self, plan: Plan) -> Plan:
         primes = self._primes and not plan.workload.passes
-        return structs.replace(
-            plan, trial=plan.trial or LoaderTrial(next(self._seeds), False, primes)
-        )
+        trial = plan.trial or LoaderTrial(next(self._seeds), False, primes)
+        return structs.replace(plan, trial=structs.replace(trial, edit=plan.edit))
 
     def _timed(self, plan: Plan, seconds: float | None = None) -> Plan:
         seconds = round(seconds or self.seconds, 2)
         return plan.lasting(seconds / 4, 1, 0).with_options(repeat=None, duration=seconds)
+
+
+def _waiting(result: Result, demand: Demand) -> float:
+    return max(0, 1 - result.summary.items_per_second / demand.rate)
+
+
+def _place_of(log: RunLog, loader: str) -> Place | None:
+    """The function of `--loader` mostly makes its DataLoader itself."""
+    if job := log.opened[0].job:
+        return Place(job.file, job.line)
+    if not (file := log.finished[0].code.get("loader")):
+        return None
+    source = source_of(file)
+    function = source.definition(loader.rpartition(":")[2])
+    lines = range(function.lineno, (function.end_lineno or 0) + 1) if function else range(1, 2)
+    made = {call.lineno for line in lines if (call := source.loader_at(line))}
+    return Place(file, made.pop() if len(made) == 1 else lines[0])
 
 
 def _for_items(plan: Plan, items: int) -> Plan:

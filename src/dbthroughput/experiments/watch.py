@@ -3,21 +3,26 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dbthroughput import __version__, notices
+from dbthroughput.analysis.hotspots import cause_of, hotspots_of
+from dbthroughput.analysis.source import Place, source_of
 from dbthroughput.analysis.waiting import concluded, ranks_of, training_among
 from dbthroughput.analysis.watched import WaitingGate, Watch
 from dbthroughput.errors import Error
+from dbthroughput.experiments.findings import findings_of, symptoms_of
+from dbthroughput.hook import notes
 from dbthroughput.hook.events import SLOTS
 from dbthroughput.measure.jobs import data
 from dbthroughput.measure.jobs.recording import Process, Recording
 from dbthroughput.measure.result import DataFacts
+from dbthroughput.measure.survey import Surveys, take_reports
 from dbthroughput.system.family import Use, descendants, use_of
 from dbthroughput.system.foreground import ForegroundJob, inherited_environment
 from dbthroughput.system.machine import describe_machine
@@ -63,7 +68,10 @@ def watch_command(
     """
     with tempfile.TemporaryDirectory(prefix="dbthroughput-", ignore_cleanup_errors=True) as folder:
         fetch = request.fetch and _with_absolute_file(request.fetch)
-        recording = Recording(Path(folder), {"fetch": fetch, "batch_size": request.batch_size})
+        recording = Recording(
+            Path(folder), {"fetch": fetch, "batch_size": request.batch_size, "survey": 1}
+        )
+        source_of.cache_clear()
         watcher = _Watcher(recording, _blank(shell_command(words), request))
         job = ForegroundJob(words, recording.environment(inherited_environment()), ignored_signals)
         try:
@@ -86,7 +94,7 @@ def _with_absolute_file(reference: str) -> str:
 class _Watcher:
     def __init__(self, recording: Recording, blank: Watch) -> None:
         self._recording, self._blank = recording, blank
-        self._data = _DataFinder()
+        self._data, self._surveys = _DataFinder(), Surveys()
         self._fault: str | None = None
 
     def guarded(self, on_progress: Callable[[Callable[[], Watch]], None]) -> float:
@@ -96,6 +104,8 @@ class _Watcher:
             on_progress(self.result)
         except Exception as error:
             self._fault, events = self._fault or f"{type(error).__name__}: {error}", 0
+            for process in self._recording.living:  # or the rest would count as one long wait
+                process.ended_ns = time.monotonic_ns()
         return 0 if events > SLOTS / 8 else _POLL_SECONDS / (10 if events > SLOTS / 100 else 1)
 
     def last_result(self, status: int) -> Watch:
@@ -119,11 +129,28 @@ class _Watcher:
         if exit_status != 0 and not faults:
             failed = f"The job ended with status {exit_status} before any batch was seen."
             why_none = failed if exit_status else "The job has not asked for a batch yet."
-        return _result(so_far, processes, recording.origin_ns, self._data.found, why_none)
+        watch = _result(so_far, processes, recording.origin_ns, self._data.found, why_none)
+        with self._surveying():
+            watch = _with_causes(watch, processes, self._surveys)
+        if cause := self._surveys.failure:
+            return replace(
+                watch, warnings=(*watch.warnings, notices.SAMPLER_FAILED.format(cause=cause))
+            )
+        return watch
+
+    @contextmanager
+    def _surveying(self) -> Iterator[None]:
+        """The waiting stands without its causes."""
+        try:
+            yield
+        except Exception as error:
+            self._surveys.failure = self._surveys.failure or f"{type(error).__name__}: {error}"
 
     def _look(self) -> int:
         recording = self._recording
         events = recording.poll()
+        with self._surveying():
+            self._surveys.add(take_reports(recording.folder / notes.REPORTS))
         for process in recording.living:
             process.sample()
         if time.monotonic() >= self._data.due and (processes := recording.processes()):
@@ -132,6 +159,33 @@ class _Watcher:
             if datasets:
                 self._data.look(opened, [each.pid for each in recording.living])
         return events
+
+
+def _with_causes(watch: Watch, processes: Sequence[Process], surveys: Surveys) -> Watch:
+    """They are those of the training loader for which the job waits most."""
+    streams, total = [x for each in processes for x in training_among(each.streams)], watch.summary
+    main = max(streams, key=lambda each: each.blocked_ns, default=None)
+    if not (main and main.batches and total.waiting is not None and total.seconds):
+        return watch
+    facts, has_epochs = main.facts, (total.epochs or 0) > 1
+    is_handed_over = any(
+        not each.facts.is_on_main_thread
+        and (each.facts.file, each.facts.line) == (facts.file, facts.line)
+        for process in processes
+        for each in process.streams
+    )
+    symptoms = symptoms_of(
+        surveys[facts.dataset],
+        place=Place(facts.file, facts.line),
+        waiting=total.waiting,
+        batch_seconds=(main.blocked_ns + main.stepping_ns) / 1e9 / main.batches,
+        pass_seconds=total.seconds / (total.epochs or 1) if has_epochs else None,
+        start_seconds=total.first_batch_seconds or 0,
+        is_function=facts.dataset is None,
+        is_in_background=is_handed_over,
+    )
+    causes = tuple(cause_of(each, symptoms.place) for each in findings_of(symptoms))
+    return replace(watch, hotspots=hotspots_of(symptoms), causes=causes)
 
 
 class _DataFinder:

@@ -37,7 +37,9 @@ class Applied:
     def changed(self, loader: Any) -> Any:
         """Returns a copy with other arguments."""
         for name, template in self._arguments:
-            value = eval(template.replace("{}", "old"), {**self._helpers, "old": getattr(loader, name)})
+            value = eval(
+                template.replace("{}", "old"), {**self._helpers, "old": getattr(loader, name)}
+            )
             if pytorch.is_data_loader(loader):
                 loader = pytorch.with_settings(loader, {name: value})
             else:
@@ -47,7 +49,7 @@ class Applied:
 
 def apply_in_a_worker(edit: dict[str, Any], folder: str, parent: int) -> None:
     """One that was forked has it already."""
-    if _HOME != parent:
+    if parent != _HOME:
         Applied(edit, folder, ExitStack())
 
 

@@ -65,8 +65,7 @@ def guarded(work: Callable[..., Value], *arguments: Any) -> Value | None:
     except Exception as error:
         State.is_off = True
         try:
-            if FOLDER:
-                note("Failed", cause=f"{type(error).__name__}: {error}")
+            note("Failed", cause=f"{type(error).__name__}: {error}")
         except OSError:  # the command has ended
             return None
         return None

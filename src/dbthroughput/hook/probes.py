@@ -107,7 +107,9 @@ def holdings(dataset: object) -> Iterator[tuple[Any, dict[str, Any]]]:
             "owner": type(owner).__name__,
             "file": os.path.abspath(module.__file__) if _is_of_a_user(owner) else "",
             "length": len(item) if has_length else None,
-            "function": f"{item.__module__}.{item.__qualname__}" if type(item) is FunctionType else None,
+            "function": f"{item.__module__}.{item.__qualname__}"
+            if type(item) is FunctionType
+            else None,
             "is_handle": is_handle,
         }
         yield item, facts
@@ -214,7 +216,9 @@ class Sightings:
 
 
 def _path_given(frame: FrameType) -> dict[str, Any] | None:
-    given = [x for each in frame.f_locals.values() for x in (each if type(each) is tuple else [each])]
+    given = [
+        x for each in frame.f_locals.values() for x in (each if type(each) is tuple else [each])
+    ]
     for each in given[:3]:
         is_path = type(each) is str or type(each).__module__.startswith("pathlib")
         if is_path and "." in (text := str(each)) and len(text) < 4096:
@@ -244,7 +248,11 @@ def _row_group_read(variables: dict[str, Any], table: Any) -> dict[str, Any]:
 
 
 def _image_opened(variables: dict[str, Any], image: Any) -> dict[str, Any] | None:
-    return {"type": "Decode", "format": image.format, "size": image.size} if "fp" in variables else None
+    return (
+        {"type": "Decode", "format": image.format, "size": image.size}
+        if "fp" in variables
+        else None
+    )
 
 
 def _image_resized(variables: dict[str, Any], image: Any) -> dict[str, Any] | None:

@@ -14,11 +14,12 @@ import resource
 import sys
 import threading
 from collections import Counter, defaultdict
+from contextlib import suppress
 from time import monotonic_ns, perf_counter, process_time, thread_time
 from typing import Any, Callable, Iterator
 
 from . import probes, pytorch
-from .notes import guarded, rank
+from .notes import rank
 from .stacks import Stack, Stacks, Ticker, Tracer, is_users
 
 ENDING = ".report"
@@ -67,17 +68,28 @@ def stop() -> None:
 def flush() -> None:
     for each in list(_process.surveys.values()):
         if each.totals["fetches"]:
-            guarded(each.report)
+            _guarded(each.report)
 
 
 def of_call(fetch: Callable[[], Any]) -> Any:
     """For a loader that is no DataLoader."""
-    survey = _Process.folder and guarded(_survey_of, None)
+    survey = _Process.folder and _guarded(_survey_of, None)
     if not survey:
         return fetch()
     if isinstance(fetch, functools.partial):
         survey.note_arguments([*fetch.args, *fetch.keywords.values()])
     return survey.around(fetch)
+
+
+def _guarded(work: Callable[..., Any], *arguments: Any) -> Any:
+    """A fault ends the survey, and neither the job nor the timing of it."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        with suppress(OSError):
+            _write({"failure": f"{type(error).__name__}: {error}"})
+        _Process.folder = None
+        return None
 
 
 def _patch(module: Any) -> None:
@@ -87,12 +99,12 @@ def _patch(module: Any) -> None:
     def __init__(self: Any, loader: Any, *arguments: Any, **keywords: Any) -> None:
         begin(self, loader, *arguments, **keywords)
         if _Process.folder:
-            guarded(_note_pass, loader)
+            _guarded(_note_pass, loader)
 
     def surveyed(original: Any) -> Any:
         @functools.wraps(original)
         def fetch(self: Any, indexes: Any) -> Any:
-            survey = _Process.folder and guarded(_survey_of, self)
+            survey = _Process.folder and _guarded(_survey_of, self)
             return survey.around(original, self, indexes) if survey else original(self, indexes)
 
         return fetch
@@ -180,13 +192,13 @@ class _Survey:
             return fetch(*arguments)
         _process.stacks.root, batch, self._tracer = sys._getframe(), None, None
         try:
-            begun = guarded(self._begin, *arguments)
+            begun = _guarded(self._begin, *arguments)
             try:
                 batch = fetch(*(begun or arguments))
             finally:
                 self._halt()
             if begun is not None:
-                guarded(self._end, batch, *begun)
+                _guarded(self._end, batch, *begun)
             return batch
         finally:
             _process.stacks.root, self._samples = None, None
@@ -237,11 +249,13 @@ class _Survey:
         if tracer:
             for name in ("seconds", "cpu_seconds", "process_seconds"):
                 used[name] = max(0, used[name] - tracer.cost)
-            used.update(traces=1, cut_traces=tracer.is_cut)
+            used.update(traces=1, cut_traces=int(tracer.is_cut))
             self._traced += tracer.seconds.items()
             self._credit -= tracer.cost
             self._needed = min(0.9 * self._most_credit, tracer.cost * (3 if tracer.is_cut else 1.3))
-        if isinstance(indexes, _TimedIndexes) and not (tracer and 10 * tracer.cost > used["seconds"]):
+        if isinstance(indexes, _TimedIndexes) and not (
+            tracer and 10 * tracer.cost > used["seconds"]
+        ):
             self._note_times(indexes)
         self.totals.update(used, fetches=1, samples=size)
         self._is_slow = used["seconds"] > _TIMED_SAMPLE * size

@@ -2,6 +2,9 @@
 
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
+from dbthroughput.measure.messages import Digest, FirstBatches, LoaderTrial
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
@@ -9,6 +12,8 @@ from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.session import Session
 from dbthroughput.measure.shared_setup import Listener, SharedSetup
 from dbthroughput.notices import Notice
+
+_SEED_FOR_BATCHES = 1
 
 
 class Interrupted(KeyboardInterrupt):
@@ -52,3 +57,28 @@ class Executor(SharedSetup):
         with ExitStack() as resources:
             (session := Session(plan, self, resources)).run()
         return session.log
+
+    def first_batches(self, plan: Plan) -> FirstBatches:
+        """Those of a loader, which are the same each time unless its code differs."""
+        trial = LoaderTrial(_SEED_FOR_BATCHES, edit=plan.edit)
+        with ExitStack() as resources:
+            (session := Session(replace(plan, trial=trial), self, resources)).open()
+            found: FirstBatches = session.workers.ask_first(Digest())
+            session.finish_unread()
+        return found
+
+    def same_batches(self, baseline: Plan, found: FirstBatches) -> bool | None:
+        """Returns None if not even the baseline gives the same ones twice."""
+        if not (found.digests and (usual := self.first_batches(baseline).digests)):
+            return None
+        if _start_alike(usual, found.digests):
+            return True
+        return (
+            False
+            if _start_alike(usual, again := self.first_batches(baseline).digests) and again
+            else None
+        )
+
+
+def _start_alike(one: list[int], other: list[int]) -> bool:
+    return all(x == y for x, y in zip(one, other, strict=False))

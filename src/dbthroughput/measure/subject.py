@@ -17,12 +17,25 @@ class Subject(Struct, frozen=True):
     which gives batches, may hang, and works ahead in processes of its own."""
     short_run_seconds: float  # where a command chooses the length
     least_speedup: float  # for advice; more where pairs share processes, and so their luck
+    profilers: tuple[str, ...]  # that can see it, the usual one first
 
 
 _OPEN = "dbthroughput.measure.worker."
-READERS = Subject("reader", "", _OPEN + "records:OpenRecords", True, 0.4, 1.05)
-LOADER = Subject("loader", "--loader", _OPEN + "loader:OpenLoader", False, 3, 1.1)
-SCRIPT = Subject("script", "--job", _OPEN + "script:OpenScript", False, 3, 1.1)
+READERS = Subject(
+    "reader", "", _OPEN + "records:OpenRecords", True, 0.4, 1.05, ("pyinstrument", "py-spy")
+)
+LOADER = Subject(
+    "loader",
+    "--loader",
+    _OPEN + "loader:OpenLoader",
+    False,
+    3,
+    1.1,
+    ("pyinstrument", "sampler", "py-spy"),
+)
+SCRIPT = Subject(
+    "script", "--job", _OPEN + "script:OpenScript", False, 3, 1.1, ("sampler", "py-spy")
+)
 
 
 class DataLoaderFacts(Struct, frozen=True, kw_only=True):

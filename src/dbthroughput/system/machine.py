@@ -54,6 +54,12 @@ def memory_bytes() -> int:
     return memory_limit() or _physical_memory()
 
 
+def free_memory_bytes() -> int:
+    """Of a container it is the limit, since what that has in use is partly cache."""
+    found = re.search(r"MemAvailable:\s*(\d+)", _read(Path("/proc/meminfo")))
+    return min(memory_bytes(), 1024 * int(found[1])) if found else memory_bytes()
+
+
 def cpu_count(visible: int, limit: float | None) -> int:
     """Returns how many of the `visible` CPUs can be kept busy under a `cpu_limit`."""
     return visible if limit is None else max(1, min(visible, math.floor(limit)))

@@ -1,7 +1,8 @@
 """The known causes of slow reading. Each is a file here, whose name is its code.
 
-Its docstring says what happens and what helps, and goes into the reference. `applies(evidence)` is
-its test, and `changes(evidence)` gives what to try. It knows nothing of budgets, pairs or formats.
+Its docstring says what happens and what helps, and goes into the reference. One that lies in a
+loader's code has `find(symptoms)`, which gives the line and a fix. One that a setting cures has
+`applies(evidence)` and `changes(evidence)`. None knows of budgets, pairs or formats.
 """
 
 import pkgutil
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from dbthroughput.analysis.evidence import Change, Evidence
+from dbthroughput.analysis.fixes import Fix
 from dbthroughput.measure.options import flags_of
 
 WORKERS = "workers"  # the family of all changes to their number
@@ -25,10 +27,17 @@ def changes_to(evidence: Evidence) -> list[Change]:
     found = [
         change._replace(cause=code)
         for code, cause in causes().items()
-        if cause.applies(evidence)
+        if hasattr(cause, "applies") and cause.applies(evidence)
         for change in cause.changes(evidence)
     ]
-    return sorted(found, key=lambda change: ("workers" in change.settings, change.rank))
+    found.sort(key=lambda change: ("workers" in change.settings, change.rank))
+    edits = [
+        Change(f"the fix of {each.cause}", {}, each.cause, cause=each.cause, fix=each.fix)
+        for each in evidence.findings
+        if each.fix.trial != "none"
+    ]
+    tuned = {each.fix.tuning: each.cause for each in reversed(evidence.findings)}
+    return edits + [each._replace(cause=tuned.get(each.cause, each.cause)) for each in found]
 
 
 def with_options(evidence: Evidence, family: str, rank: int = 0, **settings: Any) -> Change:
@@ -45,7 +54,13 @@ def with_data_loader(evidence: Evidence, family: str, rank: int = 0, **settings:
     # The other settings are refused without workers.
     kept = {} if settings.get("num_workers") == 0 else evidence.workload.dataloader
     label = ", ".join(f"{name}={text}" for name, text in new.items())
-    return Change(label, {"dataloader": {**kept, **new}}, family, rank)
+    return Change(
+        label,
+        {"dataloader": {**kept, **new}},
+        family,
+        rank,
+        fix=Fix(label, arguments=tuple(new.items())),
+    )
 
 
 def with_workers(evidence: Evidence, count: int) -> Change:

@@ -1,4 +1,4 @@
-"""A sample is a small part of an HDF5 or Zarr chunk, or of a Parquet row group, which is read whole.
+"""A whole HDF5 or Zarr chunk, or a Parquet row group, is read for the sake of one sample.
 
 Chunks of one sample are tried on a temporary copy. Smaller row groups are only suggested.
 """
@@ -13,7 +13,7 @@ from msgspec import structs
 
 from dbthroughput.analysis.fixes import Fix, shown_path
 from dbthroughput.analysis.symptoms import Finding, Symptoms, share_of
-from dbthroughput.measure.jobs.survey import ChunkedRead, RowGroupRead
+from dbthroughput.measure.survey import ChunkedRead, RowGroupRead
 from dbthroughput.units import format_bytes
 
 _LEAST_WASTE, _SMALLEST_CHUNK, _LARGE_CHUNK = 4, 2048, 32 << 10
@@ -64,7 +64,9 @@ def _is_wasteful(read: ChunkedRead) -> bool:
         return False
     new = _new_chunks(read)
     touched = (math.ceil(x / chunk) * chunk for x, chunk in zip(new, read.chunks, strict=True))
-    return _chunk_bytes(read) >= _LARGE_CHUNK and math.prod(touched) >= _LEAST_WASTE * math.prod(new)
+    return _chunk_bytes(read) >= _LARGE_CHUNK and math.prod(touched) >= _LEAST_WASTE * math.prod(
+        new
+    )
 
 
 def _rechunking(arrays: Sequence[ChunkedRead]) -> Iterator[str]:
@@ -97,7 +99,7 @@ def _with_zarr(old: str, new: str, arrays: Sequence[ChunkedRead]) -> Iterator[st
 
 
 def _free_name(path: str) -> str:
-    stem, ending = os.path.splitext(path)
+    stem, ending = Path(path).with_suffix(""), Path(path).suffix
     names = (f"{stem}.rechunked{number or ''}{ending}" for number in count())
     return next(name for name in names if not os.path.lexists(name))
 
@@ -108,12 +110,13 @@ def _in_row_groups(symptoms: Symptoms) -> Finding | None:
     loader = symptoms.loader
     if rows < _LEAST_WASTE or not (loader and loader.shuffles) or loader.dataset == "iterable":
         return None
+    fewer = max(1, min(64, rows // 16))
     fix = Fix(
         "Write the file with smaller row groups.",
         lines=(
             "# Run this once, with the name of your file, and give the script the copy.",
             "import pyarrow.parquet as pq",
-            f"pq.write_table(pq.read_table(path), path + '.small', row_group_size={max(1, min(64, rows // 16))})",
+            f"pq.write_table(pq.read_table(path), path + '.small', row_group_size={fewer})",
         ),
     )
     spans = symptoms.under(r"ParquetFile\.read_row_group")

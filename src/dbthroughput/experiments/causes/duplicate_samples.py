@@ -10,7 +10,7 @@ from itertools import combinations
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Place, source_of
 from dbthroughput.analysis.symptoms import Finding, Symptoms
-from dbthroughput.measure.jobs.survey import Maker
+from dbthroughput.measure.survey import Maker
 
 IS_A_WRONG_RESULT = True
 
@@ -55,13 +55,17 @@ def _in_streams(symptoms: Symptoms) -> Finding | None:
     ]
     if not pairs:
         return None
-    in_workers, in_ranks = (any((x.rank == y.rank) == same for x, y in pairs) for same in (True, False))
+    in_workers, in_ranks = (
+        any((x.rank == y.rank) == same for x, y in pairs) for same in (True, False)
+    )
     parts = [f"{symptoms.workers} workers"] * in_workers + [f"{len(firsts)} ranks"] * in_ranks
     what = f"yields the same samples in each of {' and '.join(parts)}, so an epoch repeats them"
     fix = Fix("Give each its own part of the stream.", lines=_OWN_FILES)
     is_in_step = all(_start_alike(digests[x], digests[y]) for x, y in pairs)
     if is_in_step and symptoms.loader and (in_workers or symptoms.workers < 2):
-        fix = Fix(fix.sentence, (), (("dataset", f"Sharded({{}}{_BY_RANK * in_ranks})"),), (_SHARDED,))
+        fix = Fix(
+            fix.sentence, (), (("dataset", f"Sharded({{}}{_BY_RANK * in_ranks})"),), (_SHARDED,)
+        )
     return Finding(what, _place_of_the_stream(symptoms), None, fix)
 
 
@@ -93,7 +97,12 @@ def _in_samplers(symptoms: Symptoms) -> Finding | None:
     """Ranks that each hold other data may well draw all of it."""
     loaders = list(symptoms.survey.loaders.values())
     prints = {each.fingerprint for each in loaders}
-    if len(loaders) < 2 or len(prints) > 1 or None in prints or not all(x.draws_all for x in loaders):
+    if (
+        len(loaders) < 2
+        or len(prints) > 1
+        or None in prints
+        or not all(x.draws_all for x in loaders)
+    ):
         return None
     lines = (
         "# In place of shuffle=..., and with sampler.set_epoch(epoch) before each epoch:",

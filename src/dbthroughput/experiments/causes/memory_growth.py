@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.symptoms import Finding, Symptoms
-from dbthroughput.measure.jobs.survey import Reading
+from dbthroughput.measure.survey import Reading
 from dbthroughput.units import format_bytes, format_long_time
 
 _NOTABLE_BYTES, _BATCHES_IN_FLIGHT = 24 << 20, 6
@@ -24,29 +24,45 @@ def find(symptoms: Symptoms) -> Finding | None:
         return None
     kept = max(survey.growing.values(), key=lambda x: x.length or 0, default=None)
     held = (x for x in survey.holdings.values() if x.type in _CONTAINERS and symptoms.workers)
-    copied = max((x for x in held if (x.length or 0) >= _MANY_ITEMS), key=lambda x: x.length or 0, default=None)
+    copied = max(
+        (x for x in held if (x.length or 0) >= _MANY_ITEMS),
+        key=lambda x: x.length or 0,
+        default=None,
+    )
     if kept:
         how = f"keeps ever more in self.{kept.attribute}"
-        line = f"# Bound self.{kept.attribute}, as with functools.lru_cache(maxsize=...), or drop it."
+        line = (
+            f"# Bound self.{kept.attribute}, as with functools.lru_cache(maxsize=...), or drop it."
+        )
         fix = Fix("Keep only as much as fits.", lines=(line,))
     elif copied:
-        how = f"holds {copied.length:,} Python objects in self.{copied.attribute}, which each worker copies"
         name = f"self.{copied.attribute}"
-        lines = ("# At the end of __init__; for dicts, one array for each key:", f"{name} = numpy.array({name})")
+        how = f"holds {copied.length:,} Python objects in {name}, which each worker copies"
+        lines = (
+            "# At the end of __init__; for dicts, one array for each key:",
+            f"{name} = numpy.array({name})",
+        )
         fix = Fix("Hold them in a NumPy or Arrow array, which workers share.", lines=lines)
     elif symptoms.workers and _is_steady(readings):  # without workers, it may be the model's
         how = "has workers that keep something of each sample"
-        fix = Fix("Find what they keep, and bound it.", lines=("# Look for a global list or cache.",))
+        fix = Fix(
+            "Find what they keep, and bound it.", lines=("# Look for a global list or cache.",)
+        )
     else:
         return None
     for_a_sample = _growth(readings) / max(1, readings[-1].samples - readings[0].samples)
     size = survey.total("samples") / survey.total("fetches")
     lasts = symptoms.free_memory / (for_a_sample * size / symptoms.batch_seconds)
     what = (
-        f"{how}: memory grows by {format_bytes(round(for_a_sample))} a sample, and at that rate the "
-        f"free {format_bytes(symptoms.free_memory)} run out in {format_long_time(lasts)}"
+        f"{how}: memory grows by {format_bytes(round(for_a_sample))} a sample, and at that rate "
+        f"the free {format_bytes(symptoms.free_memory)} run out in {format_long_time(lasts)}"
     )
-    if symptoms.workers and loader and not loader.persistent_workers and (symptoms.pass_seconds or lasts) < lasts:
+    if (
+        symptoms.workers
+        and loader
+        and not loader.persistent_workers
+        and (symptoms.pass_seconds or lasts) < lasts
+    ):
         what += ", unless an epoch ends first, as it does now"
     holding = kept or copied
     place = symptoms.place_of_holding(holding) if holding else symptoms.place_of(symptoms.spans)

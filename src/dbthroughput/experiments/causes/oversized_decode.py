@@ -1,6 +1,6 @@
 """Images are decoded at several times the size that they are then shrunk to.
 
-JPEG images are tried with a decoder that scales them down itself, which changes the pixels a little.
+JPEG images are tried with the decoder scaling them down, which changes the pixels a little.
 """
 
 import ast
@@ -10,7 +10,7 @@ import statistics
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import source_of
 from dbthroughput.analysis.symptoms import Finding, Symptoms
-from dbthroughput.measure.jobs.survey import Decode, Resize
+from dbthroughput.measure.survey import Decode, Resize
 
 Size = tuple[int, int]
 
@@ -21,7 +21,7 @@ _DRAFTED = '''
         image.draft(None, size)
         return image
 '''
-_WITH_DRAFTS = '''
+_WITH_DRAFTS = """
     import copy
     import functools
     import PIL.Image
@@ -37,7 +37,7 @@ _WITH_DRAFTS = '''
         dataset = copy.copy(dataset)
         dataset.loader = functools.partial(load_draft, size=size)
         return dataset
-'''
+"""
 _SENTENCE = "Have the decoder scale it down, which changes the pixels a little."
 
 
@@ -106,7 +106,11 @@ def _reduced(symptoms: Symptoms, scale: float) -> Fix | None:
     for call, name in source.calls_at(line, symptoms.survey.names[file]).items():
         first, *flags = source.arguments_of(call) or [""]
         in_colour = all(flag.endswith("IMREAD_COLOR") for flag in flags)
-        if re.match(r"cv2\.im(read|decode)$", name) and in_colour and isinstance(call.func, ast.Attribute):
+        if (
+            re.match(r"cv2\.im(read|decode)$", name)
+            and in_colour
+            and isinstance(call.func, ast.Attribute)
+        ):
             flag = f"{source.text_of(call.func.value)}.IMREAD_REDUCED_COLOR_{factor}"
             edit = source.replacing(call, f"{source.text_of(call.func)}({first}, {flag})")
             return Fix(_SENTENCE, (edit,), trial="any batches")

@@ -40,7 +40,10 @@ def find(symptoms: Symptoms) -> Finding | None:
         return None
     fix = Fix(
         "Index it once for each batch.",
-        arguments=(("dataset", "WholeBatches({})"), ("collate_fn", "torch.utils.data.default_convert")),
+        arguments=(
+            ("dataset", "WholeBatches({})"),
+            ("collate_fn", "torch.utils.data.default_convert"),
+        ),
         helpers=(_WHOLE_BATCHES,),
         trial="same batches",
     )

@@ -8,7 +8,7 @@ import ast
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Replacement, source_of
 from dbthroughput.analysis.symptoms import Finding, Symptoms
-from dbthroughput.measure.jobs.survey import Span
+from dbthroughput.measure.survey import Span
 
 _MANY_NUMBERS, _BYTES_FOR_A_NUMBER = 64, 4
 _HUGGING_FACE = "datasets.arrow_dataset.Dataset"
@@ -35,7 +35,11 @@ def find(symptoms: Symptoms) -> Finding | None:
     else:
         edits = dict.fromkeys(x for span in converting for x in _without_lists(symptoms, span))
         hint = "# Have each sample return a NumPy array or a tensor, and store it as one."
-        fix = Fix(_SENTENCE, tuple(edits), trial="any batches") if edits else Fix(_SENTENCE, lines=(hint,))
+        fix = (
+            Fix(_SENTENCE, tuple(edits), trial="any batches")
+            if edits
+            else Fix(_SENTENCE, lines=(hint,))
+        )
     count = f"about {sample.numbers:,.0f}" if sample.numbers >= _MANY_NUMBERS else "the"
     return symptoms.finding(f"takes {count} numbers of a sample through Python lists", spans, fix)
 
@@ -44,7 +48,9 @@ def _with_format(symptoms: Symptoms) -> Fix:
     sentence = 'Have the dataset give arrays, with with_format("numpy").'
     held = next((x for x in symptoms.survey.holdings.values() if x.type == _HUGGING_FACE), None)
     if held and not held.path:
-        return Fix(sentence, arguments=(("dataset", '{}.with_format("numpy")'),), trial="any batches")
+        return Fix(
+            sentence, arguments=(("dataset", '{}.with_format("numpy")'),), trial="any batches"
+        )
     file, line = symptoms.place_of(symptoms.under(_FORMATTING))
     source, name = source_of(file), f"self.{held.attribute}" if held else None
     for node in source.at(line, ast.Subscript):

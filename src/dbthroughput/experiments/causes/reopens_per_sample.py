@@ -4,15 +4,15 @@ It is tried with the file opened once in each process.
 """
 
 import ast
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Place, Replacement, Source, source_of
 from dbthroughput.analysis.symptoms import Finding, Symptoms, largest
-from dbthroughput.measure.jobs.survey import Opening
+from dbthroughput.measure.survey import Opening
 
 OPEN_ONCE = '''
     import functools
@@ -42,7 +42,9 @@ _HANDLES += r"|pyarrow\.[\w.]*ParquetFile"
 _CONTENTS = r"numpy\.[\w.]*load|torch\.(serialization\.)?load|pandas\.[\w.]*read_\w+"
 _OPENERS = rf"{_IN_C}|^({_HANDLES}|{_CONTENTS})(\.__init__|\.open)?$"
 # What is done anew with each handle, or to be rid of it.
-_AROUND = r"\.(close|__exit__)$|NpzFile\.|TarFile\.getmember|^h5py\._hl\.group\.|^zarr\.core\.group\."
+_AROUND = (
+    r"\.(close|__exit__)$|NpzFile\.|TarFile\.getmember|^h5py\._hl\.group\.|^zarr\.core\.group\."
+)
 
 
 def find(symptoms: Symptoms) -> Finding | None:
@@ -53,7 +55,7 @@ def find(symptoms: Symptoms) -> Finding | None:
     paths = _paths_opened_again(symptoms, place)
     if not (paths or any(re.search(_IN_C, x) for x in symptoms.calls(opening[0]))):
         return None
-    name = os.path.basename(paths[0].rstrip("/")) if paths else "its database"
+    name = Path(paths[0]).name if paths else "its database"
     spans = list(dict.fromkeys([*opening, *symptoms.under(_AROUND)]))
     what = f"opens {name} again for every {'sample' if symptoms.loader else 'batch'}"
     return symptoms.finding(what, spans, _fix(symptoms, place, paths), place)
@@ -87,7 +89,7 @@ def _fix(symptoms: Symptoms, place: Place, paths: list[str]) -> Fix:
         helpers.insert(0, "import contextlib")
     # Contents stay in memory, in each process.
     is_loaded = re.search(_CONTENTS, calls[call]) and "mmap" not in text
-    size = sum(os.path.getsize(path) for path in paths if is_loaded and os.path.isfile(path))
+    size = sum(x.stat().st_size for x in map(Path, paths) if is_loaded and x.is_file())
     fits = 10 * size * max(1, symptoms.workers) < symptoms.free_memory or not size
     replacements = source.replacing(call, text), *_without_closing(source, call)
     return Fix(sentence, replacements, (), tuple(helpers), trial="same batches" if fits else "none")

@@ -91,14 +91,26 @@ def _lookup(
             return _Lookup(node, f"{frame}.to_numpy()", position, True)
         case ast.Attribute(attr="values") as outer:
             return _Lookup(outer, f"{frame}.to_numpy()", position, False)
-        case ast.Attribute(attr="to_numpy") as outer if isinstance(call := source.parent(outer), ast.Call):
-            return _Lookup(call, f"{frame}.to_numpy({', '.join(source.arguments_of(call))})", position, False)
-        case ast.Attribute(attr=name) as outer if columns is None and not isinstance(source.parent(outer), ast.Call):
+        case ast.Attribute(attr="to_numpy") as outer if isinstance(
+            call := source.parent(outer), ast.Call
+        ):
+            return _Lookup(
+                call, f"{frame}.to_numpy({', '.join(source.arguments_of(call))})", position, False
+            )
+        case ast.Attribute(attr=name) as outer if columns is None and not isinstance(
+            source.parent(outer), ast.Call
+        ):
             return _Lookup(outer, f"{frame}[{name!r}].to_numpy()", position, True)
-    return _Lookup(node, f"{frame}.to_numpy()", position, True) if isinstance(columns, ast.Attribute) else None
+    return (
+        _Lookup(node, f"{frame}.to_numpy()", position, True)
+        if isinstance(columns, ast.Attribute)
+        else None
+    )
 
 
 def _is_the_same_for_all(array: str, function: ast.FunctionDef) -> bool:
-    stored = (x for x in ast.walk(function) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store))
+    stored = (
+        x for x in ast.walk(function) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)
+    )
     local = {each.id for each in stored} | {each.arg for each in function.args.args[1:]}
     return not any(isinstance(x, ast.Name) and x.id in local for x in ast.walk(ast.parse(array)))

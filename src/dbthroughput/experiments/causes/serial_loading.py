@@ -1,6 +1,6 @@
 """The loop makes each batch itself, and only then takes its step.
 
-A DataLoader is tried with workers, and the function of `--fetch` in a thread that is one call ahead.
+A DataLoader is tried with workers, and the function of `--fetch` in a thread, one call ahead.
 """
 
 from dbthroughput.analysis.fixes import CALL, Fix
@@ -32,7 +32,7 @@ _ONE_AHEAD = '''
 
 def find(symptoms: Symptoms) -> Finding | None:
     waiting, loader = symptoms.waiting, symptoms.loader
-    if symptoms.workers or symptoms.is_in_background or waiting >= 1:
+    if symptoms.workers or symptoms.is_in_background or not symptoms.has_steps:
         return None
     workers = max(1, int(symptoms.cores)) if loader else 1
     sentence = "Make the next batch during the step"

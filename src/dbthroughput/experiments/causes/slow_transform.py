@@ -8,7 +8,7 @@ import re
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.hotspots import transform_of
 from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped
-from dbthroughput.measure.jobs.survey import Span
+from dbthroughput.measure.survey import Span
 
 TIER = 2
 
@@ -31,6 +31,8 @@ def find(symptoms: Symptoms) -> Finding | None:
                 f"# Take {name} out of the dataset, and call it in the loop, on the GPU:",
                 "batch = transform(batch.to(device, non_blocking=True))",
             )
-            sentence = f"Run {name} on the GPU, on smaller samples, or once ahead if it is not random."
+            sentence = (
+                f"Run {name} on the GPU, on smaller samples, or once ahead if it is not random."
+            )
             return symptoms.finding(f"runs the transform {name}", spans, Fix(sentence, lines=lines))
     return None

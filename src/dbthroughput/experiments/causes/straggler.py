@@ -29,8 +29,8 @@ def find(symptoms: Symptoms) -> Finding | None:
         return None
     indexes = ", ".join(index for index, _ in named)
     what = (
-        f"takes up to {format_seconds(named[0][1])} for a few samples, such as {indexes}, and about "
-        f"{format_seconds(_seconds(usual))} for most: those few are {share:.0%} of the time"
+        f"takes up to {format_seconds(named[0][1])} for a few samples, such as {indexes}, and "
+        f"about {format_seconds(_seconds(usual))} for most: they are {share:.0%} of the time"
     )
     fix = Fix("Shrink, prepare or drop those samples.", lines=(f"slow_indexes = [{indexes}]",))
     if symptoms.loader and symptoms.loader.in_order and symptoms.workers > 1:

@@ -9,7 +9,7 @@ from dbthroughput.experiments.causes.wide_handoff import MANY_ARRAYS
 
 _THREADS_OF_ANY_WORKER = 2  # one of them hands the batches over
 _NOTABLE_HELP, _NOTABLE_QUEUE = 0.3, 0.2
-_ONE_THREAD = '''
+_ONE_THREAD = """
     import ctypes
     import functools
     import sys
@@ -28,7 +28,7 @@ _ONE_THREAD = '''
             for name in ("openblas_set_num_threads", "scipy_openblas_set_num_threads"):
                 for ending in ("", "64_"):
                     getattr(library, name + ending, int)(1)
-'''
+"""
 
 
 def find(symptoms: Symptoms) -> Finding | None:
@@ -36,7 +36,9 @@ def find(symptoms: Symptoms) -> Finding | None:
     own = survey.total("cpu_seconds")
     has_helpers = survey.total("process_seconds") - own > _NOTABLE_HELP * own
     threads = survey.threads - _THREADS_OF_ANY_WORKER + 1
-    is_crowded = workers * threads > symptoms.cores and survey.share("queued_seconds") > _NOTABLE_QUEUE
+    is_crowded = (
+        workers * threads > symptoms.cores and survey.share("queued_seconds") > _NOTABLE_QUEUE
+    )
     # Other threads may be doing the work in its place, or handing batches over.
     is_delegated = sum(span.share for span in symptoms.under(r"^threading\.|^concurrent\.")) > 0.25
     if workers < 2 or threads < 2 or is_delegated or survey.batch.arrays >= MANY_ARRAYS:

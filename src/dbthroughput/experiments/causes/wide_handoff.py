@@ -5,7 +5,7 @@ Many tensors are tried as one block. For the others, the edit is only suggested.
 
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.symptoms import Finding, Symptoms, share_of
-from dbthroughput.measure.jobs.survey import Span
+from dbthroughput.measure.survey import Span
 from dbthroughput.units import format_bytes
 
 TIER = 1
@@ -40,7 +40,9 @@ _AS_BYTES = (
     "# Have the dataset return its uint8 values as they are. Then, in the loop:",
     "batch = batch.to(device, non_blocking=True).float() / 255",
 )
-_AS_ARRAYS = ("# Have collate_fn return a few arrays, such as the values end to end and their lengths.",)
+_AS_ARRAYS = (
+    "# Have collate_fn return a few arrays, such as the values end to end and their lengths.",
+)
 
 
 def find(symptoms: Symptoms) -> Finding | None:
@@ -62,7 +64,7 @@ def find(symptoms: Symptoms) -> Finding | None:
     if batch.float_bytes >= _LARGE_BATCH and symptoms.survey.has_few_values:
         spans = symptoms.under(_WIDENING) + _operators(symptoms)
         own = [span for span in spans if any(frame.is_users for frame in span.stack)]
-        what = f"turns bytes into floats, so that each batch is {format_bytes(batch.bytes)} to hand over"
+        what = f"turns bytes into floats, and hands over {format_bytes(batch.bytes)} a batch"
         share = min(symptoms.waiting, share + symptoms.cost(share_of(set(spans))))
         fix = Fix("Hand over the bytes, and convert them on the GPU.", lines=_AS_BYTES)
         return Finding(what, symptoms.place_of(own), share, fix, spans)
@@ -72,7 +74,9 @@ def find(symptoms: Symptoms) -> Finding | None:
 def _operators(symptoms: Symptoms) -> list[Span]:
     """Such is the division by 255, on the line that converts."""
     lines = {symptoms.place_of_span(span) for span in symptoms.under(_WIDENING)}
-    return [x for x in symptoms.spans if x.stack[-1].is_users and symptoms.place_of_span(x) in lines]
+    return [
+        x for x in symptoms.spans if x.stack[-1].is_users and symptoms.place_of_span(x) in lines
+    ]
 
 
 def _handoff_share(symptoms: Symptoms) -> float:

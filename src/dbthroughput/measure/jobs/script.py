@@ -22,8 +22,8 @@ from dbthroughput.measure.compiled.loop import stop_requested
 from dbthroughput.measure.jobs import data
 from dbthroughput.measure.jobs.recording import Recording
 from dbthroughput.measure.jobs.streams import StreamFacts
-from dbthroughput.measure.jobs.survey import take_reports
 from dbthroughput.measure.messages import Checkout, JobFacts
+from dbthroughput.measure.survey import take_reports
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import is_alive
@@ -131,7 +131,7 @@ class Script(ExitStack):
             {name: each[name] for name in kept if name in each}
             | {"totals": {"other_arguments": each.get("totals", {}).get("other_arguments", 0)}}
             for each in found
-            if each["dataset"] == self._dataset
+            if each.get("dataset") == self._dataset
         ]
 
     def process_group(self) -> int:

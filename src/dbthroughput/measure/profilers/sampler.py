@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.measure.jobs.survey import Frame, Survey, Surveys
 from dbthroughput.measure.messages import Profiled
+from dbthroughput.measure.survey import Frame, Survey, Surveys
 
 _Samples = Sequence[tuple[tuple[str, ...], float]]  # stacks, and their seconds
 
@@ -96,7 +96,8 @@ def _boxes(samples: _Samples, whole: float, left: float, depth: int) -> Iterator
                 f"<g><title>{html.escape(name)}: {share:.1%}</title>"
                 f'<rect x="{left:.1f}" y="{depth * _ROW}" width="{width:.1f}" height="{_ROW}" '
                 f'fill="hsl({hue},85%,68%)" stroke="white"/>'
-                f'<text x="{left + 3:.1f}" y="{depth * _ROW + 13}">{html.escape(shown)}</text></g>\n'
+                f'<text x="{left + 3:.1f}" y="{depth * _ROW + 13}">'
+                f"{html.escape(shown)}</text></g>\n"
             )
             yield from _boxes(own, whole, left, depth + 1)
         left += width

@@ -13,6 +13,7 @@ from typing import Any
 from dbthroughput import notices
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.errors import UsageError
+from dbthroughput.hook import survey
 from dbthroughput.hook.notes import Refusal
 from dbthroughput.hook.passes import UNMAP, Passes
 from dbthroughput.measure.compiled.loop import stop_on_sigterm
@@ -23,10 +24,9 @@ from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.loaders.feed import Feed, LoaderFunction
 from dbthroughput.measure.loaders.watcher import Watcher
 from dbthroughput.measure.messages import FirstBatches, Listing, Opened, Start
-from dbthroughput.measure.jobs.survey import take_reports
 from dbthroughput.measure.profilers import SAMPLER, Profiler, format_of, sampler
-from dbthroughput.hook import survey
 from dbthroughput.measure.subject import DataLoaderFacts
+from dbthroughput.measure.survey import take_reports
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.measure.worker.subject import OpenSubject
@@ -64,7 +64,7 @@ class OpenLoader(OpenSubject):
         with self._meter.loading_code("open"):
             is_thorough, is_profiled = trial and trial.is_surveyed, workload.profiler == SAMPLER
             share = survey.THOROUGH if is_thorough else survey.LIGHT * is_profiled
-            passes.prepare(str(self._reports), trial and trial.edit, share)
+            passes.prepare(str(self._reports), trial.edit if trial else None, share)
             # The seed differs only between the runs of one command.
             facts = passes.begin(
                 typed_values(workload.dataloader),
@@ -121,7 +121,9 @@ class OpenLoader(OpenSubject):
 
     def first_batches(self) -> FirstBatches:
         with self._meter.loading_code():
-            return FirstBatches(**self._passes.first_batches(_BATCHES_TO_DIGEST, _SECONDS_TO_DIGEST))
+            return FirstBatches(
+                **self._passes.first_batches(_BATCHES_TO_DIGEST, _SECONDS_TO_DIGEST)
+            )
 
     def reports(self) -> list[Any]:
         return list(take_reports(self._reports))

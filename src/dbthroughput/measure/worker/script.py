@@ -35,7 +35,10 @@ class OpenScript(OpenLoader):
     def reports(self) -> list[Any]:
         """Only the set-up has run in the other ranks."""
         trial = self._start.trial
-        return [*(self._script.reports() if trial and trial.is_surveyed else ()), *super().reports()]
+        return [
+            *(self._script.reports() if trial and trial.is_surveyed else ()),
+            *super().reports(),
+        ]
 
     def _make_passes(self, scratch: str) -> Any:
         # The script must find what a shell would have given it.

@@ -10,8 +10,8 @@ from typing import Any
 from dbthroughput import __version__
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.user_code import UserCode
-from dbthroughput.measure.profilers import Profiler, start_profiler
 from dbthroughput.measure.messages import FirstBatches, Listing, Opened, Start
+from dbthroughput.measure.profilers import Profiler, start_profiler
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
 from dbthroughput.system import page_cache

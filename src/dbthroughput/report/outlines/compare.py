@@ -24,7 +24,11 @@ def outline(comparison: Comparison) -> Outline:
     interval = (low, high) if low and high else None
     ratios = [sample.ratio for sample in comparison.samples if sample.ratio]
     blocks: list[Block] = [
-        Facts(_facts(comparison) | dict(fact for side in sides for fact in _described(*side))),
+        Facts(
+            _facts(comparison)
+            | dict(fact for side in sides for fact in _described(*side))
+            | _batches(comparison)
+        ),
         RatioChart(
             "Candidate / baseline", comparison.ratio, interval, 1 - comparison.tolerance, ratios
         ),
@@ -64,6 +68,19 @@ def outline(comparison: Comparison) -> Outline:
         warnings=comparison.warnings,
         command=comparison.command,
     )
+
+
+def _batches(comparison: Comparison) -> dict[str, str]:
+    if comparison.same_batches is not None:
+        same = "are the same" if comparison.same_batches else "differ"
+        return {"Batches": f"the first ones {same}, given the same seed"}
+    if comparison.method == "unpaired" or not (
+        comparison.complete and comparison.baseline.workload.job
+    ):
+        return {}
+    return {
+        "Batches": "unknown whether they are the same: they vary by chance, or we cannot read them"
+    }
 
 
 def headline(comparison: Comparison) -> str:

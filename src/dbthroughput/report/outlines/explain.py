@@ -19,6 +19,7 @@ from dbthroughput.report.blocks import (
     Verbatim,
 )
 from dbthroughput.report.facts import epoch_of, loader_settings, rate_of, setting_of, short_name
+from dbthroughput.report.outlines.causes import advice_for, cause_blocks, hotspot_table
 from dbthroughput.report.outlines.run import machine_of, rate_over_time
 from dbthroughput.units import format_rate, format_seconds
 
@@ -28,7 +29,16 @@ _NOTABLE_REMAINDER = 0.005
 def outline(explanation: Explanation) -> Outline:
     result = explanation.result
     name = short_name(result.database.path, result.database.parts)
-    blocks: list[Block] = [Paragraph(explanation.supply.verdict)] if explanation.supply else []
+    supply, headline = explanation.supply, explanation.verdict
+    blocks: list[Block] = [*cause_blocks(explanation.causes, explanation.advice)]
+    blocks += hotspot_table(explanation.hotspots)
+    if explanation.hotspots and supply and supply.utilisation is not None:
+        waiting = f"waits for data {1 - supply.utilisation:.0%} of the time"
+        headline = (
+            f"The data keeps up: the job {waiting}." if supply.keeps_up else f"The job {waiting}."
+        )
+        blocks += [] if supply.keeps_up else [Paragraph(explanation.verdict)]
+    blocks += [Paragraph(supply.verdict)] if supply else []
     facts = {"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}
     if explanation.epoch:
         facts["Answers"] = _scope(explanation)
@@ -54,7 +64,7 @@ def outline(explanation: Explanation) -> Outline:
     return Outline(
         title="Explanation",
         subject=Verbatim(result.database.path),
-        headline=explanation.verdict,
+        headline=headline,
         tone="plain" if explanation.complete else "doubtful",
         blocks=blocks,
         machine=machine_of(result),
@@ -125,7 +135,8 @@ def _ceilings(explanation: Explanation) -> Iterator[Block]:
 
 
 def _advice(explanation: Explanation) -> Iterator[Block]:
-    for each in explanation.advice:
+    shown = [advice_for(cause, explanation.advice) for cause in explanation.causes]
+    for each in (x for x in explanation.advice if x not in shown):
         speedup, interval = f"{each.speedup:.2f}", f"95% interval {each.low:.2f} to {each.high:.2f}"
         if each.at_least:
             speedup, interval = f"at least {each.low:.2f}", "the slower passes were stopped early"
@@ -138,11 +149,13 @@ def _advice(explanation: Explanation) -> Iterator[Block]:
         if not workload.subject.is_ours:
             is_paced = explanation.supply and explanation.supply.utilisation is not None
             subject = "makes the job" if is_paced else "makes the loader alone"
+        after = f"with {each.after} fixed, " if each.after else ""
         yield Command(
-            f"Advice: {each.change} {subject} {speedup} times as fast ({interval})", each.command
+            f"Advice: {after}{each.change} {subject} {speedup} times as fast ({interval})",
+            each.command,
         )
         if each.code:
-            yield Code("The lines for your own Dataset:", each.code)
+            yield Code(f"The lines{' for your own Dataset' * workload.subject.is_ours}:", each.code)
     if (alone := explanation.database_alone) and alone.code:
         yield Code("To try prefetching in your Dataset, fetch each batch at once:", alone.code)
     if not explanation.advice:

@@ -3,18 +3,22 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from dbthroughput.analysis.symptoms import STARVED
 from dbthroughput.analysis.watched import JobLoader, Rank, Training, Watch
 from dbthroughput.report.blocks import Block, Facts, Grid, Outline, ShareChart, Verbatim
+from dbthroughput.report.outlines.causes import cause_blocks, hotspot_table
 from dbthroughput.system.shell import our_command
 from dbthroughput.units import format_bytes, format_long_time, format_rate, format_seconds
 
-_STARVED = 0.1  # as in MLPerf Storage, and in explain
 _MOST_RANKS_IN_A_CHART, _MOST_LOADERS = 8, 20
 
 
 def outline(watch: Watch) -> Outline:
     waiting, ranks = watch.summary.waiting, watch.ranks
     blocks: list[Block] = [Facts(dict(_facts(watch)))]
+    blocks += cause_blocks(watch.causes)
+    if (waiting or 0) >= STARVED:
+        blocks += hotspot_table(watch.hotspots)
     if len(ranks) > 1:
         titles = ["rank", "host", "waiting", "samples/s", "step"]
         blocks.append(Grid("Ranks", titles, "><>>>", list(map(_rank_row, ranks))))
@@ -33,7 +37,7 @@ def outline(watch: Watch) -> Outline:
         tone="doubtful"
         if waiting is None or not watch.complete
         else "bad"
-        if waiting >= _STARVED
+        if waiting >= STARVED
         else "good",
         blocks=blocks,
         machine=f"{watch.machine.get('cpu')}, {watch.machine.get('cpu_count')} CPUs; "
@@ -46,7 +50,7 @@ def outline(watch: Watch) -> Outline:
 def headline(watch: Watch) -> str:
     if (waiting := watch.summary.waiting) is None:
         return "Whether the job waits for data is unknown."
-    if waiting < _STARVED:
+    if waiting < STARVED:
         return "The data keeps up with the job."
     return f"The job {'may be' if watch.summary.is_upper_bound else 'is'} starved of data."
 
@@ -87,14 +91,14 @@ def _facts(watch: Watch) -> Iterator[tuple[str, str]]:
         yield "Status", f"the job ended with status {watch.exit_status}"
     elif watch.exit_status is None and not watch.is_sampled:
         yield "Status", "incomplete: the job was still running when this was written"
-    if (total.waiting or 0) >= _STARVED:
+    if (total.waiting or 0) >= STARVED:
         fetch = ["--fetch", watch.fetch] if watch.fetch else []
         yield "Next", Verbatim(our_command("explain", [], ["--job", watch.job, *fetch]))
 
 
 def _waiting(share: float, is_upper_bound: bool) -> str:
     text = f"{'at most ' * is_upper_bound}{_percent(share)} of the training time"
-    if not _STARVED <= share < 1:
+    if not STARVED <= share < 1:
         return text
     gain = 1 / (1 - share)
     return f"{text}: the job could be up to {gain:,.{int(gain < 10)}f} times as fast"

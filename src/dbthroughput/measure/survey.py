@@ -131,6 +131,7 @@ class Report(Struct, frozen=True, kw_only=True):
     loader: LoaderSettings | None = None
     worker: int | None = None
     pass_id: int = 0
+    failure: str | None = None
     is_first: bool = False  # of its process's first fetch, which does much only once
     cpus: list[int] = []
     threads: int = 0
@@ -270,11 +271,13 @@ class Surveys(defaultdict[str | None, Survey]):
 
     def __init__(self, reports: Iterable[Any] = ()) -> None:
         super().__init__(Survey)
+        self.failure: str | None = None  # of the hook's sampler
         self.add(reports)
 
     def add(self, reports: Iterable[Any]) -> None:
         for each in reports:
             report = msgspec.convert(each, Report)
+            self.failure = self.failure or report.failure
             self[report.dataset].add(report)
 
     def busiest(self) -> Survey:
