@@ -172,8 +172,10 @@ RGB_ORDER = _entry(
 )
 
 # A training script.
-SAMPLER_FAILED = Notice(
-    "sampler-failed", "Our sampler failed ({cause}), so lines and causes may be missing."
+SAMPLER_FAILED = _entry(
+    "sampler-failed",
+    "Our sampler failed ({cause}), so lines and causes may be missing.",
+    "The sampler inside a loader failed. The job, and the timing of it, went on.",
 )
 HOOK_FAILED = _entry(
     "hook-failed",

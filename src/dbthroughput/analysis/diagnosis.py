@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from msgspec.structs import replace
+
 from dbthroughput.analysis.evidence import Attempt, Demand, Evidence, is_proven, workers_of
 from dbthroughput.analysis.explanation import (
     Advice,
@@ -14,9 +16,9 @@ from dbthroughput.analysis.explanation import (
     Trial,
     stage_name,
 )
-from dbthroughput.analysis.fixes import Paste, paste_of
+from dbthroughput.analysis.fixes import Fix, Paste, paste_of
 from dbthroughput.analysis.hotspots import Cause, cause_of, hotspots_of
-from dbthroughput.analysis.symptoms import STARVED
+from dbthroughput.analysis.symptoms import STARVED, UNKNOWN
 from dbthroughput.analysis.warnings import OF_AN_EXPLANATION
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.units import format_rate
@@ -141,16 +143,17 @@ def _ceilings(evidence: Evidence) -> tuple[Ceiling, ...]:
 
 
 def _advice(evidence: Evidence) -> tuple[Advice, ...]:
-    """The best comes first."""
-    proven = (each for each in evidence.attempts if is_proven(evidence, each))
-    return tuple(sorted((_advise(evidence, x) for x in proven), key=lambda each: -each.speedup))
+    """The fixes of the causes come first, in their order, and then the rest, the best first."""
+    ranks = {each.cause: rank for rank, each in enumerate(evidence.findings)}
+    advice = (_advise(evidence, each) for each in evidence.attempts if is_proven(evidence, each))
+    return tuple(sorted(advice, key=lambda x: (ranks.get(x.cause or "", len(ranks)), -x.speedup)))
 
 
 def _advise(evidence: Evidence, attempt: Attempt) -> Advice:
     change, found, paste = attempt.change, attempt.confirmation, Paste(attempt.change.code, None)
     assert found
     if change.fix and evidence.symptoms:
-        paste = paste_of(change.fix, evidence.symptoms.place)
+        paste = paste_of(change.fix, evidence.symptoms.place, evidence.base)
     return Advice(
         change=change.label,
         cause=change.cause,
@@ -169,10 +172,21 @@ def _advise(evidence: Evidence, attempt: Attempt) -> Advice:
 
 
 def _causes(evidence: Evidence) -> Iterator[Cause]:
+    """No lines are given that a trial has found to be of no use."""
     for each in evidence.findings:
         assert evidence.symptoms
-        reached = max((x.high for x in _advice(evidence) if x.cause == each.cause), default=1)
-        yield cause_of(each, evidence.symptoms.place, reached, evidence.after)
+        gains = [x.high for x in _advice(evidence) if x.cause == each.cause]
+        tried = [x for x in evidence.attempts if x.change.cause == each.cause]
+        if tried and not gains and all(x.confirmation or x.speedup <= 1 for x in tried):
+            each = each._replace(fix=Fix(f"{each.fix.sentence} Our edit gave no clear gain."))
+        # Once the main cause is fixed, something is always the largest of what is left.
+        is_vague = each.is_general or (
+            each.cause == UNKNOWN and (each.share or 0) < _DOMINANT_SHARE
+        )
+        if gains or not (evidence.after and is_vague):
+            found = cause_of(each, evidence.symptoms, evidence.base)
+            ceiling = found.ceiling and max([found.ceiling, *gains])
+            yield replace(found, ceiling=ceiling, after=evidence.after)
 
 
 def _trial(evidence: Evidence, attempt: Attempt) -> Trial:

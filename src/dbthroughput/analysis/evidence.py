@@ -87,6 +87,7 @@ class Evidence(Struct):
     findings: list[Finding] = field(default_factory=list)
     same_batches: dict[str, bool | None] = field(default_factory=dict)  # by a change's label
     after: str | None = None  # the cause whose fix all these experiments had
+    base: Fix = Fix("")  # that fix
     later: "Evidence | None" = None  # what showed with the best fix in place
 
     @property

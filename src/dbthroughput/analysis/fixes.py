@@ -33,9 +33,12 @@ class Fix(NamedTuple):
             others = (x for x in base.replacements if x.file == own.file)
             if any(own.start < x.end and x.start < own.end for x in others):
                 return None
+        arguments = dict(base.arguments)
+        for name, template in self.arguments:
+            arguments[name] = template.replace("{}", arguments.get(name, "{}"))
         return self._replace(
             replacements=base.replacements + self.replacements,
-            arguments=base.arguments + self.arguments,
+            arguments=tuple(arguments.items()),
             helpers=tuple(dict.fromkeys(base.helpers + self.helpers)),
             rechunked=base.rechunked + self.rechunked,
         )
@@ -66,7 +69,9 @@ class Paste(NamedTuple):
     patch: str | None  # the same as a unified diff, if all of it has its place
 
 
-def paste_of(fix: Fix, loader: Place) -> Paste:
+def paste_of(fix: Fix, loader: Place, base: Fix | None = None) -> Paste:
+    """A fix that was found with `base` in place comes together with that."""
+    fix = (base and (fix.replacements or fix.arguments) and fix.on_top_of(base)) or fix
     placed = list(_argument_replacements(fix, loader)) if fix.arguments else []
     loose: list[str] = []
     if fix.arguments and not placed:
@@ -86,7 +91,8 @@ def paste_of(fix: Fix, loader: Place) -> Paste:
     if loose and not lines:
         loose = [*helpers.splitlines(), *[""] * bool(helpers), *loose]
     whole = "\n".join(patch) + "\n" if patch and not (loose or fix.lines) else None
-    return Paste((*lines, *loose, *fix.lines), whole)
+    text = "\n".join([*lines, *loose, *fix.lines])
+    return Paste(tuple(text.rstrip().splitlines()), whole)
 
 
 def shown_path(file: str) -> str:
@@ -165,3 +171,4 @@ def _hunks(name: str, old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
             )
         if kind != "equal":
             yield from "\n".join(new[new_start:new_end]).strip("\n").splitlines()
+            yield ""

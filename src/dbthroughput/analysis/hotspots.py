@@ -7,15 +7,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dbthroughput.analysis.fixes import paste_of
-from dbthroughput.analysis.source import Place
+from dbthroughput.analysis.fixes import Fix, paste_of
 from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped, largest, share_of
 from dbthroughput.measure.survey import Span
 
 Wait = Literal["storage", "network", "lock", "sleep", "unknown"]
 
 _MOST_HOTSPOTS, _SMALLEST_SHARE = 10, 0.01
-_MOST_OF_A_JOB = 0.99  # samples cannot tell a larger share from all of it
 _WAITS: dict[Wait, str] = {
     "network": r"(?i)^_?(socket|ssl|http|urllib|requests|botocore|grpc|aiohttp)",
     "sleep": r"\.sleep$",
@@ -61,22 +59,17 @@ def hotspots_of(symptoms: Symptoms) -> tuple[Hotspot, ...]:
     return tuple(hotspot_of(symptoms, own) for own in groups if share_of(own) >= _SMALLEST_SHARE)
 
 
-def cause_of(
-    finding: Finding, loader: Place, reached: float = 1, after: str | None = None
-) -> Cause:
-    """A fix may gain more than the lines that were blamed, as by sparing caches. If it has
-    `reached` that in a trial, the ceiling is no lower."""
-    paste, share = paste_of(finding.fix, loader), finding.share
+def cause_of(finding: Finding, symptoms: Symptoms, base: Fix | None = None) -> Cause:
+    paste = paste_of(finding.fix, symptoms.place, base)
     return Cause(
         code=finding.cause,
         evidence=finding.what,
         file=finding.place.file,
         line=finding.place.line,
-        ceiling=None if share is None else max(reached, 1 / (1 - min(share, _MOST_OF_A_JOB))),
+        ceiling=symptoms.ceiling(finding),
         fix=finding.fix.sentence,
         edit=paste.lines,
         patch=paste.patch,
-        after=after,
     )
 
 
@@ -98,10 +91,8 @@ def hotspot_of(symptoms: Symptoms, spans: Sequence[Span]) -> Hotspot:
 def name_of(symptoms: Symptoms, span: Span) -> str:
     last = span.stack[-1]
     if last.is_users:  # one of the calls on its line is at work, or none
-        own = (x for x in symptoms.spans if x.stack[:-1] == span.stack and not x.stack[-1].file)
-        traced = next((each.stack[-1].function for each in own), None)
-        calls = [name for name in symptoms.calls(span) if _is_imported(symptoms, last.file, name)]
-        return traced or (calls[0] if len(calls) == 1 else re.sub(_INNER, "", last.function))
+        calls = [name for name in symptoms.calls(span) if re.fullmatch(r"\w+(\.\w+)+", name)]
+        return calls[0] if len(calls) == 1 else re.sub(_INNER, "", last.function)
     transform = transform_of(symptoms, span)
     if transform and transform in (calls := symptoms.calls(span)):
         return transform.removesuffix(".__call__").removesuffix(".forward")
@@ -113,11 +104,7 @@ def name_of(symptoms: Symptoms, span: Span) -> str:
         calls = [
             name for name in calls if packages and name.startswith(f"{packages[-1]}.")
         ] or calls
-    return calls[0] if calls else last.function
-
-
-def _is_imported(symptoms: Symptoms, file: str, name: str) -> bool:
-    return any(f"{name}.".startswith(f"{x}.") for x in symptoms.survey.names[file].values())
+    return calls[0] if calls else re.sub(_INNER, "", last.function)
 
 
 def transform_of(symptoms: Symptoms, span: Span) -> str | None:

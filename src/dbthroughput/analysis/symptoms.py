@@ -14,7 +14,9 @@ from dbthroughput.measure.survey import Holding, LoaderSettings, Sighting, Span,
 Seen = TypeVar("Seen", bound=Sighting)
 Key = TypeVar("Key", bound=Hashable)
 
+UNKNOWN = "unknown"  # the code of a costly line that no cause accounts for
 STARVED = 0.1  # a job that waits for less of its time keeps up, as in MLPerf Storage
+_DOUBT, _LEAST_LEFT = 0.04, 0.01
 
 
 class Finding(NamedTuple):
@@ -24,6 +26,8 @@ class Finding(NamedTuple):
     fix: Fix
     spans: Sequence[Span] = ()  # that it accounts for
     cause: str = ""
+    is_general: bool = False  # its fix would help any slow loader
+    helps_other_lines: bool = False  # a fix may, as by sparing their caches
 
 
 class Symptoms(Struct, frozen=True, kw_only=True):
@@ -86,6 +90,18 @@ class Symptoms(Struct, frozen=True, kw_only=True):
     def cost(self, share: float) -> float:
         """Turns a share of the time to make batches into the share of the job's that it costs."""
         return min(self.waiting, share * self.busy)
+
+    def ceiling(self, finding: Finding) -> float | None:
+        """It errs high: samples are few, and what they cannot place may go with the cause."""
+        if finding.share is None:
+            return None
+        left = 1 - finding.share
+        if finding.spans:
+            others = share_of(self.spans) - share_of(finding.spans) - _DOUBT
+            making = self.busy * max(0, others) * (not finding.helps_other_lines)
+            is_serial = not (self.workers or self.is_in_background)
+            left = min(left, making + is_serial * (1 - self.busy))
+        return 1 / max(left, 1 - self.waiting, _LEAST_LEFT)
 
     def finding(
         self, what: str, spans: Sequence[Span], fix: Fix, place: Place | None = None

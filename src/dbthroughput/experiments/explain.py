@@ -47,7 +47,7 @@ DEFAULT_BUDGET = 60.0
 _LABS: dict[Subject, type[Lab]] = {READERS: ReadersLab, LOADER: LoaderLab, SCRIPT: LoaderLab}
 _CHANGES_TO_CONFIRM, _MOST_PAIRS = 3, 10
 _WORTH_CONFIRMING, _CLEAR_GAIN = 1.0, 1.2  # in one run, which is noisy
-_DECISIVE_GAIN = 2.0
+_PLAIN_GAIN, _DECISIVE_GAIN = 1.3, 2.0
 _SHARE_FOR_SCREENING_A_PASS = 0.05
 _SLOWER_PASS = 1.5  # one side's pass may take this many of the other's before it is stopped
 _NO_FAIR_START = (
@@ -173,7 +173,8 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
         limit = max(_SLOWER_PASS * own, (seconds / (FEWEST_PAIRS + 1) - fixed) / lab.stretch)
         pair_seconds = fixed + lab.stretch * min(limit, pass_seconds(evidence.baseline))
         sides = [side.for_passes(1, round(limit, 3)) for side in sides]
-    count = max(FEWEST_PAIRS, min(_MOST_PAIRS, int(seconds / pair_seconds) - 2))
+    is_plain = evidence.symptoms and attempt.speedup > _PLAIN_GAIN
+    count = max(FEWEST_PAIRS, min(0 if is_plain else _MOST_PAIRS, int(seconds / pair_seconds) - 2))
 
     def measure() -> None:
         pairing = in_whole_runs(sides, lab.run, "passes") if by_passes else lab.pairing(sides)

@@ -9,12 +9,10 @@ from msgspec.structs import replace
 
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.hotspots import hotspot_of
-from dbthroughput.analysis.symptoms import STARVED, Finding, Symptoms, largest
+from dbthroughput.analysis.symptoms import STARVED, UNKNOWN, Finding, Symptoms, largest
 from dbthroughput.experiments.causes import causes
 from dbthroughput.measure.survey import Survey
 from dbthroughput.system import machine
-
-UNKNOWN = "unknown"
 
 _NOTABLE_SHARE = 0.08  # of the job's time
 _SMALL_BESIDE = 0.2  # of the share of the largest cause
@@ -46,7 +44,9 @@ def findings_of(symptoms: Symptoms) -> list[Finding]:
         found += [each for each in own if _is_notable(each, symptoms)]
         claimed = {span for each in found for span in each.spans}
         symptoms = replace(symptoms, spans=[x for x in symptoms.spans if x not in claimed])
-    if (unknown := _unknown(symptoms)) and _is_notable(unknown, symptoms):
+    known = max((each.share or 0 for each in found if not each.is_general), default=0)
+    unknown = _unknown(symptoms)
+    if unknown and _is_notable(unknown, symptoms) and (unknown.share or 0) > known:
         found.append(unknown)
     most = max((each.share or 0 for each in found), default=0)
     found = [x for x in found if x.share is None or x.share >= _SMALL_BESIDE * most]
@@ -76,8 +76,7 @@ def _unknown(symptoms: Symptoms) -> Finding | None:
 def _ranked(findings: Sequence[Finding], waiting: float) -> list[Finding]:
     modules, left = causes(), 1.0
     weights: dict[str, float] = {}
-    is_general = [getattr(modules.get(x.cause), "IS_GENERAL", False) for x in findings]
-    general = [x for x, flag in zip(findings, is_general, strict=True) if flag]
+    general = [x for x in findings if x.is_general]
     unknown = [x for x in findings if x.cause == UNKNOWN]
     specific = [x for x in findings if x not in general + unknown]
     for group in (specific, general, unknown):
@@ -85,6 +84,9 @@ def _ranked(findings: Sequence[Finding], waiting: float) -> list[Finding]:
         left *= max(0.01, 1 - sum(each.share or 0 for each in group) / (waiting or 1))
     harms = [each for each in specific if each.share is None]
     wrong = [x for x in harms if getattr(modules[x.cause], "IS_A_WRONG_RESULT", False)]
-    ranked = sorted((x for x in findings if x not in harms), key=lambda x: -weights[x.cause])
+    needless = [each for each in general if weights[each.cause] < _NOTABLE_SHARE]
+    ranked = sorted(
+        (x for x in findings if x not in harms + needless), key=lambda x: -weights[x.cause]
+    )
     split = next((index for index, x in enumerate(ranked) if x not in specific), len(ranked))
     return [*wrong, *ranked[:split], *(x for x in harms if x not in wrong), *ranked[split:]]

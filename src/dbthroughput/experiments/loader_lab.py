@@ -13,7 +13,7 @@ from dbthroughput.analysis.evidence import Attempt, BatchCost, Change, Demand, E
 from dbthroughput.analysis.explanation import DatabaseAlone
 from dbthroughput.analysis.fixes import Fix, edit_of
 from dbthroughput.analysis.source import Place, source_of
-from dbthroughput.analysis.symptoms import STARVED
+from dbthroughput.analysis.symptoms import STARVED, UNKNOWN
 from dbthroughput.backends.format import Capability
 from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.experiments.causes import WORKERS
@@ -31,7 +31,8 @@ from dbthroughput.measure.workload import STEPS_IN_A_RUN, USUAL_PREFETCH
 from dbthroughput.system.machine import memory_bytes
 
 _SHORTEST_RUN, _LONGEST_SHARE = 0.2, 1 / 12
-_FIRST_BATCHES_IN_A_RUN = 8
+_FIRST_BATCHES_IN_A_RUN, _STARTS_IN_A_RUN, _SLIGHT_START = 8, 12, 0.04
+_LIMIT = 3  # a run of so many passes or samples is stopped at this many times its expected length
 _ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.2
 _SHARE_FOR_A_SURVEY, _SHARE_FOR_LOOKING_AGAIN = 0.05, 0.2
 _SECONDS_FOR_ANY_FIRST_RUN = 60
@@ -47,7 +48,6 @@ class LoaderLab(Lab):
     overhead = 0.2
     _primes = False  # the clock starts after a run's first batch
     _start_seconds = 0.0  # of a new worker
-    _base = Fix("")  # that all runs have, once it looks again
 
     def start(self) -> None:
         plan, budget = self.plan, self.budget
@@ -71,7 +71,7 @@ class LoaderLab(Lab):
         self._allow_for_slow_start()
         self._time_stages()
         if self._job.workload.step_time:
-            evidence.paced = self._try("the accelerator's waiting", self.trial({}))
+            evidence.paced = self._try("the accelerator's waiting", self._as_the_job_runs())
         self._recognise(survey)
         self._time_database()
         self.measure_ceilings()
@@ -88,34 +88,36 @@ class LoaderLab(Lab):
         plan = self.trial(change.settings, speedup)
         if not (change.fix and change.fix.trial != "none"):
             return plan
-        if not (fix := change.fix.on_top_of(self._base)):
+        if not (fix := change.fix.on_top_of(self.evidence.base)):
             raise Inapplicable("both fixes change the same code")
         return structs.replace(plan, edit=edit_of(fix))
 
     def look_again(self, fixed: Attempt) -> bool:
-        first, change, found = self.evidence, fixed.change, fixed.confirmation
-        assert found
-        assert change.fix
-        is_fed = first.paced and first.demand and _waiting(found.candidate, first.demand) < STARVED
-        if is_fed or self.budget.left < _SHARE_FOR_LOOKING_AGAIN * self.budget.seconds:
+        first, fix, found = self.evidence, fixed.change.fix, fixed.confirmation
+        if not (fix and found) or _waiting(found.candidate, first.demand) < STARVED:
             return False
-        self._base, edit = change.fix, edit_of(change.fix)
-        self._job, self._alone = (structs.replace(x, edit=edit) for x in (self._job, self._alone))
-        self.evidence = first.later = Evidence(
-            found.candidate, first.demand, untested=first.untested, after=change.cause
+        if self.budget.left < _SHARE_FOR_LOOKING_AGAIN * self.budget.seconds:
+            return False
+        self._job, self._alone = (
+            structs.replace(x, edit=edit_of(fix)) for x in (self._job, self._alone)
         )
-        self.evidence.paced = first.paced and found.candidate
-        self.seconds = max(
-            _SHORTEST_RUN, self.seconds / found.ratio, self.budget.seconds / RUNS_IN_A_BUDGET
+        self.seconds = max(_SHORTEST_RUN, self.budget.seconds / RUNS_IN_A_BUDGET)
+        self.batch_seconds = found.candidate.summary.first_batch_seconds or 0
+        if not (result := self._try("a second look", self._timed(self._alone))):
+            return False
+        later = self.evidence = first.later = Evidence(
+            result, first.demand, untested=first.untested
         )
-        self.batch_seconds /= found.ratio
+        later.paced, later.after, later.base = (
+            first.paced and found.candidate,
+            fixed.change.cause,
+            fix,
+        )
         self._recognise(self._survey())
-        known = {(each.cause, each.place) for each in first.findings if each.share is None}
-        self.evidence.findings = [
-            x
-            for x in self.evidence.findings
-            if x.cause != change.cause and (x.cause, x.place) not in known
-        ]
+        # What would help any loader has been tried only now.
+        first.findings = [each for each in first.findings if not each.is_general]
+        known = {each.cause for each in first.findings if each.cause != UNKNOWN}
+        later.findings = [each for each in later.findings if each.cause not in known]
         return True
 
     def _survey(self) -> Survey:
@@ -136,24 +138,16 @@ class LoaderLab(Lab):
         is_pace_unknown = self._job.workload.step_time and not evidence.paced
         if not (self._place and survey.total("fetches")) or is_pace_unknown:
             return
-        total, facts, demand = (
-            evidence.baseline.summary,
-            evidence.result.data_loader,
-            evidence.demand,
-        )
+        total, facts = evidence.baseline.summary, evidence.result.data_loader
         batch_seconds = total.seconds * self.plan.workers / (total.batches or 1)
         whole = total.seconds * self.plan.workers / total.wraps if total.wraps else None
         evidence.symptoms = symptoms_of(
             survey,
             place=self._place,
-            waiting=_waiting(evidence.baseline, demand)
-            if demand and demand.by != "consumer"
-            else 1,
+            waiting=_waiting(evidence.baseline, evidence.demand),
             batch_seconds=batch_seconds,
             pass_seconds=batch_seconds * facts.batches if facts and facts.batches else whole,
-            start_seconds=total.first_batch_seconds
-            or evidence.result.summary.first_batch_seconds
-            or 0,
+            start_seconds=total.first_batch_seconds or self.batch_seconds,
             handoff=evidence.shares.get("handoff"),
             is_function=bool(self.plan.workload.fetch),
             has_steps=bool(evidence.paced),
@@ -165,12 +159,46 @@ class LoaderLab(Lab):
         plan, facts = self._job.with_options(**settings), self.evidence.result.data_loader
         usual, one = self.seconds * 2 / 3, self._pass_seconds / max(1, speedup)
         if (self._primes and speedup == 1) or _PASSES_FOR_PERSISTENCE * one > self._longest:
-            return self._timed(plan, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0)))
+            return self._in_rounds(plan, speedup) or self._timed(
+                plan, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0))
+            )
         passes = max(1, int(min(usual, _SECONDS_OF_PASSES) / one))
         # Workers that persist start once, which a job spreads over its epochs.
         if "persistent_workers" in plan.workload.dataloader or (facts and facts.persistent_workers):
             passes = max(passes, _PASSES_FOR_PERSISTENCE)
-        return self._timed(plan).for_passes(passes, round(3 * passes * one, 3))
+        return self._timed(plan).for_passes(passes, round(_LIMIT * passes * one, 3))
+
+    def _in_rounds(self, plan: Plan, speedup: float) -> Plan | None:
+        """A timed run of slow batches must be long, or those still in the making would weigh.
+        One in which each worker makes as many can be short, if the job waits for all of them."""
+        evidence, facts, cost = self.evidence, self.evidence.result.data_loader, self.evidence.cost
+        if not (facts and facts.num_workers and facts.batches and cost and evidence.from_memory):
+            return None
+        workers = int(plan.workload.dataloader.get("num_workers", facts.num_workers))
+        making, shortest = cost.whole / speedup, self.budget.seconds / RUNS_IN_A_BUDGET
+        is_slow = making > max(
+            shortest / _FIRST_BATCHES_IN_A_RUN, 1.5 * workers * (plan.workload.step_time or 0)
+        )
+        rounds = math.ceil(
+            max(shortest, _STARTS_IN_A_RUN * (self.batch_seconds - cost.whole)) / making
+        )
+        if not (is_slow and workers and plan.workers == 1 and 2 * rounds * workers < facts.batches):
+            return None
+        size = round((self._samples_in_a_pass or 0) / facts.batches)
+        limit = round(_LIMIT * rounds * making, 3)
+        return _for_items(self._timed(plan), rounds * workers * size).with_options(duration=limit)
+
+    def _as_the_job_runs(self) -> Plan:
+        """The start of a pass must weigh just as much as in the job."""
+        if self._start_is_slight or not (self.seconds < self._pass_seconds < self._longest):
+            return self.trial({})
+        return self._timed(self._job).for_passes(1, round(_LIMIT * self._pass_seconds, 3))
+
+    @property
+    def _start_is_slight(self) -> bool:
+        facts = self.evidence.result.data_loader
+        is_slight = self.batch_seconds < _SLIGHT_START * self._pass_seconds
+        return self.plan.workers == 1 and bool(is_slight or (facts and facts.persistent_workers))
 
     def run(self, plan: Plan) -> RunLog:
         return super().run(self._as_trial(plan))
@@ -180,7 +208,11 @@ class LoaderLab(Lab):
 
     def cost(self, plan: Plan, seconds: float | None = None) -> float:
         if seconds is None:
-            seconds = min(plan.seconds, (plan.workload.passes or math.inf) * self._pass_seconds)
+            is_counted = plan.workload.passes or plan.workload.report_interval
+            seconds = plan.seconds / (
+                _LIMIT if is_counted and not self.evidence.needs_whole_passes else 1
+            )
+            seconds = min(seconds, (plan.workload.passes or math.inf) * self._pass_seconds)
         starting = 0 if self.executor.has_workers_for(plan) else self._start_seconds
         return starting + super().cost(plan, seconds + self.batch_seconds * self._primes)
 
@@ -348,7 +380,7 @@ class LoaderLab(Lab):
     def _pass_seconds(self) -> float:
         """That of the job as it is."""
         rate, demand = self.evidence.result.summary.items_per_second, self.evidence.demand
-        if demand and self._job.workload.step_time and not self.evidence.workload.step_time:
+        if demand and self._job.workload.step_time:
             rate = 1 / (1 / rate + 1 / demand.rate)  # at worst, they take turns
         return (self._samples_in_a_pass or math.inf) * self.plan.workers / rate
 
@@ -356,7 +388,9 @@ class LoaderLab(Lab):
         return self.attempt(what, self.cost(plan), partial(self.measure, plan))
 
     def _as_trial(self, plan: Plan) -> Plan:
-        primes = self._primes and not plan.workload.passes
+        workload = plan.workload
+        primes = self._primes or bool(workload.step_time and self._start_is_slight)
+        primes = primes and not (workload.passes or workload.report_interval)
         trial = plan.trial or LoaderTrial(next(self._seeds), False, primes)
         return structs.replace(plan, trial=structs.replace(trial, edit=plan.edit))
 
@@ -365,7 +399,10 @@ class LoaderLab(Lab):
         return plan.lasting(seconds / 4, 1, 0).with_options(repeat=None, duration=seconds)
 
 
-def _waiting(result: Result, demand: Demand) -> float:
+def _waiting(result: Result, demand: Demand | None) -> float:
+    """A loader that is measured by itself is all of its job."""
+    if not demand or demand.by == "consumer":
+        return 1
     return max(0, 1 - result.summary.items_per_second / demand.rate)
 
 

@@ -184,7 +184,7 @@ def _with_causes(watch: Watch, processes: Sequence[Process], surveys: Surveys) -
         is_function=facts.dataset is None,
         is_in_background=is_handed_over,
     )
-    causes = tuple(cause_of(each, symptoms.place) for each in findings_of(symptoms))
+    causes = tuple(cause_of(each, symptoms) for each in findings_of(symptoms))
     return replace(watch, hotspots=hotspots_of(symptoms), causes=causes)
 
 

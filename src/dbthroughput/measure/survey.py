@@ -258,7 +258,15 @@ class Survey:
         traced, totals = times.traced[0], times.totals
         usual = totals["traces"] * totals["cpu_seconds"] / (totals["fetches"] or 1)
         is_true = low * usual < sum(traced.values()) < high * usual and not totals["cut_traces"]
-        return traced if is_true or not times.ticks else times.ticks
+        return traced if is_true or not times.ticks else _with_builtins(times.ticks, traced)
+
+
+def _with_builtins(ticks: dict[Stack, float], traced: dict[Stack, float]) -> dict[Stack, float]:
+    """A tick shows no function in C. Traces tell if a line mostly works in one."""
+    by_line = defaultdict(list)
+    for stack, seconds in traced.items():
+        by_line[stack[:-1] if stack and not stack[-1].file else stack].append((seconds, stack))
+    return {max(by_line[x])[1] if x in by_line else x: seconds for x, seconds in ticks.items()}
 
 
 def _scaled(table: dict[Stack, float], total: float) -> dict[Stack, float]:

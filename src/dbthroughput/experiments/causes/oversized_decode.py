@@ -14,7 +14,8 @@ from dbthroughput.measure.survey import Decode, Resize
 
 Size = tuple[int, int]
 
-_DECODING = r"^PIL\.\w+\.(\w+\.)?(load|resize)$|(^|\.)(imread|imdecode)$|^(cv2\.)?resize$"
+_DECODING = r"^PIL\.\w+\.(\w+\.)?(open|load|convert|resize|close|__exit__)$"
+_DECODING += r"|(^|\.)(imread|imdecode)$|^(cv2\.)?resize$"
 _DRAFTED = '''
     def drafted(image, size):
         """Has a JPEG image decoded at a half, a quarter or an eighth, but at least that size."""

@@ -56,9 +56,11 @@ def find(symptoms: Symptoms) -> Finding | None:
     if not (paths or any(re.search(_IN_C, x) for x in symptoms.calls(opening[0]))):
         return None
     name = Path(paths[0]).name if paths else "its database"
-    spans = list(dict.fromkeys([*opening, *symptoms.under(_AROUND)]))
+    on_the_line = (span for span in symptoms.spans if symptoms.place_of_span(span) == place)
+    spans = list(dict.fromkeys([*on_the_line, *symptoms.under(_AROUND)]))
     what = f"opens {name} again for every {'sample' if symptoms.loader else 'batch'}"
-    return symptoms.finding(what, spans, _fix(symptoms, place, paths), place)
+    found = symptoms.finding(what, spans, _fix(symptoms, place, paths), place)
+    return found._replace(helps_other_lines=True)
 
 
 def _paths_opened_again(symptoms: Symptoms, place: Place) -> list[str]:

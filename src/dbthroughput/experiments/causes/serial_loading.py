@@ -7,7 +7,7 @@ from dbthroughput.analysis.fixes import CALL, Fix
 from dbthroughput.analysis.symptoms import Finding, Symptoms
 from dbthroughput.units import format_seconds
 
-TIER, IS_GENERAL = 3, True
+TIER = 3
 
 _ONE_AHEAD = '''
     import concurrent.futures
@@ -50,4 +50,5 @@ def find(symptoms: Symptoms) -> Finding | None:
         fix = Fix(f"{sentence}, in a thread.", lines=lines)
     making, step = (format_seconds(x * symptoms.batch_seconds) for x in (waiting, 1 - waiting))
     what = f"makes each batch in the loop itself, in {making}, and only then steps for {step}"
-    return Finding(what, symptoms.place, 1 - max(1 - waiting, waiting / workers), fix)
+    share = 1 - max(1 - waiting, waiting / workers)
+    return Finding(what, symptoms.place, share, fix, is_general=True)

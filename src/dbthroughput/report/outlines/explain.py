@@ -158,7 +158,7 @@ def _advice(explanation: Explanation) -> Iterator[Block]:
             yield Code(f"The lines{' for your own Dataset' * workload.subject.is_ours}:", each.code)
     if (alone := explanation.database_alone) and alone.code:
         yield Code("To try prefetching in your Dataset, fetch each batch at once:", alone.code)
-    if not explanation.advice:
+    if not explanation.advice and not (explanation.hotspots and not explanation.trials):
         yield Paragraph(f"No change was {'confirmed' if explanation.trials else 'tried'}.")
     if rows := [[Verbatim(x.change), f"{x.screened:.2f}", x.outcome] for x in explanation.trials]:
         yield Grid("Changes tried", ["change", "speed-up in one run", "outcome"], "<><", rows)
