@@ -115,7 +115,7 @@ class LoaderLab(Lab):
         )
         self._recognise(self._survey())
         # What would help any loader has been tried only now.
-        first.findings = [each for each in first.findings if not each.is_general]
+        first.findings = [x for x in first.findings if not x.is_general or x.cause == later.after]
         known = {each.cause for each in first.findings if each.cause != UNKNOWN}
         later.findings = [each for each in later.findings if each.cause not in known]
         return True

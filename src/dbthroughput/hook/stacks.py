@@ -131,7 +131,7 @@ class Tracer:
     ) -> None:
         self._stacks, self._allowance = stacks, allowance
         self._on_event, self._on_cut = on_event, on_cut
-        self.cost, self.is_cut = 0.0, False
+        self.cost, self.cpu, self.is_cut = 0.0, 0.0, False
         # Seconds on the CPU, of waiting for a device, and of waiting for anything else.
         self.seconds: dict[Stack, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
         self._place: tuple[FrameType | None, int | None, Any] = None, None, None
@@ -167,6 +167,8 @@ class Tracer:
         try:
             if now - self._wall > _LONG_SECONDS:
                 self._add(now - self._wall, thread_time() - self._cpu)
+            else:
+                self.cpu += now - self._wall
             self._on_event(frame, event, argument)
             going_on = frame.f_back if event == "return" else frame
             called = argument if event == "c_call" else None
@@ -188,6 +190,7 @@ class Tracer:
             stack += (("", 0, _name_of_builtin(called)),)
         seconds, self._usage = self.seconds[stack], new
         seconds[0] += min(cpu, wall)
+        self.cpu += min(cpu, wall)
         if new.ru_nvcsw > old.ru_nvcsw:  # or it has only waited for a free CPU
             has_fetched = new.ru_inblock + new.ru_majflt > old.ru_inblock + old.ru_majflt
             seconds[1 if has_fetched else 2] += max(0, wall - cpu)

@@ -26,11 +26,14 @@ ENDING = ".report"
 # The share of the time that tracing and probes may take.
 LIGHT, THOROUGH = 0.004, 0.08
 
-_SECONDS_SAVED_UP = 2  # a new process starts with their credit, and none has more
+# A new process starts with the credit of so many seconds, or else with this, and none has more.
+_SECONDS_SAVED_UP, _LEAST_CREDIT = 2, 0.02
 _SECONDS_AROUND_A_FETCH = 20e-6  # of quick ones, only some are looked into
 _FIRST_REPORT, _LAST_REPORT = 0.1, 20  # the seconds between two of them
 _MOST_UNREAD = 2000  # the command has died
 _MOST_DIGESTS, _MOST_STRAGGLERS, _MOST_DATASETS = 256, 8, 50
+_EARLY_READINGS = 6  # of memory, so that even a short job shows whether that grows
+_NOTABLE_BYTES = 8 << 20
 _TIMED_SAMPLE = 100e-6  # the timing of a quicker one would weigh
 
 
@@ -151,12 +154,13 @@ class _Survey:
         worker = fetcher and sys.modules["torch.utils.data"].get_worker_info()
         self._identity = {"dataset": name, "worker": worker.id if worker else None}
         self._seed = worker and worker.seed - worker.id  # all workers of a pass have the same
-        self._most_credit = _Process.share * _SECONDS_SAVED_UP
+        self._most_credit = max(_LEAST_CREDIT, _Process.share * _SECONDS_SAVED_UP)
         # Workers that start anew for each short epoch must not each spend as much.
         self._credit = self._most_credit / max(1, _Process.passes - 1) ** 2
-        self._needed = 0.0  # for the next trace
+        self._for_digests, self._needed = self._credit / 2, 0.0  # the latter for the next trace
+        self._early_readings = _EARLY_READINGS if _Process.passes < 2 else 0
         self._born = self._credited = self._due = perf_counter()
-        self._report_at = self._describe_at = 0.0
+        self._report_at = self._weigh_at = self._touched = 0.0
         self._fetches = 0
         self._is_slow = self._was_traced = False
         self._is_stream = not fetcher or hasattr(fetcher, "dataset_iter")
@@ -209,8 +213,9 @@ class _Survey:
         earned = _Process.share * (now - self._credited)
         self._credit, self._credited = min(self._most_credit, self._credit + earned), now
         self._due, self._collate = now + _SECONDS_AROUND_A_FETCH / _Process.share, None
-        is_due = self._credit > self._needed and not self._was_traced
-        if fetcher and self._credit > 0 and (is_due or self._digested < _MOST_DIGESTS):
+        # The first fetch would spend it all on imports.
+        is_due = self._credit > self._needed and not self._was_traced and self._fetches > 1
+        if fetcher and (is_due or self._fetches == 1 or self._digested < _MOST_DIGESTS):
             self._collate = fetcher, fetcher.collate_fn
             fetcher.collate_fn = functools.partial(self._keep_samples, fetcher.collate_fn)
         if (self._is_slow or self._credit > 0) and type(indexes) is list and self._is_indexed:
@@ -219,9 +224,7 @@ class _Survey:
         tick = functools.partial(_process.ticker.start, self._ticks)
         self._before = _readings()
         if self._was_traced:
-            # Half is left for the digests, which only the start of a pass can give.
-            allowance = self._credit / (2 if self._fetches == 1 else 1)
-            self._tracer = Tracer(_process.stacks, allowance, self._sightings.on_event, tick)
+            self._tracer = Tracer(_process.stacks, self._credit, self._sightings.on_event, tick)
             self._tracer.start()
         else:
             tick()
@@ -249,7 +252,7 @@ class _Survey:
         if tracer:
             for name in ("seconds", "cpu_seconds", "process_seconds"):
                 used[name] = max(0, used[name] - tracer.cost)
-            used.update(traces=1, cut_traces=int(tracer.is_cut))
+            used.update(traces=1, cut_traces=int(tracer.is_cut), traced_cpu=tracer.cpu)
             self._traced += tracer.seconds.items()
             self._credit -= tracer.cost
             self._needed = min(0.9 * self._most_credit, tracer.cost * (3 if tracer.is_cut else 1.3))
@@ -262,14 +265,14 @@ class _Survey:
         if (tracer or self._fetches == 1) and "batch" not in self._facts:
             self._facts.update(batch=probes.contents(batch), **probes.of_the_largest(batch))
             self._facts["sample"] = probes.contents(self._samples[0]) if self._samples else {}
-        if self._digested < _MOST_DIGESTS and self._credit > 0:
-            self._note_digests(self._samples or [batch], start + self._credit)
+        self._credit -= perf_counter() - start
+        if self._digested < _MOST_DIGESTS:
+            self._note_digests(self._samples or [batch])
         if start >= self._report_at:
-            self._describe(fetcher, size)
+            self._weigh(fetcher, size)
             self.report()
             pause = min(_LAST_REPORT, (start - self._born) / 3)
             self._report_at = start + max(_FIRST_REPORT * (1 + (_Process.share == LIGHT)), pause)
-        self._credit -= perf_counter() - start
 
     def _note_times(self, indexes: _TimedIndexes) -> None:
         for index, start, end in zip(list.__iter__(indexes), indexes.marks, indexes.marks[1:]):
@@ -279,24 +282,34 @@ class _Survey:
                 if len(self._slowest) > _MOST_STRAGGLERS:
                     heapq.heappop(self._slowest)
 
-    def _note_digests(self, samples: list[Any], until: float) -> None:
+    def _note_digests(self, samples: list[Any]) -> None:
+        """Only the start of a pass can be compared, so they have an allowance of their own."""
+        until = perf_counter() + self._for_digests
         for sample in samples[: _MOST_DIGESTS - self._digested]:
             self._digested += 1
             if (found := probes.digest(sample)) is not None:
                 self._facts["digests"].append(found)
             if perf_counter() > until:
+                self._digested = _MOST_DIGESTS
                 break
+        self._for_digests = until - perf_counter()
 
-    def _describe(self, fetcher: Any, size: int) -> None:
-        """The reading of a large process's memory is slow."""
-        if (start := perf_counter()) < self._describe_at:
-            return
+    def _weigh(self, fetcher: Any, size: int) -> None:
+        """That is slow in a large process, so it is done only if new pages have been touched."""
+        start, cpu, usage = perf_counter(), thread_time(), resource.getrusage(resource.RUSAGE_SELF)
+        touched = 4096 * usage.ru_minflt + 1024 * usage.ru_maxrss
         if self._fetches > 1:
+            if start < self._weigh_at or touched < self._touched + _NOTABLE_BYTES:
+                return
             self._facts["holdings"] = self._holdings(fetcher, is_forked=False)
+        elif not self._early_readings:  # it may be a worker of a short epoch
+            self._weigh_at = start + _SECONDS_SAVED_UP
+            return
         if (private := probes.private_bytes()) is not None:
-            self._facts["memory"] = [start - self._born, self._fetches * size, private]
-        self._facts["threads"] = len(os.listdir("/proc/self/task"))
-        self._describe_at = start + 2 * (perf_counter() - start) / _Process.share
+            self._facts["memory"] = [self._fetches * size, private]
+        took, self._early_readings = thread_time() - cpu, max(0, self._early_readings - 1)
+        self._weigh_at = start + 2 * took / (THOROUGH if self._early_readings else _Process.share)
+        self._touched = touched
 
     def _holdings(self, fetcher: Any, is_forked: bool) -> list[dict[str, Any]]:
         return [
@@ -317,6 +330,7 @@ class _Survey:
             "pass_id": self._seed or _Process.passes,
             "is_first": self._fetches == 1,
             "cpus": sorted(os.sched_getaffinity(0)),
+            "threads": len(os.listdir("/proc/self/task")),
             "totals": self.totals,
             "ticks": [(_described(stack), x) for stack, x in self._ticks.items()],
             "traced": [(_described(stack), *seconds) for stack, seconds in self._traced],

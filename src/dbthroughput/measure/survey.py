@@ -119,7 +119,6 @@ class Maker(NamedTuple):
 
 
 class Reading(NamedTuple):
-    seconds: float
     samples: int
     private_bytes: int
 
@@ -258,7 +257,35 @@ class Survey:
         traced, totals = times.traced[0], times.totals
         usual = totals["traces"] * totals["cpu_seconds"] / (totals["fetches"] or 1)
         is_true = low * usual < sum(traced.values()) < high * usual and not totals["cut_traces"]
-        return traced if is_true or not times.ticks else _with_builtins(times.ticks, traced)
+        if is_true or not times.ticks:
+            return traced
+        scale = sum(times.ticks.values()) / (totals["traced_cpu"] or 1)
+        return _with_builtins(_with_operators(times.ticks, traced, scale), traced)
+
+
+def _with_operators(
+    ticks: dict[Stack, float], traced: dict[Stack, float], scale: float
+) -> dict[Stack, float]:
+    """The ticks of a long operator land on a later line, or in the caller. They are moved back, as
+    far as traces found the time there. `scale` turns the seconds of traces into those of ticks."""
+    moved = defaultdict(float, ticks)
+    for stack, seconds in traced.items():
+        if not (stack and stack[-1].is_users):
+            continue
+        *callers, last = stack
+        later = [
+            x
+            for x in ticks
+            if x[:-1] == stack[:-1]
+            and x[-1:]
+            and x[-1].function == last.function
+            and x[-1].line > last.line
+        ]
+        landing = min(later, default=tuple(callers))
+        late = min(moved[landing], scale * seconds - moved[stack])
+        if late > 0:
+            moved[landing], moved[stack] = moved[landing] - late, moved[stack] + late
+    return moved
 
 
 def _with_builtins(ticks: dict[Stack, float], traced: dict[Stack, float]) -> dict[Stack, float]:
@@ -266,7 +293,7 @@ def _with_builtins(ticks: dict[Stack, float], traced: dict[Stack, float]) -> dic
     by_line = defaultdict(list)
     for stack, seconds in traced.items():
         by_line[stack[:-1] if stack and not stack[-1].file else stack].append((seconds, stack))
-    return {max(by_line[x])[1] if x in by_line else x: seconds for x, seconds in ticks.items()}
+    return {max(by_line[x])[1] if x in by_line else x: y for x, y in ticks.items() if y}
 
 
 def _scaled(table: dict[Stack, float], total: float) -> dict[Stack, float]:

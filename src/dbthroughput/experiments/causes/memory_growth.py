@@ -19,7 +19,7 @@ _CONTAINERS = ("builtins.list", "builtins.dict", "builtins.tuple", "builtins.set
 def find(symptoms: Symptoms) -> Finding | None:
     survey, loader = symptoms.survey, symptoms.loader
     # The first batch has allocated what all will need.
-    readings = max((x for x in survey.memory.values() if len(x) > 2), key=_growth, default=None)
+    readings = max((x for x in survey.memory.values() if len(x) > 1), key=_growth, default=None)
     if not readings or _growth(readings) < _NOTABLE_BYTES + _BATCHES_IN_FLIGHT * survey.batch.bytes:
         return None
     kept = max(survey.growing.values(), key=lambda x: x.length or 0, default=None)

@@ -38,7 +38,7 @@ def find(symptoms: Symptoms) -> Finding | None:
         fix = Fix(sentence, arguments=(("in_order", "False"),), trial="any batches")
     spans = largest(symptoms.spans, symptoms.place_of_span)
     # The other workers stand still meanwhile.
-    cost = min(symptoms.waiting, symptoms.cost(share) * max(1, symptoms.workers))
+    cost = min(symptoms.waiting, share * symptoms.busy * max(1, symptoms.workers))
     return Finding(what, symptoms.place_of(spans), cost, fix, spans)
 
 
