@@ -93,6 +93,14 @@ class Source:
     def replacing(self, node: ast.AST, text: str) -> Replacement:
         return Replacement(self.file, *self._span(node), text)
 
+    def before(self, node: ast.AST, text: str) -> Replacement:
+        start = self._span(node)[0]
+        return Replacement(self.file, start, start, text)
+
+    def after_part(self, part: ast.AST, whole: ast.AST, text: str) -> Replacement:
+        """Replaces the rest of `whole`."""
+        return Replacement(self.file, self._span(part)[1], self._span(whole)[1], text)
+
     def after(self, node: ast.AST, text: str) -> Replacement:
         end = self._span(node)[1]
         return Replacement(self.file, end, end, text)

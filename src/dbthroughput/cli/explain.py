@@ -1,5 +1,6 @@
 """`dbthroughput explain`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ from dbthroughput.cli.options import (
     given,
     output_flags,
     paths_argument,
+    profile_flag,
     take_outputs,
     workload_flags,
 )
@@ -26,14 +28,25 @@ _BUDGET, _USUAL = kinds.duration(shortest=1).convert, spell_duration(DEFAULT_BUD
 @click.command(
     "explain",
     cls=GroupedCommand,
-    params=[*workload_flags(hidden=RUN_ALONE + RUN_LENGTH), *output_flags()],
+    params=[
+        *(x for x in workload_flags(hidden=RUN_ALONE + RUN_LENGTH) if x.name != "profile"),
+        *output_flags(),
+    ],
 )
 @paths_argument(required=False)
 @flag("--budget", "DURATION", _BUDGET, f"The most time, besides listing keys. Default: {_USUAL}.")
 @flag("--min-rate", "N", parse_rate, "Tell whether the data side gives N items/s. No gate.")
-def command(path: str | None, budget: float | None, min_rate: float | None, **options: Any) -> None:
+@profile_flag
+def command(
+    path: str | None,
+    budget: float | None,
+    min_rate: float | None,
+    profile: Path | None,
+    **options: Any,
+) -> None:
     """Tell what limits a workload on PATH, and what would help.
 
+    With --job or --loader, it names the line that costs the time, and tries a fix.
     Describe your real workload with the options of run. The budget decides how
     long each experiment is. The cache is evicted only if --cache is cold or a size.
     """
@@ -41,7 +54,9 @@ def command(path: str | None, budget: float | None, min_rate: float | None, **op
     refuse_those_of_run(options)
     with ProgressDisplay("Experimenting") as display:
         workload = make_workload(path, options)
-        explanation = explain(workload, budget or DEFAULT_BUDGET, min_rate, display, outputs.paths)
+        explanation = explain(
+            workload, budget or DEFAULT_BUDGET, min_rate, display, outputs.paths, profile
+        )
     deliver([explanation], outputs)
     if not explanation.complete:
         raise KeyboardInterrupt

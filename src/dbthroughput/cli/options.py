@@ -1,6 +1,7 @@
 """The flags that several commands share, and the groups in which help shows them."""
 
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -9,6 +10,7 @@ from dbthroughput.backends.path_patterns import MAX_PARTS, join_paths
 from dbthroughput.errors import UsageError
 from dbthroughput.measure import kinds
 from dbthroughput.measure.options import usage_errors_in
+from dbthroughput.measure.profilers import SAMPLER, choose_profiler
 from dbthroughput.measure.workload import OPTIONS, flag_of
 from dbthroughput.report.outputs import FORMATS, Outputs
 
@@ -141,6 +143,19 @@ def flag(
 
     settings |= {"cls": GroupedOption} if "group" in settings else {}
     return click.option(name, metavar=metavar, callback=callback, help=help, **settings)
+
+
+def _profile_file(text: str) -> Path:
+    choose_profiler(name := kinds.PATH.convert(text), None, [SAMPLER])
+    return Path(name)
+
+
+profile_flag = flag(
+    "--profile",
+    "FILE",
+    _profile_file,
+    "Write a loader's samples as .svg, .speedscope.json or folded text.",
+)
 
 
 def output_flags(

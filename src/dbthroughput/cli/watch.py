@@ -11,13 +11,15 @@ import click
 
 from dbthroughput.analysis.watched import Watch
 from dbthroughput.backends.dataset import Dataset, check_destinations
-from dbthroughput.cli.options import GroupedCommand, flag, output_flags, take_outputs
+from dbthroughput.cli.options import GroupedCommand, flag, output_flags, profile_flag, take_outputs
 from dbthroughput.cli.program import GATE_FAILED, IGNORED_AT_THE_START, INCONCLUSIVE, tell
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.experiments.watch import CannotStart, Request, watch_command, watch_process
 from dbthroughput.masking import printable
 from dbthroughput.measure import kinds
 from dbthroughput.measure.plan import check_fetch
+from dbthroughput.measure.profilers import sampler
+from dbthroughput.measure.survey import Survey
 from dbthroughput.measure.workload import OPTIONS
 from dbthroughput.notices import warning_lines
 from dbthroughput.report.outlines.watch import progress_line
@@ -79,6 +81,7 @@ def _write(outputs: Outputs, index: int, watch: Watch) -> Error | None:
 @flag("--batch-size", "N", kinds.count().convert, "The samples in a batch, if we cannot tell.")
 @flag("--every", "DURATION", _DURATION, "Print a line this often.")
 @flag("--max-waiting", "SHARE", parse_share, "Exit with status 1 above this, if the job succeeds.")
+@profile_flag
 @flag("--pid", "N", kinds.count(2**22).convert, "Instead, sample a job that is already running.")
 @flag("--duration", "DURATION", _DURATION, f"For this long. Default: {_SECONDS_TO_SAMPLE}s.")
 def command(
@@ -86,6 +89,7 @@ def command(
     pid: int | None,
     duration: float | None,
     every: float | None,
+    profile: Path | None,
     **options: Any,
 ) -> None:
     """Run a training job as it is, and tell how long it waits for data.
@@ -95,12 +99,13 @@ def command(
     outputs = take_outputs(options)
     if bool(words) == bool(pid):
         raise UsageError("give either a command, as in watch -- python train.py, or --pid N")
-    if pid and (every or options["batch_size"]):
-        raise UsageError("--every and --batch-size need a command, and not --pid")
+    if pid and (every or profile or options["batch_size"]):
+        raise UsageError("--every, --batch-size and --profile need a command, and not --pid")
     if duration and not pid:
         raise UsageError("--duration needs --pid; a command is watched until it ends")
     check_fetch(options["fetch"])
-    check_destinations(outputs.paths, _inputs_among(words, outputs.paths))
+    written = [*outputs.paths, *filter(None, [profile])]
+    check_destinations(written, _inputs_among(words, written))
     limit = options["max_waiting"]
     flags = {
         "--fetch": options["fetch"],
@@ -114,8 +119,8 @@ def command(
         command=our_command("watch", [], [*given, *["--"] * bool(words), *words]), **options
     )
     try:
-        watch, status = (
-            (watch_process(pid, duration or _SECONDS_TO_SAMPLE, request), 0)
+        watch, survey, status = (
+            (watch_process(pid, duration or _SECONDS_TO_SAMPLE, request), Survey(), 0)
             if pid
             else watch_command(words, request, IGNORED_AT_THE_START, _Progress(outputs, every))
         )
@@ -124,6 +129,8 @@ def command(
         raise click.exceptions.Exit(error.status) from None
     try:
         _report(watch, outputs)
+        if profile:
+            sampler.write(survey, profile)
     finally:  # nothing of ours may hide how the job ended
         if status < 0:
             die_of(-status)

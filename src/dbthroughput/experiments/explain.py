@@ -20,7 +20,7 @@ from dbthroughput.analysis.explanation import Explanation
 from dbthroughput.analysis.source import source_of
 from dbthroughput.analysis.symptoms import STARVED
 from dbthroughput.backends.registry import Inapplicable
-from dbthroughput.errors import Error
+from dbthroughput.errors import Error, UsageError
 from dbthroughput.experiments.causes import changes_to
 from dbthroughput.experiments.lab import Budget, Lab, OutOfTime
 from dbthroughput.experiments.loader_lab import LoaderLab
@@ -34,10 +34,12 @@ from dbthroughput.experiments.readers_lab import ReadersLab
 from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.measure.options import words_of
 from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.profilers import sampler
 from dbthroughput.measure.result import head_start
 from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.subject import LOADER, READERS, SCRIPT, Subject
+from dbthroughput.measure.survey import Survey
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, Workload
 from dbthroughput.system.shell import our_command
 from dbthroughput.units import spell_duration
@@ -66,17 +68,25 @@ def explain(
     min_rate: float | None,
     listener: Listener,
     outputs: Sequence[Path] = (),
+    profile: Path | None = None,
 ) -> Explanation:
     """Ctrl-C gives an incomplete explanation, or KeyboardInterrupt if no run had finished."""
+    if profile and workload.subject.is_ours:
+        raise UsageError("--profile needs --job or --loader here; for our own readers, use run")
     budget = Budget(seconds, listener)
     source_of.cache_clear()
     with Scripts(budget) as scripts, Executor(budget) as executor:
-        plan = scripts.started(make_plan(workload, outputs))
-        return explain_plan(plan, min_rate, budget, executor, workload)
+        plan = scripts.started(make_plan(workload, [*outputs, *filter(None, [profile])]))
+        return explain_plan(plan, min_rate, budget, executor, workload, profile)
 
 
 def explain_plan(
-    plan: Plan, min_rate: float | None, budget: Budget, executor: Executor, given: Workload
+    plan: Plan,
+    min_rate: float | None,
+    budget: Budget,
+    executor: Executor,
+    given: Workload,
+    profile: Path | None = None,
 ) -> Explanation:
     lab, complete = _LABS[given.subject](plan, min_rate, budget, executor), False
     try:
@@ -91,6 +101,8 @@ def explain_plan(
         if (fixed := _best_edit(evidence)) and lab.look_again(fixed):
             _try_changes(lab)
         complete = True
+    if profile:
+        sampler.write(evidence.symptoms.survey if evidence.symptoms else Survey(), profile)
     words = words_of(given, (name for name in OPTIONS if name not in RUN_LENGTH))
     words += ["--min-rate", f"{min_rate:.15g}"] if min_rate else []
     words += ["--budget", spell_duration(budget.seconds)] * (budget.seconds != DEFAULT_BUDGET)

@@ -40,7 +40,7 @@ class Budget(Listener):
         self, seconds: float, display: Listener, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.seconds = seconds
-        self.listing_is_free = True
+        self.listing_is_free, self.reserved = True, 0.0
         self._display, self._clock = display, clock
         self._started = self._clock()
         self._stop_at = math.inf
@@ -51,7 +51,7 @@ class Budget(Listener):
 
     @property
     def left(self) -> float:
-        return self.seconds - self.spent
+        return self.seconds - self.reserved - self.spent
 
     def allow(self, seconds: float) -> None:
         """Allows this much from now on."""

@@ -32,6 +32,8 @@ from dbthroughput.system.machine import memory_bytes
 
 _SHORTEST_RUN, _LONGEST_SHARE = 0.2, 1 / 12
 _FIRST_BATCHES_IN_A_RUN, _STARTS_IN_A_RUN, _SLIGHT_START = 8, 12, 0.04
+_STRAGGLING = 12
+_SHARE_FOR_A_SET_UP = 0.12  # of the budget is left unused, since a script's set-up comes on top
 _LIMIT = 3  # a run of so many passes or samples is stopped at this many times its expected length
 _ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.2
 _SHARE_FOR_A_SURVEY, _SHARE_FOR_LOOKING_AGAIN = 0.05, 0.2
@@ -58,6 +60,7 @@ class LoaderLab(Lab):
         self._seeds = itertools.count(_SEEDS_FOR_A_RUN, _SEEDS_FOR_A_RUN)
         self.seconds = max(_SHORTEST_RUN, budget.seconds / RUNS_IN_A_BUDGET)
         self._longest = _LONGEST_SHARE * budget.seconds
+        budget.reserved = _SHARE_FOR_A_SET_UP * budget.seconds * bool(plan.workload.job)
         budget.allow(max(budget.seconds, _SECONDS_FOR_ANY_FIRST_RUN))
         # It also takes what a loader does only once, so later runs replace it.
         first = self.result_of(self._timed(self._alone), [self.run(self._timed(unpaced))])
@@ -68,6 +71,7 @@ class LoaderLab(Lab):
     def split_time(self) -> None:
         evidence = self.evidence
         survey = self._survey()  # first, while what a loader fills is still growing
+        self._allow_for_stragglers(survey)
         self._allow_for_slow_start()
         self._time_stages()
         if self._job.workload.step_time:
@@ -117,7 +121,13 @@ class LoaderLab(Lab):
         # What would help any loader has been tried only now.
         first.findings = [x for x in first.findings if not x.is_general or x.cause == later.after]
         known = {each.cause for each in first.findings if each.cause != UNKNOWN}
-        later.findings = [each for each in later.findings if each.cause not in known]
+        assert first.symptoms
+        blamed = {first.symptoms.place_of_span(x) for each in first.findings for x in each.spans}
+        later.findings = [
+            x
+            for x in later.findings
+            if x.cause not in known and not (x.cause == UNKNOWN and x.place in blamed)
+        ]
         return True
 
     def _survey(self) -> Survey:
@@ -254,6 +264,12 @@ class LoaderLab(Lab):
             for each in evidence.findings
         ]
         return f"it failed with {found.failure}" if found.failure else "it changed the batches"
+
+    def _allow_for_stragglers(self, survey: Survey) -> None:
+        """A run must come by several, or its rate would be a matter of luck."""
+        slowest = max(survey.slowest.values(), default=0)
+        if slowest * survey.total("samples") > _STRAGGLING * survey.total("seconds"):
+            self.seconds = max(self.seconds, min(_STRAGGLING * slowest, self._longest))
 
     def _allow_for_slow_start(self) -> None:
         """The wait for a pass's first batch must weigh no more in short runs than in a job."""

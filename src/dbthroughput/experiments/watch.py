@@ -21,8 +21,9 @@ from dbthroughput.hook import notes
 from dbthroughput.hook.events import SLOTS
 from dbthroughput.measure.jobs import data
 from dbthroughput.measure.jobs.recording import Process, Recording
+from dbthroughput.measure.jobs.streams import Stream
 from dbthroughput.measure.result import DataFacts
-from dbthroughput.measure.survey import Surveys, take_reports
+from dbthroughput.measure.survey import Survey, Surveys, take_reports
 from dbthroughput.system.family import Use, descendants, use_of
 from dbthroughput.system.foreground import ForegroundJob, inherited_environment
 from dbthroughput.system.machine import describe_machine
@@ -61,8 +62,8 @@ def watch_command(
     request: Request,
     ignored_signals: Collection[int],
     on_progress: Callable[[Callable[[], Watch]], None],
-) -> tuple[Watch, int]:
-    """Returns the job's status too, which is negative for a signal.
+) -> tuple[Watch, Survey, int]:
+    """Also returns the training loader's survey, and the job's status: negative for a signal.
 
     `on_progress` is called often, with a function that gives the result so far.
     """
@@ -83,7 +84,7 @@ def watch_command(
             while job.status is None:
                 job.wait(pause)
                 pause = watcher.guarded(on_progress)
-        return watcher.last_result(job.status), job.status
+        return watcher.last_result(job.status), watcher.survey, job.status
 
 
 def _with_absolute_file(reference: str) -> str:
@@ -96,6 +97,7 @@ class _Watcher:
         self._recording, self._blank = recording, blank
         self._data, self._surveys = _DataFinder(), Surveys()
         self._fault: str | None = None
+        self.survey = Survey()
 
     def guarded(self, on_progress: Callable[[Callable[[], Watch]], None]) -> float:
         """Returns how long to pause. Whatever goes wrong here, we must see the job to its end."""
@@ -131,7 +133,10 @@ class _Watcher:
             why_none = failed if exit_status else "The job has not asked for a batch yet."
         watch = _result(so_far, processes, recording.origin_ns, self._data.found, why_none)
         with self._surveying():
-            watch = _with_causes(watch, processes, self._surveys)
+            streams = [x for each in processes for x in training_among(each.streams)]
+            if main := max(streams, key=lambda each: each.blocked_ns, default=None):
+                self.survey = self._surveys[main.facts.dataset]
+                watch = _with_causes(watch, main, processes, self.survey)
         if cause := self._surveys.failure:
             return replace(
                 watch, warnings=(*watch.warnings, notices.SAMPLER_FAILED.format(cause=cause))
@@ -161,11 +166,10 @@ class _Watcher:
         return events
 
 
-def _with_causes(watch: Watch, processes: Sequence[Process], surveys: Surveys) -> Watch:
-    """They are those of the training loader for which the job waits most."""
-    streams, total = [x for each in processes for x in training_among(each.streams)], watch.summary
-    main = max(streams, key=lambda each: each.blocked_ns, default=None)
-    if not (main and main.batches and total.waiting is not None and total.seconds):
+def _with_causes(watch: Watch, main: Stream, processes: Sequence[Process], survey: Survey) -> Watch:
+    """`main` is the training loader for which the job waits most."""
+    total = watch.summary
+    if not (main.batches and total.waiting is not None and total.seconds):
         return watch
     facts, has_epochs = main.facts, (total.epochs or 0) > 1
     is_handed_over = any(
@@ -175,7 +179,7 @@ def _with_causes(watch: Watch, processes: Sequence[Process], surveys: Surveys) -
         for each in process.streams
     )
     symptoms = symptoms_of(
-        surveys[facts.dataset],
+        survey,
         place=Place(facts.file, facts.line),
         waiting=total.waiting,
         batch_seconds=(main.blocked_ns + main.stepping_ns) / 1e9 / main.batches,

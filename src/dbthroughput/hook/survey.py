@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import gc
 import heapq
 import json
 import os
@@ -256,8 +257,11 @@ class _Survey:
             self._traced += tracer.seconds.items()
             self._credit -= tracer.cost
             self._needed = min(0.9 * self._most_credit, tracer.cost * (3 if tracer.is_cut else 1.3))
-        if isinstance(indexes, _TimedIndexes) and not (
-            tracer and 10 * tracer.cost > used["seconds"]
+        # A full collection of garbage would make a straggler of any sample.
+        if (
+            isinstance(indexes, _TimedIndexes)
+            and not used["collections"]
+            and not (tracer and 10 * tracer.cost > used["seconds"])
         ):
             self._note_times(indexes)
         self.totals.update(used, fetches=1, samples=size)
@@ -365,6 +369,7 @@ def _readings() -> dict[str, float]:
         queued = 0  # then it counts as waiting for something unknown
     return {
         "queued_seconds": queued,
+        "collections": gc.get_stats()[-1]["collections"],
         "disk_bytes": 512 * resource.getrusage(resource.RUSAGE_THREAD).ru_inblock,
         "process_seconds": process_time(),
         "cpu_seconds": thread_time(),

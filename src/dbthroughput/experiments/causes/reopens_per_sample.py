@@ -93,14 +93,39 @@ def _fix(symptoms: Symptoms, place: Place, paths: list[str]) -> Fix:
     is_loaded = re.search(_CONTENTS, calls[call]) and "mmap" not in text
     size = sum(x.stat().st_size for x in map(Path, paths) if is_loaded and x.is_file())
     fits = 10 * size * max(1, symptoms.workers) < symptoms.free_memory or not size
-    replacements = source.replacing(call, text), *_without_closing(source, call)
+    replacements = (source.replacing(call, text), *_without_closing(source, call))
+    if re.match(r"h5py\.|zarr\.", calls[call]):
+        replacements = (*replacements, *_finding_arrays_once(source, call))
     return Fix(sentence, replacements, (), tuple(helpers), trial="same batches" if fits else "none")
 
 
+def _names_of(source: Source, call: ast.Call) -> set[str]:
+    """Those that the handle gets."""
+    statement, parent = source.statement_of(call), source.parent(call)
+    if isinstance(parent, ast.withitem):
+        return {ast.unparse(parent.optional_vars)} if parent.optional_vars else set()
+    is_the_handle = isinstance(statement, ast.Assign) and not isinstance(
+        parent, ast.Subscript | ast.Attribute
+    )
+    return set(map(ast.unparse, vars(statement)["targets"])) if is_the_handle else set()
+
+
+def _finding_arrays_once(source: Source, call: ast.Call) -> Iterator[Replacement]:
+    """To find an array by its name takes about as long as to open its file."""
+    names = _names_of(source, call)
+    for node in ast.walk(source.function_at(call.lineno) or call):
+        match node:
+            case ast.Subscript(handle, ast.Constant(str())) if (
+                handle is call or ast.unparse(handle) in names
+            ):
+                yield source.before(handle, "open_once(")
+                yield source.after_part(
+                    handle, node, f".__getitem__, {source.text_of(node.slice)})"
+                )
+
+
 def _without_closing(source: Source, call: ast.Call) -> Iterator[Replacement]:
-    statement = source.statement_of(call)
-    targets = statement.targets if isinstance(statement, ast.Assign) else []
-    closings = {f"{ast.unparse(target)}.close()" for target in targets}
+    closings = {f"{name}.close()" for name in _names_of(source, call)}
     for node in ast.walk(source.function_at(call.lineno) or call):
         if isinstance(node, ast.Expr) and ast.unparse(node) in closings:
             yield source.removing(node)

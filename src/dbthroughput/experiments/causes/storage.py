@@ -5,7 +5,7 @@ More workers are tried, so that more reads are under way at once.
 
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.hotspots import wait_of
-from dbthroughput.analysis.symptoms import Finding, Symptoms, share_of
+from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped, share_of
 
 TIER = 2
 
@@ -14,7 +14,14 @@ _CLOSER = "copy the data to a local disk, or pack it into fewer files"
 
 def find(symptoms: Symptoms) -> Finding | None:
     waits = {x: wait_of(symptoms, x) for x in symptoms.spans if x.storage + x.waiting}
-    spans = [span for span, kind in waits.items() if kind in ("storage", "network")]
+    # A line that mostly works waits now and then for the GIL, whatever it calls.
+    lines = grouped(symptoms.spans, symptoms.place_of_span).values()
+    idle = {x for own in lines if sum(x.cpu for x in own) < share_of(own) / 2 for x in own}
+    spans = [
+        x
+        for x, kind in waits.items()
+        if x.storage or (x in idle and kind in ("storage", "network"))
+    ]
     if not spans:
         return None
     if symptoms.loader:

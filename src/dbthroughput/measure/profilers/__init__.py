@@ -43,7 +43,7 @@ def choose_profiler(file: str | None, wanted: str | None, fitting: Sequence[str]
     knowing = [name for name in _FORMATS if _ending(name, file)]
     if not (able := [name for name in fitting if name in knowing or not knowing]):
         ending = _ending(knowing[0], file)
-        raise UsageError(f"a job's profile cannot be a {ending} file; give --profile FILE.svg")
+        raise UsageError(f"this profile cannot be a {ending} file; give --profile FILE.svg")
     if wanted and wanted not in able:
         raise UsageError(f"{wanted} cannot write {_ending(able[0], file)} files; {able[0]} can")
     return wanted or able[0]

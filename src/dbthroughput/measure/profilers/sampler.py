@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from dbthroughput.measure.messages import Profiled
+from dbthroughput.measure.profilers import SAMPLER, format_for
 from dbthroughput.measure.survey import Frame, Survey, Surveys
+from dbthroughput.system.atomic import write_file
 
 _Samples = Sequence[tuple[tuple[str, ...], float]]  # stacks, and their seconds
 
@@ -33,6 +35,10 @@ class Profiler:
         self._surveys.add(self._take_reports())
         survey = self._surveys.busiest()
         return Profiled(render(survey, self._format), bool(survey.spans()))
+
+
+def write(survey: Survey, file: Path) -> None:
+    write_file(file, render(survey, format_for(SAMPLER, file.name)))
 
 
 def render(survey: Survey, output_format: str) -> bytes:
