@@ -6,7 +6,7 @@ FLOORS := .venv-floors
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test examples torch test-floors check-floors lint docs proto wheels check-install benchmark clean
+.PHONY: demo test examples causes torch test-floors check-floors lint docs proto wheels check-install benchmark clean
 
 demo: $(VENV)/.installed
 	$(BIN)/dbthroughput demo
@@ -18,6 +18,9 @@ test: $(VENV)/.installed-test
 
 examples: torch
 	$(BIN)/pytest --numprocesses 2 tests/examples_in_docs.py
+
+causes: torch
+	$(BIN)/pytest tests/causes_in_scripts.py
 
 # It is large, so the tests that need it skip until it is asked for.
 torch: $(VENV)/.installed-test

@@ -3,6 +3,7 @@
 import sys
 
 import accelerators
+import causes
 import damage
 import diagnosis
 import epochs
@@ -57,6 +58,10 @@ FIGURES = {
     "watch": watching.waiting,
     "watch-cost": watching.cost,
     "job": watching.taken_over,
+    "causes": causes.named,
+    "fixes": causes.proved,
+    "blame": causes.healthy,
+    "sampler": causes.cost,
     "release": release.release,
     "damage": damage.damage,
     "explain": diagnosis.explain,

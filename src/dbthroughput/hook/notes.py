@@ -39,7 +39,7 @@ def setting(name: str) -> str | None:
 def rank() -> int | None:
     distributed: Any = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.getrank())
+        return int(distributed.get_rank())
     texts = (os.environ.get(name, "") for name in _RANKS)
     return next((int(text) for text in texts if text.isdecimal()), None)
 

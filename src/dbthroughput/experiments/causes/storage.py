@@ -15,8 +15,8 @@ _CLOSER = "copy the data to a local disk, or pack it into fewer files"
 def find(symptoms: Symptoms) -> Finding | None:
     waits = {x: wait_of(symptoms, x) for x in symptoms.spans if x.storage + x.waiting}
     # A line that mostly works waits now and then for the GIL, whatever it calls.
-    lines = grouped(symptoms.spans, symptoms.place_of_span).values()
-    idle = {x for own in lines if sum(x.cpu for x in own) < share_of(own) / 2 for x in own}
+    by_line = grouped(symptoms.spans, symptoms.place_of_span).values()
+    idle = {x for own in by_line if sum(x.cpu for x in own) < share_of(own) / 2 for x in own}
     spans = [
         x
         for x, kind in waits.items()

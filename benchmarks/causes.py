@@ -1,0 +1,120 @@
+"""Whether the right line and cause are named, and whether a pasted fix gives what was promised."""
+
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+from harness import DBTHROUGHPUT, HERE, RATIO_TITLES, WORK, compare, print_table
+
+sys.path.append(str(HERE.parent / "tests"))
+from support.faulty_jobs import JOBS, Job, stopwatch
+
+TRIES, STEPS_OF_A_HEALTHY_JOB = 5, 60
+COMMAND = [sys.executable, "train.py"]
+NAMES = os.environ.get("JOBS", "").split() or list(JOBS)  # all of them take half an hour
+
+
+def _fresh(name: str, job: Job) -> tuple[Path, int]:
+    shutil.rmtree(folder := WORK / "causes" / name, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder, job.write(folder)
+
+
+def _result(folder: Path, command: str) -> dict:
+    subject = ["--", *COMMAND] if command == "watch" else ["--job", shlex.join(COMMAND)]
+    words = [DBTHROUGHPUT, command, "--output", "result.json", *subject]
+    subprocess.run(words, cwd=folder, check=True, capture_output=True)
+    return json.loads((folder / "result.json").read_text())
+
+
+def _is_right(result: dict, job: Job, line: int) -> bool:
+    first = (result["causes"] or [{}])[0]
+    lines = [first.get("line"), *(each["line"] for each in result["hotspots"][:3])]
+    return first.get("code") == job.cause and line in lines
+
+
+def named() -> None:
+    def row(name: str) -> list[object]:
+        folder, line = _fresh(name, job := JOBS[name])
+        right = sum(_is_right(_result(folder, "watch"), job, line) for _ in range(TRIES))
+        return [name, job.cause, f"{right} of {TRIES}"]
+
+    print_table(["script", "cause", "right in watch"], map(row, NAMES))
+
+
+def _paste(folder: Path, advice: dict) -> None:
+    if patch := advice["patch"]:
+        git = ["git", "--git-dir=none", "apply", "-p0", "--unidiff-zero"]
+        subprocess.run(git, input=patch.encode(), cwd=folder, check=True)
+        return
+    subprocess.run([sys.executable, "-c", "\n".join(advice["code"])], cwd=folder, check=True)
+    (copy,) = folder.glob("*.rechunked.*")
+    copy.with_name(old := copy.name.replace(".rechunked", "")).rename(folder / f"{old}.old")
+    copy.rename(folder / old)
+
+
+def proved() -> None:
+    def rate(folder: Path, *flags: str) -> float:
+        return statistics.median(stopwatch(folder, *flags)["rate"] for _ in range(3))
+
+    def row(name: str) -> list[object]:
+        folder, line = _fresh(name, job := JOBS[name])
+        start, result = time.monotonic(), _result(folder, "explain")
+        cells = [
+            name,
+            f"{time.monotonic() - start:.0f} s",
+            "yes" if _is_right(result, job, line) else "no",
+        ]
+        advice = next((each for each in result["advice"] if each["cause"] == job.cause), None)
+        if not advice:
+            return [*cells, *[""] * 5]
+        usual, known = stopwatch(folder)["rate"], rate(folder, "--fixed")
+        _paste(folder, advice)
+        pasted, promised = rate(folder) / usual, advice["speedup"]
+        figures = promised, pasted, known / usual, promised / pasted, pasted * usual / known
+        return [*cells, *(f"{each:.2f}" for each in figures)]
+
+    titles = ["script", "took", "right", "promised", "pasted", "known fix", "promised / pasted"]
+    print_table([*titles, "pasted / known"], map(row, NAMES))
+
+
+def healthy() -> None:
+    """The faults are still there, but each step is so long that the loader keeps up."""
+
+    def row(name: str) -> list[object]:
+        job = JOBS[name]
+        folder, _ = _fresh(name, job)
+        own = stopwatch(folder)
+        step = round(max(0.05, (1.5 if "num_workers=2" in job.body else 30) / own["rate"]), 3)
+        script = folder / "train.py"
+        text = script.read_text().replace(f"time.sleep({job.step})", f"time.sleep({step})")
+        first = f"__import__('itertools').islice(batch_source, {STEPS_OF_A_HEALTHY_JOB})"
+        script.write_text(text.replace("in batch_source", f"in {first}"))
+        results = [
+            _result(folder, command) for command in ("watch", "watch", "watch", "watch", "explain")
+        ]
+        blamed = sum(bool(each["causes"] or each.get("advice")) for each in results)
+        return [name, f"{results[0]['summary']['waiting']:.0%}", f"{blamed} of {len(results)}"]
+
+    names = "hdf5-reopened", "blurred", "many-tensors", "floats", "own-fault", "remote"
+    print_table(["script", "waiting", "blamed"], map(row, names))
+
+
+def cost() -> None:
+    """These jobs are starved, so all that the sampler takes is lost to them."""
+
+    def row(name: str) -> list[object]:
+        folder, _ = _fresh(name, JOBS[name])
+        starts = [DBTHROUGHPUT, "watch", "--"], []
+        sides = (partial(lambda start: stopwatch(folder, before=start)["rate"], x) for x in starts)
+        return [name, *compare(*sides, pairs=7).cells(",.1f")]
+
+    names = "frame-rows", "tensor-rows", "large-photos", "zip-reopened"
+    print_table(["script", "watched", "alone", *RATIO_TITLES], map(row, names))

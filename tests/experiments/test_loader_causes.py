@@ -1,0 +1,263 @@
+"""Each cause of a slow loader on made-up evidence: once where it is there, and once nearly."""
+
+import textwrap
+
+import pytest
+
+from dbthroughput.analysis.fixes import Fix, edit_of, paste_of
+from dbthroughput.analysis.hotspots import cause_of, hotspots_of
+from dbthroughput.analysis.source import Place, source_of
+from dbthroughput.analysis.symptoms import Symptoms
+from dbthroughput.experiments.causes import causes
+from dbthroughput.experiments.findings import findings_of
+from dbthroughput.measure.profilers import sampler
+from dbthroughput.measure.survey import Surveys
+
+OWN = ["/train.py", 7, "__main__.Data.__getitem__", True]
+FETCHER = ["/lib/fetch.py", 50, "torch.utils.data._utils.fetch.fetch", False]
+PLACE = {"file": "/train.py", "line": 7}
+
+
+def under(*functions):
+    return [FETCHER, OWN, *(["/lib/x.py", 1, name, False] for name in functions)]
+
+
+def symptoms(calls=(), loader=None, more=(), job=None, totals=None, **report):
+    """Ten batches of 32 samples took a second, all of it on the CPU under `calls`."""
+    usual = {"seconds": 1, "cpu_seconds": 1, "process_seconds": 1, "fetches": 10, "samples": 320}
+    settings = {"num_workers": 2, "batch_size": 32, "batches": 100, "shuffles": True}
+    reports = [
+        {"rank": None, "loader": settings | (loader or {})},
+        {"totals": usual | (totals or {}), "ticks": [[under(*calls), 1]], "cpus": [0, 1]} | report,
+        *more,
+    ]
+    survey = Surveys(reports).busiest()
+    facts = {"waiting": 0.9, "batch_seconds": 0.05, "cpus": [0, 1], "machine_cpus": 2}
+    facts |= {"free_memory": 10**10, "place": Place("/train.py", 20)}
+    return Symptoms(survey=survey, spans=survey.spans(), **facts | (job or {}))
+
+
+def codes(**evidence):
+    return [each.cause for each in findings_of(symptoms(**evidence))]
+
+
+def opening(*paths):
+    function = "h5py._hl.files.File.__init__"
+    seen = [{"type": "Opening", "function": function, "path": x, **PLACE} for x in paths]
+    return {"calls": [function], "sightings": seen}
+
+
+def chunks(rows):
+    read = {"type": "ChunkedRead", "library": "h5py", "path": "/a.h5", "name": "x", "item_bytes": 4}
+    read |= {"shape": [9000, 9000], "chunks": [rows, 9000], "read": [9000], **PLACE}
+    return {"calls": ["h5py._hl.dataset.Dataset.__getitem__"], "sightings": [read]}
+
+
+def lists(numbers):
+    return {"calls": ["torch.tensor"], "batch": {}, "sample": {"numbers": numbers}}
+
+
+def array_of(rows):
+    held = {"path": ".x", "type": "torch.Tensor", "length": rows}
+    return {"holdings": [held], "batch": {"bytes": 3200}, "totals": {"samples": 100_000}}
+
+
+def photos(side):
+    decode = {"type": "Decode", "format": "JPEG", "size": [side, side], **PLACE}
+    resize = {"type": "Resize", "old": [side, side], "new": [224, 224], **PLACE}
+    return {"calls": ["PIL.ImageFile.ImageFile.load"], "sightings": [decode, resize]}
+
+
+def floats(has_few_values):
+    batch = {"arrays": 1, "bytes": 2e7, "float_bytes": 2e7}
+    return {"batch": batch, "has_few_values": has_few_values, "job": {"handoff": 0.5}}
+
+
+def crowded(process_seconds=0.5, **report):
+    times = {"cpu_seconds": 0.5, "queued_seconds": 0.5, "process_seconds": process_seconds}
+    return {"totals": times, **report}
+
+
+def starting(**loader):
+    return {"loader": loader, "job": {"pass_seconds": 2, "start_seconds": 1.5}}
+
+
+def samples_taking(bits):
+    return {"sample_seconds": [[8, 310], [bits, 10]], "slowest": [[2**bits / 1e6, "77"]]}
+
+
+def waiting_in(function):
+    return {"totals": {"cpu_seconds": 0.01}, "traced": [[under(function), 0, 0, 1]]}
+
+
+def growing(size):
+    held = {"path": ".cache", "attribute": "cache", "type": "builtins.dict"}
+    later = {"memory": [320, size], "holdings": [held | {"length": 320}]}
+    return {"memory": [32, 0], "holdings": [held | {"length": 32}], "more": [later]}
+
+
+def streams(one, other):
+    return {"worker": 0, "digests": list(one), "more": [{"worker": 1, "digests": list(other)}]}
+
+
+def ranks(*fingerprints):
+    loaders = [{"draws_all": True, "fingerprint": x} for x in fingerprints]
+    return {"loader": loaders[0], "more": [{"rank": 1, "loader": loaders[1]}]}
+
+
+def handle(is_inherited):
+    held = {"path": ".file", "attribute": "file", "type": "_io.BufferedReader"}
+    return {"holdings": [held | {"is_inherited": is_inherited}]}
+
+
+CASES = [
+    ("reopens-per-sample", opening("a.h5", "a.h5", "a.h5"), opening("a.h5", "b.h5", "c.h5")),
+    ("chunk-amplification", chunks(64), chunks(1)),
+    ("python-lists", lists(2048), lists(3)),
+    (
+        "row-lookup",
+        {"calls": ["pandas.core.indexing._LocationIndexer.__getitem__"]},
+        {"calls": ["pandas.io.parsers.readers.read_csv"]},
+    ),
+    ("per-sample-indexing", array_of(3200), array_of(50)),
+    ("oversized-decode", photos(2000), photos(256)),
+    (
+        "slow-transform",
+        {"calls": ["torchvision.transforms.ColorJitter.forward"]},
+        {"calls": ["datasets.formatting.Formatter.__call__"]},
+    ),
+    ("wide-handoff", floats(True), floats(False)),
+    ("thread-oversubscription", crowded(1, threads=9), crowded(threads=9)),
+    ("too-few-cores", crowded(cpus=[0]), crowded(cpus=[0, 1])),
+    ("too-few-cores", crowded(job={"cpu_quota": 1.0}), crowded(job={"cpu_quota": 2.0})),
+    ("worker-restart", starting(), starting(persistent_workers=True)),
+    ("straggler", samples_taking(18), samples_taking(10)),
+    ("serial-loading", {"loader": {"num_workers": 0}}, {}),
+    ("storage", waiting_in("socket.SocketIO.readinto"), waiting_in("time.sleep")),
+    ("memory-growth", growing(10**8), growing(10**6)),
+    ("duplicate-samples", streams(range(64), range(64)), streams(range(64), range(64, 128))),
+    ("duplicate-samples", streams(range(64), range(32, 96)), streams(*[[*range(10)] * 6] * 2)),
+    ("duplicate-samples", ranks(5, 5), ranks(5, 6)),
+    ("opened-before-fork", handle(True), handle(False)),
+]
+
+
+@pytest.mark.parametrize(("code", "there", "nearly"), CASES, ids=[case[0] for case in CASES])
+def test_a_cause_is_named_first_and_only_where_it_is(code, there, nearly):
+    assert codes(**there)[0] == code
+    assert code not in codes(**nearly)
+
+
+def test_each_cause_has_a_case():
+    assert {x for x, y in causes().items() if hasattr(y, "find")} == {case[0] for case in CASES}
+
+
+@pytest.mark.parametrize(("code", "there", "nearly"), CASES, ids=[case[0] for case in CASES])
+def test_a_job_that_keeps_up_hears_only_of_harm(code, there, nearly):
+    harms = {"memory-growth", "duplicate-samples", "opened-before-fork"}
+    assert codes(**there | {"job": there.get("job", {}) | {"waiting": 0.05}}) == [*harms & {code}]
+
+
+def test_workers_that_mostly_idle_are_not_blamed():
+    assert codes(**photos(2000), job={"waiting": 0.2, "batch_seconds": 0.5}) == []
+
+
+def test_an_unknown_cause_has_its_line_and_a_ceiling():
+    seen = symptoms(["hashlib.scrypt"], job={"waiting": 0.75})
+    (cause,) = (cause_of(each, seen) for each in findings_of(seen))
+    assert (cause.code, cause.file, cause.line, cause.ceiling) == ("unknown", "/train.py", 7, 4)
+    assert "hashlib.scrypt" in cause.evidence
+
+
+def test_memory_growth_says_when_memory_runs_out():
+    seen = symptoms(**growing(288 * 10**6), job={"waiting": 0})  # a megabyte a sample, 640 a second
+    assert "run out in 15.6 s" in findings_of(seen)[0].what
+
+
+@pytest.mark.parametrize(
+    ("function", "kind"),
+    [
+        ("_thread.lock.acquire", "lock"),
+        ("ssl.SSLSocket.read", "network"),
+        ("posix.pread", "storage"),
+    ],
+)
+def test_a_hotspot_tells_what_it_waits_for(function, kind):
+    first = hotspots_of(symptoms(**waiting_in(function)))[0]
+    assert (first.line, first.name, first.waits_for) == (7, function, kind)
+    assert first.cpu_share == pytest.approx(0.01)
+
+
+def test_the_ticks_of_an_operator_go_back_to_its_line():
+    totals = {"traces": 1, "cut_traces": 1, "traced_cpu": 0.01}
+    seen = symptoms(ticks=[[[FETCHER], 1]], traced=[[under(), 0.009, 0, 0]], totals=totals)
+    assert [(x.line, round(x.share, 2)) for x in hotspots_of(seen)] == [(7, 0.9), (20, 0.1)]
+
+
+def test_a_flame_graph_keeps_names_as_text():
+    from xml.etree import ElementTree
+
+    svg = sampler.render(symptoms(["<script>a&b\x1b"]).survey, "flamegraph")
+    titles = [each.text for each in ElementTree.fromstring(svg).iterfind(".//{*}title")]
+    assert titles[-1] == "<script>a&b? (x.py:1): 100.0%"
+
+
+def script(tmp_path, text, **saving):
+    (file := tmp_path / "train.py").write_text(textwrap.dedent(text), **saving)
+    return str(file)
+
+
+@pytest.mark.parametrize(
+    ("call", "changed"),
+    [
+        ("DataLoader(größe, 8)", "DataLoader(Whole(größe), 8, num_workers=2)"),
+        (
+            "DataLoader(dataset=a + b, num_workers=0,)",
+            "DataLoader(dataset=Whole(a + b), num_workers=2,)",
+        ),
+    ],
+)
+@pytest.mark.parametrize(
+    "saving",
+    [{"encoding": "utf-8"}, {"encoding": "utf-8-sig", "newline": "\r\n"}],
+    ids=["plain", "windows"],
+)
+def test_arguments_are_changed_in_the_scripts_own_words(tmp_path, call, changed, saving):
+    file = script(tmp_path, f"é = 1\né = {call}\n", **saving)
+    fix = Fix("", arguments=(("dataset", "Whole({})"), ("num_workers", "2")))
+    assert paste_of(fix, Place(file, 2)).lines == (
+        f"# {file}, in place of line 2:",
+        f"é = {changed}",
+    )
+
+
+def test_a_loader_that_a_framework_makes_gets_lines_but_no_patch(tmp_path):
+    place = Place(script(tmp_path, "trainer.train()\n"), 1)
+    paste = paste_of(Fix("", arguments=(("num_workers", "2"),)), place)
+    assert (paste.lines[-1], paste.patch) == ("DataLoader(..., num_workers=2)", None)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return self.df.iloc[i, :2].values.tolist(), self.df.iloc[i, 2]",
+        "return self.df.loc[i + 5, 'b'], self.df['c'].iloc[i], self.df.iloc[i]['a']",
+        "row = self.df.iloc[i]\n        return row[['a', 'b']].to_numpy('f4').tolist(), row.c",
+    ],
+)
+def test_a_rewritten_lookup_gives_the_same_values(tmp_path, body):
+    pandas = pytest.importorskip("pandas")
+    file = script(tmp_path, f"class Data:\n    def get(self, i):\n        {body}\n")
+    stack = [
+        [file, 3, "Data.get", True],
+        ["/lib/x.py", 1, "pandas.core.indexing.__getitem__", False],
+    ]
+    (rewrite,) = edit_of(findings_of(symptoms(ticks=[[stack, 1]]))[0].fix)["rewrites"]
+    found = []
+    for text in (source_of(file).text, rewrite["text"]):
+        exec(text, names := {})
+        data = names["Data"]()
+        data.df = pandas.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0], "c": ["x", "y"]}, [5, 6])
+        found.append([data.get(0), data.get(1)])
+    assert found[0] == found[1]
+    assert hasattr(data, "_columns")
