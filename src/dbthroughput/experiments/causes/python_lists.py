@@ -7,12 +7,13 @@ import ast
 
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Replacement, source_of
-from dbthroughput.analysis.symptoms import Finding, Symptoms
+from dbthroughput.analysis.symptoms import Finding, Symptoms, share_of
 from dbthroughput.measure.survey import Span
 
 _MANY_NUMBERS, _BYTES_FOR_A_NUMBER = 64, 4
+_SOME_TIME = 0.05  # a label that becomes a list is no matter
 _HUGGING_FACE = "datasets.arrow_dataset.Dataset"
-_FORMATTING = r"^datasets\.formatting\.formatting\.Python"
+_FORMATTING = r"^datasets\.formatting\.formatting\.Python(Formatter|ArrowExtractor)"
 _TO_LISTS = r"\.(tolist|to_pylist|to_pydict|as_py)$"
 _TO_ARRAYS = r"^torch\.([\w.]*\.)?((as_)?tensor|\w*Tensor|collate)$|^numpy\.(as)?array$"
 _ARRAYS = {
@@ -26,7 +27,7 @@ _SENTENCE = "Keep the numbers in arrays."
 def find(symptoms: Symptoms) -> Finding | None:
     sample = symptoms.survey.sample
     converting = symptoms.under(f"{_FORMATTING}|{_TO_LISTS}")
-    numbers = sample.numbers + bool(converting) * sample.bytes / _BYTES_FOR_A_NUMBER
+    numbers = sample.numbers + (share_of(converting) > _SOME_TIME) * sample.bytes / _BYTES_FOR_A_NUMBER
     if numbers < _MANY_NUMBERS:
         return None
     spans = list(dict.fromkeys([*converting, *symptoms.under(_TO_ARRAYS)]))
