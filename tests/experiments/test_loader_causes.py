@@ -261,3 +261,15 @@ def test_a_rewritten_lookup_gives_the_same_values(tmp_path, body):
         found.append([data.get(0), data.get(1)])
     assert found[0] == found[1]
     assert hasattr(data, "_columns")
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_tried"), [("", True), ("'r'", True), ("'r+'", False), ("mode=self.mode", False)]
+)
+def test_a_file_that_may_be_written_is_never_kept_open(tmp_path, mode, is_tried):
+    file = script(tmp_path, f"def get(self):\n    return h5py.File('a.h5', {mode})\n")
+    seen = opening("a.h5", "a.h5")
+    stack = [[file, 2, "get", True], ["/lib/x.py", 1, seen["calls"][0], False]]
+    sightings = [each | {"file": file, "line": 2} for each in seen["sightings"]]
+    fix = findings_of(symptoms(ticks=[[stack, 1]], sightings=sightings))[0].fix
+    assert (edit_of(fix) is not None) == is_tried

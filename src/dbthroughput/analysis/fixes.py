@@ -3,6 +3,7 @@
 import ast
 import difflib
 import os
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from dbthroughput.analysis.source import Place, Replacement, Source, source_of
 
 _POSITIONS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler", "num_workers")
 _DEFAULTS = {"collate_fn": "torch.utils.data.default_collate"}
+_IMPORT = r"(?m)^import .*"
 CALL = "call"  # the argument that stands for the function of --fetch
 
 
@@ -101,7 +103,11 @@ def shown_path(file: str) -> str:
 
 
 def _joined(helpers: Iterable[str]) -> str:
-    return "\n\n\n".join(textwrap.dedent(each).strip() for each in helpers)
+    """The imports of them all come first."""
+    texts = [textwrap.dedent(each).strip() for each in helpers]
+    imports = sorted({line for text in texts for line in re.findall(_IMPORT, text)})
+    parts = ["\n".join(imports), *(re.sub(_IMPORT, "", text).strip() for text in texts)]
+    return "\n\n\n".join(filter(None, parts))
 
 
 def _argument_replacements(fix: Fix, loader: Place) -> Iterator[Replacement]:

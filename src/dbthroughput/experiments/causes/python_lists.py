@@ -27,7 +27,9 @@ _SENTENCE = "Keep the numbers in arrays."
 def find(symptoms: Symptoms) -> Finding | None:
     sample = symptoms.survey.sample
     converting = symptoms.under(f"{_FORMATTING}|{_TO_LISTS}")
-    numbers = sample.numbers + (share_of(converting) > _SOME_TIME) * sample.bytes / _BYTES_FOR_A_NUMBER
+    numbers = (
+        sample.numbers + (share_of(converting) > _SOME_TIME) * sample.bytes / _BYTES_FOR_A_NUMBER
+    )
     if numbers < _MANY_NUMBERS:
         return None
     spans = list(dict.fromkeys([*converting, *symptoms.under(_TO_ARRAYS)]))

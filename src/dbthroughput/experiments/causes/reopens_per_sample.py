@@ -80,7 +80,7 @@ def _fix(symptoms: Symptoms, place: Place, paths: list[str]) -> Fix:
     source, sentence = source_of(place.file), f"Open it once in each {symptoms.maker}."
     calls = source.calls_at(place.line, symptoms.survey.names[place.file])
     call = next((call for call, name in calls.items() if re.search(_OPENERS, name)), None)
-    if not call:
+    if not call or _may_write(call):
         return Fix(sentence, lines=("# Keep the handle in an attribute, from the first use on.",))
     is_npz = any(path.endswith(".npz") for path in paths)
     opener = "load_all" if is_npz else source.text_of(call.func)
@@ -97,6 +97,14 @@ def _fix(symptoms: Symptoms, place: Place, paths: list[str]) -> Fix:
     if re.match(r"h5py\.|zarr\.", calls[call]):
         replacements = (*replacements, *_finding_arrays_once(source, call))
     return Fix(sentence, replacements, (), tuple(helpers), trial="same batches" if fits else "none")
+
+
+def _may_write(call: ast.Call) -> bool:
+    """A file that is open for writing may be damaged if it is never closed."""
+    modes = [*call.args[1:2], *(x.value for x in call.keywords if x.arg in ("mode", None))]
+    return not all(
+        isinstance(x, ast.Constant) and re.match(r"r(?!.*\+)", str(x.value)) for x in modes
+    )
 
 
 def _names_of(source: Source, call: ast.Call) -> set[str]:
