@@ -22,6 +22,7 @@ _WAITS: dict[Wait, str] = {
 }
 _PLUMBING = r"^torch\.utils\.data\.(_utils\.fetch|dataset)\.|\.<\w+>$|\.(wrapper|inner)$"
 _INNER = r"(\.<\w+>)+$"  # such as a comprehension
+_HOLD_TRANSFORMS = r"(?i)trans|aug|process|tfm|pipeline"
 _CHAINS = r"\.(Compose|Sequential|OneOf|SomeOf|Random(Apply|Choice|Order))\.(__call__|forward)$"
 _HAVE_TRANSFORMS = (
     r"(torchvision|torchaudio|albumentations|audiomentations|imgaug|kornia|monai|timm)\."
@@ -109,7 +110,8 @@ def name_of(symptoms: Symptoms, span: Span) -> str:
 
 def transform_of(symptoms: Symptoms, span: Span) -> str | None:
     """A transform is a callable that the dataset holds, or that a chain of transforms calls."""
-    held = {each.function for each in symptoms.survey.holdings.values()}
+    holdings = symptoms.survey.holdings.values()
+    held = {each.function for each in holdings if re.search(_HOLD_TRANSFORMS, each.path)}
     is_in_a_chain = False
     for _, frame in pairwise(span.stack):  # what the fetcher itself calls is a dataset, or collates
         name = frame.function

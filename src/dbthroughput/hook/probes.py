@@ -120,7 +120,7 @@ def holdings(dataset: object) -> Iterator[tuple[Any, dict[str, Any]]]:
             for _, (key, part) in zip(range(_FEW_ITEMS), pairs):
                 if isinstance(key, _SCALARS):
                     waiting.append((part, owner, attribute, f"{path}[{key!r}]", level + 1))
-        elif not (level and (callable(item) or isinstance(item, ModuleType))):
+        elif not isinstance(item, (ModuleType, FunctionType, type)):
             for name, part in _attributes(item).items():
                 if not (name.startswith("_") and not _is_of_a_user(item)):
                     waiting.append((part, item, name, f"{path}.{name}", level + 1))

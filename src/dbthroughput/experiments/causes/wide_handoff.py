@@ -12,6 +12,7 @@ TIER = 1
 
 MANY_ARRAYS = 24  # each crosses as a file of shared memory
 _MANY_OBJECTS, _LARGE_BATCH = 2000, 2 << 20
+_NOTABLE_PART = 0.35
 _WIDENING = r"\.collate$|\.(astype|float|div_?|stack|to_tensor)$|\.ToTensor\."
 _PACKED = '''
     import functools
@@ -66,6 +67,8 @@ def find(symptoms: Symptoms) -> Finding | None:
         own = [span for span in spans if any(frame.is_users for frame in span.stack)]
         what = f"turns bytes into floats, and hands over {format_bytes(batch.bytes)} a batch"
         share = min(symptoms.waiting, share + symptoms.cost(share_of(set(spans))))
+        if share < _NOTABLE_PART * symptoms.waiting:  # nearly every loader of images does it
+            return None
         fix = Fix("Hand over the bytes, and convert them on the GPU.", lines=_AS_BYTES)
         return Finding(what, symptoms.place_of(own), share, fix, spans)
     return None

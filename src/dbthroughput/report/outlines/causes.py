@@ -25,7 +25,7 @@ def cause_blocks(causes: Sequence[Cause], advice: Sequence[Advice] = ()) -> Iter
             }
         )
         if lines := tried.code if tried else cause.edit:
-            yield Code(f"The lines{', for both fixes' * bool(cause.after)}:", lines)
+            yield Code(f"The lines{', for both fixes' * bool(cause.after and cause.patch)}:", lines)
         if tried:
             yield Command("To measure it:", tried.command)
 
