@@ -87,7 +87,10 @@ def warnings():
 
 def known_causes():
     yield "## Causes\n"
-    yield "`explain` asks each of these whether it applies. A piece of advice names its `cause`.\n"
+    yield (
+        "`explain` asks each of these whether it applies, and its advice names the `cause`.\n"
+        "For those in a loader's code, see [Fixing a slow loader](fixing.md).\n"
+    )
     rows = [[f"`{code}`", *cause.__doc__.split("\n\n")] for code, cause in causes().items()]
     yield table(["code", "what happens", "what helps"], rows)
 

@@ -5,7 +5,7 @@ import tokenize
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Node = TypeVar("Node", bound=ast.AST)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -34,14 +34,19 @@ class Source:
             self.tree = ast.parse(self.text)
         except (OSError, SyntaxError, ValueError):
             self.text, self.tree = "", ast.parse("")
+        self._found: dict[tuple[int, type], list[Any]] = {}
         self._bytes = self.text.encode()
         self._starts = [0, *accumulate(map(len, self._bytes.splitlines(keepends=True)))]
         self._parents = {y: x for x in ast.walk(self.tree) for y in ast.iter_child_nodes(x)}
 
     def at(self, line: int, kind: type[Node]) -> list[Node]:
         """Returns those that reach over the line, the innermost first."""
-        found = (x for x in self._parents if isinstance(x, kind))
-        return [x for x in found if _first_line(x) <= line <= vars(x)["end_lineno"]][::-1]
+        if (line, kind) not in self._found:
+            nodes = (x for x in reversed(self._parents) if isinstance(x, kind))
+            self._found[line, kind] = [
+                x for x in nodes if _first_line(x) <= line <= vars(x)["end_lineno"]
+            ]
+        return self._found[line, kind]
 
     def function_at(self, line: int) -> ast.FunctionDef | None:
         return next(iter(self.at(line, ast.FunctionDef)), None)
