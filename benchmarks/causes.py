@@ -92,7 +92,9 @@ def healthy() -> None:
         job = JOBS[name]
         folder, _ = _fresh(name, job)
         own = stopwatch(folder)
-        step = round(max(0.05, (1.5 if "num_workers=2" in job.body else 30) / own["rate"]), 3)
+        # What the main process does for a batch never overlaps with a step, and must be small.
+        overlaps = "num_workers=2" in job.body and name != "many-tensors"
+        step = round(max(0.05, (1.5 if overlaps else 20) / own["rate"]), 3)
         script = folder / "train.py"
         text = script.read_text().replace(f"time.sleep({job.step})", f"time.sleep({step})")
         first = f"__import__('itertools').islice(batch_source, {STEPS_OF_A_HEALTHY_JOB})"

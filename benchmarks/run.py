@@ -3,6 +3,7 @@
 import sys
 
 import accelerators
+import arrays
 import causes
 import damage
 import diagnosis
@@ -43,6 +44,11 @@ FIGURES = {
     "formats": formats.formats,
     "formats-memory": formats.memory,
     "rows": rows.rows,
+    "libraries": arrays.libraries,
+    "rows-prefetch": arrays.prefetch,
+    "layouts": arrays.layouts,
+    "rows-growth": arrays.growth,
+    "choosing": arrays.choosing,
     "convert": records.convert,
     "convert-memory": records.convert_memory,
     "rocksdb": records.rocksdb,

@@ -11,6 +11,7 @@ from dbthroughput import open_db, run
 from dbthroughput.records.recognition import AnyCodec
 from support.commands import assert_refused, cli
 from support.databases import crc_of, snapshot
+from support.rows import needs_zarr_3
 
 DATASETS = os.environ.get("DBTHROUGHPUT_DATASETS")
 # Parts, records, bookkeeping records, bytes and CRC-32.
@@ -93,9 +94,33 @@ def test_sparks_output_has_the_known_rows():
     assert {tuple(row) for row in rows} == {("num", "cat", "catnum")}
 
 
+def test_delta_tables_have_the_known_rows():
+    assert sorted(row["id"] for row in samples_of("delta-simple")) == [5, 7, 9]
+    rows = samples_of("delta-partitioned")
+    assert (len(rows), {tuple(row) for row in rows}) == (7, {("value", "year", "month", "day")})
+
+
 @pytest.mark.parametrize(
-    ("name", "format"),
-    [("delta-simple", "Delta Lake"), ("delta-partitioned", "Delta Lake"), ("zarr-v3-zstd", "Zarr")],
+    ("name", "rows", "total"),
+    [
+        ("tfio-hdf5-gzip", 10, 2800),
+        ("megatron-ag-news", 100, 165_370_737),
+        pytest.param("zarr-v3-zstd", 10, 4950, marks=needs_zarr_3),
+    ],
 )
-def test_what_we_cannot_read_exactly_is_refused_by_name(name, format):
-    assert_refused(cli("run", Path(DATASETS, name)), 3, format)
+def test_arrays_have_the_known_sum(name, rows, total):
+    cells = [cell for row in samples_of(name) for cell in row.values()]
+    assert (len(cells), sum(int(cell.sum()) for cell in cells)) == (rows, total)
+
+
+def test_hdf5_has_the_known_samples_and_text():
+    shapes = [{name: x.shape for name, x in row.items()} for row in samples_of("nyu-hdf5")]
+    assert shapes == [{"depth": (6, 4), "rgb": (3, 6, 4)}, {"depth": (4, 3), "rgb": (3, 4, 3)}]
+    total = run(Path(DATASETS, "proteins-hdf5"), passes=1).summary
+    assert (total.items, total.bytes) == (123, 123 * 8 + 27_394)
+
+
+def test_npy_files_are_samples_or_rows_as_told():
+    path = Path(DATASETS, "lhotse-npy")
+    assert_refused(cli("run", path), 3, "--type files", "--type numpy")
+    assert [run(path, type=x, passes=1).summary.items for x in ("files", "numpy")] == [4, 300]

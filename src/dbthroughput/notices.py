@@ -110,6 +110,17 @@ SKIPPED_MEMBERS = _entry(
     "Members that belong to no sample are left out, such as {name}. A sample's members are files "
     "with names like KEY.FIELD.",
 )
+FILES_AS_SAMPLES = _entry(
+    "files-as-samples",
+    "Each file is read as one record, since no two of its arrays have the same length. For the "
+    "rows of one array, give --option columns=NAME.",
+    "Each HDF5 file or Zarr store was read as one record, since its arrays share no first axis.",
+)
+KEPT_AS_BYTES = _entry(
+    "kept-as-bytes",
+    "The copy has the columns key and value, and none for each field, since {reason}.",
+    "convert could not make columns of the values' fields, and copied their bytes.",
+)
 SKIPPED_METADATA = _entry("skipped-metadata", "Bookkeeping records are left out: {names}.")
 UNDECODED_FIELDS = _entry(
     "undecoded-fields",

@@ -97,7 +97,15 @@ class _LocalFile(File):
             mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         if not readahead:
             mapping.madvise(mmap.MADV_RANDOM)
-        return resources.enter_context(mapping)
+        resources.callback(_release, mapping)
+        return mapping
+
+
+def _release(mapping: mmap.mmap) -> None:
+    try:
+        mapping.close()
+    except BufferError:  # it goes with the last array that points into it, and its pages now
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class _LocalFolder(Folder):

@@ -19,6 +19,7 @@ from support.databases import (
     some_records,
     write_zip,
 )
+from support.rows import ROW_WRITERS
 from support.shelf import write_shelf
 from support.wire import as_named_tensors
 
@@ -51,7 +52,8 @@ def _files_are_never_detected(request, monkeypatch):
 
 
 def test_every_built_in_backend_is_covered():
-    assert {each.name for each in registrations() if each.built_in} == set(ALL_WRITERS)
+    of_rows = {"tokens", *(type_name for type_name, _ in ROW_WRITERS.values())}
+    assert {each.name for each in registrations() if each.built_in} == {*ALL_WRITERS, *of_rows}
 
 
 @every_backend
@@ -176,7 +178,7 @@ def test_parallel_readers_cover_a_selection(order, read, write):
     assert (total.items, total.bytes) == (200, 200 * size)
 
 
-@pytest.mark.parametrize("kind", [*ALL_WRITERS, "shelf"])
+@pytest.mark.parametrize("kind", [*ALL_WRITERS, "arrow", "hdf5", "numpy", "zarr", "shelf"])
 def test_what_a_backend_writes_reads_back(kind, shelf_plugin, tmp_path):
     records = fitted(
         kind, some_records(3000, 4000)

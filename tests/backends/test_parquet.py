@@ -174,7 +174,7 @@ def test_a_large_cell_that_repeats_is_decoded_one_row_at_a_time(tmp_path):
     cells = arrow.DictionaryArray.from_arrays([0] * 300, [bytes(5_000_000)])
     parquet.write_table(arrow.table({"cell": cells}), tmp_path / "db", store_schema=False)
     with opened(tmp_path / "db") as parts:
-        assert next(parts.parts[0].database.table("").batches(None, keys_only=False)).count == 1
+        assert next(parts.parts[0].database.table("").batches(0)).count == 1
 
 
 def test_a_round_trip_is_exact_and_pyarrow_reads_the_file(tmp_path):

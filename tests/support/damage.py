@@ -12,12 +12,13 @@ import tarfile
 import lmdb
 import rocksdict
 
-from support import databases
+from dbthroughput import open_db
+from support import databases, rows
 from support.commands import cli
 from support.wire import as_named_tensors
 
 COMMANDS = ("run", "inspect", "convert")
-WARNINGS_OF_LOSS = ("torn-log", "missing-log", "unlisted-tables")
+WARNINGS_OF_LOSS = ("missing-parts", "torn-log", "missing-log", "unlisted-tables")
 # The words of docs/formats.md.
 CHANGED = "Changed bytes inside a record"
 CUT = "A minidb, protodb or plain TFRecord cut exactly between two records"
@@ -25,7 +26,10 @@ MISSING_FILE = "A missing file in a folder of files"
 LOG_END = "A log that lost its end from the start of a record on"
 TAR_END = "A plain tar whose last members were overwritten with zeros"
 TAR_HEADER = "A plain tar in which one header was overwritten with a copy of another"
-UNSEEN = (CHANGED, CUT, TAR_END, TAR_HEADER, MISSING_FILE, LOG_END)
+LINES = "A plain JSON Lines file or a Delta log that was cut after a line, or still parses"
+METADATA = "Changed names, shapes or places in the metadata of Arrow, HDF5, Zarr or Delta"
+MISSING_CHUNK = "A missing Zarr chunk"
+UNSEEN = (CHANGED, CUT, TAR_END, TAR_HEADER, MISSING_FILE, LOG_END, LINES, METADATA, MISSING_CHUNK)
 WARNED = "Measured by `run`, which says that the database is incomplete"
 
 
@@ -101,9 +105,30 @@ SUBJECTS = {
 }
 
 
+def _of_rows(write):
+    """Other tests show that we read a sound one rightly."""
+    return lambda path: list(open_db(write(path, rows.some_arrays())).cursor())
+
+
+def _megatron(path, arrays):
+    path.mkdir()
+    rows.write_megatron(path / "a.bin", [x.ravel()[: 1 + x[0, 0] % 20] for x in arrays["image"]])
+    return path
+
+
+ROW_SUBJECTS = {
+    name: (type_name, "minidb", _of_rows(write))
+    for name, (type_name, write) in (rows.ROW_WRITERS | {"megatron": ("tokens", _megatron)}).items()
+    if name not in ("parquet", "arrow stream, lz4", "zarr 3")
+}
+SUBJECTS |= ROW_SUBJECTS
+
+
 def _harm(path, chance):
     """Returns the file and the kind of damage."""
-    files = [each for each in sorted(path.glob("*")) or [path] if each.stat().st_size]
+    files = [
+        each for each in sorted(path.rglob("*")) or [path] if each.is_file() and each.stat().st_size
+    ]
     file = chance.choice(
         [each for each in files if each.name not in ("LOG", "LOG.old", "lock.mdb")]
     )
@@ -151,8 +176,15 @@ def _unseen(type_name, file, kind, count, sound_count):
         lost_its_end = file.suffix == ".log" and (kind == "cut" or file.read_bytes()[-1:] == b"\0")
         return LOG_END if lost_its_end and count < sound_count else None
     is_gzip = file.is_file() and file.read_bytes().startswith(b"\x1f\x8b")
-    if is_gzip or (type_name == "tfrecord" and kind != "cut"):
+    is_zip = file.is_file() and file.read_bytes().startswith(b"PK")
+    if is_gzip or is_zip or (type_name == "tfrecord" and kind != "cut"):
         return None
+    if type_name == "jsonl" or (type_name == "delta" and file.suffix == ".json" and kind == "cut"):
+        return LINES if count != sound_count or kind != "cut" else None
+    if type_name == "zarr" and kind == "gone":
+        return None if file.name in (".zarray", "zarr.json") else MISSING_CHUNK
+    if type_name in ("arrow", "hdf5", "zarr", "delta") and count != sound_count and kind != "cut":
+        return METADATA
     if type_name == "tar" and count < sound_count:
         return TAR_END if kind in ("zeros", "moved") else None
     if type_name == "tar" and count > sound_count and kind == "moved":

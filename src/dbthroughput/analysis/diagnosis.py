@@ -154,16 +154,18 @@ def _advise(evidence: Evidence, attempt: Attempt) -> Advice:
     assert found
     if change.fix and evidence.symptoms:
         paste = paste_of(change.fix, evidence.symptoms.place, evidence.base)
+    copy = change.relayout and evidence.copies[change.relayout]
     return Advice(
         change=change.label,
         cause=change.cause,
         speedup=found.ratio,
         low=found.low or 0,
         high=found.high or 0,
-        command=found.command,
+        command=copy.command if copy else found.command,
+        size_bytes=copy.size_bytes if copy else None,
         workers=found.candidate.workload.workers,
         at_least=found.is_lower_bound,
-        on_first_records=not found.candidate.covers_the_data,
+        on_first_records=not found.candidate.covers_the_data or bool(copy and not copy.is_whole),
         code=paste.lines,
         patch=paste.patch,
         same_batches=evidence.same_batches.get(change.label),

@@ -9,7 +9,9 @@ from msgspec import Struct, field
 from dbthroughput.analysis.explanation import DatabaseAlone, Untested
 from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.symptoms import Finding, Symptoms
+from dbthroughput.backends.database import FieldLayout
 from dbthroughput.backends.format import Capability, Format
+from dbthroughput.backends.rows.format import Chunking
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.measure.workload import MAX_READERS, MAX_WORKERS, Workload
 
@@ -35,6 +37,29 @@ class BatchCost(NamedTuple):
     interval: float = 0
 
 
+class Relayout(NamedTuple):
+    """A copy in which rows are stored in another way."""
+
+    type: str
+    chunking: Chunking
+
+    @property
+    def flags(self) -> list[str]:
+        rows, compression = self.chunking.rows, self.chunking.compression
+        words = ["--to-type", self.type, *["--chunk-rows", str(rows)] * bool(rows)]
+        return words + (["--compression", compression] if compression else [])
+
+
+class Copy(NamedTuple):
+    """The temporary copy that a relayout was tried on."""
+
+    path: str
+    records: int
+    is_whole: bool
+    size_bytes: int | None  # that a copy of all the data would have
+    command: str  # that makes that
+
+
 class Change(NamedTuple):
     """Something to try, which a cause proposes."""
 
@@ -45,6 +70,7 @@ class Change(NamedTuple):
     code: tuple[str, ...] = ()  # the lines to paste
     cause: str = ""
     fix: Fix | None = None  # the same in a loader's own code
+    relayout: Relayout | None = None
 
 
 class Confirmation(NamedTuple):
@@ -81,6 +107,8 @@ class Evidence(Struct):
     record_bytes: float | None = None  # as our own reader found of a loader's data
     ceilings: dict[str, float] = field(default_factory=dict)  # bytes a second, for one thread
     scatter: float | None = None
+    layout: tuple[FieldLayout, ...] = ()
+    copies: dict[Relayout, Copy] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
     untested: list[Untested] = field(default_factory=list)
     symptoms: Symptoms | None = None  # of a loader

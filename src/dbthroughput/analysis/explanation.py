@@ -50,7 +50,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     speedup: float
     low: float  # with high, the 95% interval
     high: float
-    command: str  # one that shows the gain
+    command: str  # one that shows the gain, or that makes the copy
     workers: int | None = None  # after the change
     at_least: bool = False  # the figures are lower bounds
     code: tuple[str, ...] = ()  # the lines that make the change in a loader
@@ -59,6 +59,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     same_batches: bool | None = None  # whether a loader's first ones stay the same, given one seed
     patch: str | None = None  # the lines as a unified diff
     after: str | None = None  # the cause whose fix both sides of the pairs had
+    size_bytes: int | None = None  # about that of the copy, if it is one
 
 
 class Trial(Struct, frozen=True, kw_only=True):

@@ -33,15 +33,10 @@ class Convention(NamedTuple):
 
 # These keep the files that they have replaced, and only their log says which are live.
 _LOGGED_TABLES = [
-    Convention("a Delta Lake table", ("_delta_log",)),
     Convention("an Iceberg table", ("metadata/*.metadata.json*",)),
     Convention("a Hudi table", (".hoodie",)),
     Convention("a Paimon table", ("snapshot/snapshot-*",)),
     Convention("the output of a Spark stream", ("_spark_metadata",)),
-]
-_OTHER_FORMATS = [
-    Convention("a Zarr store", ("zarr.json", ".zarray", ".zgroup")),
-    Convention("a MosaicML MDS dataset", ("shard.00000.mds*",)),
 ]
 _OWN_NAMES = {"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"}
 # The endings under which browsers, aria2, gsutil, rclone and rsync keep a file until it is whole.
@@ -53,11 +48,16 @@ _UNFINISHED = re.compile(
 
 def data_folder(folder: Path) -> Path:
     """Returns where the data is, by the layout of `folder`. Refuses a table with a log."""
-    if table := _convention_of(folder, _LOGGED_TABLES):
+    if (folder / "_delta_log").is_dir():
+        raise DatabaseError(
+            folder,
+            "it is a Delta Lake table, whose log says which files are live; give the whole table",
+        )
+    if table := convention_of(folder, _LOGGED_TABLES):
         raise DatabaseError(
             folder,
             f"it is {table}, which we cannot read, since only its log says which files are live; "
-            "time it with --loader, or name the files that you mean with a quoted glob",
+            "time it with --job, or name the files that you mean with a quoted glob",
         )
     if (folder / "blobs").is_dir() and (folder / "snapshots").is_dir():
         return data_folder(_snapshot_in(folder))
@@ -69,11 +69,6 @@ def refuse_inside_a_logged_table(folder: Path) -> None:
     """Its partitions have the replaced files too."""
     while "=" in folder.name or folder.name == "data":
         data_folder(folder := folder.parent)
-
-
-def other_format_of(folder: Path) -> str | None:
-    """Returns the name of a format that we do not read, whose files could pass for one of ours."""
-    return _convention_of(folder, _OTHER_FORMATS)
 
 
 def finished_name(path: Path) -> Path | None:
@@ -97,7 +92,7 @@ def is_uncommitted(path: Path) -> bool:
     return any(map(Path.is_file, path.rglob("*")))
 
 
-def _convention_of(folder: Path, conventions: list[Convention]) -> str | None:
+def convention_of(folder: Path, conventions: list[Convention]) -> str | None:
     return next(
         (x.name for x in conventions if any(any(folder.glob(mark)) for mark in x.marks)), None
     )

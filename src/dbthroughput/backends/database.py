@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.faults import Fault, describe_exception, errors_about
+from dbthroughput.backends.faults import Fault, ambiguous, describe_exception, errors_about
 from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
@@ -30,6 +32,9 @@ class Opening(NamedTuple):
     lean: bool = False  # nothing is timed or read twice, so the engine should cache little
     seeks: bool = False  # keys will be sought by their bytes, so `is_sorted` must be sure
     fields: bool = False  # values go to a codec that takes `Fields`, so sources may give those
+    decodes: bool = False  # values go to some codec or function, which parses them
+    is_alone: bool = True  # the dataset has no other part
+    named_as: Sequence[str] = ()  # the path and the flags with which a command gets the dataset
 
 
 KeyRange = tuple[bytes, bytes | None]  # from the first key, up to but without the second
@@ -38,6 +43,23 @@ KeyRange = tuple[bytes, bytes | None]  # from the first key, up to but without t
 class Description(NamedTuple):
     format_version: str | None = None
     table_files: Sequence[tuple[int, int]] = ()  # the level and size of each
+
+
+class FieldLayout(Struct, frozen=True, kw_only=True):
+    """How one field of a row is stored."""
+
+    name: str
+    unit: str | None  # what is decoded as a whole, such as a chunk or a row group
+    shape: tuple[int, ...]  # of that, in rows and then along any other axes
+    compression: str | None
+    row_bytes: float  # in memory
+    decoded_bytes: float  # for one row of a shuffle
+
+
+def amplification(layout: Sequence[FieldLayout]) -> float | None:
+    """Returns the bytes that are decoded for each byte of a shuffled row."""
+    wanted = sum(each.row_bytes for each in layout)
+    return sum(each.decoded_bytes for each in layout) / wanted if wanted else None
 
 
 class Strata(NamedTuple):
@@ -65,9 +87,16 @@ class Database(ABC):
     """Whether its reads bypass the page cache."""
     descriptors_to_come = 0
     """How many more files the engine may open, and keep open, as it reads."""
+    has_own_keys = True
+    """If not, a record's key is its position."""
+    values_are_rows = False
+    """Whether each is a row that the format itself has serialised, and no bytes of the user's."""
+    way_to_keep_all = ""
+    """Ends the message about `names_left_out`."""
 
     def __init__(self, opening: Opening) -> None:
-        self.path, self.options, self.warn, self.lean, self.seeks, self.fields = opening
+        self.path, self.options, self.warn, self.lean, self.seeks, self.fields = opening[:6]
+        self.decodes, self.is_alone, self._named_as = opening[6:]
         self.resources = ExitStack()
         self.missing: list[str] = []
         """The signs that records are missing, such as a log that ends too soon."""
@@ -106,11 +135,15 @@ class Database(ABC):
         """Without `Capability.PREFETCH`, it asks for nothing."""
         return Prefetcher()
 
+    def why_no_prefetch(self, name: str) -> str | None:
+        """Returns why this table cannot be prefetched, although others of its format can."""
+        return None
+
     def why_keys_fetch_values(self, name: str) -> str | None:
         return "this backend gives only whole records"
 
-    def records_to_copy(self, name: str, to_own_format: bool) -> Iterable[Record]:
-        """For its own format's writer, the values may carry more than their bytes."""
+    def records_to_copy(self, name: str, as_rows: bool) -> Iterable[Record]:
+        """With `as_rows`, a row may stand in place of its bytes, and so keep its types."""
         return self.table(name).records()
 
     def require_known_order(self, name: str) -> None:
@@ -131,6 +164,14 @@ class Database(ABC):
     def scatter(self) -> float | None:
         """Returns the share of the steps in key order that jump far in the file."""
         return None
+
+    def main_layout(self, tables: Sequence[str]) -> tuple[FieldLayout, ...]:
+        """Returns that of the longest of them."""
+        return ()
+
+    def attributes(self, table: str) -> Mapping[str, Any]:
+        """Returns those of the table itself."""
+        return {}
 
     def count_in(self, table: str) -> int | None:
         return None
@@ -156,8 +197,17 @@ class Database(ABC):
             self._warned_of.add(notice.code)
             self.warn(notice)
 
+    def ask(self, doubt: str, choices: Mapping[str, Sequence[str]]) -> Fault:
+        """`choices` has the flags for each thing that a record could be."""
+        return ambiguous(doubt, {x: [*self._named_as, *flags] for x, flags in choices.items()})
+
     def explaining_errors(self) -> AbstractContextManager[None]:
         return errors_about(self.path, self.explain)
+
+    @cached_property
+    def meaning(self) -> object:
+        """It must be the same for all the parts of a dataset."""
+        return None
 
     @cached_property
     def file(self) -> File:
@@ -166,7 +216,7 @@ class Database(ABC):
             raise Fault("not a database of this type, which is one file: this is a folder")
         return file
 
-    def _mapped(self, file: Path) -> MappedFile:
+    def mapped(self, file: Path) -> MappedFile:
         """All prefetchers share one mapping, since a process may have only so many."""
         if file not in self._mappings:
             self._mappings[file] = MappedFile(file)

@@ -177,8 +177,16 @@ class Dataset(Files, frozen=True):
         make = format.database
         if native and isinstance(format, NativeReading):
             make = format.native_database
+        own = Opening(Path(self.parts[part]), self.options, warn, is_alone=len(self.parts) == 1)
         with errors_about(self.parts[part]):
-            return make(Opening(Path(self.parts[part]), self.options, warn, **opening))
+            return make(own._replace(named_as=self.named_as(), **opening))  # type: ignore[arg-type]
+
+    def named_as(self) -> list[str]:
+        """Returns the path and the flags with which a command gets this dataset."""
+        known, words = self.backend.load().options, [self.name, "--type", self.backend.name]
+        for name, value in self.options.items():
+            words += ["--option", f"{name}={value}"] * (value != known[name].default)
+        return words
 
     def _files_of(self, part: Path) -> Sequence[Path]:
         return self.backend.load().data_files(part)

@@ -3,12 +3,13 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from dbthroughput.errors import DatabaseError, Error
 from dbthroughput.system.machine import address_space_limit
+from dbthroughput.system.shell import install_command, our_command
 from dbthroughput.units import format_bytes
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -35,6 +36,22 @@ def name_of_key(key: bytes) -> str:
 
 def repeated_key(key: bytes) -> Fault:
     return Fault(f"the key {name_of_key(key)} names several records; read them with a cursor")
+
+
+def ambiguous(doubt: str, commands: Mapping[str, Sequence[str]]) -> Fault:
+    """`commands` has the path and the flags for each meaning."""
+    choices = (f"for {x}: {our_command('run', y[:1], y[1:])}" for x, y in commands.items())
+    return DatasetFault(f"{doubt}, so say what a record is; {' ; '.join(choices)}")
+
+
+@contextmanager
+def needing(package: str) -> Iterator[None]:
+    """Goes around the import of a library that is an extra."""
+    try:
+        yield
+    except ImportError as error:
+        cause = f"this format needs {package} ({error}); run: {install_command(package)}"
+        raise Fault(cause) from None
 
 
 def describe_exception(error: BaseException) -> str:

@@ -52,6 +52,21 @@ class Format(ABC):
         """Reads a little and writes nothing. For a near miss it may raise DatabaseError."""
         return False
 
+    def accepts(self, path: Path) -> bool:
+        """Is like `detect`, where the user has named this type."""
+        return self.detect(path)
+
+    def doubt(self, path: Path) -> str | None:
+        """Returns how to read this path, which no format detects, if it could be of this one."""
+        return None
+
+    def without_copies(self, parts: Sequence[Path]) -> list[Path]:
+        """Leaves out the parts that have the same records as another."""
+        return list(parts)
+
+    def require_meant(self, parts: Sequence[Path], name: str) -> None:
+        """Raises if these parts could be meant in another way, unless the user names the type."""
+
     def is_stream(self, path: Path) -> bool:
         """Whether this database is compressed as a whole, and so reads only from its start."""
         return False
@@ -112,6 +127,8 @@ class Writing(ABC):
     """A format that can be generated and converted to."""
 
     writes_tables = False
+    ending: str | None = None
+    """That of the parts which we name, if it is not the type's name."""
     holds_keys = True
     """If not, `write` stores only the values."""
 

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from dbthroughput import notices
 from dbthroughput.backends.database import Database, Warn, select_tables
 from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.faults import DatasetFault, errors_about
+from dbthroughput.backends.faults import DatasetFault, Fault, errors_about
 from dbthroughput.backends.lazy_source import LazySource, Slot, blank_like
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
@@ -54,6 +54,7 @@ class OpenParts(ExitStack):
         readers: int = 0,
         seeks: bool = False,
         fields: bool = False,
+        decodes: bool = False,
     ) -> None:
         super().__init__()
         self.dataset = dataset
@@ -62,7 +63,12 @@ class OpenParts(ExitStack):
         """What shows that the dataset is incomplete."""
         self._warn, self._wanted, self._readers = warn, tables, readers
         self._new_database = partial(
-            dataset.database, native=native, lean=not readers, seeks=seeks, fields=fields
+            dataset.database,
+            native=native,
+            lean=not readers,
+            seeks=seeks,
+            fields=fields,
+            decodes=decodes,
         )
         self._visitors: Counter[int] = Counter()
         self._lock = threading.Lock()
@@ -204,6 +210,11 @@ class OpenParts(ExitStack):
 
     def _survey(self, part: Part) -> None:
         database = part.database
+        if database.meaning != self.parts[0].database.meaning:
+            raise Fault(
+                f"its records have other fields than those of {self.dataset.parts[0]}; name the "
+                "parts that belong together with a quoted glob, or give --option columns"
+            )
         wanted = set(map(database.table_called, self._wanted))
         part.tables = [name for name in database.table_names() if not wanted or name in wanted]
         part.records = database.count()

@@ -15,10 +15,10 @@ from dbthroughput.backends.conventions import (
     is_one_of_many,
     is_set_aside,
     is_uncommitted,
-    other_format_of,
     refuse_inside_a_logged_table,
 )
-from dbthroughput.backends.faults import Fault, errors_about
+from dbthroughput.backends.faults import Fault, ambiguous, errors_about
+from dbthroughput.backends.foreign import other_format_of, refusal_of
 from dbthroughput.backends.format import Capability
 from dbthroughput.backends.path_patterns import (
     MAX_PARTS,
@@ -41,8 +41,8 @@ _BY_GLOB = "name the parts with a quoted glob"
 # What people keep beside their data. A file that is named like the parts is never one of these.
 _COMPANION = re.compile(
     r"_.*|[A-Z_-]+|[A-Z]\w*file|(?i:(readme|licen[cs]e|copying|notice|changelog)\b.*"
-    r"|.*\.(md|rst|txt|log|html|pdf|json|jsonl|ya?ml|toml|ini|cfg|xml|[ct]sv|py|pyc|ipynb|sh"
-    r"|md5|sha\d*|crc|idx|index|np[yz]))"
+    r"|.*\.(md|rst|txt|log|html|pdf|ya?ml|toml|ini|cfg|xml|[ct]sv|py|pyc|ipynb|sh"
+    r"|md5|sha\d*|crc|idx|index|np[yz]|(nd)?jsonl?(\.(gz|zstd?))?))"
 )
 
 _MOST_FAMILIES_TO_OPEN = 200
@@ -60,7 +60,7 @@ class Found(NamedTuple):
 
 def find_parts(name: str, type_name: str | None) -> Found:
     if is_url(name):
-        raise DatabaseError(name, "we read only local files; mount or copy it, or use --loader")
+        raise DatabaseError(name, "we read only local files; mount or copy it, or use --job")
     path, detector = Path(name), Detector(type_name)
     with errors_about(name):
         if is_pattern(name):
@@ -69,15 +69,15 @@ def find_parts(name: str, type_name: str | None) -> Found:
                 search.add(match, 0, is_spelt_out)
             if not search.has_parts:
                 raise Fault(search.why_nothing())
-            return search.finish()
+            return search.finish(name)
         search = _Search(detector, path)
         if path.is_dir() and search.can_detect and not detector.claimant(path):
-            if other := other_format_of(path):
-                raise Fault(f"it is {other}, which we cannot read; time it with --loader")
+            if other_format_of(path):
+                raise Fault(refusal_of(path))
             refuse_inside_a_logged_table(path.resolve())
             search.look_into(path, 0)
             if search.has_parts:
-                return search.finish()
+                return search.finish(name)
     return Found(detector.identify(path, detector.named), [path], [], [], path, [], 0)
 
 
@@ -144,16 +144,17 @@ class _Search:
             self._folders.append(folder)
         return has_parts
 
-    def finish(self) -> Found:
+    def finish(self, name: str) -> Found:
         claimed = self._claimed
         # Spark's _metadata is valid Parquet, and a plug-in for ZIP may claim metadata.npz.
         usable = {path: x for path, x in claimed.items() if not self._is_set_aside(path)} or claimed
-        main = {path: x for path, x in usable.items() if not _is_companion_file(path)} or usable
+        main = {x: y for x, y in usable.items() if y == self._named or not _is_companion_file(x)}
+        are_companions, main = not main, main or usable
         backend, chosen = choose_parts(main, self._root, self._named, self._matched)
         if self._named:
             backend = self._detector.identify(chosen[0], self._named)
         chosen += [path for path, kind in usable.items() if kind == backend and path not in main]
-        looks = set(map(_look_of, chosen))
+        looks, families = set(map(_look_of, chosen)), {family_of(part.name) for part in chosen}
         left_out = [*self._foreign, *(main.keys() - set(chosen))]
         left_out += [
             path
@@ -163,7 +164,9 @@ class _Search:
         for path in self._others:
             if path in claimed or self._is_set_aside(path):
                 continue
-            if _seems_a_part(path, looks):
+            # A dataset_info.json may lie beside parts that end in .json.
+            is_apart = _is_companion_file(path) and family_of(path.name) not in families
+            if _seems_a_part(path, looks) and not is_apart:
                 raise DatabaseError(path, self._why_no_part(path, backend))
             if not (path.is_dir() or _is_companion_file(path)):
                 left_out.append(path)
@@ -171,11 +174,26 @@ class _Search:
             if part.is_file() and not part.stat().st_size:
                 raise DatabaseError(part, self._why_no_part(part, backend))
         left_out.sort()
-        parts = _outermost(chosen)
+        parts = _outermost(backend.load().without_copies(chosen))
+        if not self._named:
+            if are_companions and not self._matched:
+                self._require_main(parts, backend, left_out)
+            backend.load().require_meant(parts, name)
         missing = self._missing(parts, looks)
         return Found(
             backend, _once_each(parts, self._matched), self._folders, left_out, self._root, *missing
         )
+
+    def _require_main(self, parts: list[Path], backend: Registration, left_out: list[Path]) -> None:
+        """A metadata.jsonl beside a folder of images is not the dataset."""
+        sizes = [sum(x.stat().st_size for x in own if x.is_file()) for own in (parts, left_out)]
+        if sizes[1] > sizes[0]:
+            root = str(self._root)
+            choices = {
+                "each file as one record": [root, "--type", "files"],
+                f"the rows of {parts[0].name}": [root, "--type", backend.name],
+            }
+            raise ambiguous(f"most of it is files such as {left_out[0].name}", choices)
 
     def _missing(self, parts: list[Path], looks: set[tuple[bool, str]]) -> tuple[list[str], int]:
         """Returns some of what is missing, and how many parts that is."""

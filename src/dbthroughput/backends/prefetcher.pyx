@@ -52,6 +52,10 @@ cdef class MappedFile:
         if self.size:
             munmap(<void *>self.data, self.size)
 
+    def ask_for(self, size_t offset, size_t size):
+        with nogil:
+            self.request(offset, size)
+
     @cython.cdivision(True)
     cdef void request(self, size_t offset, size_t size) noexcept nogil:
         if offset >= self.size:

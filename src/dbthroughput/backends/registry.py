@@ -28,6 +28,7 @@ from dbthroughput.errors import DatabaseError, Error, UsageError
 ENTRY_POINT_GROUP = "dbthroughput.backends"
 
 _CHILDREN_TO_SUGGEST_FROM = 20
+_ASKED_FIRST = ("lmdb",)
 
 
 class BrokenBackend(Error):
@@ -60,6 +61,10 @@ class Registration(Struct, frozen=True):
         except (Exception, SystemExit) as error:
             problem = describe_exception(error)
         raise BrokenBackend(f"the backend {self.name} ({self.target}) cannot be loaded: {problem}")
+
+    @property
+    def ending(self) -> str:
+        return self.writer().ending or self.name
 
     def is_usable(self) -> bool:
         """It is not if an extra is missing."""
@@ -121,6 +126,10 @@ def _require_readable(path: Path) -> None:
 
 
 def _why_unknown(path: Path, doubts: list[str]) -> str:
+    from dbthroughput.backends.foreign import refusal_of
+
+    if refusal := refusal_of(path):
+        return refusal
     if path.is_file() and path.stat().st_size == 0:
         doubts.append("the file is empty, so it has no records")
     if path.is_dir():
@@ -152,7 +161,8 @@ class Detector:
     def __init__(self, type_name: str | None) -> None:
         self._all = registrations()
         self.named = None if type_name is None else lookup(type_name, self._all)
-        self._all.sort(key=lambda each: each != self.named)
+        # Each that is asked must be imported, and most runs are of an LMDB.
+        self._all.sort(key=lambda each: (each != self.named, each.name not in _ASKED_FIRST))
 
     def claimant(self, path: Path, doubts: list[str] | None = None) -> Registration | None:
         """It adds near misses and failures to `doubts`."""
@@ -161,8 +171,10 @@ class Detector:
         for candidate in self._all if path.is_file() or path.is_dir() else ():
             try:
                 with redirect_stdout(sys.stderr):
-                    if candidate.load().detect(path):
+                    format = candidate.load()
+                    if format.accepts(path) if candidate == self.named else format.detect(path):
                         return candidate
+                    doubts += filter(None, [format.doubt(path)])
             except DatabaseError as near_miss:
                 doubts.append(near_miss.cause)
             except (Exception, SystemExit) as error:

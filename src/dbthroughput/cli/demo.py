@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from dbthroughput.api import run
+from dbthroughput.backends.format import Writing
 from dbthroughput.backends.registry import Registration, registrations
 from dbthroughput.cli.program import show, tell
 from dbthroughput.cli.widgets import progress_bar, show_table
@@ -21,8 +22,8 @@ _RECIPE = Recipe(records=10_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
 
 @click.command("demo")
 def command() -> None:
-    """Benchmark a small generated database of each type."""
-    backends = list(registrations())
+    """Benchmark a small generated database of each type that we can write."""
+    backends = [each for each in registrations() if not each.built_in or _is_written(each)]
     rows: list[list[str]] = []
     with (
         tempfile.TemporaryDirectory(prefix="dbthroughput-demo-") as folder,
@@ -39,6 +40,10 @@ def command() -> None:
                 tell(printable(f"skipped {backend.name}: {cause}") + "\n")
     show(f"{_RECIPE.records:,} records of {_VALUE_SIZE} bytes, read in order from memory\n\n")
     show_table(["type", "engine", "items/s", "MB/s"], rows, numeric=2)
+
+
+def _is_written(backend: Registration) -> bool:
+    return isinstance(backend.load(), Writing)
 
 
 def _benchmark(path: Path, backend: Registration) -> list[list[str]]:

@@ -3,19 +3,22 @@
 import itertools
 import os
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, filterfalse, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from dbthroughput.backends.conventions import find_holes
 from dbthroughput.backends.cursor import Record
+from dbthroughput.backends.database import Database
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import Fault, name_of_key
 from dbthroughput.backends.key_patterns import KeyPatterns
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.registry import Registration
+from dbthroughput.backends.rows.format import Chunking, RowWriting
 from dbthroughput.backends.support.batches import in_batches
 from dbthroughput.backends.table import DEFAULT_TABLE
 from dbthroughput.datasets.writing import numbered_names, part_sizes
@@ -36,6 +39,27 @@ class Choices(Message):
     parts: int | None = None  # by default, those of the source
     renumber: bool = False
     allow_incomplete: bool = False
+    chunking: Chunking = Chunking()
+    values: Literal["fields", "bytes"] | None = None  # what a format of rows makes of dictionaries
+
+
+class Copier(ABC):
+    """Writes the parts of a plan in one kind of format, and checks them."""
+
+    reading_options: Mapping[str, str] = {}
+
+    @abstractmethod
+    def write(self, path: Path, part: str, tables: Tables) -> None: ...
+
+    @abstractmethod
+    def check(self, copy: Database, part: str, table: str, records: Iterable[Record]) -> None:
+        """Raises unless the copy's table has these records of the source."""
+
+    def mismatch(self, key: bytes) -> Fault:
+        return Fault(
+            f"the copy does not read back as the source does, at or after the record "
+            f"{name_of_key(key)}; the source may have changed meanwhile"
+        )
 
 
 class _Piece(NamedTuple):
@@ -51,8 +75,13 @@ class _Piece(NamedTuple):
 class CopyPlan:
     def __init__(self, source: OpenParts, choices: Choices, backend: Registration) -> None:
         self._source, self._choices, self._backend = source, choices, backend
+        self.keeps_format = backend == source.dataset.backend
+        self._as_rows = isinstance(backend.load(), RowWriting)
+        first = source.parts[0].database
+        self.has_lines = first.values_are_rows
+        self.has_own_keys = first.has_own_keys and not choices.renumber
         self.dropped: set[bytes] = set()  # the keys of bookkeeping that would not stay true
-        self._bookkeeping = bookkeeping.bookkeeping_keys(source, reads_all=choices.limit is None)
+        self.bookkeeping = bookkeeping.bookkeeping_keys(source, reads_all=choices.limit is None)
         globs = list(map(os.fsencode, choices.exclude))
         self._excluded = KeyPatterns(globs) if globs else None
         self._refuse_to_lose_content()
@@ -82,7 +111,7 @@ class CopyPlan:
             if piece.table in self._new_names:
                 by_part.setdefault(piece.part.number, []).append(piece)
         kept = [n for n, pieces in by_part.items() if any(x.first_key is not None for x in pieces)]
-        names = _kept_names(self._source.dataset, kept, self._backend.name)
+        names = _kept_names(self._source.dataset, kept, self._backend.ending)
         for name, number in zip(names, kept, strict=True):
             yield name, [(self._new_names[x.table], self._read(x)) for x in by_part[number]]
 
@@ -98,7 +127,7 @@ class CopyPlan:
             for table in self._new_names
         }
         sizes = part_sizes(self.records or 0, self._choices.parts or 1)
-        for name, room in zip(numbered_names(len(sizes), self._backend.name), sizes, strict=True):
+        for name, room in zip(numbered_names(len(sizes), self._backend.ending), sizes, strict=True):
             tables: Tables = []
             for table, stream in streams.items():
                 taken = min(room, left[table])
@@ -154,13 +183,27 @@ class CopyPlan:
     def _batches(self, piece: _Piece) -> Iterator[list[Record]]:
         excluded = self._excluded
         with self._source.visit(piece.part) as database:
-            is_alike = self._backend == self._source.dataset.backend
-            records = database.records_to_copy(piece.table, is_alike)
+            records = database.records_to_copy(piece.table, self._as_rows)
+            if not self._as_rows and (attributes := database.attributes(piece.table)):
+                records = self._as_they_were(records, attributes)
             if excluded:
                 records = (each for each in records if not excluded.matches(each[0]))
             if self._stale:
                 records = filterfalse(self._drops_as_stale, records)
             yield from in_batches(islice(records, piece.records) if piece.is_cut else records)
+
+    def _as_they_were(
+        self, rows: Iterable[Record], attributes: Mapping[str, Any]
+    ) -> Iterable[Record]:
+        """Rows that we made of dictionaries become those again."""
+        from dbthroughput.datasets.samples import FORM_ATTRIBUTE, restored  # with numpy
+
+        choices, options = self._choices, self._source.dataset.options
+        if FORM_ATTRIBUTE not in attributes or options["column"] or options["columns"]:
+            return rows
+        is_reshaped = choices.limit or choices.exclude or choices.parts or choices.renumber
+        is_whole = not is_reshaped and self._backend.writer().holds_keys
+        return restored(rows, attributes[FORM_ATTRIBUTE], is_whole)
 
     def _drops_as_stale(self, record: Record) -> bool:
         if is_stale := record[0] in self._stale:
@@ -171,21 +214,21 @@ class CopyPlan:
         """Bookkeeping keeps its key: under a number, it would pass for a sample."""
         digits = max(_FEWEST_DIGITS, len(str(self.records)))
         for key, value in records:
-            yield key if key in self._bookkeeping else b"%0*d" % (digits, next(numbers)), value
+            yield key if key in self.bookkeeping else b"%0*d" % (digits, next(numbers)), value
 
-    def _is_excluded(self, key: bytes) -> bool:
+    def is_excluded(self, key: bytes) -> bool:
         return bool(self._excluded and self._excluded.matches(key))
 
     def _refuse_to_lose_content(self) -> None:
         for part in self._source.parts if self._choices.limit is None else ():
             with self._source.visit(part) as database:
                 if lost := list(
-                    islice(filterfalse(self._is_excluded, database.names_left_out()), 5)
+                    islice(filterfalse(self.is_excluded, database.names_left_out()), 5)
                 ):
                     raise Fault(
                         f"a copy would lose {', '.join(map(name_of_key, lost))}, since that is no "
-                        "part of a sample; name it in --exclude to leave it out, or unpack the "
-                        "archive and copy the folder with --type files"
+                        f"part of a record; name it in --exclude to leave it out"
+                        f"{database.way_to_keep_all}"
                     )
 
     def _stale_indexes(self) -> set[bytes]:
@@ -195,11 +238,11 @@ class CopyPlan:
         if not (is_reshaped or choices.limit or self._excluded):
             return set()
         for key in self._keys():
-            if key in self._bookkeeping:
-                found[key] += not self._is_excluded(key)
+            if key in self.bookkeeping:
+                found[key] += not self.is_excluded(key)
             else:
                 samples += 1
-                is_reshaped = is_reshaped or self._is_excluded(key)
+                is_reshaped = is_reshaped or self.is_excluded(key)
                 if choices.limit and not choices.exclude and samples > choices.limit:
                     break
         if notes := [key for key in +found if key not in bookkeeping.INDEXES]:

@@ -166,7 +166,10 @@ def generate(
 
 def write_database(request: Generate, channel: Channel) -> None:
     recipe, writer = request.recipe, request.dataset.backend.writer()
-    path, names = request.dataset.name, numbered_names(request.parts, request.dataset.backend.name)
+    path, names = (
+        request.dataset.name,
+        numbered_names(request.parts, request.dataset.backend.ending),
+    )
     records = synthetic_records(recipe)
     batches = in_batches(records if recipe.tensors else writer.fit(records))
     counted = Progress(channel, "Writing", recipe.records).counting(batches)

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dbthroughput.backends.database import Description
+from dbthroughput.backends.database import Description, amplification
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.open_parts import OpenParts, Part
@@ -53,6 +53,8 @@ def examine(request: Inspect, channel: Channel) -> None:
         chosen = opened.parts[:: -(-len(opened.parts) // _MOST_PARTS_TO_SAMPLE)]
         counts, descriptions = _survey(opened, request.verify)
         scatters = [x for part in chosen if (x := _scatter(opened, part)) is not None]
+        with opened.visit(largest := opened.parts[sizes.index(max(sizes))]) as database:
+            layout = database.main_layout(largest.tables)
         findings = _examine_records(opened, chosen, sizes, counts, request.verify, channel)
     versions = sorted({each.format_version or "" for each in descriptions})
     found = Inspection(
@@ -74,6 +76,8 @@ def examine(request: Inspect, channel: Channel) -> None:
         ),
         missing=tuple(opened.missing),
         missing_parts=dataset.missing_parts,
+        layout=layout,
+        amplification=amplification(layout),
         **findings,
     )
     channel.send(Inspected(found))

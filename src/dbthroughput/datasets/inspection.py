@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dbthroughput.backends.database import FieldLayout
 from dbthroughput.document import Document
 
 
@@ -90,3 +91,5 @@ class Inspection(Document, frozen=True, kw_only=True):
     parts: tuple[PartFacts, ...] = ()
     missing: tuple[str, ...] = ()  # the signs that it is incomplete
     missing_parts: int = 0
+    layout: tuple[FieldLayout, ...] = ()  # of the rows of the largest part
+    amplification: float | None = None  # the bytes decoded for each byte of a shuffled row

@@ -8,9 +8,9 @@ from itertools import cycle, groupby
 from operator import itemgetter
 from pathlib import Path
 
+from dbthroughput.backends.database import FieldLayout
 from dbthroughput.backends.dataset import Dataset, Files
 from dbthroughput.backends.faults import errors_about
-from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.usage import sizes_on_disk
@@ -32,11 +32,12 @@ class FindCeilings(Message):
 class FoundCeilings(Message):
     rates: dict[str, float]  # bytes a second, for one thread
     scatter: float | None
+    layout: tuple[FieldLayout, ...] = ()
 
 
 def find_ceilings(request: FindCeilings, channel: Channel) -> None:
     seconds, files = request.seconds, request.files.files()
-    scatter = _scatter(request.dataset, channel) if request.dataset else None
+    placing = _placing(request.dataset) if request.dataset else (None, ())
     with errors_about(request.files.name):
         pieces = [(file, *x) for file in files[:_MOST_FILES] for x in page_cache.chunks_of(file)]
         if request.evict:
@@ -46,13 +47,15 @@ def find_ceilings(request: FindCeilings, channel: Channel) -> None:
         raw_read = _read_rate(cycle(pieces) if request.from_memory else uncached, seconds * 2 / 3)
     size = sum(size for _, _, size in pieces)
     rates = {"raw read": raw_read, "memory copy": _copy_rate(size, seconds / 3)}
-    channel.send(FoundCeilings({name: rate for name, rate in rates.items() if rate}, scatter))
+    channel.send(FoundCeilings({name: rate for name, rate in rates.items() if rate}, *placing))
 
 
-def _scatter(dataset: Dataset, channel: Channel) -> float | None:
-    largest = max(dataset.split(), key=lambda part: sizes_on_disk(part.files()))
-    with OpenParts(largest, channel.warn) as opened, opened.visit(opened.parts[0]) as database:
-        return database.scatter()
+def _placing(dataset: Dataset) -> tuple[float | None, tuple[FieldLayout, ...]]:
+    sizes = [sizes_on_disk(part.files()) for part in dataset.split()]
+    # Beside the others, a part may mean something else than alone.
+    largest = dataset.database(sizes.index(max(sizes)), lambda notice: None, lean=True)
+    with largest as database, database.explaining_errors():
+        return database.scatter(), database.main_layout(database.table_names())
 
 
 def _read_rate(pieces: Iterator[tuple[Path, int, int]], seconds: float) -> float | None:

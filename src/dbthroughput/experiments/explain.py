@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms
@@ -95,7 +95,7 @@ def explain_plan(
         raise Error("not even one run fits into --budget; raise that") from None
     budget.listing_is_free = False
     evidence = lab.evidence
-    with suppress(KeyboardInterrupt):
+    with closing(lab), suppress(KeyboardInterrupt):
         lab.split_time()
         _try_changes(lab)
         if (fixed := _best_edit(evidence)) and lab.look_again(fixed):
@@ -151,6 +151,8 @@ def _screen(lab: Lab, change: Change) -> None:
     is_shuffled = change.settings.get("order") != "sequential" and evidence.result.is_shuffled
     if evidence.warms_itself and not is_shuffled:
         return lab.skip(change.label, _NO_FAIR_START)
+    if not lab.make_data_for(change):
+        return None
     try:
         plan = lab.trial_of(change)
     except Inapplicable:
@@ -176,7 +178,7 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
     evidence, what = lab.evidence, f"confirming {attempt.change.label}"
     if evidence.warms_itself:
         return lab.skip(what, _NO_FAIR_START)
-    sides = [lab.trial({}), lab.trial_of(attempt.change, attempt.speedup)]
+    sides = [lab.baseline_for(attempt.change), lab.trial_of(attempt.change, attempt.speedup)]
     pair_seconds = lab.pair_cost(sides)
     if by_passes := evidence.needs_whole_passes:
         if (own := pass_seconds(attempt.result)) == math.inf:

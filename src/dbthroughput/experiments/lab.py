@@ -113,6 +113,17 @@ class Lab(ABC):
         """`speedup` is what it is expected to gain."""
         return self.trial(change.settings)
 
+    def make_data_for(self, change: Change) -> bool:
+        """Makes any copy that it is tried on. Returns whether it can be tried."""
+        return True
+
+    def baseline_for(self, change: Change) -> Plan:
+        """Returns the other side of its pairs."""
+        return self.trial({})
+
+    def close(self) -> None:
+        """Removes what its trials needed."""
+
     def look_again(self, fixed: Attempt) -> bool:
         """Puts that change in place, and starts new evidence. Returns whether it could."""
         return False
@@ -172,4 +183,9 @@ class Lab(ABC):
             run_job, find_ceilings, request, FoundCeilings, plan.files, None, self.budget.waiting
         )
         if answer := self.attempt("the ceilings", seconds + 0.5, job):
-            evidence.ceilings, evidence.scatter = answer[0].rates, answer[0].scatter
+            found = answer[0]
+            evidence.ceilings, evidence.scatter, evidence.layout = (
+                found.rates,
+                found.scatter,
+                found.layout,
+            )

@@ -9,8 +9,11 @@ from functools import partial
 from typing import Any
 
 from dbthroughput.analysis.comparison import Terms
-from dbthroughput.analysis.evidence import Evidence, demand_of
+from dbthroughput.analysis.evidence import Change, Evidence, demand_of
 from dbthroughput.backends.format import NativeReading
+from dbthroughput.backends.registry import lookup
+from dbthroughput.backends.rows.format import RowWriting
+from dbthroughput.experiments.copies import Copies
 from dbthroughput.experiments.lab import OVERRUN, RUNS_IN_A_BUDGET, Lab, OutOfTime
 from dbthroughput.experiments.pairing import Pairing, choose_pairing, judge_pairs, run_pairs
 from dbthroughput.measure.plan import Plan, make_plan
@@ -22,7 +25,7 @@ _SHORTEST_RUN, _WARMUP_SECONDS = 0.1, 0.1
 _RUNS_AS_GIVEN, _SHARE_AS_GIVEN, _RUNS_FOR_A_PASS = 3, 0.25, 6
 _SECONDS_FOR_ANY_FIRST_RUN = 10
 _SECONDS_OF_TURNS, _SECONDS_FOR_THE_BINDING, _SECONDS_FOR_A_REPLAY = 0.5, 1.5, 0.5
-_MOST_PAIRS_FOR_THE_BINDING = 3
+_MOST_PAIRS_FOR_THE_BINDING, _SECONDS_FOR_A_COPY = 3, 3
 
 
 class ReadersLab(Lab):
@@ -32,6 +35,7 @@ class ReadersLab(Lab):
         batch_size = plan.workload.batch_size if plan.workload.has_pipeline else None
         self._unpaced = plan.with_options(step_time=None, mlperf=False, batch_size=batch_size)
         self._seeds, self._logs = itertools.count(1), list[RunLog]()
+        self._copies = Copies(budget.waiting)
         self.seconds = round(max(_SHORTEST_RUN, budget.seconds / RUNS_IN_A_BUDGET), 2)
         budget.allow(max(budget.seconds * (1 + OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))
         result = self._run_as_given()
@@ -52,6 +56,35 @@ class ReadersLab(Lab):
         if self.evidence.warms_itself:  # a new seed leads to records that no run has fetched yet
             workload = workload.replace(seed=workload.seed ^ next(self._seeds))
         return make_plan(workload).lasting(self.seconds, 1, _WARMUP_SECONDS)
+
+    def make_data_for(self, change: Change) -> bool:
+        if not (relayout := change.relayout):
+            return True
+        assert self.plan.dataset
+        making = partial(self._copies.make, self.plan.dataset, relayout, self.evidence)
+        if copy := self.attempt(change.label, _SECONDS_FOR_A_COPY, making):
+            self.evidence.copies[relayout] = copy
+        return bool(copy)
+
+    def trial_of(self, change: Change, speedup: float = 1) -> Plan:
+        if not (relayout := change.relayout):
+            return super().trial_of(change, speedup)
+        format = lookup(relayout.type).load()
+        assert isinstance(format, RowWriting)
+        place = {"path": self.evidence.copies[relayout].path, "type": relayout.type, "table": ()}
+        settings = place | {"option": dict(format.reading_options)}
+        if held := self.evidence.result.summary.held_fraction:  # a size could hold all of the copy
+            settings["cache"] = f"{100 * held:.3g}%"
+        return self.trial(settings)
+
+    def baseline_for(self, change: Change) -> Plan:
+        """Whole passes must be over the same rows."""
+        if not (change.relayout and self.evidence.needs_whole_passes):
+            return super().baseline_for(change)
+        return self.trial({"limit": self.evidence.copies[change.relayout].records})
+
+    def close(self) -> None:
+        self._copies.close()
 
     def pairing(self, sides: Sequence[Plan]) -> Pairing:
         return choose_pairing(sides, self.executor, self.seconds / 2, longest_pass=self.seconds)

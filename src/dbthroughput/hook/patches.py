@@ -226,6 +226,8 @@ class _OpenedFiles:
         if not cls.is_listening:
             cls.is_listening = True
             sys.addaudithook(_on_audit)
+            if files := sys.modules.get("h5py._hl.files"):
+                _note_opening_by_h5py(files)
 
     @classmethod
     def note(cls, path: object, mode: object, flags: int) -> None:
@@ -243,6 +245,17 @@ class _OpenedFiles:
 def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open":
         guarded(_OpenedFiles.note, *arguments)
+
+
+def _note_opening_by_h5py(files: Any) -> None:
+    """It opens a file in C, which raises no audit event."""
+
+    @functools.wraps(make := files.make_fid)
+    def make_fid(name: Any, mode: Any, *arguments: Any, **keywords: Any) -> Any:
+        guarded(_OpenedFiles.note, name, mode, os.O_RDONLY if mode == "r" else os.O_RDWR)
+        return make(name, mode, *arguments, **keywords)
+
+    files.make_fid = make_fid
 
 
 class _Handed(Pass):

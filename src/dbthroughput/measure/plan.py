@@ -133,7 +133,7 @@ def with_data(plan: Plan, path: str | None) -> Plan:
         if own := plan.workload.changed(["cache", "type"]):
             flag = flag_of(next(iter(own)))
             raise UsageError(
-                f"{flag} needs a PATH, since the job's loader was seen to read no file"
+                f"{flag} needs a PATH, since we could not see which files the job reads"
             )
         return plan
     found = _plan_loader(plan.workload.replace(path=path), plan.group)

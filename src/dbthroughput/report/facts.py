@@ -50,7 +50,7 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
     ]
     facts.append(f"read by {workload.source}" if workload.source else f"{workload.engine} engine")
     if workload.job == database.path:
-        facts = ["its loader was seen to read no file"]
+        facts = ["we could not see which files its loader reads"]
     if amount := parts_of(database.parts, database.missing_parts, database.missing):
         facts.insert(1, amount)
     if database.records is not None:

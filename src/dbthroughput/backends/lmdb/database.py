@@ -145,7 +145,7 @@ class Lmdb(Database):
     def prefetcher(self, name: str) -> Prefetcher:
         from dbthroughput.backends.lmdb.prefetcher import LmdbPrefetcher
 
-        file, page_size = self._mapped(self._layout.data_file), self._meta.page_size
+        file, page_size = self.mapped(self._layout.data_file), self._meta.page_size
         return LmdbPrefetcher(file, self._tree(name), page_size, self._settings.is_1_0)
 
     def why_keys_fetch_values(self, name: str) -> str | None:

@@ -64,7 +64,7 @@ class _MiniDb(MappedDatabase):
     table_class = MiniDbTable
 
     def prefetcher(self, name: str) -> Prefetcher:
-        return MiniDbPrefetcher(self._mapped(self.path))
+        return MiniDbPrefetcher(self.mapped(self.path))
 
     def _cheapest_source(self, content: Content, resources: ExitStack) -> RecordSource:
         return resources.enter_context(closing(MiniDbCursor(content)))

@@ -1,23 +1,21 @@
 """The Parquet backend."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dbthroughput.backends.conventions import find_partitions
-from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
-from dbthroughput.backends.format import (
-    BackendOption,
-    Capability,
-    FileFormat,
-    Tables,
-    Writing,
+from dbthroughput.backends.format import BackendOption, Capability, FileFormat
+from dbthroughput.backends.rows.format import (
+    ROW_OPTIONS,
+    SEEKING,
+    Chunking,
+    NewTable,
+    RowFormat,
+    RowWriting,
 )
-from dbthroughput.errors import UsageError
 from dbthroughput.storage import File
 
-_COLUMNS = BackendOption(default="", help="The columns of a row, with commas. By default, all.")
-_COLUMN = BackendOption(default="", help="Read this column's cells as plain bytes instead.")
 _PARTITIONS = BackendOption(
     default="",
     help="The NAME=VALUE folders that are columns, as in city,year:int. By default, those inside "
@@ -29,14 +27,11 @@ _VERIFY = BackendOption(
 )
 
 
-class ParquetFormat(FileFormat, Writing):
-    capabilities = Capability.DETECT | Capability.FETCH | Capability.RANGES | Capability.GROUPS
-    options = {  # noqa: RUF012
-        "columns": _COLUMNS,
-        "column": _COLUMN,
-        "partitions": _PARTITIONS,
-        "verify_checksums": _VERIFY,
-    }
+class ParquetFormat(RowFormat, FileFormat, RowWriting):
+    capabilities = SEEKING | Capability.GROUPS
+    options = {**ROW_OPTIONS, "partitions": _PARTITIONS, "verify_checksums": _VERIFY}  # noqa: RUF012
+    takes_arrow, unpacks_samples, needs_chunks = True, False, True
+    compressions, small_chunk_bytes = ("snappy", "none", "gzip", "zstd", "lz4"), 16 << 10
     companion_rank = 2
     endings = (".parquet",)
 
@@ -52,8 +47,7 @@ class ParquetFormat(FileFormat, Writing):
         return column_names(one) == column_names(other)
 
     def settle(self, below_root: Sequence[Path], options: Mapping[str, str]) -> Mapping[str, str]:
-        if options["column"] and options["columns"]:
-            raise UsageError("the options column and columns contradict each other; give only one")
+        options = super().settle(below_root, options)
         return {**options, "partitions": options["partitions"] or find_partitions(below_root)}
 
     def database(self, opening: Opening) -> Database:
@@ -61,19 +55,13 @@ class ParquetFormat(FileFormat, Writing):
 
         return ParquetDb(opening)
 
-    def write(self, path: Path, tables: Tables) -> None:
+    def write_rows(self, path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
         from dbthroughput.backends.parquet.writer import write_file
 
-        for _, records in tables:
-            write_file(path, records)
-
-    def as_read_back(self, records: Iterable[Record]) -> Iterable[Record]:
-        from dbthroughput.backends.parquet.writer import as_read_back
-
-        return as_read_back(records)
+        write_file(path, tables[0].blocks, chunking)
 
     def versions(self) -> Mapping[str, str]:
-        from dbthroughput.backends.parquet.binding import arrow
+        from dbthroughput.backends.rows.arrow import arrow
 
         return {"pyarrow": arrow.__version__}
 

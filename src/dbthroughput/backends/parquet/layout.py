@@ -6,15 +6,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from dbthroughput.backends.conventions import Partition, partitions_of
-from dbthroughput.backends.faults import Fault, errors_about
-from dbthroughput.backends.parquet.binding import arrow, explain, parquet
+from dbthroughput.backends.faults import Fault, errors_about, needing
+from dbthroughput.backends.rows.arrow import arrow, explain, has_keys_and_values
+from dbthroughput.backends.rows.batch import ValueKind
+from dbthroughput.backends.rows.table import choose_columns, wants_values
 from dbthroughput.backends.support.varints import read_varint
-from dbthroughput.units import some_of
 
-KEY, VALUE = "key", "value"
+with needing("pyarrow"):
+    from pyarrow import parquet
+
+__all__ = ["parquet"]
 
 _SIGNATURE_BYTES = 28  # they follow a readable footer if any column is encrypted
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}  # the others take about 8
@@ -27,7 +31,7 @@ _DICTIONARY_HEADER = re.compile(
 
 class Layout(NamedTuple):
     metadata: Any
-    value: Literal["row", "cell", "keyed"]  # keyed: the columns are a key and a value
+    value: ValueKind
     stored: list[str]  # the columns to read
     leaves: list[int]  # those that store them, since a nested column has several
     partitions: dict[str, Partition]  # columns that only the folders' names hold
@@ -42,7 +46,7 @@ def open_file(path: Path) -> Any:
 
 
 def column_names(path: Path) -> set[str]:
-    with errors_about(path, explain), open_file(path) as file:
+    with errors_about(path, lambda error: explain(error, "Parquet")), open_file(path) as file:
         return set(_read_footer(file).schema_arrow.names)
 
 
@@ -55,21 +59,13 @@ def read_layout(file: Any, path: Path, options: Mapping[str, str]) -> Layout:
         raise Fault("the file is damaged: its footer gives two different counts of rows")
     in_folders = partitions_of(path, options["partitions"])
     known = names + [name for name in in_folders if name not in names]
-    chosen = options["column"] or options["columns"]
-    if not known:
-        raise Fault("it has no columns, and so no records")
-    if options["column"] in ("", VALUE) and not options["columns"] and _is_keyed(opened, known):
+    if wants_values(options) and _is_keyed(opened, known):
         return Layout(metadata, "keyed", names, [0, 1], {}, first_rows)
-    is_a_list = options["columns"] and chosen not in known
-    wanted = list(dict.fromkeys(chosen.split(",") if is_a_list else [chosen] if chosen else known))
-    for name in wanted:
-        if known.count(name) != 1:
-            listed = some_of(list(map(repr, known)), 30)
-            raise Fault(f"it has no single column {name!r}; its columns are {listed}")
+    kind, wanted = choose_columns(known, options)
     stored = [name for name in wanted if name in names]
     return Layout(
         metadata,
-        "cell" if options["column"] else "row",
+        kind,
         stored,
         [index for index, leaf in enumerate(opened.reader.column_paths) if leaf[0] in stored],
         {name: in_folders[name] for name in wanted if name not in names},
@@ -110,7 +106,7 @@ def _read_footer(file: Any) -> Any:
 def _is_keyed(opened: Any, columns: list[str]) -> bool:
     """We write columns that cannot be null, and that is our file in whatever folder it lies."""
     schema, metadata = opened.schema_arrow, opened.metadata
-    if schema.names != [KEY, VALUE] or {*schema.types} - {arrow.binary(), arrow.large_binary()}:
+    if not has_keys_and_values(schema):
         return False
     if not any(field.nullable for field in schema):
         return True

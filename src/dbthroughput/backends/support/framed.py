@@ -129,7 +129,7 @@ class FramedDatabase(MappedDatabase):
         return super().key_source(name, resources)
 
     def prefetcher(self, name: str) -> Prefetcher:
-        return PlacePrefetcher(self._mapped(self.path))
+        return PlacePrefetcher(self.mapped(self.path))
 
     def why_keys_fetch_values(self, name: str) -> str | None:
         if self._compression:

@@ -78,6 +78,8 @@ def _links_in(cursor: TarCursor) -> Iterator[tuple[int, Extent]]:
 
 
 class _Tar(FramedDatabase):
+    way_to_keep_all = ", or unpack the archive and copy the folder with --type files"
+
     def open(self) -> None:
         super().open()
         self._links = Links(self._new_tar_cursor, bool(self._compression))

@@ -21,6 +21,8 @@ _VERIFY = BackendOption(default="off", choices=("on", "off"), help="Check each v
 
 
 class _TfRecord(FramedDatabase):
+    has_own_keys = False
+
     def cursor_over(self, content: "Input") -> FramedCursor:
         if not self.verified:
             return TfRecordCursor(content, None)

@@ -9,6 +9,7 @@ from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.format import Format, NativeReading
 from dbthroughput.backends.open_parts import OpenParts
+from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_on_sigterm, stop_requested
 from dbthroughput.measure.compiled.share import ReaderShare
 from dbthroughput.measure.drivers.driver import Driver
@@ -162,6 +163,7 @@ class OpenRecords(OpenSubject):
             seeks=bool(workload.prefix),
             fields=(workload.decode or "").partition("+")[0] in TAKING_FIELDS
             and not workload.checksum,
+            decodes=bool(workload.decode),
         )
         self.enter_context(self._opened)
         self.files = self._dataset.files()
@@ -219,6 +221,10 @@ class OpenRecords(OpenSubject):
         for part in opened.parts if workload.checksum else ():
             with self._meter.phase("verify"), opened.visit(part) as database:
                 database.verify(part.tables, None if leaves_some_out else workload.limit)
+        for part, name in opened.tables if workload.prefetch else ():
+            with opened.visit(part) as database:
+                if reason := database.why_no_prefetch(name):
+                    raise Inapplicable(f"--prefetch cannot work here: {reason}; use more --workers")
         for part, name in opened.tables if workload.read == "keys" else ():
             with opened.visit(part) as database:
                 reason = database.why_keys_fetch_values(name)

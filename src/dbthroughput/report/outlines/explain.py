@@ -21,7 +21,7 @@ from dbthroughput.report.blocks import (
 from dbthroughput.report.facts import epoch_of, loader_settings, rate_of, setting_of, short_name
 from dbthroughput.report.outlines.causes import advice_for, cause_blocks, hotspot_table
 from dbthroughput.report.outlines.run import machine_of, rate_over_time
-from dbthroughput.units import format_rate, format_seconds
+from dbthroughput.units import format_bytes, format_rate, format_seconds
 
 _NOTABLE_REMAINDER = 0.005
 
@@ -146,6 +146,9 @@ def _advice(explanation: Explanation) -> Iterator[Block]:
         subject = "is"
         if each.on_first_records:
             interval += "; on the first records"
+        if each.size_bytes:
+            now = format_bytes(explanation.result.database.size_bytes or 0)
+            interval += f"; it will take about {format_bytes(each.size_bytes)}, against {now}"
         if not workload.subject.is_ours:
             is_paced = explanation.supply and explanation.supply.utilisation is not None
             subject = "makes the job" if is_paced else "makes the loader alone"

@@ -23,6 +23,7 @@ def outline(found: Inspection) -> Outline:
         blocks += [
             Grid("Values", ["value", "records", "share", "shape"], "<>><", _kinds(found)),
             *_fields(found),
+            *_layout(found),
             *_bookkeeping(found),
             Grid("Key prefixes", ["key prefix", "records", "share"], "<>>", prefixes),
             *_histogram("Key sizes", found.key_sizes),
@@ -81,6 +82,10 @@ def _facts(found: Inspection) -> dict[str, str]:
             facts[label] = _span(sizes.min, sizes.max) + mean
     if found.scatter is not None:
         facts["Scatter"] = f"{found.scatter:.0%} of the steps in key order jump on disk"
+    if found.amplification is not None:
+        facts["Shuffled"] = (
+            f"{format_rate(found.amplification)} bytes are decoded for each byte of a row"
+        )
     return facts
 
 
@@ -119,6 +124,21 @@ def _fields(found: Inspection) -> list[Grid]:
     if more := len(found.fields[_MOST_FIELDS:]):
         rows.append([f"and {more:,} more, which --format json lists", "", "", ""])
     return [Grid("Fields", ["field", "type", "shape", "records"], "<<<>", rows)] if rows else []
+
+
+def _layout(found: Inspection) -> list[Grid]:
+    rows = [
+        [
+            Verbatim(each.name),
+            f"{each.unit} of {'x'.join(map(str, each.shape))}" if each.unit else "contiguous",
+            Verbatim(each.compression or "none"),
+            format_bytes(each.row_bytes),
+            format_bytes(each.decoded_bytes),
+        ]
+        for each in found.layout[:_MOST_FIELDS]
+    ]
+    titles = ["field", "stored", "compression", "in a row", "decoded for one"]
+    return [Grid("Layout", titles, "<<<>>", rows)] if rows else []
 
 
 def _bookkeeping(found: Inspection) -> list[Grid]:

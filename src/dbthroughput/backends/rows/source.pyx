@@ -1,28 +1,37 @@
 """Rows as the timing loop reads them.
 
-pyarrow decodes every cell, but a loader keeps them in batches. So a row becomes a value only where
-someone looks at it, and its size is that of its cells.
+A library decodes every cell, but a loader keeps them in batches. So a row becomes a value only
+where someone looks at it, and its size is that of its cells.
 """
 
 cimport cython
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
+from dbthroughput.backends.prefetcher cimport Prefetcher
 from dbthroughput.backends.source cimport Field, RecordSource, Sink, put
+
+
+cdef inline int64_t position_in(const char *locator) noexcept nogil:
+    cdef int64_t position
+    memcpy(&position, locator + sizeof(int64_t), sizeof(position))
+    return position
 
 
 @cython.final
 cdef class RowSource(RecordSource):
-    cdef object table, start, batches, batch, find
+    cdef object table, batches, batch, find, touch
     cdef bint gives_fields
     cdef bytes key  # of the last step
-    cdef int64_t index, count, fixed_bytes
+    cdef int64_t start, index, count, fixed_bytes
     cdef const int64_t[:] other_bytes
 
     def __init__(self, table, bint gives_fields):
         self.table, self.gives_fields, self.needs_gil = table, gives_fields, True
 
     cdef int start_at(self, bytes locator) except -1:
-        self.start, self.batches, self.batch = locator, None, None
+        self.start = 0 if locator is None else position_in(locator)
+        self.batches = self.batch = None
         self.index = self.count = 0
         return 0
 
@@ -50,12 +59,17 @@ cdef class RowSource(RecordSource):
             return self.deliver(sink, self.index - 1, 1)
 
     cdef bytes locator(self, Field *key):
-        return self.batch.locator(self.index - 1)
+        return self.table.locator_at(self.batch.first + self.index - 1)
 
     cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
         with gil:
-            self.find = self.find or self.table.finder(sink.keys_only)
-            batch, index = self.find(locator.data[:locator.size])
+            if self.find is None:
+                self.find = self.table.key_finder() if sink.keys_only else self.table.finder()
+                self.touch = None if sink.keys_only else self.table.toucher()
+            if self.touch is not None and not sink.inspected:
+                sink.bytes += <int64_t>self.touch(position_in(locator.data))
+                return 0
+            batch, index = self.find(position_in(locator.data))
             self.enter(batch)
             self.deliver(sink, index, 1)
             self.batch = None  # or each of many parts would hold one
@@ -65,7 +79,7 @@ cdef class RowSource(RecordSource):
         if self.index < self.count:
             return True
         if self.batches is None:
-            self.batches = self.table.batches(self.start, sink.keys_only)
+            self.batches = (self.table.key_batches if sink.keys_only else self.table.batches)(self.start)
         self.batch = None  # it is freed before the next is decoded
         self.enter(next(self.batches, None))
         self.index, self.count = 0, 0 if self.batch is None else self.batch.count
@@ -73,7 +87,7 @@ cdef class RowSource(RecordSource):
 
     cdef int enter(self, batch) except -1:
         self.batch = batch
-        self.fixed_bytes, self.other_bytes = (0, None) if batch is None else batch.sizes
+        self.fixed_bytes, self.other_bytes = (0, None) if batch is None else batch.sizes()
         return 0
 
     cdef int deliver(self, Sink *sink, int64_t first, int64_t rows) except -1:
@@ -94,3 +108,20 @@ cdef class RowSource(RecordSource):
                 put(sink, &field, value, len(value))
         sink.bytes = total
         return 0
+
+
+@cython.final
+cdef class RowPrefetcher(Prefetcher):
+    """`ask` takes a row's position and the stage."""
+
+    cdef object ask
+
+    def __init__(self, ask):
+        self.ask = ask
+
+    cdef void request(self, Field *locator, int stage) noexcept nogil:
+        with gil:
+            try:
+                self.ask(position_in(locator.data), stage)
+            except Exception:  # the read will meet the same fault, and say what it is
+                pass

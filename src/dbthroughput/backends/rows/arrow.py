@@ -1,107 +1,100 @@
-"""Rows as pyarrow decodes them, many at a time. Values are made only for those who look."""
+"""Rows as pyarrow holds them, and their cells as plain values."""
 
-import struct
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from dbthroughput.backends.cursor import Record, key_at
-from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.parquet.binding import arrow
-from dbthroughput.backends.parquet.layout import KEY, VALUE, Layout
+from dbthroughput.backends.faults import Fault, describe_exception, needing
+from dbthroughput.backends.rows.batch import KEY, VALUE, Batch, Sizes, ValueKind
 from dbthroughput.backends.table import Fields
 
-LOCATOR = struct.Struct("=qq")  # a row group's number, and the row's within that
+with needing("pyarrow"):
+    import pyarrow as arrow
+    import pyarrow.compute  # now, or the first cast would import it while the clock runs
 
-_POSITION_BYTES = 8
-_ROWS_PACKED_AT_ONCE = 256
+__all__ = ["arrow"]
+
+KEYED = arrow.schema([arrow.field(name, arrow.binary(), False) for name in (KEY, VALUE)])
+
 _types = arrow.types
-
 _BYTES = (arrow.binary(), arrow.large_binary(), arrow.string(), arrow.large_string())
 
 
-class Row(bytes):
-    """A packed row that knows its place in `rows`, so that a Parquet copy can keep its types."""
+def explain(error: Exception, format: str) -> str:
+    # pyarrow raises an OSError without a number for what it cannot parse.
+    is_unparsed = isinstance(error, OSError) and error.errno is None
+    if is_unparsed or isinstance(error, arrow.ArrowInvalid | UnicodeDecodeError):
+        cause = " ".join(str(error).split())[:200]
+        return f"the file is damaged or no {format} ({cause}); restore it from a good copy"
+    return describe_exception(error)
 
-    rows: Any
-    number: int
+
+def has_keys_and_values(schema: Any) -> bool:
+    return schema.names == [KEY, VALUE] and {*schema.types} <= {*_BYTES[:2]}
 
 
-class Batch:
-    """The rows of `group` from `first` on. Where `rows` is None, only their keys are wanted."""
+class ArrowBatch(Batch):
+    """`constants` are the scalars of columns that are not stored, by their names."""
 
-    def __init__(self, layout: Layout, group: int, first: int, count: int, rows: Any) -> None:
-        self.group, self.first, self.count = group, first, count
-        self._layout, self._rows = layout, rows
-        self._position = layout.first_rows[group] + first
-        self._packed: tuple[int, Sequence[bytes]] = -1, ()
-        self._unpacked: tuple[int, Sequence[Fields]] = -1, ()
+    def __init__(
+        self, first: int, stored: Any, kind: ValueKind, constants: Sequence[tuple[str, Any]] = ()
+    ) -> None:
+        super().__init__(first, len(stored), kind)
+        self.stored, self._constants = stored, constants
 
-    @cached_property
-    def sizes(self) -> tuple[int, NDArray[np.int64] | None]:
-        """Has the bytes that every record has, and a running total of the others."""
-        fixed, total = _POSITION_BYTES, None
-        for index, kind in enumerate(() if self._rows is None else self._rows.schema.types):
-            if (width := _width_of(kind)) is not None:
-                fixed += width
-            else:
-                total = _running_bytes(self._rows.column(index)) + (0 if total is None else total)
-        return fixed, total
-
-    def key(self, index: int) -> bytes:
-        return key_at(self._position + index) if self._keys is None else self._keys[index]
-
-    def fields(self, index: int) -> Fields:
-        start = index - index % _ROWS_PACKED_AT_ONCE
-        if self._unpacked[0] != start:
-            self._unpacked = start, _fields_of(self._rows_from(start))
-        return self._unpacked[1][index - start]
-
-    def locator(self, index: int) -> bytes:
-        return LOCATOR.pack(self.group, self.first + index)
-
-    def value(self, index: int) -> bytes:
-        start = index - index % _ROWS_PACKED_AT_ONCE
-        if self._packed[0] != start:
-            self._packed = start, self._values(self._rows_from(start))
-        return self._packed[1][index - start]
-
-    def records(self) -> Iterator[Record]:
-        if self._keys is not None:
-            return zip(self._keys, cells_as_bytes(self._rows.column(VALUE)), strict=True)
-        return ((self.key(index), self.value(index)) for index in range(self.count))
-
-    def records_with_rows(self) -> Iterator[Record]:
-        for start in range(0, self.count, _ROWS_PACKED_AT_ONCE):
-            for number, value in enumerate(map(Row, packed_rows(rows := self._rows_from(start)))):
-                value.rows, value.number = rows, number
-                yield self.key(start + number), value
-
-    @cached_property
-    def _keys(self) -> list[bytes] | None:
-        return cells_as_bytes(self._rows.column(KEY)) if self._layout.value == "keyed" else None
-
-    def _values(self, rows: Any) -> Sequence[bytes]:
-        return (
-            packed_rows(rows) if self._layout.value == "row" else cells_as_bytes(rows.columns[-1])
-        )
-
-    def _rows_from(self, start: int) -> Any:
-        rows = self._rows.slice(start, _ROWS_PACKED_AT_ONCE)
+    def record_batch(self, start: int = 0, stop: int | None = None) -> Any:
+        rows = self.stored[start:stop]
+        if not self._constants:
+            return rows
         columns, schema = rows.columns, rows.schema
-        for name, (value, is_integer) in self._layout.partitions.items():
-            kind = arrow.int64() if is_integer else arrow.string()
-            columns.append(arrow.repeat(arrow.scalar(value, kind), len(rows)))
-            schema = schema.append(arrow.field(name, kind))
+        for name, scalar in self._constants:
+            columns.append(arrow.repeat(scalar, len(rows)))
+            schema = schema.append(arrow.field(name, scalar.type))
         return arrow.RecordBatch.from_arrays(columns, schema=schema)
 
+    def measure(self) -> Sizes:
+        fixed, total = 0, None
+        for index, kind in enumerate(self.stored.schema.types):
+            if (width := width_of(kind)) is not None:
+                fixed += width
+            else:
+                total = _running_bytes(self.stored.column(index)) + (0 if total is None else total)
+        return fixed, total
 
-def _width_of(kind: Any) -> int | None:
+    def rows(self, start: int, stop: int) -> Sequence[Fields]:
+        rows = self.record_batch(start, stop)
+        names, cells = rows.schema.names, zip(*map(_plain, rows.columns), strict=True)
+        return [Fields(zip(names, row, strict=True)) for row in cells]
+
+    def cells(self, name: str | None, start: int, stop: int) -> Sequence[bytes]:
+        rows = self.record_batch(start, stop)
+        return cells_as_bytes(rows.column(name) if name else rows.columns[-1])
+
+    def select(self, indices: Sequence[int]) -> "ArrowBatch":
+        rows = self.record_batch(indices[0], indices[-1] + 1)
+        if len(rows) > len(indices):
+            rows = rows.take([index - indices[0] for index in indices])
+        return ArrowBatch(0, rows, self.kind)
+
+
+def from_row(wholes: Iterable[Any], rows: range, first: int) -> Iterator[tuple[int, Any]]:
+    """Gives a group's record batches from the position `first` on, each with its own."""
+    end = rows.start
+    for whole in wholes:
+        start, end = max(first, end), end + len(whole)
+        if start < end:
+            yield start, whole if end - start == len(whole) else whole[start - end :]
+        del whole
+    if end != rows.stop:
+        raise Fault(f"a row group is damaged: it has {end - rows.start:,} of {len(rows):,} rows")
+
+
+def width_of(kind: Any) -> int | None:
     if _types.is_null(kind):
         return 0
     is_fixed = (
@@ -115,7 +108,7 @@ def _running_bytes(array: Any) -> NDArray[np.int64]:
     kind, places = array.type, np.arange(len(array) + 1, dtype=np.int64)
     if isinstance(array, arrow.ExtensionArray):
         return _running_bytes(array.storage)
-    if (width := _width_of(kind)) is not None or not len(array):
+    if (width := width_of(kind)) is not None or not len(array):
         return places * (width or 0)
     if _types.is_struct(kind):
         fields = (_running_bytes(array.field(index)) for index in range(kind.num_fields))
@@ -140,18 +133,13 @@ def _running_bytes(array: Any) -> NDArray[np.int64]:
 
 
 def _running_bytes_at(items: Any, places: NDArray[np.int64]) -> NDArray[np.int64]:
-    width = _width_of(items.type)
+    width = width_of(items.type)
     return _running_bytes(items)[places] if width is None else places * width
-
-
-def packed_rows(rows: Any) -> list[bytes]:
-    """Each is a MessagePack map from the columns' names to the cells."""
-    return list(map(msgpack.Packer().pack, _fields_of(rows)))
 
 
 def cells_as_bytes(array: Any) -> list[bytes]:
     """Numbers and their lists are as in memory, and what is more nested is MessagePack."""
-    if (array := _unwrapped(array)).null_count:
+    if (array := unwrapped(array)).null_count:
         raise Fault(
             "a cell is null, which plain bytes cannot stand for; --option columns=NAME keeps nulls"
         )
@@ -164,9 +152,9 @@ def cells_as_bytes(array: Any) -> list[bytes]:
         return cells
     if _is_number(kind):
         return _split(array, range(len(array) + 1))
-    if _is_list(kind) and _is_number(kind.value_type):
+    if is_list(kind) and _is_number(kind.value_type):
         if not (numbers := array.flatten()).null_count:
-            return _split(numbers, _bounds(array))
+            return _split(numbers, bounds_of(array))
         if len(array) > 1:
             return [cells_as_bytes(array[row : row + 1])[0] for row in range(len(array))]
     return list(map(msgpack.Packer().pack, _plain(array, arrays=False)))
@@ -178,10 +166,10 @@ def is_view(kind: Any) -> bool:
 
 def _plain(array: Any, arrays: bool = True) -> list[Any]:
     """Returns what MessagePack can hold. Times and decimals become text, to the last digit."""
-    kind = (array := _unwrapped(array)).type
-    if array.null_count and kind.num_fields:
+    if array.null_count and getattr(array.type, "storage_type", array.type).num_fields:
         present = iter(_plain(array.drop_null(), arrays))
         return [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
+    kind = (array := unwrapped(array)).type
     if _types.is_struct(kind):
         fields = zip(*(_plain(field, arrays) for field in array.flatten()), strict=True)
         return [dict(zip((x.name for x in kind), each, strict=True)) for each in fields]
@@ -189,7 +177,7 @@ def _plain(array: Any, arrays: bool = True) -> list[Any]:
         entries = _plain(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()], arrays)
         bounds = (array.offsets.to_numpy() - array.offsets[0].as_py()).tolist()
         return [[list(x.values()) for x in entries[start:end]] for start, end in pairwise(bounds)]
-    if _is_list(kind):
+    if is_list(kind):
         return _lists(array, arrays)
     if _types.is_timestamp(kind):
         texts = array.view(arrow.timestamp(kind.unit)).cast(arrow.string()).to_pylist()
@@ -206,23 +194,34 @@ def _plain(array: Any, arrays: bool = True) -> list[Any]:
 
 def _lists(array: Any, arrays: bool) -> list[Any]:
     """A list of numbers becomes an array as msgpack-numpy spells one, unless it holds a null."""
-    items, bounds = array.flatten(), _bounds(array)
-    if not (arrays and _is_number(items.type)):
-        plain = _plain(items, arrays)
+    levels, bounds = [array.flatten()], bounds_of(array)
+    while _types.is_fixed_size_list(levels[-1].type):
+        levels.append(levels[-1].flatten())
+    if not (arrays and _is_number((numbers := levels[-1]).type)):
+        plain = _plain(levels[0], arrays)
         return [plain[start:end] for start, end in pairwise(bounds)]
-    if items.null_count:
+    if any(level.null_count for level in levels):
         return [_lists(array[row : row + 1], len(array) > 1)[0] for row in range(len(array))]
-    form = {b"nd": True, b"type": items.to_numpy().dtype.str, b"kind": b""}
+    inner = [level.type.list_size for level in levels[:-1]]
+    form = {b"nd": True, b"type": numbers.to_numpy().dtype.str, b"kind": b""}
+    contents = _split(numbers, [bound * prod(inner) for bound in bounds] if inner else bounds)
     return [
-        {**form, b"shape": [end - start], b"data": data}
-        for (start, end), data in zip(pairwise(bounds), _split(items, bounds), strict=True)
+        {**form, b"shape": [end - start, *inner], b"data": data}
+        for (start, end), data in zip(pairwise(bounds), contents, strict=True)
     ]
 
 
-def _unwrapped(array: Any) -> Any:
+def unwrapped(array: Any) -> Any:
+    """A tensor becomes lists of its shape."""
+    kind = array.type
+    if isinstance(kind, arrow.FixedShapeTensorType) and not array.null_count and all(kind.shape):
+        array = array.storage.flatten()
+        for size in reversed(kind.shape):
+            array = arrow.FixedSizeListArray.from_arrays(array, size)
+        return array
     if isinstance(array, arrow.ExtensionArray):
-        return _unwrapped(array.storage)
-    return array.dictionary_decode() if _types.is_dictionary(array.type) else array
+        return unwrapped(array.storage)
+    return array.dictionary_decode() if _types.is_dictionary(kind) else array
 
 
 def _holds_files(kind: Any) -> bool:
@@ -234,19 +233,14 @@ def _is_number(kind: Any) -> bool:
     return bool(_types.is_integer(kind) or _types.is_floating(kind))
 
 
-def _is_list(kind: Any) -> bool:
+def is_list(kind: Any) -> bool:
     return hasattr(kind, "value_field")
 
 
-def _bounds(lists: Any) -> list[int]:
+def bounds_of(lists: Any) -> list[int]:
     return [0, *accumulate(lists.value_lengths().to_pylist())]
 
 
 def _split(numbers: Any, bounds: range | list[int]) -> list[bytes]:
     content, width = numbers.to_numpy().tobytes(), numbers.type.bit_width // 8
     return [content[start * width : end * width] for start, end in pairwise(bounds)]
-
-
-def _fields_of(rows: Any) -> list[Fields]:
-    names, cells = rows.schema.names, zip(*map(_plain, rows.columns), strict=True)
-    return [Fields(zip(names, row, strict=True)) for row in cells]

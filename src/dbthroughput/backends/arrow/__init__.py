@@ -1,0 +1,1 @@
+"""Arrow IPC files and streams, and the folders of Hugging Face."""

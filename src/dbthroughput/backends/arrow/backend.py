@@ -1,0 +1,50 @@
+"""The Arrow backend."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dbthroughput.backends.arrow.folders import files_by_split, is_hugging_face
+from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.format import READAHEAD, Capability, FileFormat
+from dbthroughput.backends.rows.format import ROW_OPTIONS, Chunking, NewTable, RowFormat, RowWriting
+from dbthroughput.storage import File
+
+_STREAM_START, _LARGEST_SCHEMA = b"\xff\xff\xff\xff", 1 << 26
+
+
+class ArrowFormat(RowFormat, FileFormat, RowWriting):
+    capabilities = RowFormat.capabilities | Capability.GROUPS | Capability.TABLES
+    options = {**ROW_OPTIONS, "readahead": READAHEAD}  # noqa: RUF012
+    endings = (".arrow", ".arrows", ".feather")
+    takes_arrow, writes_tables = True, True
+    compressions, small_chunk_bytes = ("none", "zstd", "lz4"), 16 << 10
+
+    def detect(self, path: Path) -> bool:
+        return is_hugging_face(path) if path.is_dir() else super().detect(path)
+
+    def recognises(self, file: File) -> bool:
+        start = file.read(0, 12)
+        size, root = (int.from_bytes(start[at : at + 4], "little") for at in (4, 8))
+        is_stream = start.startswith(_STREAM_START) and size % 8 == 0
+        return start.startswith(b"ARROW1\0\0") or (is_stream and 0 < root < size < _LARGEST_SCHEMA)
+
+    def data_files(self, path: Path) -> Sequence[Path]:
+        return [file for files in files_by_split(path).values() for file in files]
+
+    def database(self, opening: Opening) -> Database:
+        from dbthroughput.backends.arrow.database import ArrowDb
+
+        return ArrowDb(opening)
+
+    def write_rows(self, path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
+        from dbthroughput.backends.arrow.writer import write
+
+        write(path, tables, chunking)
+
+    def versions(self) -> Mapping[str, str]:
+        from dbthroughput.backends.rows.arrow import arrow
+
+        return {"pyarrow": arrow.__version__}
+
+
+FORMAT = ArrowFormat()

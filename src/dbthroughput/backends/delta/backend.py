@@ -1,0 +1,36 @@
+"""The Delta Lake backend."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.format import Capability
+from dbthroughput.backends.rows.format import SEEKING, RowFormat
+
+LOG = "_delta_log"
+
+
+class DeltaFormat(RowFormat):
+    capabilities = SEEKING | Capability.GROUPS
+    companion_rank = 0
+
+    def detect(self, path: Path) -> bool:
+        return (path / LOG).is_dir()
+
+    def data_files(self, path: Path) -> Sequence[Path]:
+        from dbthroughput.backends.delta.database import live_files
+
+        return live_files(path)
+
+    def database(self, opening: Opening) -> Database:
+        from dbthroughput.backends.delta.database import DeltaDb
+
+        return DeltaDb(opening)
+
+    def versions(self) -> Mapping[str, str]:
+        from dbthroughput.backends.delta.database import arrow, deltalake
+
+        return {"deltalake": deltalake.__version__, "pyarrow": arrow.__version__}
+
+
+FORMAT = DeltaFormat()

@@ -1,0 +1,48 @@
+"""The HDF5 backend."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.format import Capability, FileFormat
+from dbthroughput.backends.rows.format import (
+    TREE_OPTIONS,
+    Chunking,
+    NewTable,
+    RowFormat,
+    RowWriting,
+)
+from dbthroughput.storage import File
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+class Hdf5Format(RowFormat, FileFormat, RowWriting):
+    capabilities = RowFormat.capabilities | Capability.GROUPS | Capability.TABLES
+    options = TREE_OPTIONS
+    endings = (".h5", ".hdf5")
+    takes_arrow, writes_tables = False, True
+    compressions, small_chunk_bytes = ("none", "gzip", "lzf", "zstd", "lz4"), 4 << 10
+    reading_options = {"record": "row"}  # noqa: RUF012
+
+    def recognises(self, file: File) -> bool:
+        """MATLAB puts a header first. So does a tar, which this must not claim."""
+        return file.read(512 * file.name.endswith(".mat"), len(_SIGNATURE)) == _SIGNATURE
+
+    def database(self, opening: Opening) -> Database:
+        from dbthroughput.backends.hdf5.database import Hdf5Db
+
+        return Hdf5Db(opening)
+
+    def write_rows(self, path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
+        from dbthroughput.backends.hdf5.writer import write
+
+        write(path, tables, chunking)
+
+    def versions(self) -> Mapping[str, str]:
+        from dbthroughput.backends.hdf5.database import h5py
+
+        return {"h5py": h5py.__version__, "hdf5": h5py.version.hdf5_version}
+
+
+FORMAT = Hdf5Format()

@@ -1,0 +1,106 @@
+"""Writes arrays that share their first axis. Without chunks or compression they are contiguous."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbthroughput.backends.faults import needing
+from dbthroughput.backends.hdf5.database import BYTES_MARK, h5py
+from dbthroughput.backends.rows.blocks import (
+    Appender,
+    attribute_fault,
+    chunk_rows,
+    fill,
+    require_paths,
+)
+from dbthroughput.backends.rows.columns import Column, cannot_hold, objects
+from dbthroughput.backends.rows.format import Chunking, NewTable
+
+_CHUNK_BYTES = 64 << 10
+
+
+def write(path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
+    require_paths("hdf5", tables)
+    # Keeping the order also lifts the limit of 64 kB on an attribute.
+    with h5py.File(os.fsencode(path), "x", locking=False, track_order=True) as file:
+        appenders = [_prepare(file, table, chunking) for table in tables]
+        for table, own in zip(tables, appenders, strict=True):
+            fill(own, table.blocks)
+    with path.open("rb") as written:
+        os.fsync(written.fileno())
+
+
+def _prepare(file: Any, table: NewTable, chunking: Chunking) -> dict[str, Appender]:
+    group = file.create_group(table.name, track_order=True) if table.name else file
+    appenders = {}
+    for name, column in table.columns.items():
+        dtype = _type_of(name, column, table.habits.get(name, {}).get("dtype"))
+        shape = () if column.is_ragged else column.fixed_shape
+        settings = _compressing(chunking.compression)
+        if (settings or chunking.rows or table.length is None) and all(shape):
+            rows = chunk_rows(chunking.rows, _CHUNK_BYTES, column, table.length)
+            settings |= {"chunks": (rows, *shape), "maxshape": (table.length, *shape)}
+        else:
+            settings = {}
+        array = group.create_dataset(name, (table.length or 0, *shape), dtype, **settings)
+        if column.is_bytes:
+            array.attrs[BYTES_MARK] = True
+        appenders[name] = Appender(array, column, _store)
+    for path, attributes in table.attributes.items():
+        if path in ("", "/") or path in group:
+            _set_attributes(file if path == "/" else group[path or "."], path, attributes)
+    return appenders
+
+
+def _type_of(name: str, column: Column, as_stored: Any) -> Any:
+    """`as_stored` is the type in the source, if that is HDF5, with its encoding or its enum."""
+    is_string = column.is_text or column.dtype.kind == "U"
+    if as_stored is not None and not (as_stored.hasobject and not is_string):
+        return as_stored
+    if column.is_ragged and (len(column.shape) > 1 or column.dtype.kind not in "biufc"):
+        raise cannot_hold("hdf5", name, "its cells differ in shape, and are no lists of numbers")
+    if column.has_nul or column.dtype.kind in "mM" or (column.is_bytes and column.shape):
+        reason = "some text has a NUL" if column.has_nul else f"its type is {column.dtype}"
+        raise cannot_hold("hdf5", name, reason)
+    if is_string:
+        return h5py.string_dtype()
+    if column.is_bytes or column.is_ragged:
+        return h5py.vlen_dtype(np.dtype("u1") if column.is_bytes else column.dtype)
+    return as_stored if as_stored and not as_stored.hasobject else column.dtype
+
+
+def _compressing(name: str | None) -> dict[str, Any]:
+    if name in (None, "none", "gzip", "lzf"):
+        return {} if name in (None, "none") else {"compression": name}
+    with needing("hdf5plugin"):
+        import hdf5plugin
+    return dict(hdf5plugin.Zstd() if name == "zstd" else hdf5plugin.LZ4())
+
+
+def _store(array: Any, start: int, rows: NDArray[Any]) -> None:
+    place = np.s_[start : start + len(rows)]
+    if h5py.check_string_dtype(array.dtype) and rows.dtype.kind in "UO":
+        texts = [x.encode(errors="surrogateescape") if isinstance(x, str) else x for x in rows.flat]
+        array[place] = np.array(texts, array.dtype).reshape(rows.shape)
+    elif (item := h5py.check_vlen_dtype(array.dtype)) is None:
+        array[place] = rows
+    else:  # assigning would stack cells that happen to have one length
+        cells = [np.frombuffer(x, item) if isinstance(x, bytes) else x.astype(item) for x in rows]
+        array.write_direct(objects(cells).view(array.dtype), None, place)
+
+
+def _set_attributes(node: Any, path: str, attributes: Mapping[str, Any]) -> None:
+    for name, value in attributes.items():
+        if h5py.check_ref_dtype(getattr(value, "dtype", np.dtype(int))) or "LIST" in name.split(
+            "_"
+        ):
+            raise attribute_fault(path, name, "it refers to a place in the file")
+        try:
+            node.attrs[name] = value
+        except (TypeError, ValueError):  # it is nested, as Zarr allows
+            node.attrs[name] = json.dumps(value)

@@ -1,0 +1,68 @@
+"""The JSON Lines backend."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.format import READAHEAD, FileFormat
+from dbthroughput.backends.jsonl.streams import compression_of, lines_of
+from dbthroughput.backends.rows.format import ROW_OPTIONS, RowFormat
+from dbthroughput.storage import File, file_at
+
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd)$", re.IGNORECASE)
+_LONGEST_FIRST_LINE, _BYTES_TO_COMPARE = 16 << 20, 1 << 16
+
+
+class JsonLinesFormat(RowFormat, FileFormat):
+    options = {**ROW_OPTIONS, "readahead": READAHEAD}  # noqa: RUF012
+    endings = tuple(f".{x}{y}" for x in ("jsonl", "ndjson") for y in ("", ".gz", ".zst", ".zstd"))
+
+    def recognises(self, file: File) -> bool:
+        """A plain file with a single object is more likely a configuration."""
+        compression = compression_of(file)
+        if not (compression or _stripped(file.read(0, 256)).startswith(b"{")):
+            return False
+        with suppress(Exception), lines_of(file, readahead=False) as stream:  # any decompressor's
+            if not _stripped(stream.peek(256)).startswith(b"{"):
+                return False
+            lines = filter(
+                None, map(_stripped, iter(lambda: stream.readline(_LONGEST_FIRST_LINE), b""))
+            )
+            is_whole = next(lines).endswith(b"}")
+            return is_whole and next(lines, b"{" if compression else b"").startswith(b"{")
+        return False
+
+    def is_stream(self, path: Path) -> bool:
+        return bool((file := file_at(path)) and compression_of(file))
+
+    def without_copies(self, parts: Sequence[Path]) -> list[Path]:
+        """Of a file and its compressed copies, the plain one stays, since it can be shuffled."""
+        firsts: dict[str, Path] = {}
+        kept = []
+        for part in sorted(parts, key=lambda each: len(each.name)):
+            first = firsts.setdefault(_COMPRESSED.sub("", str(part)), part)
+            if first == part or _start_of(first) != _start_of(part):
+                kept.append(part)
+        return kept
+
+    def database(self, opening: Opening) -> Database:
+        from dbthroughput.backends.jsonl.database import JsonLinesDb
+
+        return JsonLinesDb(opening)
+
+
+def _stripped(line: bytes) -> bytes:
+    return line.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def _start_of(path: Path) -> bytes:
+    file = file_at(path)
+    assert file
+    with lines_of(file, readahead=False) as stream:
+        return stream.read(_BYTES_TO_COMPARE)
+
+
+FORMAT = JsonLinesFormat()

@@ -1,0 +1,42 @@
+"""Opens a file of lines, which is compressed if its first bytes say so."""
+
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dbthroughput.storage import File
+
+_BUFFER_BYTES = 256 << 10
+
+
+def compression_of(file: File) -> str | None:
+    start = file.read(0, 4)
+    if start.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    # pzstd starts with a frame that is to be skipped.
+    return "zstd" if start in (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18") else None
+
+
+@contextmanager
+def lines_of(file: File, readahead: bool) -> Iterator[io.BufferedReader]:
+    with file.stream(readahead) as raw:
+        size = _BUFFER_BYTES if readahead else io.DEFAULT_BUFFER_SIZE
+        with io.BufferedReader(_decompressing(raw, compression_of(file)), size) as stream:
+            yield stream
+
+
+def _decompressing(raw: Any, compression: str | None) -> Any:
+    if compression == "gzip":
+        import gzip
+
+        return gzip.GzipFile(fileobj=raw)
+    if compression == "zstd":
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        # Large corpora are compressed with --long, which the default window refuses.
+        return zstd.ZstdFile(raw, options={zstd.DecompressionParameter.window_log_max: 31})
+    return raw

@@ -1,0 +1,58 @@
+"""The NumPy backend."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.faults import ambiguous
+from dbthroughput.backends.format import READAHEAD, FileFormat
+from dbthroughput.backends.rows.format import ROW_OPTIONS, Chunking, NewTable, RowFormat, RowWriting
+from dbthroughput.storage import File
+
+_NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
+
+
+class NumpyFormat(RowFormat, FileFormat, RowWriting):
+    options = {**ROW_OPTIONS, "readahead": READAHEAD}  # noqa: RUF012
+    endings, ending = (".npy", ".npz"), "npy"
+    takes_arrow, holds_attributes = False, False
+    compressions, small_chunk_bytes = ("none", "gzip"), 0
+
+    def recognises(self, file: File) -> bool:
+        if not (start := file.read(0, 1024)).startswith(_ZIP_MAGIC):
+            return start.startswith(_NPY_MAGIC)
+        name_end = 30 + int.from_bytes(start[26:28], "little")
+        return start[:name_end].endswith(b".npy") and not file.name.endswith(".zip")
+
+    def is_stream(self, path: Path) -> bool:
+        with path.open("rb") as file:
+            start = file.read(10)
+        return start.startswith(_ZIP_MAGIC) and start[8:] != b"\0\0"  # the first member's method
+
+    def require_meant(self, parts: Sequence[Path], name: str) -> None:
+        if parts[1:]:
+            folder = os.path.commonpath(parts) or "."
+            choices = {
+                "each file as one record": [folder, "--type", "files"],
+                "the rows of each": [name, "--type", "numpy"],
+            }
+            raise ambiguous(f"its {len(parts):,} files may be samples or shards", choices)
+
+    def database(self, opening: Opening) -> Database:
+        from dbthroughput.backends.numpy.database import NumpyDb
+
+        return NumpyDb(opening)
+
+    def write_rows(self, path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
+        from dbthroughput.backends.numpy.writer import write
+
+        write(path, tables[0], chunking)
+
+    def versions(self) -> Mapping[str, str]:
+        import numpy
+
+        return {"numpy": numpy.__version__}
+
+
+FORMAT = NumpyFormat()

@@ -1,0 +1,1 @@
+"""What the formats share whose record is a row with named fields."""

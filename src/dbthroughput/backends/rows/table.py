@@ -1,0 +1,267 @@
+"""Tables of rows. A format says how to decode a stretch of them, and how to find one."""
+
+import copy
+import struct
+import threading
+import weakref
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, cast
+
+from dbthroughput.backends.cursor import Record, key_at
+from dbthroughput.backends.database import Database, FieldLayout
+from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.rows.batch import Batch, ValueKind
+from dbthroughput.backends.rows.source import RowPrefetcher, RowSource
+from dbthroughput.backends.source import RecordSource
+from dbthroughput.backends.table import Getter, Table, UnindexedTable
+from dbthroughput.units import some_of
+
+LOCATOR = struct.Struct("=qq")  # the number of a row's group, and the row's position in the table
+BATCH_BYTES, MOST_ROWS_IN_A_BATCH = 1 << 20, 65_536
+LARGEST_ROW = 2 << 30
+
+Finder = Callable[[int], tuple[Batch, int]]  # from a position to its batch, and its index in that
+# By the name of a field or group. The table's own are under "", and the file's under "/".
+Attributes = dict[str, dict[str, Any]]
+
+_LONGEST_KEY = 19
+_last_fetched = threading.local()
+
+
+class RowTable(UnindexedTable):
+    """What it needs to read, it makes anew for each scan or finder. So a copy is independent."""
+
+    count: int
+    kind: ValueKind
+    names: Sequence[str]  # of the fields that are read
+    group_rows = 1024
+    """So many rows are stored together."""
+    habits: Mapping[str, Any] = {}
+    """How it is stored, for a writer of the same format."""
+    why_no_prefetch: str | None = "the place of a row in its files is not known"
+
+    @abstractmethod
+    def batches(self, first: int) -> Iterator[Batch]:
+        """Gives the rows from that position on, each fully read."""
+
+    @abstractmethod
+    def finder(self) -> Finder: ...
+
+    def key_batches(self, first: int) -> Iterator[Batch]:
+        if self.kind == "keyed":
+            return self.batches(first)
+        return iter([Batch(first, self.count - first)] * (first < self.count))
+
+    def key_finder(self) -> Finder:
+        return self.finder() if self.kind == "keyed" else lambda position: (Batch(position, 1), 0)
+
+    def toucher(self) -> Callable[[int], int] | None:
+        """Returns a quicker way than `finder` to read a row that nobody looks at, and its size."""
+        return None
+
+    def request(self, position: int, stage: int) -> None:
+        """Asks storage for a row, as a `Prefetcher` does."""
+
+    def layout(self) -> Sequence[FieldLayout]:
+        return ()
+
+    def attributes(self) -> Attributes:
+        return {}
+
+    def locator_at(self, position: int) -> bytes:
+        return LOCATOR.pack(position // self.group_rows, position)
+
+    def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
+        return chain.from_iterable(map(Batch.records, self.batches(_position_in(start))))
+
+    def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterator[bytes]:
+        for batch in (self.key_batches if keys_only else self.batches)(_position_in(start)):
+            for index in range(batch.count):
+                self._current = batch, index
+                yield batch.key(index)
+
+    def value(self) -> bytes:
+        return Batch.value(*self._current)
+
+    def locator(self, key: bytes) -> bytes:
+        return self.locator_at(self._current[0].first + self._current[1])
+
+    def getter(self, keys_only: bool) -> Getter:
+        find = self.key_finder() if keys_only else self.finder()
+
+        def get(locator: bytes) -> Record:
+            batch, index = find(_position_in(locator))
+            return batch.key(index), b"" if keys_only else batch.value(index)
+
+        return get
+
+    def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        if self.kind == "keyed":
+            return super().locators_of(keys)
+        numbers = (int(key) if key.isdigit() and len(key) < _LONGEST_KEY else -1 for key in keys)
+        return [
+            self.locator_at(number) if 0 <= number < self.count and key_at(number) == key else None
+            for key, number in zip(keys, numbers, strict=True)
+        ]
+
+    def another(self) -> Table:
+        return copy.copy(self)
+
+
+def _position_in(locator: bytes | None) -> int:
+    return LOCATOR.unpack(locator)[1] if locator else 0
+
+
+class _Walk:
+    """The batches of one group, which a finder goes on with while it can."""
+
+    def __init__(self, batches: Iterator[Batch]) -> None:
+        self.batches, self.batch = batches, next(batches)
+
+
+GroupReader = Callable[[int, int], Iterator[Batch]]  # takes a group and the first position wanted
+
+
+class GroupedTable(RowTable):
+    """Its groups differ in length, and each is decoded from its start."""
+
+    first_rows: Sequence[int]  # of each group, and then the end
+
+    @abstractmethod
+    def group_reader(self, is_scan: bool) -> GroupReader: ...
+
+    def note_detour(self, group: int, skipped: int) -> None:
+        """Is told how many rows are decoded only to reach another."""
+
+    def group_at(self, position: int) -> int:
+        return bisect_right(self.first_rows, position) - 1
+
+    def locator_at(self, position: int) -> bytes:
+        return LOCATOR.pack(self.group_at(position), position)
+
+    def batches(self, first: int) -> Iterator[Batch]:
+        return self.in_groups(self.group_reader(is_scan=True), first)
+
+    def in_groups(self, read: GroupReader, first: int) -> Iterator[Batch]:
+        for group in range(self.group_at(first), len(self.first_rows) - 1):
+            yield from read(group, max(first, self.first_rows[group]))
+
+    def finder(self) -> Finder:
+        return self.walking(self.group_reader(is_scan=False), self.note_detour)
+
+    def walking(self, read: GroupReader, note_detour: Callable[[int, int], None]) -> Finder:
+        # A thread keeps only its last walk alive, or each of many parts would hold a batch.
+        walks = weakref.WeakValueDictionary[int, _Walk]()
+
+        def find(position: int) -> tuple[Batch, int]:
+            group = self.group_at(position)
+            if (walk := walks.get(group)) and walk.batch.first > position:
+                walk = None
+            reached = walk.batch.first + walk.batch.count if walk else self.first_rows[group]
+            note_detour(group, position - reached)
+            if walk is None:
+                walk = walks[group] = _Walk(read(group, position))
+            while position >= walk.batch.first + walk.batch.count:
+                walk.batch = next(walk.batches)
+            _last_fetched.walk = walk
+            return walk.batch, position - walk.batch.first
+
+        return find
+
+
+class Stretch(NamedTuple):
+    table: RowTable
+    batch: Batch
+    mean_bytes: int
+
+
+class Row:
+    """Stands for a value on its way to a copy that keeps its types."""
+
+    __slots__ = "index", "stretch"
+
+    def __init__(self, stretch: Stretch, index: int) -> None:
+        self.stretch, self.index = stretch, index
+
+    def __len__(self) -> int:
+        return self.stretch.mean_bytes
+
+
+class RowDatabase(Database):
+    tables: Mapping[str, RowTable]  # `open` sets them
+
+    def table_names(self) -> Sequence[str]:
+        return list(self.tables)
+
+    def table(self, name: str) -> RowTable:
+        return copy.copy(self.tables[name])
+
+    def source(self, name: str) -> RecordSource:
+        if (table := self.table(name)).kind == "keyed":
+            return super().source(name)
+        return RowSource(table, gives_fields=self.fields and table.kind == "row")
+
+    def prefetcher(self, name: str) -> Prefetcher:
+        table = self.tables[name]
+        return Prefetcher() if table.why_no_prefetch else RowPrefetcher(table.request)
+
+    def why_no_prefetch(self, name: str) -> str | None:
+        return self.tables[name].why_no_prefetch
+
+    def records_to_copy(self, name: str, as_rows: bool) -> Iterator[Record]:
+        table = self.table(name)
+        if not (as_rows and table.kind == "row"):
+            return table.records()
+        return chain.from_iterable(_rows_of(table, batch) for batch in table.batches(0))
+
+    def count(self) -> int:
+        return sum(table.count for table in self.tables.values())
+
+    def count_in(self, table: str) -> int:
+        return self.tables[table].count
+
+    def main_layout(self, tables: Sequence[str]) -> tuple[FieldLayout, ...]:
+        return tuple(self.tables[max(tables, key=self.count_in)].layout()) if tables else ()
+
+    def attributes(self, table: str) -> Mapping[str, Any]:
+        return self.tables[table].attributes().get("", {})
+
+    def why_keys_fetch_values(self, name: str) -> str | None:
+        return None
+
+    @cached_property
+    def meaning(self) -> object:
+        return {(table.kind, *sorted(table.names)) for table in self.tables.values()}
+
+    def choose_columns(self, known: Sequence[str]) -> tuple[ValueKind, list[str]]:
+        return choose_columns(known, self.options)
+
+
+def _rows_of(table: RowTable, batch: Batch) -> Iterator[Record]:
+    fixed, running = batch.sizes()
+    others = 0 if running is None else int(running[-1] - running[0])
+    stretch = Stretch(table, batch, fixed + others // batch.count)
+    return ((batch.key(index), cast(bytes, Row(stretch, index))) for index in range(batch.count))
+
+
+def choose_columns(known: Sequence[str], options: Mapping[str, str]) -> tuple[ValueKind, list[str]]:
+    if not known:
+        raise Fault("it has no columns, and so no records")
+    chosen = options["column"] or options["columns"]
+    is_a_list = options["columns"] and chosen not in known
+    wanted = list(dict.fromkeys(chosen.split(",") if is_a_list else [chosen] if chosen else known))
+    for name in wanted:
+        if known.count(name) != 1:
+            listed = some_of(list(map(repr, known)), 30)
+            raise Fault(f"it has no single column {name!r}; its columns are {listed}")
+    return "cell" if options["column"] else "row", wanted
+
+
+def wants_values(options: Mapping[str, str]) -> bool:
+    """Whether the options allow the columns `key` and `value` to be read as just that."""
+    return options["column"] in ("", "value") and not options["columns"]

@@ -1,0 +1,1 @@
+"""Files of tokens, bare or with Megatron's index."""

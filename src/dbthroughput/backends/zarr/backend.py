@@ -1,0 +1,50 @@
+"""The Zarr backend."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.format import Capability
+from dbthroughput.backends.rows.format import (
+    TREE_OPTIONS,
+    Chunking,
+    NewTable,
+    RowFormat,
+    RowWriting,
+)
+from dbthroughput.backends.zarr import MARKS
+from dbthroughput.storage import folder_at
+
+
+class ZarrFormat(RowFormat, RowWriting):
+    capabilities = RowFormat.capabilities | Capability.GROUPS | Capability.TABLES
+    options = TREE_OPTIONS
+    takes_arrow, writes_tables, needs_chunks = False, True, True
+    compressions, small_chunk_bytes = ("zstd", "none", "gzip", "lz4"), 32 << 10
+    reading_options = {"record": "row"}  # noqa: RUF012
+
+    def detect(self, path: Path) -> bool:
+        return any((path / mark).is_file() for mark in MARKS)
+
+    def data_files(self, path: Path) -> Sequence[Path]:
+        folder = folder_at(path)
+        return [path / os.fsdecode(name) for name in folder.list()[0]] if folder else [path]
+
+    def database(self, opening: Opening) -> Database:
+        from dbthroughput.backends.zarr.database import ZarrDb
+
+        return ZarrDb(opening)
+
+    def write_rows(self, path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
+        from dbthroughput.backends.zarr.writer import write
+
+        write(path, tables, chunking)
+
+    def versions(self) -> Mapping[str, str]:
+        from dbthroughput.backends.zarr.database import zarr
+
+        return {"zarr": zarr.__version__}
+
+
+FORMAT = ZarrFormat()

@@ -1,0 +1,151 @@
+"""An open Zarr store, of either version, through either major release of the library."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dbthroughput.backends.database import Description
+from dbthroughput.backends.faults import Fault, describe_exception, needing
+from dbthroughput.backends.rows.arrays import Array
+from dbthroughput.backends.rows.trees import TreeDatabase, is_array
+from dbthroughput.backends.zarr import MARKS
+from dbthroughput.system.shell import install_command
+
+with needing("zarr"):
+    import zarr
+
+__all__ = ["zarr"]
+
+IS_ZARR_2 = zarr.__version__.startswith("2.")
+
+_NOT_COMPRESSING = re.compile(
+    r"bytes|transpose|crc32c|sharding_indexed|vlen-.*|json2|delta|.*shuffle"
+)
+_MOST_CHUNKS_TO_ASK_FOR = 64
+_PICKLED = (
+    "an array holds pickled objects, which could run code and are never loaded; time it with --job"
+)
+_BLOSC_HEADER = 16  # it ends with the length of the whole chunk
+
+
+class ZarrDb(TreeDatabase):
+    def open(self) -> None:
+        if not any((self.path / mark).is_file() for mark in MARKS):
+            raise Fault(f"not a Zarr store, which is a folder with one of {', '.join(MARKS)}")
+        self._version = 3 if (self.path / "zarr.json").is_file() else 2
+        if IS_ZARR_2 and self._version == 3:
+            raise Fault(
+                f"it is of version 3, which needs Python 3.11; run: {install_command('zarr>=3')}"
+            )
+        library: Any = zarr
+        # Metadata that was consolidated may be stale.
+        has_no_group = (self.path / ".zarray").is_file() or _metadata(self.path).get(
+            "node_type"
+        ) == "array"
+        settings = {} if IS_ZARR_2 or has_no_group else {"use_consolidated": False}
+        store = (library.DirectoryStore if IS_ZARR_2 else library.storage.LocalStore)(self.path)
+        opener = library.open_array if has_no_group else library.open_group
+        self.find_tables(opener(store, mode="r", **settings))
+
+    def names_in(self, group: Any) -> list[str]:
+        """The library passes over a member whose metadata is missing, and so would lose it."""
+        names = sorted(x.name for x in os.scandir(self.path / group.path) if x.is_dir())
+        for name in (names := [name for name in names if not name.startswith(".")]):
+            if not any(Path(self.path, group.path, name, mark).is_file() for mark in MARKS):
+                raise Fault(f"its folder {name} has no metadata; restore it, or move it away")
+        return names
+
+    def array_of(self, node: Any) -> Array:
+        return _Array(self.path / node.path, node, self._version)
+
+    def whole(self, node: Any) -> Any:
+        return _Array(self.path / node.path, node, self._version).read_any(...)[()]
+
+    def verify(self, tables: Sequence[str], limit: int | None) -> None:
+        """Blosc would read beyond the end of a chunk that was cut, and may not notice."""
+        arrays = (node for _, node in self.nodes_in(self.root) if is_array(node))
+        for folder in (self.path / node.path for node in arrays) if limit is None else ():
+            codecs = _codecs_in(_metadata(folder))
+            if codecs[-1:] != ["blosc"] or "sharding_indexed" in codecs:
+                continue
+            for chunk in (x for x in folder.rglob("[0-9]*") if x.is_file()):
+                with chunk.open("rb") as file:
+                    stated = int.from_bytes(file.read(_BLOSC_HEADER)[-4:], "little")
+                if stated != chunk.stat().st_size:
+                    name = chunk.relative_to(self.path)
+                    raise Fault(f"the chunk {name} is cut or damaged; restore it from a good copy")
+
+    def describe(self) -> Description:
+        return Description(str(self._version))
+
+    def explain(self, error: Exception) -> str:
+        if isinstance(error, Fault | MemoryError) or getattr(error, "errno", None):
+            return describe_exception(error)
+        cause = " ".join(describe_exception(error).split())[:200]
+        if "'pickle'" in cause:  # zarr 3 refuses to open it
+            return _PICKLED
+        return f"the store is damaged, or needs a codec that is not installed ({cause})"
+
+
+def _metadata(folder: Path) -> dict[str, Any]:
+    files = [file for mark in MARKS if (file := folder / mark).is_file()]
+    return dict(json.loads(files[0].read_bytes()))
+
+
+def _codecs_in(metadata: Any) -> list[str]:
+    """A shard has its own inside."""
+    own = [
+        *(metadata.get("filters") or ()),
+        metadata.get("compressor"),
+        *metadata.get("codecs", ()),
+    ]
+    names = []
+    for codec in filter(None, own):
+        names.append(str(codec.get("id") or codec.get("name")).removeprefix("numcodecs."))
+        names += _codecs_in({"codecs": codec.get("configuration", {}).get("codecs", ())})
+    return names
+
+
+class _Array(Array):
+    def __init__(self, folder: Path, node: Any, version: int) -> None:
+        metadata = _metadata(folder)
+        codecs, name = _codecs_in(metadata), node.path or folder.name
+        if "pickle" in codecs:
+            raise Fault(_PICKLED)
+        has_objects = node.dtype.kind in "OT"  # T is numpy's text of any length
+        self._folder, self._node, self.chunks = folder, node, tuple(node.chunks)
+        self.read_any = self._read_objects if has_objects else node.__getitem__
+        super().__init__(node.shape, np.dtype(object) if has_objects else node.dtype, self.read_any)
+        self.compression = "+".join(x for x in codecs if not _NOT_COMPRESSING.fullmatch(x)) or None
+        self.holds_bytes = "vlen-bytes" in codecs
+        self.habits = {"version": version, "is_root": not node.path}
+        self.habits |= {
+            "fill_value": node.fill_value,
+            "dimension_names": metadata.get("dimension_names"),
+        }
+        if "sharding_indexed" in codecs:
+            self.why_no_prefetch = f"the chunks of {name!r} lie in shards"
+
+    def request(self, position: int) -> None:
+        assert self.chunks
+        counts = (-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True))
+        corners = product([position // self.chunks[0]], *map(range, islice(counts, 1, None)))
+        for corner in islice(corners, _MOST_CHUNKS_TO_ASK_FOR):
+            if IS_ZARR_2:
+                name = (self._node._dimension_separator or ".").join(map(str, corner))  # noqa: SLF001
+            else:
+                name = self._node.metadata.encode_chunk_key(corner)
+            with suppress(FileNotFoundError), (self._folder / name).open("rb", 0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
+    def _read_objects(self, index: Any) -> Any:
+        if isinstance(index, int):
+            return self._read_objects(slice(index, index + 1))[0]
+        return np.asarray(self._node[index]).astype(object, copy=False)
