@@ -73,8 +73,10 @@ def size_of(cell: Any) -> int:
 
 
 def _bytes_of(cell: Any) -> bytes:
-    if isinstance(cell, str | bytes):
-        return cell if type(cell) is bytes else cell.encode() if isinstance(cell, str) else cell[:]
+    if isinstance(cell, bytes):
+        return bytes(cell)
+    if isinstance(cell, str):
+        return cell.encode(errors="surrogateescape")
     array = np.asarray(cell)
     return (
         bytes(msgpack.packb(cell, default=_spelt_out)) if array.dtype.hasobject else array.tobytes()
@@ -104,7 +106,8 @@ class ArrayBatch(Batch):
 
     def cells(self, name: str | None, start: int, stop: int) -> Sequence[bytes]:
         array = self.arrays[name or next(iter(self.arrays))][start:stop]
-        return list(map(_bytes_of, array.tolist() if array.dtype.kind in "SU" else array))
+        is_plain = array.dtype.kind in "SUV" and not array.dtype.names
+        return list(map(_bytes_of, array.tolist() if is_plain else array))
 
     def select(self, indices: Sequence[int]) -> "ArrayBatch":
         is_a_stretch = indices[-1] - indices[0] + 1 == len(indices)

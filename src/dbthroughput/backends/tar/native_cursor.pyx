@@ -27,6 +27,7 @@ cdef extern from *:
 
 cdef enum:
     CACHE_LINE = 64
+    LOADED_AHEAD = 16384
     NAME_ROOM = 4096
     MOST_MEMBERS = 0xFFFF
     # The map always takes the same forms, which marks it as ours.
@@ -130,10 +131,20 @@ cdef class TarCursor(FramedCursor):
         self.add_member()
         while self.member.end != end and self.find(self.member.end) and self.is_of_this_sample():
             self.add_member()
+        if not is_placed:
+            self.load_ahead()
         self.is_plain = self.count == 1 and self.fields_size == 4 and memcmp(self.fields, b".bin", 4) == 0
         if self.is_plain:
-            self.value_size = self.pieces[0].size
+            self.value_start, self.value_size = self.pieces[0].start, self.pieces[0].size
         return 1
+
+    cdef inline void load_ahead(self) noexcept nogil:
+        """Parsing jumps back and forth, so the CPU does not see by itself that this is a scan."""
+        cdef int64_t offset = max(self.place.start + LOADED_AHEAD, self.place.end)
+        cdef int64_t end = self.place.end + LOADED_AHEAD
+        while offset < end:
+            __builtin_prefetch(self.at(offset))
+            offset += CACHE_LINE
 
     cdef int copy_value(self, char *to) except -1 nogil:
         cdef size_t index
@@ -173,7 +184,11 @@ cdef class TarCursor(FramedCursor):
             self.fail(member.first_header, "is truncated in a member")
         if member.kind == ord("1"):
             self.follow_link(&piece)
-        self.value_size += FIELD_HEADER + piece.field_size + CONTENT_HEADER + piece.size
+        self.value_size += FIELD_HEADER + piece.field_size + CONTENT_HEADER
+        if <size_t>piece.size > self.value_size:
+            # The sink aligns the value with this. On AMD's CPUs a misaligned copy is far slower.
+            self.value_start = piece.start - self.value_size
+        self.value_size += piece.size
         if self.count == MOST_MEMBERS or self.value_size > LARGEST_RECORD:
             self.refuse_member("takes its sample over 65,535 members or 2 GiB, which are the limits")
         self.fields = <char *>with_room(self.fields, &self.fields_room, self.fields_size + piece.field_size)
@@ -199,13 +214,9 @@ cdef class TarCursor(FramedCursor):
     cdef int find(self, int64_t offset) except -1 nogil:
         """Moves `member` to the next that belongs to a sample. At the closing zeros it returns 0."""
         cdef Member *member = &self.member
-        cdef int64_t line
         while self.find_any(offset):
             member.key_size = key_size_of(Field(member.name_size, &member.name[0])) if member.kind in b"\x00017" else 0
             if member.key_size:
-                # The CPU loads the next member's headers during the copy. They tend to be like these.
-                for line in range(min(member.start - member.first_header, 3 * BLOCK) // CACHE_LINE):
-                    __builtin_prefetch(self.at(member.end + line * CACHE_LINE))
                 return 1
             if member.kind != ord("5") and not self.has_skipped:
                 self.tell_of_skipping()

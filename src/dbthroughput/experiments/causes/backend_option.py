@@ -6,13 +6,16 @@ Each of its choices is tried.
 from collections.abc import Iterator
 
 from dbthroughput.analysis.evidence import Change, Evidence
+from dbthroughput.backends.rows.format import RowFormat
 from dbthroughput.experiments.causes import with_backend_option
 from dbthroughput.measure.workload import BACKEND_FLAGS
 from dbthroughput.system.shell import shell_command
 
 
 def applies(evidence: Evidence) -> bool:
-    return bool(evidence.workload.option.keys() - BACKEND_FLAGS.keys())
+    """The options of a format of rows say what a record is, and so are not ours to change."""
+    has_own = evidence.workload.option.keys() - BACKEND_FLAGS.keys()
+    return bool(has_own) and not isinstance(evidence.format, RowFormat)
 
 
 def changes(evidence: Evidence) -> Iterator[Change]:

@@ -84,7 +84,7 @@ def _facts(found: Inspection) -> dict[str, str]:
         facts["Scatter"] = f"{found.scatter:.0%} of the steps in key order jump on disk"
     if found.amplification is not None:
         facts["Shuffled"] = (
-            f"{format_rate(found.amplification)} bytes are decoded for each byte of a row"
+            f"{format_rate(found.amplification)} B decoded for each byte of a row"
         )
     return facts
 
