@@ -181,11 +181,13 @@ class ArrayTable(RowTable):
         in_hand: Arrays = {}
         while first < self.count:
             for (name, array), step in zip(arrays.items(), steps, strict=True):
-                if not len(in_hand.get(name, ())):
+                if name not in in_hand:
                     in_hand[name] = array.read(slice(first, (first // step + 1) * step))
             count = min(map(len, in_hand.values()))
-            yield ArrayBatch(first, {name: x[:count] for name, x in in_hand.items()}, self.kind)
-            first, in_hand = first + count, {name: x[count:] for name, x in in_hand.items()}
+            yield ArrayBatch(first, {name: in_hand[name][:count] for name in arrays}, self.kind)
+            # What is used up is freed first, so that the next read gets memory that is cached.
+            in_hand = {name: x[count:] for name, x in in_hand.items() if len(x) > count}
+            first += count
 
     def finder(self) -> Finder:
         def find(position: int) -> tuple[Batch, int]:

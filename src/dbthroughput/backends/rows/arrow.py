@@ -97,6 +97,8 @@ def from_row(wholes: Iterable[Any], rows: range, first: int) -> Iterator[tuple[i
 def width_of(kind: Any) -> int | None:
     if _types.is_null(kind):
         return 0
+    if _types.is_fixed_size_list(kind):
+        return None if (width := width_of(kind.value_type)) is None else int(width * kind.list_size)
     is_fixed = (
         _types.is_primitive(kind) or _types.is_decimal(kind) or _types.is_fixed_size_binary(kind)
     )
@@ -133,8 +135,10 @@ def _running_bytes(array: Any) -> NDArray[np.int64]:
 
 
 def _running_bytes_at(items: Any, places: NDArray[np.int64]) -> NDArray[np.int64]:
-    width = width_of(items.type)
-    return _running_bytes(items)[places] if width is None else places * width
+    if (width := width_of(items.type)) is not None:
+        return places * width
+    first, end = int(places[0]), int(places[-1])  # a slice of lists still has all the items
+    return _running_bytes(items[first:end])[places - first]
 
 
 def cells_as_bytes(array: Any) -> list[bytes]:
