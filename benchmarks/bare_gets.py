@@ -1,6 +1,6 @@
 """Fetches shuffled batches of 64 keys from an LMDB. Prints the records and their seconds.
 
-Usage: bare_gets.py get_many|get|get-without-readahead cold|warm LMDB COUNT
+Usage: bare_gets.py get_many|direct|get|get-without-readahead cold|warm LMDB COUNT
 """
 
 import random
@@ -23,8 +23,8 @@ def keys_of(path: str) -> list[bytes]:
 
 
 def fetcher(way: str, path: str):
-    if way == "get_many":
-        return dbthroughput.open_db(path).get_many
+    if way in ("get_many", "direct"):
+        return dbthroughput.open_db(path, direct=way == "direct").get_many
     transaction = lmdb.open(path, readonly=True, lock=False, readahead=way == "get").begin()
     return lambda keys: [transaction.get(key) for key in keys]
 

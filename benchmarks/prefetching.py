@@ -41,10 +41,28 @@ def _better_of(*rates: Callable[[], float]) -> Callable[[], float]:
     return max(rates, key=lambda rate: rate() + rate())
 
 
-def prefetch() -> None:
+def direct() -> None:
+    prefetch(direct=True)
+    peer = _better_of(*(partial(_cold_gets, way) for way in ("get", "get-without-readahead")))
+    found = compare(partial(_cold_gets, "direct"), peer, PAIRS)
+    print_table(["`get_many`, direct", "`txn.get`", *RATIO_TITLES], [found.cells(",.0f")])
+
+
+def _gets(way: str, cache: str, count: int) -> list[object]:
+    return [sys.executable, HERE / "bare_gets.py", way, cache, database("lmdb", LARGE), count]
+
+
+def _cold_gets(way: str) -> float:
+    items, seconds = output_of(*_gets(way, "cold", _count(LARGE))).split()
+    return int(items) / float(seconds)
+
+
+def prefetch(direct: bool = False) -> None:
     def ours(shape: Shape, engine: str) -> float:
         seed = random.getrandbits(32)  # the same records again could be in a cache of the host's
-        return _cold_rate(shape, engine=engine, order="shuffle", prefetch=32, seed=seed)
+        return _cold_rate(
+            shape, engine=engine, order="shuffle", prefetch=32, direct=direct, seed=seed
+        )
 
     def baseline(shape: Shape, readahead: int) -> float:
         words = ["lmdb-cold", database("lmdb", shape), readahead, _count(shape)]
@@ -66,7 +84,7 @@ def prefetch() -> None:
             ("native", "fio", partial(fio, shape)),
             ("python", name, peer),
         ]
-        for engine, title, theirs in cases:
+        for engine, title, theirs in cases[: 2 if direct else None]:
             found = compare(partial(ours, shape, engine), theirs, PAIRS)
             yield [shape, engine, title, *found.cells(",.0f")]
 
@@ -75,21 +93,14 @@ def prefetch() -> None:
 
 
 def get_many() -> None:
-    def command(way: str, cache: str, count: int) -> list[object]:
-        return [sys.executable, HERE / "bare_gets.py", way, cache, database("lmdb", LARGE), count]
-
-    def cold(way: str) -> float:
-        items, seconds = output_of(*command(way, "cold", _count(LARGE))).split()
-        return int(items) / float(seconds)
-
     def loader(function: str, **arguments: object) -> float:
         return _cold_rate(LARGE, loader=f"{HERE}/torch_loaders.py:{function}", loader_arg=arguments)
 
-    gets = (partial(cold, way) for way in ("get", "get-without-readahead"))
-    warm = (command(way, "warm", LARGE.records // 2) for way in ("get_many", "get"))
+    gets = (partial(_cold_gets, way) for way in ("get", "get-without-readahead"))
+    warm = (_gets(way, "warm", LARGE.records // 2) for way in ("get_many", "get"))
     usual = (partial(loader, "sizes", readahead=setting) for setting in (True, False))
     found = {
-        "`get_many`, cold": compare(partial(cold, "get_many"), _better_of(*gets), PAIRS),
+        "`get_many`, cold": compare(partial(_cold_gets, "get_many"), _better_of(*gets), PAIRS),
         "`get_many`, warm": compare_at_once(*warm, PAIRS),
         "the example `Dataset`, cold": compare(
             partial(loader, "prefetching"), _better_of(*usual), PAIRS

@@ -16,6 +16,7 @@ import parts
 import prefetching
 import records
 import release
+import remote
 import rows
 import sequential
 import serialisations
@@ -28,6 +29,8 @@ FIGURES = {
     "engines": sequential.engines,
     "prefetch": prefetching.prefetch,
     "get-many": prefetching.get_many,
+    "direct": prefetching.direct,
+    "stores": remote.stores,
     "held": epochs.held,
     "advice": epochs.advice,
     "shuffle": training.shuffle,

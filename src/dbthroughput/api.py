@@ -10,7 +10,7 @@ from dbthroughput.errors import UsageError
 from dbthroughput.experiments.compare import compare_paths
 from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.plan import find_dataset, make_plan
+from dbthroughput.measure.plan import check_route, find_dataset, make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.runs import measure
 from dbthroughput.measure.shared_setup import Listener
@@ -19,7 +19,7 @@ from dbthroughput.system.ranks import join_group
 
 StrPath = str | os.PathLike[str]
 
-_OPTIONS_OF_OPEN_DB = {"type", "option", *BACKEND_FLAGS}
+_OPTIONS_OF_OPEN_DB = {"type", "option", "direct", *BACKEND_FLAGS}
 
 
 def run(path: StrPath | None = None, **options: object) -> Result:
@@ -71,4 +71,6 @@ def open_db(path: StrPath, **options: object) -> DatabaseReader:
     """
     if unknown := options.keys() - _OPTIONS_OF_OPEN_DB:
         raise UsageError(f"open_db has no option {min(unknown)!r}")
-    return DatabaseReader(find_dataset(make_workload(path, options), verifying=False))
+    dataset = find_dataset(workload := make_workload(path, options), verifying=False)
+    check_route(workload, dataset)
+    return DatabaseReader(dataset, workload.direct)

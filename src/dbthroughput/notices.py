@@ -96,6 +96,12 @@ DIRECT_READS = _entry(
     "says.",
 )
 
+VALUES_IN_LEAVES = _entry(
+    "values-in-leaves",
+    "Most of its values are so small that they lie in the tree's own pages. Those come through the "
+    "page cache, even with --direct.",
+)
+
 # Data that is left out.
 SKIPPED_FILES = _entry(
     "skipped-files",

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from dbthroughput.analysis.copying import copying_first
 from dbthroughput.analysis.evidence import Attempt, Demand, Evidence, is_proven, workers_of
 from dbthroughput.analysis.explanation import (
     Advice,
@@ -83,6 +84,9 @@ def conclude(
         warnings=(*warnings, *result.warnings),
         epoch=result.workload.cache_policy.epoch,
         complete=complete,
+        copying_first=copying_first(evidence),
+        requests=evidence.traffic.requests or None,
+        requested_bytes=evidence.traffic.bytes or None,
     )
 
 
@@ -98,6 +102,8 @@ def _verdict(evidence: Evidence, bottleneck: str | None, rest: float) -> str:
     share = f"{amount:.0%} of the time"
     if bottleneck == "engine" and evidence.engine_includes_binding:
         return f"Reading is the bottleneck: the engine and its binding together take {share}."
+    if bottleneck == "storage" and evidence.result.summary.remote:
+        return f"The object store is the bottleneck: waiting for it takes {share}."
     if bottleneck == "storage" and came_from_memory(evidence.result.summary) is None:
         return (
             "Storage is the bottleneck, as far as can be seen: waiting for a source that we cannot "

@@ -14,6 +14,9 @@ from dbthroughput.backends.format import Capability, Format
 from dbthroughput.backends.rows.format import Chunking
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.measure.workload import MAX_READERS, MAX_WORKERS, Workload
+from dbthroughput.storage.traffic import Traffic
+
+DOWNLOAD = "download"  # the ceiling of an object store
 
 _STAGES = ("storage", "engine", "binding", "decode", "consumer")
 _NOTABLE_SHARE = 0.15
@@ -108,6 +111,7 @@ class Evidence(Struct):
     ceilings: dict[str, float] = field(default_factory=dict)  # bytes a second, for one thread
     scatter: float | None = None
     layout: tuple[FieldLayout, ...] = ()
+    traffic: Traffic = field(default_factory=Traffic)  # of all the experiments
     copies: dict[Relayout, Copy] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
     untested: list[Untested] = field(default_factory=list)
@@ -158,7 +162,7 @@ class Evidence(Struct):
         """Whether each run leaves cached what the next would have had to fetch."""
         is_reset = (
             self.workload.cache_policy.controls_the_start or self.result.database.reads_directly
-        )
+        ) or self.result.summary.remote
         return came_from_memory(self.result.summary) is False and not is_reset
 
     @property

@@ -45,6 +45,16 @@ class DatabaseAlone(Struct, frozen=True):
     code: tuple[str, ...] = ()  # the lines that make a loader prefetch
 
 
+class CopyingFirst(Struct, frozen=True):
+    """Epochs from an object store, against downloading it once. All are estimates."""
+
+    epoch_seconds: float  # from the store, with the best advice
+    copy_seconds: float
+    local_epoch_seconds: float  # at best
+    pays_within_epochs: int | None
+    verdict: str
+
+
 class Advice(Struct, frozen=True, kw_only=True):
     change: str
     speedup: float
@@ -97,6 +107,9 @@ class Explanation(Document, frozen=True, kw_only=True):
     epoch: Literal["first", "every"] | None = None  # under a cold or a held cache
     hotspots: tuple[Hotspot, ...] = ()  # of a loader, the largest first
     causes: tuple[Cause, ...] = ()  # the most costly first
+    copying_first: CopyingFirst | None = None
+    requests: int | None = None  # that all the experiments made of an object store
+    requested_bytes: int | None = None
 
 
 def stage_name(key: str) -> str:

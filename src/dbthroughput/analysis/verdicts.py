@@ -68,6 +68,7 @@ def why_no_epoch(result: Result) -> str | None:
     if why_unrepresentative(result):
         return "this run does not stand for a whole pass; use --passes 1"
     is_steady = policy.holds or (policy.is_cold and total.wraps) or workload.passes == 1
+    is_steady = is_steady or workload.direct or bool(total.remote)
     if not (is_steady or _stays_cached(result)):
         return "what is cached may change as a pass goes on; use --passes 1"
     return None if total.epoch_seconds else "the records were not counted; use --passes 1"

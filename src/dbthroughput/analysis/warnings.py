@@ -230,7 +230,7 @@ def early_in_pass(result: Result, command: CommandName) -> str | None:
     is_shuffled = result.is_shuffled and workload.order not in ("random", "zipf")
     # Where readahead fills the cache, it is as useful at the end of a pass as at the start.
     is_amplified = (total.disk_bytes or 0) > 2 * (total.bytes or math.inf)
-    if total.wraps or is_amplified or not is_shuffled or came_from_memory(total):
+    if total.wraps or is_amplified or workload.direct or not is_shuffled or came_from_memory(total):
         return None
     if (factor := head_start(total.held_fraction)) < _NOTABLE_HEAD_START:
         return None
@@ -250,7 +250,12 @@ def _warmed_by_listing(result: Result, command: CommandName) -> str | None:
     notable = max(
         least, NOTABLY_CACHED * min(result.database.size_bytes or 0, total.bytes or math.inf)
     )
-    if workload.cache_policy.controls_the_start or workload.warmup or fetched < notable:
+    if (
+        workload.cache_policy.controls_the_start
+        or workload.warmup
+        or workload.direct
+        or fetched < notable
+    ):
         return None
     step = "Listing keys" if listed else "Opening"
     return (
@@ -275,7 +280,9 @@ def _read_amplification(result: Result, command: CommandName) -> str | None:
     total, workload, fetched = result.summary, result.workload, result.summary.disk_bytes or 0
     if total.bytes is None or fetched < max(_NOTABLE_FETCH_BYTES, _AMPLIFICATION * total.bytes):
         return None
-    if result.fits_in_memory and not (total.wraps or workload.cache_policy.holds):
+    if workload.direct:
+        remedy = "Whole blocks of 4 KiB are fetched for each record."
+    elif result.fits_in_memory and not (total.wraps or workload.cache_policy.holds):
         remedy = "Later reads may find those bytes cached, so judge by whole --passes."
     elif workload.readahead == "on" and not workload.prefetch:
         remedy = "Try --readahead off."
@@ -546,14 +553,16 @@ def _sampled(watch: "Watch") -> str | None:
 
 def left_as_is(results: Iterable[Result]) -> list[Result]:
     """Returns those that started from whatever was cached."""
-    return [each for each in results if not each.workload.cache_policy.controls_the_start]
+    return [
+        x for x in results if not (x.workload.cache_policy.controls_the_start or x.summary.remote)
+    ]
 
 
 def _fetching(results: Iterable[Result]) -> Iterator[Result]:
     """Gives the results with a run that warmed the cache for the next."""
     for result in results:
         policy = result.workload.cache_policy
-        if policy.evicts or result.database.reads_directly:
+        if policy.evicts or result.database.reads_directly or result.summary.remote:
             continue
         for total in (run.summary for run in result.runs):
             if not result.workload.subject.is_ours and (total.cached_fraction or 0) >= FULLY_CACHED:

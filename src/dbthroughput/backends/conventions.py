@@ -89,7 +89,7 @@ def is_uncommitted(path: Path) -> bool:
     """Whether it is where a Hadoop job keeps the parts that it has yet to move into place."""
     if path.name != "_temporary" or (path.parent / "_SUCCESS").exists():
         return False
-    return any(map(Path.is_file, path.rglob("*")))
+    return any(each.is_file() for each in path.rglob("*"))
 
 
 def convention_of(folder: Path, conventions: list[Convention]) -> str | None:
@@ -100,7 +100,7 @@ def convention_of(folder: Path, conventions: list[Convention]) -> str | None:
 
 def _snapshot_in(cache: Path) -> Path:
     """Hugging Face's cache has each file in `blobs`, and a folder of links for each revision."""
-    snapshots = sorted(filter(Path.is_dir, (cache / "snapshots").iterdir()))
+    snapshots = sorted(each for each in (cache / "snapshots").iterdir() if each.is_dir())
     if (main := cache / "refs/main").is_file():
         snapshots = [x for x in snapshots if x.name == main.read_text().strip()] or snapshots
     if len(snapshots) > 1:

@@ -1,24 +1,28 @@
 """An open database: one part of a dataset, with its tables."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.faults import Fault, ambiguous, describe_exception, errors_about
-from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
+from dbthroughput.backends.prefetcher import MappedFile, Prefetcher, RemoteRanges
 from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
 from dbthroughput.compat import Self
 from dbthroughput.errors import DatabaseError
 from dbthroughput.notices import Notice
-from dbthroughput.storage import File, file_at
+from dbthroughput.storage import File, file_at, is_remote
+
+if TYPE_CHECKING:
+    from dbthroughput.backends.direct import Placer
 
 Warn = Callable[[Notice], None]
 
@@ -33,6 +37,7 @@ class Opening(NamedTuple):
     seeks: bool = False  # keys will be sought by their bytes, so `is_sorted` must be sure
     fields: bool = False  # values go to a codec that takes `Fields`, so sources may give those
     decodes: bool = False  # values go to some codec or function, which parses them
+    direct: bool = False  # records will be fetched through a `placer`
     is_alone: bool = True  # the dataset has no other part
     named_as: Sequence[str] = ()  # the path and the flags with which a command gets the dataset
 
@@ -83,7 +88,7 @@ class Database(ABC):
 
     locked: bool | None = None
     """Whether it holds a reader's lock, if the format has one."""
-    reads_directly = False
+    reads_directly: bool
     """Whether its reads bypass the page cache."""
     descriptors_to_come = 0
     """How many more files the engine may open, and keep open, as it reads."""
@@ -96,12 +101,13 @@ class Database(ABC):
 
     def __init__(self, opening: Opening) -> None:
         self.path, self.options, self.warn, self.lean, self.seeks, self.fields = opening[:6]
-        self.decodes, self.is_alone, self._named_as = opening[6:]
+        self.decodes, self.reads_directly, self.is_alone, self._named_as = opening[6:]
         self.resources = ExitStack()
         self.missing: list[str] = []
         """The signs that records are missing, such as a log that ends too soon."""
         self._warned_of: set[str] = set()
         self._mappings: dict[Path, MappedFile] = {}
+        self._descriptors: dict[Path, int] = {}
         self.verified = self.options.get("verify_checksums") == "on"
         """Whether the format's own checks cover what is read."""
 
@@ -134,6 +140,22 @@ class Database(ABC):
     def prefetcher(self, name: str) -> Prefetcher:
         """Without `Capability.PREFETCH`, it asks for nothing."""
         return Prefetcher()
+
+    def placer(self, name: str) -> "Placer":
+        """Returns a new one, for one thread. It needs `Capability.DIRECT`."""
+        self.resources.callback((placer := self.new_placer(name)).close)
+        return placer
+
+    def new_placer(self, name: str) -> "Placer":
+        raise NotImplementedError
+
+    def direct_descriptor(self, file: Path) -> int:
+        from dbthroughput.storage.direct import open_direct
+
+        if file not in self._descriptors:
+            self._descriptors[file] = open_direct(file)
+            self.resources.callback(lambda: os.close(self._descriptors.pop(file)))
+        return self._descriptors[file]
 
     def why_no_prefetch(self, name: str) -> str | None:
         """Returns why this table cannot be prefetched, although others of its format can."""
@@ -219,7 +241,11 @@ class Database(ABC):
     def mapped(self, file: Path) -> MappedFile:
         """All prefetchers share one mapping, since a process may have only so many."""
         if file not in self._mappings:
-            self._mappings[file] = MappedFile(file)
+            self._mappings[file] = (
+                RemoteRanges(remote)
+                if is_remote(file) and (remote := file_at(file))
+                else MappedFile(file)
+            )
             self.resources.callback(self._mappings.clear)
         return self._mappings[file]
 

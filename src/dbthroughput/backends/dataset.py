@@ -3,26 +3,32 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain, filterfalse
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dbthroughput import notices
 from dbthroughput.backends.database import Database, Opening, Warn
-from dbthroughput.backends.faults import allocation_limit, errors_about
+from dbthroughput.backends.faults import Fault, allocation_limit, errors_about
 from dbthroughput.backends.format import Capability, NativeReading
 from dbthroughput.backends.path_patterns import expand, is_lock_file, is_pattern, is_url
 from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.notices import Notice
-from dbthroughput.storage import walk
+from dbthroughput.storage import is_remote, location, traffic, walk
+from dbthroughput.storage.traffic import Traffic
 from dbthroughput.system.atomic import require_writable
 from dbthroughput.system.channel import WorkerDied
 from dbthroughput.system.machine import file_system_of, memory_limit
+from dbthroughput.system.usage import sizes_on_disk
 from dbthroughput.units import format_bytes, some_of
+
+if TYPE_CHECKING:
+    from dbthroughput.storage.urls import Url
 
 
 class Files(Struct, frozen=True, tag=True):
@@ -35,20 +41,30 @@ class Files(Struct, frozen=True, tag=True):
     parts: tuple[str, ...]  # the paths, in reading order; a URL has none
 
     @property
+    def is_remote(self) -> bool:
+        """Then it has no files in the page cache, or on any disk of ours."""
+        return bool(self.parts) and is_remote(self.parts[0])
+
+    @property
     def identity(self) -> tuple[str, ...]:
         """It is the same however the paths are spelt."""
         return tuple(map(os.path.realpath, self.parts))
 
     def files(self) -> list[Path]:
         with errors_about(self.name):
-            return [file for part in self.parts for file in self._files_of(Path(part))]
+            local = () if self.is_remote else self.parts
+            return [file for part in local for file in self._files_of(Path(part))]
+
+    def sizes(self) -> tuple[int | None, int | None]:
+        """Returns the sum of its files' lengths, and of their room on disk."""
+        return sizes_on_disk(self.files()) if self.parts else (None, None)
 
     def footprint(self) -> list[Path]:
         """Returns every file and folder that no output may replace or be written into."""
         return [*map(Path, self.parts), *self.files()]
 
     def file_system(self) -> str | None:
-        return file_system_of(Path(self.parts[0])) if self.parts else None
+        return file_system_of(Path(self.parts[0])) if self.parts and not self.is_remote else None
 
     @contextmanager
     def explaining_deaths(self, started: float | None = None) -> Iterator[None]:
@@ -69,7 +85,7 @@ class Files(Struct, frozen=True, tag=True):
                 cause += f": {shortage}"
             elif death.crashed and number is not None:
                 with errors_about(path):
-                    cause += f": {self._explain_crash(Path(path), started)}"
+                    cause += f": {self._explain_crash(location(path), started)}"
             raise DatabaseError(path, cause) from None
 
     def _files_of(self, part: Path) -> Sequence[Path]:
@@ -107,6 +123,8 @@ class Dataset(Files, frozen=True):
     root: str = ""  # the names below it are the dataset's own
     missing: tuple[str, ...] = ()  # what those names show to be missing, or the first few
     missing_parts: int = 0
+    objects: tuple[tuple[int, str] | None, ...] = ()  # in a store, each part's size and version
+    search: Traffic | None = None  # the requests that found them
 
     @classmethod
     def at(cls, path: str, backend: Registration) -> "Dataset":
@@ -117,9 +135,19 @@ class Dataset(Files, frozen=True):
         """`name` is a database, a folder of them, or a pattern."""
         from dbthroughput.backends.part_search import find_parts  # workers need not import it
 
-        found = find_parts(name, type_name)
-        with errors_about(name):
-            is_stream = any(map(found.backend.load().is_stream, found.parts))
+        before = traffic.so_far()
+        objects: tuple[tuple[int, str] | None, ...] = ()
+        with errors_about(name), _searching(name):
+            found = find_parts(name, type_name)
+            format, witnesses = found.backend.load(), found.parts
+            if is_remote(name):
+                if Capability.REMOTE not in format.capabilities:
+                    raise Fault(
+                        f"{found.backend.name} can be read only from local files; copy it first"
+                    )
+                witnesses = list({part.suffix: part for part in reversed(found.parts)}.values())
+                objects = tuple(cast("Url", part).facts() for part in found.parts)
+            is_stream = any(map(format.is_stream, witnesses))
         return cls(
             name,
             tuple(map(str, found.parts)),
@@ -131,12 +159,14 @@ class Dataset(Files, frozen=True):
             root=str(found.root),
             missing=tuple(found.missing),
             missing_parts=found.missing_parts,
+            objects=objects,
+            search=traffic.so_far() - before if objects else None,
         )
 
     @classmethod
     def find_if_any(cls, name: str, type_name: str | None = None) -> "Dataset | None":
         try:
-            return cls.find(name, type_name)
+            return None if is_remote(name) else cls.find(name, type_name)
         except Error:
             return None
 
@@ -149,17 +179,36 @@ class Dataset(Files, frozen=True):
     def capabilities(self) -> Capability:
         """They are its format's, less what a stream cannot do."""
         seeking = Capability.FETCH | Capability.RANGES | Capability.PREFETCH
+        seeking |= Capability.DIRECT
         of_format = self.backend.load().capabilities
+        if self.is_remote:
+            of_format = of_format & ~Capability.DIRECT | Capability.PREFETCH
         return of_format & ~seeking if self.is_stream else of_format
 
     def split(self) -> "list[Dataset]":
         """Returns each part as a dataset of its own."""
+        objects = [self.objects[number : number + 1] for number in range(len(self.parts))]
         return [
-            Dataset(x, (x,), self.backend, self.options, is_stream=self.is_stream)
-            for x in self.parts
+            Dataset(x, (x,), self.backend, self.options, is_stream=self.is_stream, objects=own)
+            for x, own in zip(self.parts, objects, strict=True)
         ]
 
+    def sizes(self) -> tuple[int | None, int | None]:
+        if not self.is_remote:
+            return super().sizes()
+        known = [each[0] for each in self.objects if each]  # a folder would have to be listed
+        return (sum(known) if len(known) == len(self.parts) else None), None
+
+    def expect_objects(self, in_turn: bool = False) -> None:
+        """Spares this process the search, and holds it to the versions that were found."""
+        if self.is_remote:
+            from dbthroughput.storage.urls import expect
+
+            expect(self.parts, self.objects, in_turn)
+
     def footprint(self) -> list[Path]:
+        if self.is_remote:
+            return []
         with errors_about(self.name):
             others = map(self.backend.load().footprint, map(Path, self.parts))
             return [*super().footprint(), *map(Path, self.folders), *chain(*others)]
@@ -177,7 +226,7 @@ class Dataset(Files, frozen=True):
         make = format.database
         if native and isinstance(format, NativeReading):
             make = format.native_database
-        own = Opening(Path(self.parts[part]), self.options, warn, is_alone=len(self.parts) == 1)
+        own = Opening(location(self.parts[part]), self.options, warn, is_alone=len(self.parts) == 1)
         with errors_about(self.parts[part]):
             return make(own._replace(named_as=self.named_as(), **opening))  # type: ignore[arg-type]
 
@@ -195,10 +244,20 @@ class Dataset(Files, frozen=True):
         return self.backend.load().explain_crash(part, self.options, started)
 
 
+def _searching(name: str) -> AbstractContextManager[None]:
+    if not is_remote(name):
+        return nullcontext()
+    from dbthroughput.storage.urls import searching
+
+    return searching(name)
+
+
 def check_destinations(destinations: Sequence[Path], inputs: Iterable[Files | Path]) -> None:
     """`inputs` are the datasets and the other files that the command reads."""
     if not destinations:
         return
+    for destination in destinations:
+        require_local(destination)
     owners: dict[object, str] = {}
     for each in inputs:
         if isinstance(each, Files):
@@ -226,3 +285,12 @@ def _identity(path: Path) -> object:
     except OSError:
         return os.path.realpath(path)
     return status.st_dev, status.st_ino
+
+
+def require_local(destination: Path) -> None:
+    """A `Path` has lost one of a URL's slashes."""
+    if (
+        is_remote(str(destination).replace(":/", "://", 1))
+        and not Path(destination.parts[0]).exists()
+    ):
+        raise UsageError("we only read from object stores; write to a local path, and upload that")

@@ -34,6 +34,8 @@ class Capability(Flag):
     RANGES = auto()  # a scan can start at a locator, for parallel readers
     PREFETCH = auto()  # the pages of a record can be asked for before it is fetched
     GROUPS = auto()  # records are stored in groups, whose number is a locator's first 8 bytes
+    DIRECT = auto()  # records lie at known places, and can be read past the page cache
+    REMOTE = auto()  # it can be read from an object store
 
 
 class Format(ABC):
@@ -43,6 +45,8 @@ class Format(ABC):
     options: Mapping[str, BackendOption] = {}
     companion_rank = 0
     """Above 0, its files often lie beside other data. Of two with one stem, the lower is data."""
+    lists_by_reading = False
+    """Whether finding where its records lie takes a request for each, or a whole download."""
 
     @abstractmethod
     def database(self, opening: Opening) -> Database:

@@ -55,6 +55,7 @@ class OpenParts(ExitStack):
         seeks: bool = False,
         fields: bool = False,
         decodes: bool = False,
+        direct: bool = False,
     ) -> None:
         super().__init__()
         self.dataset = dataset
@@ -69,7 +70,9 @@ class OpenParts(ExitStack):
             seeks=seeks,
             fields=fields,
             decodes=decodes,
+            direct=direct,
         )
+        self._is_direct = direct
         self._visitors: Counter[int] = Counter()
         self._lock = threading.Lock()
 
@@ -125,6 +128,23 @@ class OpenParts(ExitStack):
             for part, name in self.tables
         ]
 
+    def direct_sources(
+        self, depth: int, makes_bytes: bool
+    ) -> tuple[list[RecordSource], list[Prefetcher]]:
+        """They are like `sources` and `prefetchers`, but go past the page cache, and only fetch."""
+        from dbthroughput.backends.direct import DirectReader
+
+        if not all(part.stays_open for part in self.parts):
+            raise DatasetFault(
+                f"direct reads need all {len(self.parts):,} parts open; raise 'ulimit -Hn', "
+                "or make fewer parts with convert --parts"
+            )
+        reader, pairs = DirectReader(depth), []
+        for part, name in self.tables:
+            with self.visit(part) as database:
+                pairs.append(reader.table(database.placer(name), part.number, makes_bytes))
+        return [source for source, _ in pairs], [prefetcher for _, prefetcher in pairs]
+
     @contextmanager
     def first_sources(self) -> Iterator[list[RecordSource]]:
         """They are like `sources`, but were made while the parts were opened."""
@@ -173,6 +193,7 @@ class OpenParts(ExitStack):
     def _open_all(self) -> None:
         dataset = self.dataset
         known_tables: dict[str, None] = {}
+        dataset.expect_objects()
         for notice in dataset.warnings():
             self._warn(notice)
         room, reserved, in_use, next_count = self._room(), 0, 0, 1
@@ -203,7 +224,9 @@ class OpenParts(ExitStack):
         """Returns how many descriptors the open parts may take. The rest is left for reading."""
         if len(self.dataset.parts) == 1:
             return 1
-        room = raise_open_files_limit() // 2
+        if self.dataset.is_remote:  # which takes no descriptor, but requests to open again
+            return _MOST_KEPT_OPEN + len(self.dataset.parts)
+        room = raise_open_files_limit() // (4 if self._is_direct else 2)
         if not self.dataset.backend.built_in:  # each of its cursors may open files of its own
             room //= self._readers + 2
         return max(1, min(room, _MOST_KEPT_OPEN if self._readers else _MOST_KEPT_OPEN_UNTIMED))

@@ -30,6 +30,7 @@ from dbthroughput.backends.path_patterns import (
 )
 from dbthroughput.backends.registry import Detector, Registration
 from dbthroughput.errors import DatabaseError
+from dbthroughput.storage import is_remote, location
 from dbthroughput.system.shell import shell_command
 from dbthroughput.units import some_of
 
@@ -45,7 +46,7 @@ _COMPANION = re.compile(
     r"|md5|sha\d*|crc|idx|index|np[yz]|(nd)?jsonl?(\.(gz|zstd?))?))"
 )
 
-_MOST_FAMILIES_TO_OPEN = 200
+_MOST_FAMILIES_TO_OPEN, _MOST_FAMILIES_TO_FETCH = 200, 20
 
 
 class Found(NamedTuple):
@@ -59,9 +60,12 @@ class Found(NamedTuple):
 
 
 def find_parts(name: str, type_name: str | None) -> Found:
-    if is_url(name):
-        raise DatabaseError(name, "we read only local files; mount or copy it, or use --job")
-    path, detector = Path(name), Detector(type_name)
+    if is_url(name) and not is_remote(name):
+        schemes = "s3://, gs://, az:// and https://"
+        raise DatabaseError(
+            name, f"we read local files and {schemes}; mount or copy it, or use --job"
+        )
+    path, detector = location(name), Detector(type_name)
     with errors_about(name):
         if is_pattern(name):
             search = _Search(detector, fixed_start(name))
@@ -93,6 +97,7 @@ class _Search:
         self._foreign: list[Path] = []
         self._others: list[Path] = []  # with the folders that hold no part
         self._folders: list[Path] = []
+        self._by_family: dict[str, Registration | None] = {}
         self._seen: set[Path] = set()
         self._searching: set[Path] = set()
 
@@ -106,7 +111,7 @@ class _Search:
         self._seen.add(path.absolute())
         if not depth:
             self._matched.add(path)
-        claimant = self._detector.claimant(path) if self.can_detect else self._named
+        claimant = self._claimant(path) if self.can_detect else self._named
         if claimant and (self.can_detect or not _is_companion_file(path)):
             self._claim(path, claimant)
         elif path.is_dir() and other_format_of(path):
@@ -121,6 +126,17 @@ class _Search:
                 f"not a database, and it has over {MAX_OTHER_FILES:,} files of no known type; "
                 f"a folder of plain files needs --type files; otherwise {_BY_GLOB}"
             )
+
+    def _claimant(self, path: Path) -> Registration | None:
+        """Each look into an object is a request, so one stands for all that are named like it."""
+        if not (is_remote(path) and path.is_file() and path.stat().st_size):
+            return self._detector.claimant(path)
+        family = (
+            path.suffix if len(self._by_family) > _MOST_FAMILIES_TO_FETCH else family_of(path.name)
+        )
+        if family not in self._by_family:
+            self._by_family[family] = self._detector.claimant(path)
+        return self._by_family[family]
 
     def look_into(self, folder: Path, depth: int) -> bool:
         """Returns whether it has parts."""
@@ -260,7 +276,7 @@ def _seems_a_part(path: Path, looks: set[tuple[bool, str]]) -> bool:
 
 def _outermost(parts: list[Path]) -> list[Path]:
     """A recursive glob matches a database's folder, and its files too."""
-    folders = set(filter(Path.is_dir, parts))
+    folders = {part for part in parts if part.is_dir()}
     return sorted((part for part in parts if folders.isdisjoint(part.parents)), key=os.fsencode)
 
 
@@ -268,7 +284,7 @@ def _once_each(parts: list[Path], meant: set[Path]) -> list[Path]:
     """A link to another part, such as `latest`, is only a second name for it."""
     if len(parts) == 1:
         return parts
-    folder_of = cache(Path.resolve)
+    folder_of = cache(lambda folder: folder.resolve())
     places = [folder_of(part.parent) / part.name for part in parts]
     # Of several ways into one folder, the first stays.
     firsts = dict(zip(reversed(places), reversed(parts), strict=True))
@@ -340,7 +356,8 @@ def _candidates(
         families.setdefault((kind, family_of(os.path.relpath(path, root))), []).append(path)
     candidates: list[_Candidate] = []
     for index, ((kind, glob), parts) in enumerate(families.items()):
-        is_meant = parts[0] in meant or index > _MOST_FAMILIES_TO_OPEN
+        most = _MOST_FAMILIES_TO_FETCH if is_remote(root) else _MOST_FAMILIES_TO_OPEN
+        is_meant = parts[0] in meant or index > most
         for other in (each for each in candidates if each.backend == kind):
             if is_meant or kind.load().are_alike(other.parts[0], parts[0]):
                 other.families[glob] = parts

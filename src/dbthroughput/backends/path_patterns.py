@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 from dbthroughput.errors import DatabaseError, UsageError
+from dbthroughput.storage import is_remote, location
 
 MAX_PARTS = 100_000
 _MISSING = "no such file or folder"
@@ -14,7 +16,8 @@ _MISSING = "no such file or folder"
 
 def is_pattern(name: str) -> bool:
     """A path that exists is never a pattern, whatever its name."""
-    return bool(re.search(r"[*?[{]", name)) and not os.path.lexists(name)
+    marks = r"^[^?]*\{" if name.startswith(("http://", "https://")) else r"[*?[{]"
+    return bool(re.search(marks, name)) and not os.path.lexists(name)
 
 
 def is_url(name: str) -> bool:
@@ -24,6 +27,8 @@ def is_url(name: str) -> bool:
 
 def fixed_start(pattern: str) -> Path:
     """Returns the folder that all its matches lie below."""
+    if is_remote(pattern):
+        return location(re.split(r"[*?[{]", pattern)[0] + "x").parent
     return Path(os.path.expanduser(re.split(r"[*?[{]", pattern)[0]) + "x").parent  # noqa: PTH111
 
 
@@ -40,6 +45,14 @@ def expand(pattern: str) -> Iterator[tuple[Path, bool]]:
         choices = bracex.expand(pattern, limit=MAX_PARTS) if "{" in pattern else [pattern]
     except bracex.ExpansionLimitException:
         raise UsageError(f"{pattern} names over {MAX_PARTS:,} paths, which is the limit") from None
+    if is_remote(pattern):
+        from dbthroughput.storage.urls import matches_of
+
+        for choice, urls, is_spelt_out in matches_of(choices):
+            if not urls:
+                raise DatabaseError(choice, "no such object" + " matches it" * (not is_spelt_out))
+            yield from ((cast(Path, url), is_spelt_out) for url in urls)
+        return
     for choice in choices:
         if os.path.lexists(choice):
             yield Path(choice), True

@@ -2,10 +2,14 @@
 
 cimport cython
 from cpython.exc cimport PyErr_SetFromErrno
+from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 from posix.mman cimport MADV_RANDOM, MADV_WILLNEED, MAP_FAILED, MAP_SHARED, PROT_READ, madvise, mmap, munmap
 
 import os
+
+RECORD_STAGE = RECORD
 
 cdef size_t PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 
@@ -65,3 +69,50 @@ cdef class MappedFile:
         while offset < end:
             madvise(<void *>(self.data + offset), min(end - offset, <size_t>LARGEST_REQUEST), MADV_WILLNEED)
             offset += LARGEST_REQUEST
+
+
+@cython.final
+cdef class RemoteRanges(MappedFile):
+    """Stands in for the mapping of a file that is not local."""
+
+    cdef object file
+
+    def __init__(self, file):
+        self.file = file
+
+    cdef void request(self, size_t offset, size_t size) noexcept nogil:
+        with gil:
+            self.file.ask_for(offset, size)
+
+
+@cython.final
+cdef class PlacePrefetcher(Prefetcher):
+    """It serves locators that start with a record's two ends in the file."""
+
+    cdef MappedFile file
+
+    def __init__(self, MappedFile file not None):
+        self.file = file
+
+    cdef void request(self, Field *locator, int stage) noexcept nogil:
+        cdef int64_t[2] ends
+        if stage == RECORD:
+            memcpy(ends, locator.data, sizeof(ends))
+            self.file.request(ends[0], ends[1] - ends[0])
+
+
+@cython.final
+cdef class CallingPrefetcher(Prefetcher):
+    """`ask` takes a locator and the stage."""
+
+    cdef object ask
+
+    def __init__(self, ask):
+        self.ask = ask
+
+    cdef void request(self, Field *locator, int stage) noexcept nogil:
+        with gil:
+            try:
+                self.ask(locator.data[:locator.size], stage)
+            except Exception:  # the read will meet the same fault, and say what it is
+                pass

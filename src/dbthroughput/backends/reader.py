@@ -8,28 +8,35 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
-from pathlib import Path
+from itertools import chain, repeat
 from time import perf_counter_ns
+from typing import TYPE_CHECKING, cast
 
 from dbthroughput.backends.cursor import Cursor, IteratorCursor, Record
 from dbthroughput.backends.database import Warn, select_tables
 from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.format import Capability
 from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.table import Table
 from dbthroughput.compat import Self
 from dbthroughput.errors import UsageError
 from dbthroughput.notices import Notice
+from dbthroughput.storage import location
 from dbthroughput.system.process import settle_allocator
 from dbthroughput.units import some_of
 
-_MOST_IN_FLIGHT = 1024
+if TYPE_CHECKING:
+    from dbthroughput.backends.direct import DirectReader, Placer
+
+_MOST_IN_FLIGHT, _DIRECT_READS_IN_FLIGHT = 1024, 64
 # Copying from memory is quicker than this, and hardly any storage is.
 _STALL_NS, _STALL_NS_PER_BYTE = 40_000, 0.3
 _RECORDS_AFTER_A_STALL = 2048
 _RECORDS_BETWEEN_STALLS = 16  # a lone one is more likely an interrupt
 _FILES_FOR_A_PART = 8  # most of the limit is left to the caller
+
+_thread = threading.local()
 
 PartName = int | str | os.PathLike[str]
 
@@ -37,13 +44,13 @@ PartName = int | str | os.PathLike[str]
 class DatabaseReader:
     """It closes once it and its cursors are dropped. Of many parts, few are open at a time."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.path = Path(dataset.name)
+    def __init__(self, dataset: Dataset, direct: bool = False) -> None:
+        self.path, self._is_direct = location(dataset.name), direct
         self.warnings = list(dataset.warnings())
         self._dataset, self._is_closed, self._lock = dataset, False, threading.Lock()
         self._kept: dict[int, _Part] = {}  # the last used comes last
         self._to_close: weakref.WeakSet[Cursor | _Part] = weakref.WeakSet()
-        self._numbers = {Path(path).absolute(): n for n, path in enumerate(dataset.parts)}
+        self._numbers = {location(path).absolute(): n for n, path in enumerate(dataset.parts)}
         self._tables: list[Sequence[str]] = []  # by part
         self._counts: list[int | None] = []
         for number in range(len(dataset.parts)):
@@ -90,13 +97,17 @@ class DatabaseReader:
         if not all(isinstance(key, bytes) for key in keys):
             raise UsageError("get_many takes a list of keys, each of them bytes")
         if part is None or isinstance(part, str) or not isinstance(part, Iterable):
-            return self._part(self._number_of(part)).values_of(keys, table)
+            if not self._is_direct:
+                return self._part(self._number_of(part)).values_of(keys, table)
+            part = [self._number_of(part)] * len(keys)
         if len(part) != len(keys):
             raise UsageError(f"get_many got {len(keys):,} keys, but {len(part):,} parts")
         numbers = list(map(self._number_of, part))
         by_part: dict[int, list[bytes]] = {}
         for number, key in zip(numbers, keys, strict=True):
             by_part.setdefault(number, []).append(key)
+        if self._is_direct:
+            return self._read_directly(numbers, by_part, table)
         for number, own in by_part.items() if len(by_part) > 1 else ():
             self._part(number).request(own, table)
         found = {n: iter(self._part(n).values_of(own, table)) for n, own in by_part.items()}
@@ -115,6 +126,18 @@ class DatabaseReader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _read_directly(
+        self, numbers: list[int], by_part: dict[int, list[bytes]], table: str | None
+    ) -> list[bytes | None]:
+        """One queue serves all the parts, so that their reads overlap too."""
+        parts = {number: self._part(number) for number in by_part}  # they stay open meanwhile
+        places = {number: parts[number].places_of(own, table) for number, own in by_part.items()}
+        with errors_about(self._dataset.name):
+            values = _direct_reader().values_of([next(places[number]) for number in numbers])
+        for number in {number for number, x in zip(numbers, values, strict=True) if x is None}:
+            parts[number].require_known_order(table)
+        return values
+
     def _survey(self, number: int) -> None:
         is_alone, found = len(self._dataset.parts) == 1, list[Notice]()
         part = self._part(number, is_alone, (self.warnings if is_alone else found).append)
@@ -129,7 +152,9 @@ class DatabaseReader:
         if len(self._dataset.parts) == len(self._kept) == 1:
             return self._kept[0]
         with self._lock:
-            part = self._kept.pop(number, None) or _Part(self._dataset, number, warn)
+            part = self._kept.pop(number, None) or _Part(
+                self._dataset, number, warn, self._is_direct
+            )
             self._to_close.add(part)
             if keep:
                 self._kept[number] = part
@@ -142,7 +167,7 @@ class DatabaseReader:
         if part is None and len(paths) > 1:
             raise UsageError(f"the database has {len(paths):,} parts, so give part=")
         if isinstance(part, str | os.PathLike):
-            number = self._numbers.get(Path(part).absolute(), -1)
+            number = self._numbers.get(location(os.fspath(part)).absolute(), -1)
         else:
             number = operator.index(0 if part is None else part)
         if not 0 <= number < len(paths):
@@ -153,8 +178,9 @@ class DatabaseReader:
 class _Part:
     """One open database, which closes with its last reference."""
 
-    def __init__(self, dataset: Dataset, number: int, warn: Warn) -> None:
-        self.database = database = dataset.database(number, warn).__enter__()
+    def __init__(self, dataset: Dataset, number: int, warn: Warn, direct: bool) -> None:
+        self.database = database = dataset.database(number, warn, direct=direct).__enter__()
+        self._placers: dict[tuple[int, str], Placer] = {}  # by thread and table
         self._can_fetch = Capability.FETCH in dataset.backend.load().capabilities
         self._fetchers: dict[str, _Fetcher] = {}
         database.resources.callback(self._fetchers.clear)
@@ -196,6 +222,19 @@ class _Part:
                 self.database.require_known_order(name)
             return values
 
+    def places_of(
+        self, keys: list[bytes], table: str | None
+    ) -> "Iterator[tuple[Placer, bytes | None]]":
+        with self.database.explaining_errors():
+            own = threading.get_ident(), (name := self._name_of(table))
+            if own not in self._placers:
+                self._placers[own] = self.database.placer(name)
+            return zip(repeat(self._placers[own]), self._fetcher(name).table.locators_of(keys))
+
+    def require_known_order(self, table: str | None) -> None:
+        with self.database.explaining_errors():
+            self.database.require_known_order(self._name_of(table))
+
     @cached_property
     def _names(self) -> Sequence[str]:
         return self.database.table_names()
@@ -215,6 +254,15 @@ class _Part:
             table, prefetcher = self.database.table(name), self.database.prefetcher(name)
             self._fetchers[name] = _Fetcher(table, prefetcher)
         return self._fetchers[name]
+
+
+def _direct_reader() -> "DirectReader":
+    """Each thread has its own, and makes another after a fork."""
+    from dbthroughput.backends.direct import DirectReader
+
+    if not hasattr(_thread, "reader") or _thread.reader.pid != os.getpid():
+        _thread.reader = DirectReader(_DIRECT_READS_IN_FLIGHT)
+    return cast(DirectReader, _thread.reader)
 
 
 class _Cursor(IteratorCursor):
@@ -248,7 +296,7 @@ class _Fetcher:
     """
 
     def __init__(self, table: Table, prefetcher: Prefetcher) -> None:
-        self._table, self._prefetcher = table, prefetcher
+        self.table, self._prefetcher = table, prefetcher
         self._left_to_request = _RECORDS_AFTER_A_STALL
         self._since_stall = _RECORDS_BETWEEN_STALLS
         # A batch is freed all at once, so malloc would give its memory back and fault it in again.
@@ -256,12 +304,12 @@ class _Fetcher:
 
     def request(self, keys: list[bytes]) -> None:
         if self._left_to_request > 0:
-            self._prefetcher.request_all(self._table.locators_of(keys[:_MOST_IN_FLIGHT]))
+            self._prefetcher.request_all(self.table.locators_of(keys[:_MOST_IN_FLIGHT]))
 
     def values_of(self, keys: list[bytes]) -> list[bytes | None]:
-        get, values = self._table.getter(keys_only=False), []
+        get, values = self.table.getter(keys_only=False), []
         for first in range(0, len(keys), _MOST_IN_FLIGHT):
-            locators = self._table.locators_of(keys[first : first + _MOST_IN_FLIGHT])
+            locators = self.table.locators_of(keys[first : first + _MOST_IN_FLIGHT])
             if is_requested := self._left_to_request > 0:
                 self._request(locators)
             before = perf_counter_ns()

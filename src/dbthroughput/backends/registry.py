@@ -24,6 +24,7 @@ from dbthroughput.backends.faults import (
 )
 from dbthroughput.backends.format import Capability, Format, Writing
 from dbthroughput.errors import DatabaseError, Error, UsageError
+from dbthroughput.storage import is_remote
 
 ENTRY_POINT_GROUP = "dbthroughput.backends"
 
@@ -117,7 +118,11 @@ def _require_readable(path: Path) -> None:
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:
-        raise DatabaseError(path, "no such file or folder") from None
+        raise DatabaseError(
+            path, f"no such {'object' if is_remote(path) else 'file'} or folder"
+        ) from None
+    if is_remote(path):
+        return
     if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
         raise DatabaseError(path, "not a database: it is neither a regular file nor a folder")
     os.close(os.open(path, os.O_RDONLY))
@@ -130,6 +135,7 @@ def _why_unknown(path: Path, doubts: list[str]) -> str:
 
     if refusal := refusal_of(path):
         return refusal
+    doubts += filter(None, (x.load().doubt(path) for x in registrations() if x.built_in))
     if path.is_file() and path.stat().st_size == 0:
         doubts.append("the file is empty, so it has no records")
     if path.is_dir():
@@ -169,15 +175,18 @@ class Detector:
         doubts = [] if doubts is None else doubts
         # A pipe would hang whoever opened it.
         for candidate in self._all if path.is_file() or path.is_dir() else ():
+            if is_remote(path) and not candidate.built_in:
+                continue
             try:
                 with redirect_stdout(sys.stderr):
                     format = candidate.load()
                     if format.accepts(path) if candidate == self.named else format.detect(path):
                         return candidate
-                    doubts += filter(None, [format.doubt(path)])
             except DatabaseError as near_miss:
                 doubts.append(near_miss.cause)
             except (Exception, SystemExit) as error:
+                if is_remote(path) and hasattr(error, "may_pass"):  # the store has failed
+                    raise
                 doubts.append(f"{candidate.name} could not check it ({describe_exception(error)})")
         return None
 

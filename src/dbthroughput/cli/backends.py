@@ -18,6 +18,8 @@ _WORDS = {
     "shuffle": Capability.FETCH,
     "prefetch": Capability.PREFETCH,
     "ranges": Capability.RANGES,
+    "direct": Capability.DIRECT,
+    "remote": Capability.REMOTE,
 }
 
 

@@ -16,7 +16,6 @@ from dbthroughput.datasets.jobs import OnProgress, Progress, run_job
 from dbthroughput.records.bookkeeping import bookkeeping_keys
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
-from dbthroughput.system.usage import sizes_on_disk
 
 _LARGEST_TO_COUNT_BYTES, _MOST_TO_COUNT, _SECONDS_TO_COUNT = 1e9, 5e6, 3
 _MOST_PARTS_TO_SAMPLE = 32
@@ -44,9 +43,9 @@ def examine(request: Inspect, channel: Channel) -> None:
     dataset = request.dataset
     with errors_about(dataset.name):
         cached = page_cache.cached_fraction(dataset.files())  # before we change it
-        lengths, allocated = zip(*(sizes_on_disk(x.files()) for x in dataset.split()), strict=True)
+        lengths, allocated = zip(*(part.sizes() for part in dataset.split()), strict=True)
     # An LMDB file can be mostly hole.
-    sizes = [min(length, room or length) for length, room in zip(lengths, allocated, strict=True)]
+    sizes = [min(x or 0, room or x or 0) for x, room in zip(lengths, allocated, strict=True)]
     with errors_about(dataset.name), OpenParts(dataset, channel.warn, request.tables) as opened:
         if request.verify and not request.allow_incomplete:
             opened.require_complete()
@@ -63,16 +62,22 @@ def examine(request: Inspect, channel: Channel) -> None:
         path=dataset.name,
         type=dataset.backend.name,
         verified=request.verify,
-        size_bytes=sum(lengths),
-        allocated_bytes=sum(allocated),
+        size_bytes=_total(lengths),
+        allocated_bytes=_total(allocated),
         cached_fraction=cached,
         format_version=", ".join(filter(None, versions)) or None,
         levels=_levels(file for each in descriptions for file in each.table_files),
         scatter=fmean(scatters) if scatters else None,
         tables=_tables(counts),
         parts=tuple(
-            PartFacts(path, _total([counts[part.number, name] for name in part.tables]), size)
-            for path, part, size in zip(dataset.parts, opened.parts, sizes, strict=True)
+            PartFacts(
+                path,
+                _total([counts[part.number, name] for name in part.tables]),
+                size if length is not None else None,
+            )
+            for path, part, size, length in zip(
+                dataset.parts, opened.parts, sizes, lengths, strict=True
+            )
         ),
         missing=tuple(opened.missing),
         missing_parts=dataset.missing_parts,
@@ -133,7 +138,11 @@ def _examine_records(
         sample, mean = "spread" if spread else "first", seen.bytes / max(seen.records, 1)
         in_chosen = _total(sampling.estimate_counts(opened, shares, counts, mean or 1))
         estimate = in_chosen and round(in_chosen * max(1, sum(sizes) / sum(weights)))
-        if sum(sizes) <= _LARGEST_TO_COUNT_BYTES and (estimate or 0) <= _MOST_TO_COUNT:
+        if (
+            not opened.dataset.is_remote
+            and sum(sizes) <= _LARGEST_TO_COUNT_BYTES
+            and (estimate or 0) <= _MOST_TO_COUNT
+        ):
             deadline = time.monotonic() + _SECONDS_TO_COUNT
             for part, name in opened.tables:
                 if counts[part.number, name] is None and time.monotonic() < deadline:

@@ -58,7 +58,7 @@ class Bookkeeping(Struct, frozen=True):
 class PartFacts(Struct, frozen=True):
     path: str
     records: int | None
-    bytes: int
+    bytes: int | None
 
 
 class Inspection(Document, frozen=True, kw_only=True):
@@ -75,8 +75,8 @@ class Inspection(Document, frozen=True, kw_only=True):
     sample: Literal["spread", "first"] | None
     examined_records: int
     verified: bool
-    size_bytes: int
-    allocated_bytes: int
+    size_bytes: int | None  # unknown for a folder in an object store
+    allocated_bytes: int | None
     payload_bytes: int | None  # of all keys and values; an estimate if sampled
     cached_fraction: float | None  # before the inspection
     levels: tuple[Level, ...]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from dbthroughput.backends.dataset import Dataset
+from dbthroughput.backends.dataset import Dataset, require_local
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.registry import Registration
 from dbthroughput.errors import DatabaseError
@@ -34,6 +34,7 @@ def place_for(destination: str, name: str) -> Path:
 def new_dataset(path: Path, backend: Registration) -> Iterator[Dataset]:
     """Yields where to build it. Errors about that place come out as errors about `path`."""
     backend.writer()
+    require_local(path)
     with errors_about(path), creating(path) as staged:
         try:
             yield Dataset.at(str(staged), backend)

@@ -8,9 +8,12 @@ from itertools import cycle, groupby
 from operator import itemgetter
 from pathlib import Path
 
+from dbthroughput.analysis.evidence import DOWNLOAD
 from dbthroughput.backends.database import FieldLayout
 from dbthroughput.backends.dataset import Dataset, Files
 from dbthroughput.backends.faults import errors_about
+from dbthroughput.storage import traffic
+from dbthroughput.storage.traffic import Traffic
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 from dbthroughput.system.usage import sizes_on_disk
@@ -33,9 +36,12 @@ class FoundCeilings(Message):
     rates: dict[str, float]  # bytes a second, for one thread
     scatter: float | None
     layout: tuple[FieldLayout, ...] = ()
+    traffic: Traffic | None = None
 
 
 def find_ceilings(request: FindCeilings, channel: Channel) -> None:
+    if request.dataset and request.dataset.is_remote:
+        return _find_for_a_bucket(request.dataset, request.seconds, channel)
     seconds, files = request.seconds, request.files.files()
     placing = _placing(request.dataset) if request.dataset else (None, ())
     with errors_about(request.files.name):
@@ -48,6 +54,16 @@ def find_ceilings(request: FindCeilings, channel: Channel) -> None:
     size = sum(size for _, _, size in pieces)
     rates = {"raw read": raw_read, "memory copy": _copy_rate(size, seconds / 3)}
     channel.send(FoundCeilings({name: rate for name, rate in rates.items() if rate}, *placing))
+    return None
+
+
+def _find_for_a_bucket(dataset: Dataset, seconds: float, channel: Channel) -> None:
+    from dbthroughput.experiments.bucket import download_rate
+
+    dataset.expect_objects()
+    with errors_about(dataset.name):
+        rate = download_rate(dataset, seconds)
+    channel.send(FoundCeilings({DOWNLOAD: rate} if rate else {}, None, (), traffic.so_far()))
 
 
 def _placing(dataset: Dataset) -> tuple[float | None, tuple[FieldLayout, ...]]:

@@ -42,7 +42,9 @@ def with_cache_state(plans: Sequence[Plan], are_given: Sequence[bool]) -> list[P
     fits = page_cache.data_size(list(files)) < memory_bytes() / 2
     state = {"cache": "warm"} if fits else {"cache": "cold", "warmup": 0.0}
     return [
-        plan if is_given or not plan.files.parts else plan.with_options(**state)
+        plan
+        if is_given or not plan.files.parts or plan.files.is_remote
+        else plan.with_options(**state)
         for plan, is_given in zip(plans, are_given, strict=True)
     ]
 
@@ -108,12 +110,14 @@ def _can_jump(plan: Plan) -> bool:
     """Under a held cache, a jump would find pages that a scan never does."""
     workload, can = plan.workload, plan.capabilities
     is_a_scan = workload.order == "sequential" and not workload.cache_policy.holds
+    if workload.direct or plan.files.is_remote:
+        return False
     return is_a_scan and Capability.RANGES in can and Capability.GROUPS not in can
 
 
 def _has_many_blocks(plan: Plan) -> bool:
     """Whether a scan can start at many places, though only where a part or row group does."""
-    if plan.workload.shuffles_records or plan.workload.cache_policy.holds:
+    if plan.workload.shuffles_records or plan.workload.cache_policy.holds or plan.workload.direct:
         return False
     has_streams = plan.reads_streams and len(plan.files.parts) >= _FEWEST_STORED_BLOCKS
     return has_streams or Capability.GROUPS in plan.capabilities

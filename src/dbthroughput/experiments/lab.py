@@ -22,6 +22,7 @@ from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.shared_setup import Listener
+from dbthroughput.storage.traffic import Traffic
 
 Value = TypeVar("Value")
 
@@ -184,6 +185,7 @@ class Lab(ABC):
         )
         if answer := self.attempt("the ceilings", seconds + 0.5, job):
             found = answer[0]
+            evidence.traffic += found.traffic or Traffic()
             evidence.ceilings, evidence.scatter, evidence.layout = (
                 found.rates,
                 found.scatter,

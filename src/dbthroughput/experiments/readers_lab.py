@@ -16,10 +16,11 @@ from dbthroughput.backends.rows.format import RowWriting
 from dbthroughput.experiments.copies import Copies
 from dbthroughput.experiments.lab import OVERRUN, RUNS_IN_A_BUDGET, Lab, OutOfTime
 from dbthroughput.experiments.pairing import Pairing, choose_pairing, judge_pairs, run_pairs
-from dbthroughput.measure.plan import Plan, make_plan
+from dbthroughput.measure.plan import Plan, make_plan, replan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.workload import PIPELINE, Workload
+from dbthroughput.storage.traffic import Traffic
 
 _SHORTEST_RUN, _WARMUP_SECONDS = 0.1, 0.1
 _RUNS_AS_GIVEN, _SHARE_AS_GIVEN, _RUNS_FOR_A_PASS = 3, 0.25, 6
@@ -35,6 +36,7 @@ class ReadersLab(Lab):
         batch_size = plan.workload.batch_size if plan.workload.has_pipeline else None
         self._unpaced = plan.with_options(step_time=None, mlperf=False, batch_size=batch_size)
         self._seeds, self._logs = itertools.count(1), list[RunLog]()
+        self._traffic = (plan.dataset and plan.dataset.search) or Traffic()
         self._copies = Copies(budget.waiting)
         self.seconds = round(max(_SHORTEST_RUN, budget.seconds / RUNS_IN_A_BUDGET), 2)
         budget.allow(max(budget.seconds * (1 + OVERRUN), _SECONDS_FOR_ANY_FIRST_RUN))
@@ -55,6 +57,8 @@ class ReadersLab(Lab):
         workload = self.evidence.workload.replace(**settings)
         if self.evidence.warms_itself:  # a new seed leads to records that no run has fetched yet
             workload = workload.replace(seed=workload.seed ^ next(self._seeds))
+        if self.plan.files.is_remote:  # another search would cost requests
+            return replan(self.plan, workload).lasting(self.seconds, 1, _WARMUP_SECONDS)
         return make_plan(workload).lasting(self.seconds, 1, _WARMUP_SECONDS)
 
     def make_data_for(self, change: Change) -> bool:
@@ -84,16 +88,28 @@ class ReadersLab(Lab):
         return self.trial({"limit": self.evidence.copies[change.relayout].records})
 
     def close(self) -> None:
+        self.evidence.traffic += self._traffic
         self._copies.close()
 
     def pairing(self, sides: Sequence[Plan]) -> Pairing:
+        if self.plan.files.is_remote:  # no other run is made, so that all requests are counted
+            return super().pairing(sides)
         return choose_pairing(sides, self.executor, self.seconds / 2, longest_pass=self.seconds)
+
+    def run(self, plan: Plan) -> RunLog:
+        log = super().run(plan)
+        self._traffic += sum(
+            (each.traffic[1] for each in log.rounds.values() if each.traffic), Traffic()
+        )
+        return log
 
     def cost(self, plan: Plan, seconds: float | None = None) -> float:
         queueing = max(0, plan.workers / self.evidence.cores - 1)  # for their start
         return super().cost(plan, seconds) + queueing * self.overhead
 
     def pair_cost(self, sides: Sequence[Plan]) -> float:
+        if self.plan.files.is_remote:
+            return super().pair_cost(sides)
         whole_runs = sum(self.cost(side, self.seconds / 2) for side in sides)
         return max(whole_runs, self.overhead + _SECONDS_OF_TURNS)
 
@@ -132,6 +148,8 @@ class ReadersLab(Lab):
 
     def _time_cached_reads(self) -> None:
         evidence, workload = self.evidence, self.evidence.workload
+        if self.plan.files.is_remote or workload.direct:  # nothing was left cached
+            return
         sides = [workload.without([*PIPELINE, "warmup", "latency", "cache", "prefetch"])]
         if workload.engine == "python" and isinstance(evidence.format, NativeReading):
             sides.append(sides[0].replace(engine="native"))

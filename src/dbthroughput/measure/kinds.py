@@ -181,6 +181,13 @@ def _cache(value: object) -> str:
     raise UsageError(f"{value!r} is not {', '.join(POLICIES)}, or a size such as 10% or 4GB")
 
 
+def _request_size(value: Any) -> int:
+    size = round(parse_size(value) if isinstance(value, str) else value)
+    if not 64 << 10 <= size <= 1 << 30:
+        raise UsageError("it must be between 64KiB and 1GiB")
+    return size
+
+
 def _shard(value: Any) -> tuple[int, int]:
     parts = value.split("/") if isinstance(value, str) else value
     if len(parts) != 2:
@@ -192,6 +199,7 @@ def _shard(value: Any) -> tuple[int, int]:
 
 
 CACHE = Kind("|".join([*POLICIES, "SIZE"]), _cache)
+REQUEST_SIZE = Kind("SIZE", _request_size, lambda x: [str(x) if x % 2**20 else f"{x >> 20}MiB"])
 SHARD = Kind("I/N", _shard, lambda shard: [f"{shard[0]}/{shard[1]}"])
 SIZE = Kind("HxW", _size, lambda size: [f"{size[0]}x{size[1]}"])
 TARGET = Kind("TYPE[:LAYOUT]", _target)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from dbthroughput.backends.dataset import Dataset, Files
 from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.workload import Workload
+from dbthroughput.storage.traffic import Traffic
 from dbthroughput.system.channel import Message
 
 # An interval's start, wall time and CPU time in nanoseconds, then its items and bytes.
@@ -57,6 +58,7 @@ class Start(Message):
     timetable: int | None = None  # descriptor of the file in which accelerators meet
     leads_host: bool = True  # it is the first worker on its machine
     python_path: str | None = None  # the user's own
+    reads_streams: bool = False
 
 
 class JobFacts(Message):
@@ -121,6 +123,7 @@ class RoundRead(Message):
     has_more: bool
     was_stopped: bool
     counters: Counters
+    traffic: tuple[Traffic, Traffic] | None = None  # with an object store: timed, and in all
 
 
 class Finished(Message):

@@ -82,8 +82,10 @@ def make_workload(path: str | os.PathLike[str] | None, options: Mapping[str, Any
         workload = workload.replace(batch_size=workload.batch_size or DEFAULT_BATCH_SIZE)
     if workload.block_size and workload.order != "blocks":
         raise UsageError("--block-size needs --order blocks")
-    if workload.prefetch and workload.read == "keys":
-        raise UsageError("--read keys leaves no values to --prefetch")
+    if (workload.prefetch or workload.direct) and workload.read == "keys":
+        raise UsageError(
+            f"--read keys leaves no values {'for --direct' if workload.direct else 'to --prefetch'}"
+        )
     if workload.has_pipeline and workload.read == "keys":
         raise UsageError("--read keys leaves no values for --decode or --consumer")
     if workload.cache_policy.evicts and workload.warmup:

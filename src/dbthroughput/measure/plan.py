@@ -23,9 +23,12 @@ from dbthroughput.measure.workload import (
     MAX_READERS,
     PARALLEL,
     RUN_LENGTH,
+    USUAL_PREFETCH,
     Workload,
     flag_of,
 )
+from dbthroughput.storage.traffic import USUAL_REQUEST_BYTES
+from dbthroughput.system.machine import memory_bytes
 from dbthroughput.system.ranks import RankGroup
 from dbthroughput.system.workers import require_release
 
@@ -60,7 +63,8 @@ class Plan(Struct, frozen=True):
     @property
     def needs_listing(self) -> bool:
         is_divided = self.shares > 1 and self.workload.subject.is_ours
-        return is_divided or self.workload.order != "sequential" or self.stretches is not None
+        is_looked_up = self.workload.order != "sequential" or self.workload.direct
+        return is_divided or is_looked_up or self.stretches is not None
 
     @property
     def capabilities(self) -> Capability:
@@ -69,11 +73,17 @@ class Plan(Struct, frozen=True):
 
     @property
     def reads_streams(self) -> bool:
-        return isinstance(self.files, Dataset) and self.files.is_stream
+        """Whether each part is read from its start, so that only whole parts can be divided."""
+        if not isinstance(dataset := self.files, Dataset):
+            return False
+        is_costly_to_list = dataset.is_remote and dataset.backend.load().lists_by_reading
+        return dataset.is_stream or (is_costly_to_list and not self.workload.shuffles_records)
 
     @property
     def division(self) -> DivisionKind:
         workload = self.workload
+        if workload.direct:
+            return "keys"
         if self.reads_streams or (workload.order == "blocks" and not workload.block_size):
             return "blocks"
         if self.stretches:
@@ -125,6 +135,12 @@ def make_plan(
         plan.outputs, [*filter(None, [plan.files, plan.dataset]), *_named_by(workload)]
     )
     return structs.replace(plan, revision=_find_revision(workload))
+
+
+def replan(plan: Plan, workload: Workload) -> Plan:
+    """Plans other options of our readers, for the dataset that has been found already."""
+    assert plan.dataset
+    return _plan_reading(workload, plan.group, plan.dataset)
 
 
 def with_data(plan: Plan, path: str | None) -> Plan:
@@ -181,8 +197,8 @@ def _plan_loader(workload: Workload, group: RankGroup) -> Plan:
     return Plan(workload, files, find(workload.path, workload.type), group)
 
 
-def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
-    dataset = find_dataset(workload, verifying=workload.checksum)
+def _plan_reading(workload: Workload, group: RankGroup, found: Dataset | None = None) -> Plan:
+    dataset = found or find_dataset(workload, verifying=workload.checksum)
     registration, format = dataset.backend, dataset.backend.load()
     if workload.engine == "native" and not isinstance(format, NativeReading):
         raise Inapplicable(f"{registration.name} has no native cursor; use --engine python")
@@ -190,9 +206,12 @@ def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
         workload.profiler == "pyinstrument" or workload.has_pipeline
     )
     has_own_blocks = dataset.is_stream or Capability.GROUPS in format.capabilities
+    has_own_blocks |= dataset.is_remote and format.lists_by_reading
+    check_route(workload, dataset)
     usual_block_size = None if has_own_blocks else DEFAULT_BLOCK_SIZE
     resolved = workload.replace(
         type=registration.name,
+        prefetch=workload.prefetch or USUAL_PREFETCH * workload.direct,
         engine="python" if needs_python else workload.engine,
         block_size=workload.block_size or usual_block_size if workload.order == "blocks" else None,
         option={
@@ -204,11 +223,36 @@ def _plan_reading(workload: Workload, group: RankGroup) -> Plan:
     return plan
 
 
+def check_route(workload: Workload, dataset: Dataset) -> None:
+    """Some options are for local files, and others for an object store."""
+    if dataset.is_remote:
+        if own := workload.changed(["cache", "readahead", "direct"]):
+            raise Inapplicable(
+                f"{flag_of(next(iter(own)))} is for local files, and not for an object store"
+            )
+        ahead = max(1, workload.prefetch) * (workload.request_size or USUAL_REQUEST_BYTES)
+        if (
+            not workload.shuffles_records
+            and ahead * workload.workers * workload.threads > memory_bytes() / 2
+        ):
+            raise Inapplicable(
+                "the requests in flight would take over half the memory; "
+                "lower --prefetch or --request-size"
+            )
+    elif workload.request_size:
+        raise Inapplicable("--request-size is for an object store, and not for local files")
+    elif workload.direct and Capability.DIRECT not in dataset.capabilities:
+        name = f"{'a compressed ' * dataset.is_stream}{dataset.backend.name}"
+        raise Inapplicable(
+            f"--direct needs records at known places, which {name} lacks; convert it to lmdb"
+        )
+
+
 def _check_order_of_stream(plan: Plan, name: str) -> None:
     workload = plan.workload
     unfit = [
         "block_size",
-        "prefetch",
+        *["prefetch"] * (not plan.files.is_remote),
         *["order"] * (workload.order not in ("sequential", "blocks")),
     ]
     if workload.changed(unfit):
@@ -223,8 +267,21 @@ def _check_order(plan: Plan, name: str) -> None:
     workload, can = plan.workload, plan.capabilities
     if workload.order != "sequential" and Capability.FETCH not in can:
         raise Inapplicable(f"{name} cannot fetch by key, which --order {workload.order} needs")
-    if workload.prefetch and workload.order == "sequential":
+    if (
+        workload.prefetch
+        and workload.order == "sequential"
+        and not (workload.direct or plan.files.is_remote)
+    ):
         raise Inapplicable("--prefetch needs a shuffled --order; a scan has the kernel's readahead")
+    if (
+        workload.prefetch
+        and plan.division == "blocks"
+        and not plan.files.is_remote
+        and Capability.PREFETCH in can
+    ):
+        raise Inapplicable(
+            "--prefetch needs --block-size here, since a whole chunk is read in one go"
+        )
     if workload.prefetch and Capability.PREFETCH not in can:
         raise Inapplicable(
             f"{name} cannot prefetch. To keep several reads in flight, use more "

@@ -18,6 +18,7 @@ from dbthroughput.measure.result import (
     Interval,
     Latency,
     Reader,
+    Remote,
     Result,
     Run,
     Stages,
@@ -29,6 +30,7 @@ from dbthroughput.measure.result import (
 )
 from dbthroughput.measure.run_log import RunLog, driver_totals
 from dbthroughput.measure.workload import ENOUGH_PASSES, SELECTING, Workload
+from dbthroughput.storage.traffic import Traffic
 from dbthroughput.system.machine import cpu_count
 
 _ADDITIVE = (
@@ -194,10 +196,28 @@ def _summary(
         peak_memory_bytes=sum(each.peak_memory for each in _finished(logs)) + key_lists,
         latency=_latency(logs),
         stages=_stages(logs),
+        remote=remote_of(plan, logs),
         **_of_batches(plan, logs),
         **_of_held_cache(logs),
     )
     return _with_epoch(plan, logs, total)
+
+
+def remote_of(plan: Plan, logs: Sequence[RunLog]) -> Remote | None:
+    if not (
+        pairs := [each.traffic for log in logs for each in log.rounds.values() if each.traffic]
+    ):
+        return None
+    timed, whole = (sum(each, Traffic()) for each in zip(*pairs, strict=True))
+    untimed = whole - timed + ((plan.dataset and plan.dataset.search) or Traffic())
+    return Remote(
+        requests=timed.requests,
+        retries=timed.retries,
+        bytes=timed.bytes,
+        first_byte_seconds=timed.first_byte_ns / 1e9 / timed.answers if timed.answers else None,
+        untimed_requests=untimed.requests,
+        untimed_bytes=untimed.bytes,
+    )
 
 
 def _of_held_cache(logs: Sequence[RunLog]) -> dict[str, Any]:
@@ -282,6 +302,7 @@ def _pooled_summary(plan: Plan, runs: Sequence[Run], logs: Sequence[RunLog]) -> 
         peak_memory_bytes=max(part.peak_memory_bytes for part in parts),
         latency=_latency(logs),
         stages=_stages(logs),
+        remote=remote_of(plan, logs),
         **_of_batches(plan, logs),
         **_of_held_cache(logs),
     )

@@ -75,6 +75,17 @@ class Stages(Struct, frozen=True, kw_only=True):
         return self.read + self.decode + self.reorder + self.consumer
 
 
+class Remote(Struct, frozen=True, kw_only=True):
+    """The requests to an object store while the clock ran, with those that read ahead."""
+
+    requests: int  # with the retries
+    retries: int
+    bytes: int
+    first_byte_seconds: float | None  # on average
+    untimed_requests: int  # to find, open and list the data, and to warm up
+    untimed_bytes: int
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     items: Count
     bytes: int | None
@@ -106,6 +117,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     held_bytes: int | None = None  # under a held cache, the mean that was cached
     held_fraction: float | None = None
     paused_disk_bytes: int | None = None  # fetched while the clock stood still
+    remote: Remote | None = None  # from an object store
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -264,6 +276,8 @@ def is_notable_fetch(fetched: int, bytes_read: int) -> bool:
 
 def came_from_memory(total: Summary) -> bool | None:
     """Returns None if that cannot be observed."""
+    if total.remote:
+        return False
     fetched = max(total.disk_bytes or 0, total.major_faults * mmap.PAGESIZE)
     if is_notable_fetch(fetched, bytes_or_a_guess(total.bytes, total.items)):
         return False

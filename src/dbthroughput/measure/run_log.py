@@ -122,6 +122,8 @@ class RunLog(Struct):
 
     def if_counted(self, fetched: int) -> int | None:
         """A count of bytes means nothing where the kernel does not see this dataset's fetches."""
+        if any(each.traffic for each in self.rounds.values()):
+            return None
         counters = self.counters
         counted = counters.disk_bytes + counters.untimed_disk_bytes
         shows_itself = counted > OWN_FETCH_BYTES and is_notable_fetch(counted, self.bytes_read)

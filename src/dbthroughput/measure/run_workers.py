@@ -151,6 +151,7 @@ class RunWorkers:
                 self._timetable,
                 plan.group.leads_host and worker == first,
                 os.environ.get("PYTHONPATH"),
+                plan.reads_streams,
             )
             for worker in range(first, first + plan.workload.workers)
         ]

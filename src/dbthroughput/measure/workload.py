@@ -37,7 +37,7 @@ INCIDENTAL = ("python", "rev", "label", "seed", "warmup", "loader_timeout", *RUN
 OWN_READERS_ALONE = (
     *("engine", "lock", "option", *SELECTING, "order", "seed", "read", "threads", "shared_cursor"),
     *("readahead", "decode", "resize", "to", "scale", "round", "verify_checksums", "checksum"),
-    *("block_size", "prefetch"),
+    *("block_size", "prefetch", "direct", "request_size"),
 )
 # Short for `--option NAME=VALUE`, with the defaults of the built-in backends. A workload keeps them
 # in `option`, and its fields of these names only mirror that.
@@ -132,7 +132,18 @@ class Workload:
     prefetch: int = _readers(
         0,
         kinds.count(MAX_PREFETCH, smallest=0),
-        f"Keep each reader's next N shuffled records in flight; try {USUAL_PREFETCH}.",
+        f"Keep each reader's next N shuffled records in flight; try {USUAL_PREFETCH}. From an "
+        "object store, N requests, in a scan too.",
+    )
+    direct: bool = _readers(
+        False,
+        kinds.FLAG,
+        f"Read past the page cache, with --prefetch reads in flight (default: {USUAL_PREFETCH}).",
+    )
+    request_size: int | None = _readers(
+        None,
+        kinds.REQUEST_SIZE,
+        "The most that a scan asks of an object store at once. Default: 8MiB.",
     )
     mpi: bool = _readers(False, kinds.FLAG, "Divide the records among the ranks of mpiexec.")
     cache: str = _cache(

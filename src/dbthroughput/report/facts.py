@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from dbthroughput.analysis.verdicts import why_no_epoch
-from dbthroughput.measure.result import DatabaseFacts, Result
+from dbthroughput.measure.result import DatabaseFacts, Remote, Result
 from dbthroughput.measure.workload import Workload
 from dbthroughput.units import (
     distinct,
@@ -62,7 +62,9 @@ def setting(database: DatabaseFacts, workload: Workload, readers: int) -> str:
         facts.append("under a reader's lock")
     if workload.order != "sequential":
         facts.append(f"{workload.order} order")
-    if workload.prefetch:
+    if workload.direct:
+        facts.append(f"{workload.prefetch} direct reads in flight")
+    elif workload.prefetch:
         facts.append(f"prefetching {workload.prefetch}")
     if workload.cache_policy.holds:
         facts.append(f"cache held at {workload.cache}")
@@ -167,6 +169,8 @@ def summary_facts(result: Result) -> dict[str, str]:
             f"{total.held_fraction:.1%} held in the cache ({format_bytes(total.held_bytes or 0)})"
         )
     lines["Storage"] = f"{cached}; {fetched} fetched, {total.major_faults:,} major faults"
+    if remote := total.remote:
+        lines["Storage"] = requests_of(remote)
     if total.peak_memory_bytes:
         lines["Memory"] = f"{format_bytes(total.peak_memory_bytes)} at the peak"
     lines["Untimed"] = ", ".join(
@@ -195,6 +199,15 @@ def summary_facts(result: Result) -> dict[str, str]:
     elif result.why_inconclusive:
         lines["Status"] = f"inconclusive. {result.why_inconclusive}"
     return lines
+
+
+def requests_of(remote: Remote) -> str:
+    first = remote.first_byte_seconds
+    return (
+        f"{remote.requests:,} requests, {format_bytes(remote.bytes)} fetched, {remote.retries:,} "
+        f"retries, {'unknown time' if first is None else format_seconds(first)} to the first byte; "
+        f"untimed, {remote.untimed_requests:,} requests and {format_bytes(remote.untimed_bytes)}"
+    )
 
 
 def loader_settings(result: Result) -> str | None:

@@ -13,8 +13,11 @@ _STREAM_START, _LARGEST_SCHEMA = b"\xff\xff\xff\xff", 1 << 26
 
 
 class ArrowFormat(RowFormat, FileFormat, RowWriting):
-    capabilities = RowFormat.capabilities | Capability.GROUPS | Capability.TABLES
+    capabilities = (
+        RowFormat.capabilities | Capability.GROUPS | Capability.REMOTE | Capability.TABLES
+    )
     options = {**ROW_OPTIONS, "readahead": READAHEAD}  # noqa: RUF012
+    lists_by_reading = True
     endings = (".arrow", ".arrows", ".feather")
     takes_arrow, writes_tables = True, True
     compressions, small_chunk_bytes = ("none", "zstd", "lz4"), 16 << 10

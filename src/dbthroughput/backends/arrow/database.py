@@ -3,18 +3,19 @@
 A batch is mapped and not read, so a row counts only once its bytes have been copied.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate
-from pathlib import Path
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, cast
 
 from dbthroughput import notices
+from dbthroughput.backends.arrow.files import IpcFile, MappedIpc, RemoteIpc
 from dbthroughput.backends.arrow.folders import INFO, STATE, files_by_split, read_json
-from dbthroughput.backends.arrow.messages import Message, index_of
 from dbthroughput.backends.database import Description, FieldLayout
 from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.prefetcher import RECORD_STAGE
 from dbthroughput.backends.rows.arrow import (
     ArrowBatch,
     arrow,
@@ -33,122 +34,165 @@ from dbthroughput.backends.rows.table import (
     GroupedTable,
     GroupReader,
     RowDatabase,
+    RowTable,
     wants_values,
 )
-from dbthroughput.storage import file_at
-
-_ONE_THREAD = arrow.ipc.IpcReadOptions(use_threads=False)
+from dbthroughput.storage import is_remote
 
 
 class ArrowDb(RowDatabase):
     def open(self) -> None:
-        splits = files_by_split(self.path)
-        self._files = {name: [_File(self, x) for x in paths] for name, paths in splits.items()}
-        self.tables = {name: _Rows(self, files) for name, files in self._files.items() if files}
+        self._is_remote = is_remote(self.path)
+        file_class = RemoteIpc if self._is_remote else MappedIpc
+        splits = files_by_split(self.path).items()
+        self._files = {
+            name: [file_class(self, x) for x in paths] for name, paths in splits if paths
+        }
+        self.tables = {name: self._table_of(files) for name, files in self._files.items()}
         if not self.tables:
             raise Fault("it has no records")
-        for files in self._files.values():
-            for file in files:
-                if not file.index.is_finished:
-                    self.missing.append(sign := f"{file.path.name} lacks the mark of its end")
-                    self.warn(notices.MISSING_PARTS.format(signs=sign))
+        for file in () if self._is_remote else chain(*self._files.values()):
+            if not file.index.is_finished:
+                self.missing.append(sign := f"{file.path.name} lacks the mark of its end")
+                self.warn(notices.MISSING_PARTS.format(signs=sign))
+
+    def count(self) -> int | None:
+        return None if self._is_remote else super().count()
+
+    def count_in(self, table: str) -> int | None:
+        return None if self._is_remote else super().count_in(table)
 
     def verify(self, tables: Sequence[str], limit: int | None) -> None:
-        for name in tables:
-            for file in self._files[name]:
-                done = 0
-                for number, message in enumerate(file.index.batches):
-                    if limit is None or done < limit:
-                        file.batch(number).validate(full=True)
-                    done += message.rows
+        """A scan of a remote one does this as it goes."""
+        for file in () if self._is_remote else chain(*(self._files[name] for name in tables)):
+            done = 0
+            for number, message in enumerate(file.index.batches):
+                if limit is None or done < limit:
+                    file.batch(number).validate(full=True)
+                done += message.rows
 
     def describe(self) -> Description:
-        kinds = {x.index.is_stream for files in self._files.values() for x in files}
-        return Description("stream" if True in kinds else "file")
+        is_stream = any(file.is_stream for file in chain(*self._files.values()))
+        return Description("stream" if is_stream else "file")
 
     def explain(self, error: Exception) -> str:
         return explain(error, "Arrow")
 
-
-class _File:
-    def __init__(self, database: ArrowDb, path: Path) -> None:
-        self.path, self.index, self._database = path, index_of(path), database
-        file, readahead = file_at(path), database.options["readahead"] == "on"
-        assert file
-        self._content = arrow.py_buffer(file.content(readahead, database.resources))
-        database.resources.callback(self._close)
-        if self.index.is_stream:
-            first = self.index.others[0] if self.index.others else Message(0, 0, 0)
-            self.schema = arrow.ipc.open_stream(file.read(0, first.end)).schema
-        else:
-            self._reader = arrow.ipc.open_file(self._content, options=_ONE_THREAD)
-            self.schema = self._reader.schema
-
-    def batch(self, number: int) -> Any:
-        message = self.index.batches[number]
-        if not self.index.is_stream:
-            batch = self._reader.get_batch(number)
-        elif len(self.index.others) == 1 and not message.compression:
-            batch = arrow.ipc.read_record_batch(self._part(message), self.schema)
-        else:  # only a stream's reader takes dictionaries, or keeps to one thread
-            before = [each for each in self.index.others if each.start < message.start]
-            stream = b"".join(map(self._part, [*before, message]))
-            batch = arrow.ipc.open_stream(stream, options=_ONE_THREAD).read_next_batch()
-        batch.validate()
-        return batch
-
-    def ask_for(self, address: int, size: int) -> None:
-        if 0 <= (offset := address - self._content.address) < self._content.size:
-            self._database.mapped(self.path).ask_for(offset, size)
-
-    def ask_for_batch(self, number: int) -> None:
-        message = self.index.batches[number]
-        self.ask_for(self._content.address + message.start, message.end - message.start)
-
-    def _part(self, message: Message) -> Any:
-        return self._content[message.start : message.end]
-
-    def _close(self) -> None:
-        self._content = self._reader = None
+    def _table_of(self, files: Sequence[IpcFile]) -> RowTable:
+        if self._is_remote:
+            return _RemoteRows(self, files)
+        is_compressed = any(each.compression for file in files for each in file.index.batches)
+        return (_Rows if is_compressed else _MappedRows)(self, files)
 
 
 class _Rows(GroupedTable):
-    why_no_prefetch = None
+    """To get one row, it decodes the whole batch."""
 
-    def __init__(self, database: ArrowDb, files: Sequence[_File]) -> None:
-        self._schema = schema = files[0].schema
+    why_no_prefetch = None
+    _fetches_batches = True
+
+    def __init__(self, database: ArrowDb, files: Sequence[IpcFile]) -> None:
+        self._database, self._files, self._schema = database, files, (schema := files[0].schema)
         if others := [file for file in files if not file.schema.equals(schema)]:
             raise Fault(f"{others[0].path.name} has other columns than {files[0].path.name}")
-        self._groups = [(x, n) for x in files for n, y in enumerate(x.index.batches) if y.rows]
-        self._messages = [file.index.batches[number] for file, number in self._groups]
-        self.first_rows = [0, *accumulate(message.rows for message in self._messages)]
-        self.count = self.first_rows[-1]
         self.kind, self.names = database.choose_columns(schema.names)
         is_keyed = has_keys_and_values(schema) and not any(field.nullable for field in schema)
         if is_keyed and wants_values(database.options):
             self.kind, self.names = "keyed", [KEY, VALUE]
-        self._is_compressed = any(message.compression for message in self._messages)
-        # A view would take all of its batch's text along, and measuring it has copied it anyway.
-        self._can_serialise = "_view" not in schema.to_string(show_schema_metadata=False)
-        self._mapped: dict[int, ArrowBatch] = {}  # by group, as a shuffle comes to them
-        database.resources.callback(self._mapped.clear)
-        self.habits = {"is_stream": files[0].index.is_stream}
-        if database.path.is_dir():
-            folder = files[0].path.parent
+        self._is_whole = list(self.names) == schema.names
+        self.habits = {"is_stream": files[0].is_stream}
+        for name in (INFO, STATE) if database.path.is_dir() and database.lean else ():
             with suppress(FileNotFoundError):
-                self.habits |= {INFO: read_json(folder / INFO)}
-                self.habits |= {STATE: read_json(folder / STATE)}
+                self.habits |= {name: read_json(files[0].path.parent / name)}
+
+    @cached_property
+    def first_rows(self) -> Sequence[int]:  # type: ignore[override]
+        return [0, *accumulate(file.index.batches[number].rows for file, number in self._groups)]
+
+    @cached_property
+    def count(self) -> int:  # type: ignore[override]
+        return self.first_rows[-1]
 
     def group_reader(self, is_scan: bool) -> GroupReader:
         def read(group: int, first: int) -> Iterator[Batch]:
-            rows, message, start = self._batch(group), self._messages[group], self.first_rows[group]
-            if message.compression:
-                yield ArrowBatch(first, rows[first - start :], self.kind)
-                return
-            step = len(rows) * BATCH_BYTES // (message.end - message.start)
-            for at in range(
-                first - start, len(rows), step := min(max(1, step), MOST_ROWS_IN_A_BATCH)
-            ):
+            yield ArrowBatch(first, self._batch(group)[first - self.first_rows[group] :], self.kind)
+
+        return read
+
+    def request(self, position: int, stage: int) -> None:
+        if stage == RECORD_STAGE:
+            file, number = self._groups[self.group_at(position)]
+            file.ask_for_batch(number)
+
+    def attributes(self) -> Attributes:
+        return attributes_in(self._schema, self.names)
+
+    def layout(self) -> Sequence[FieldLayout]:
+        """It is that of the first file."""
+        messages = [each for each in self._files[0].index.batches if each.rows]
+        if not messages:
+            return ()
+        rows = self._files[0].batch(self._files[0].index.batches.index(messages[0]))
+        mean = sum(each.rows**2 for each in messages) / sum(each.rows for each in messages)
+        return [
+            FieldLayout(
+                name=name,
+                unit="record batch",
+                shape=(round(mean),),
+                compression=messages[0].compression,
+                row_bytes=(size := rows.column(name).nbytes / len(rows)),
+                decoded_bytes=size * (mean if self._fetches_batches else 1),
+            )
+            for name in self.names
+        ]
+
+    @cached_property
+    def _groups(self) -> list[tuple[Any, int]]:
+        return [(x, n) for x in self._files for n, each in enumerate(x.index.batches) if each.rows]
+
+    def _batch(self, group: int) -> Any:
+        file, number = self._groups[group]
+        return self._chosen_from(file.batch(number))
+
+    def _chosen_from(self, batch: Any) -> Any:
+        return batch if self._is_whole else batch.select(self.names)
+
+
+class _RemoteRows(_Rows):
+    is_remote = True
+
+    def batches(self, first: int) -> Iterator[Batch]:
+        if first:
+            yield from super().batches(first)
+            return
+        for file in cast(Sequence[RemoteIpc], self._files):
+            for batch in filter(len, file.scan()):
+                yield ArrowBatch(first, self._chosen_from(batch), self.kind)
+                first += len(batch)
+
+
+class _MappedRows(_Rows):
+    _fetches_batches = False
+
+    def __init__(self, database: ArrowDb, files: Sequence[IpcFile]) -> None:
+        super().__init__(database, files)
+        # A view would take all of its batch's text along, and measuring it has copied it anyway.
+        self._can_serialise = "_view" not in self._schema.to_string(show_schema_metadata=False)
+        self._mapped: dict[int, ArrowBatch] = {}  # by group, as a shuffle comes to them
+        database.resources.callback(self._mapped.clear)
+        self.count  # noqa: B018  # so that its copies need not work it out
+
+    def group_reader(self, is_scan: bool) -> GroupReader:
+        def read(group: int, first: int) -> Iterator[Batch]:
+            rows, start, (file, number) = (
+                self._batch(group),
+                self.first_rows[group],
+                self._groups[group],
+            )
+            message = file.index.batches[number]
+            fitting = len(rows) * BATCH_BYTES // (message.end - message.start)
+            step = min(max(1, fitting), MOST_ROWS_IN_A_BATCH)
+            for at in range(first - start, len(rows), step):
                 piece = rows.slice(at, step)
                 if self._can_serialise:
                     piece.serialize()
@@ -157,9 +201,6 @@ class _Rows(GroupedTable):
         return read
 
     def finder(self) -> Finder:
-        if self._is_compressed:
-            return super().finder()
-
         def find(position: int) -> tuple[Batch, int]:
             whole = self._mapped_batch(self.group_at(position))
             index = position - whole.first
@@ -168,8 +209,10 @@ class _Rows(GroupedTable):
         return find
 
     def toucher(self) -> Callable[[int], int] | None:
+        first_rows, mapped = self.first_rows, self._mapped
+
         def touch(position: int) -> int:
-            group = group_at(position)
+            group = bisect_right(first_rows, position) - 1
             whole = mapped.get(group) or self._mapped_batch(group)
             index = position - whole.first
             whole.stored.slice(index, 1).serialize()
@@ -178,47 +221,14 @@ class _Rows(GroupedTable):
                 fixed if running is None else fixed + running.item(index + 1) - running.item(index)
             )
 
-        group_at, mapped = self.group_at, self._mapped
-        return touch if self._can_serialise and not self._is_compressed else None
+        return touch if self._can_serialise else None
 
     def request(self, position: int, stage: int) -> None:
-        file, number = self._groups[group := self.group_at(position)]
-        if self._is_compressed:
-            return file.ask_for_batch(number) if stage == 0 else None
-        whole = self._mapped_batch(group)
+        whole = self._mapped_batch(group := self.group_at(position))
+        index = position - whole.first
         for column in whole.stored.columns:
-            index = position - whole.first
             for address, size in _extents(column, index, index + 1, stage):
-                file.ask_for(address, size)
-        return None
-
-    def attributes(self) -> Attributes:
-        return attributes_in(self._schema, self.names)
-
-    def layout(self) -> Sequence[FieldLayout]:
-        if not self.count:
-            return ()
-        rows, compression = self._batch(0), self._messages[0].compression
-        mean = sum(message.rows**2 for message in self._messages) / self.count
-        return [
-            FieldLayout(
-                name=name,
-                unit="record batch",
-                shape=(round(mean),),
-                compression=compression,
-                row_bytes=(size := rows.column(name).nbytes / len(rows)),
-                decoded_bytes=size * (mean if compression else 1),
-            )
-            for name in self.names
-        ]
-
-    @cached_property
-    def _is_whole(self) -> bool:
-        return list(self.names) == list(self._schema.names)
-
-    def _batch(self, group: int) -> Any:
-        file, number = self._groups[group]
-        return file.batch(number) if self._is_whole else file.batch(number).select(self.names)
+                self._groups[group][0].ask_for(address, size)
 
     def _mapped_batch(self, group: int) -> ArrowBatch:
         if group not in self._mapped:

@@ -1,6 +1,5 @@
 """The folders of Hugging Face's `datasets`: those of `save_to_disk`, and those of its cache."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -57,7 +56,7 @@ def _saved_parts(folder: Path) -> list[Path]:
         raise Fault("its rows are picked by a file of indices; save it again with a newer datasets")
     files = [folder / each["filename"] for each in _entry(folder / STATE, "_data_files")]
     if missing := [file for file in files if not file.is_file()]:
-        name = os.path.relpath(missing[0], folder)
+        name = missing[0].name
         raise Fault(f"{STATE} lists {name}, which is missing; restore it from a good copy")
     return files
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from dbthroughput.backends.faults import Fault
 from dbthroughput.storage import File, file_at
 
-_MAGIC, _CONTINUATION = b"ARROW1", -1
+MAGIC = b"ARROW1"
+
+_USUAL_HEADER_BYTES = 1024
 _DICTIONARY, _RECORD_BATCH = 2, 3
 _CODECS = ("lz4", "zstd")
 _BLOCK = struct.Struct("<qi4xq")
@@ -66,16 +68,16 @@ def _index_of(path: Path, version: object) -> Index:
     if not (file := file_at(path)):
         raise Fault(f"{path.name} is not a file")
     try:
-        if (start := file.read(0, len(_MAGIC))).startswith(b"FEA1"):
+        if (start := file.read(0, len(MAGIC))).startswith(b"FEA1"):
             raise Fault("it is Feather 1, which is not Arrow; write it again with version=2")
-        return _of_file(file) if start == _MAGIC else _of_stream(file)
+        return _of_file(file) if start == MAGIC else _of_stream(file)
     except (struct.error, IndexError):
         raise _damaged(file, "a header makes no sense") from None
 
 
 def _of_file(file: File) -> Index:
     end = file.read(max(0, file.size() - 10), 10)
-    if not end.endswith(_MAGIC) or not 0 < (size := _unpack("i", end, 0)) < file.size() - 10:
+    if not end.endswith(MAGIC) or not 0 < (size := _unpack("i", end, 0)) < file.size() - 10:
         raise _damaged(file, "it is truncated, and lacks its footer")
     footer = file.read(file.size() - 10 - size, size)
     blocks = _Table(footer, _unpack("I", footer, 0)).inner(3)
@@ -101,7 +103,7 @@ def _of_stream(file: File) -> Index:
 
 def _message_at(file: File, start: int) -> Message | None:
     """Returns None at the mark for the end."""
-    prefix = file.read(start, 8) if 0 <= start < file.size() else b""
+    prefix = file.read(start, _USUAL_HEADER_BYTES) if 0 <= start < file.size() else b""
     skipped = 8 if prefix[:4] == b"\xff" * 4 else 4  # before Arrow 0.15 the length stood alone
     if len(prefix) < skipped:
         raise _damaged(file, f"it is truncated at offset {start:,}")
@@ -109,7 +111,7 @@ def _message_at(file: File, start: int) -> Message | None:
         return None
     if not 0 < size <= file.size() - start - skipped:
         raise _damaged(file, f"it is truncated, or no Arrow, at offset {start:,}")
-    header = file.read(start + skipped, size)
+    header = prefix[skipped:] if skipped + size <= len(prefix) else file.read(start + skipped, size)
     message = _Table(header, _unpack("I", header, 0))
     body, kind, batch = message.number(3, "q"), message.number(1, "B"), message.inner(2)
     if not 0 <= body <= file.size() - (end := start + skipped + size):

@@ -9,6 +9,7 @@ from pathlib import Path
 from dbthroughput import notices
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening, Strata
+from dbthroughput.backends.direct import Placer
 from dbthroughput.backends.faults import (
     LFS_POINTER,
     LFS_POINTER_BYTES,
@@ -16,13 +17,13 @@ from dbthroughput.backends.faults import (
     lfs_fault,
     name_of_key,
 )
-from dbthroughput.backends.files.prefetcher import FilesPrefetcher
+from dbthroughput.backends.files.ahead import FilesPlacer, FilesPrefetcher
 from dbthroughput.backends.format import Capability, Format, Tables, Writing
-from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.prefetcher import RECORD_STAGE, CallingPrefetcher, Prefetcher
 from dbthroughput.backends.table import Getter, Table
-from dbthroughput.storage import Folder, folder_at
+from dbthroughput.storage import Folder, folder_at, is_remote
 
-_FILES_IN_A_STRATUM = 8
+_FILES_IN_A_STRATUM, _FILES_TO_PROVE_BY = 8, 32
 
 
 class FilesTable(Table):
@@ -32,7 +33,10 @@ class FilesTable(Table):
         self._folder, self._keys = folder, keys
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
-        return ((key, self._read(key)) for key in self.steps(start, is_key, keys_only=False))
+        return (
+            (key, _real(key, self._folder.scan(key)))
+            for key in self.steps(start, is_key, keys_only=False)
+        )
 
     def steps(self, start: bytes | None, is_key: bool, keys_only: bool) -> Iterator[bytes]:
         for index in range(bisect_left(self._keys, start or b""), len(self._keys)):
@@ -40,7 +44,7 @@ class FilesTable(Table):
             yield self._current
 
     def value(self) -> bytes:
-        return self._read(self._current)
+        return _real(self._current, self._folder.scan(self._current))
 
     def getter(self, keys_only: bool) -> Getter:
         return self._folder.has if keys_only else self._read
@@ -54,14 +58,18 @@ class FilesTable(Table):
         ]
 
     def _read(self, key: bytes) -> bytes:
-        content = self._folder.read(key)
-        if content.startswith(LFS_POINTER) and len(content) in LFS_POINTER_BYTES:
-            raise lfs_fault(os.fsdecode(key))
-        return content
+        return _real(key, self._folder.read(key))
+
+
+def _real(key: bytes, content: bytes) -> bytes:
+    if content.startswith(LFS_POINTER) and len(content) in LFS_POINTER_BYTES:
+        raise lfs_fault(os.fsdecode(key))
+    return content
 
 
 class FilesFormat(Format, Writing):
     capabilities = Capability.FETCH | Capability.RANGES | Capability.PREFETCH
+    capabilities |= Capability.DIRECT | Capability.REMOTE
 
     def database(self, opening: Opening) -> Database:
         return _Files(opening)
@@ -85,7 +93,19 @@ class _Files(Database):
         return FilesTable(self._folder, self._keys)
 
     def prefetcher(self, name: str) -> Prefetcher:
+        if is_remote(self.path):
+            return CallingPrefetcher(self._ask_for)
         return FilesPrefetcher(os.fsencode(self.path.absolute()))
+
+    def new_placer(self, name: str) -> Placer:
+        paths = [self.path / os.fsdecode(key) for key in self._keys[:_FILES_TO_PROVE_BY]]
+        if paths:  # opening one shows whether its file system allows direct reads
+            self.direct_descriptor(max(paths, key=lambda path: path.stat().st_size))
+        return FilesPlacer(os.fsencode(self.path.absolute()))
+
+    def _ask_for(self, key: bytes, stage: int) -> None:
+        if stage == RECORD_STAGE:
+            self._folder.ask_for(key)
 
     def count(self) -> int:
         return len(self._keys)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dbthroughput.backends.database import Database, Opening
-from dbthroughput.backends.format import READAHEAD, FileFormat
+from dbthroughput.backends.format import READAHEAD, Capability, FileFormat
 from dbthroughput.backends.jsonl.streams import compression_of, lines_of
 from dbthroughput.backends.rows.format import ROW_OPTIONS, RowFormat
 from dbthroughput.storage import File, file_at
@@ -17,6 +17,8 @@ _LONGEST_FIRST_LINE, _BYTES_TO_COMPARE = 16 << 20, 1 << 16
 
 
 class JsonLinesFormat(RowFormat, FileFormat):
+    capabilities = RowFormat.capabilities | Capability.REMOTE
+    lists_by_reading = True
     options = {**ROW_OPTIONS, "readahead": READAHEAD}  # noqa: RUF012
     endings = tuple(f".{x}{y}" for x in ("jsonl", "ndjson") for y in ("", ".gz", ".zst", ".zstd"))
 

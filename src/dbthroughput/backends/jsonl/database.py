@@ -5,16 +5,15 @@ import json
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from dbthroughput.backends.cursor import Record, key_at
 from dbthroughput.backends.database import Database, Description
 from dbthroughput.backends.faults import Fault, describe_exception
 from dbthroughput.backends.jsonl.streams import compression_of, lines_of
-from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.prefetcher import PlacePrefetcher, Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
-from dbthroughput.backends.support.framed_cursor import PlacePrefetcher
 from dbthroughput.backends.table import Getter, Table, UnindexedTable
 from dbthroughput.units import some_of
 
@@ -28,13 +27,12 @@ class JsonLinesDb(Database):
     has_own_keys, values_are_rows = False, True
 
     def open(self) -> None:
-        self.compression = compression_of(self.file)
         self.readahead = self.options["readahead"] == "on"
-        self.content = (
-            b"" if self.compression else self.file.content(self.readahead, self.resources)
-        )
-        if self.file.read(0, 2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise Fault("it is UTF-16, and JSON Lines must be UTF-8; save it as that")
+        self.ranges = self.file.ranges(self.readahead, self.resources)
+
+    @cached_property
+    def compression(self) -> str | None:
+        return compression_of(self.file)
 
     def table(self, name: str) -> "_Lines":
         return _Lines(self, parses=True)
@@ -89,13 +87,15 @@ class _Lines(UnindexedTable):
         return _PLACE.pack(*self._current[1:])
 
     def getter(self, keys_only: bool) -> Getter:
-        content, value_of, unpack = self._database.content, self._value_of, _PLACE.unpack
+        read, value_of, unpack = self._database.ranges.read, self._value_of, _PLACE.unpack
 
         def get(locator: bytes) -> Record:
             start, end, number = unpack(locator)
             if keys_only:
                 return key_at(number), b""
-            return b"%08d" % number, value_of(content[start:end].removeprefix(_BOM).strip(), number)
+            return b"%08d" % number, value_of(
+                read(start, end - start).removeprefix(_BOM).strip(), number
+            )
 
         return get
 
@@ -136,7 +136,8 @@ def _parsed(line: bytes, number: int) -> Any:
     try:
         return json.loads(line.decode())
     except UnicodeError:
-        problem = "is not UTF-8; save the file as that"
+        is_utf_16 = line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        problem = f"is {'UTF-16 and ' * is_utf_16}not UTF-8; save the file as that"
     except (ValueError, RecursionError) as error:
         found = (
             f"{error.msg} at column {error.colno:,}"

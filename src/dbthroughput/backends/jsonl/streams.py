@@ -12,7 +12,10 @@ _BUFFER_BYTES = 256 << 10
 
 
 def compression_of(file: File) -> str | None:
-    start = file.read(0, 4)
+    return _compression_in(file.read(0, 4))
+
+
+def _compression_in(start: bytes) -> str | None:
     if start.startswith(b"\x1f\x8b\x08"):
         return "gzip"
     # pzstd starts with a frame that is to be skipped.
@@ -21,22 +24,23 @@ def compression_of(file: File) -> str | None:
 
 @contextmanager
 def lines_of(file: File, readahead: bool) -> Iterator[io.BufferedReader]:
-    with file.stream(readahead) as raw:
-        size = _BUFFER_BYTES if readahead else io.DEFAULT_BUFFER_SIZE
-        with io.BufferedReader(_decompressing(raw, compression_of(file)), size) as stream:
+    size = _BUFFER_BYTES if readahead else io.DEFAULT_BUFFER_SIZE
+    with file.buffered(readahead, size) as raw:
+        if not (compression := _compression_in(raw.peek(4)[:4])):
+            yield raw
+            return
+        with io.BufferedReader(_decompressing(raw, compression), size) as stream:
             yield stream
 
 
-def _decompressing(raw: Any, compression: str | None) -> Any:
+def _decompressing(raw: Any, compression: str) -> Any:
     if compression == "gzip":
         import gzip
 
         return gzip.GzipFile(fileobj=raw)
-    if compression == "zstd":
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
-        # Large corpora are compressed with --long, which the default window refuses.
-        return zstd.ZstdFile(raw, options={zstd.DecompressionParameter.window_log_max: 31})
-    return raw
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    # Large corpora are compressed with --long, which the default window refuses.
+    return zstd.ZstdFile(raw, options={zstd.DecompressionParameter.window_log_max: 31})

@@ -37,7 +37,7 @@ _LOCK = BackendOption(
 
 class LmdbFormat(Format, NativeReading, Writing):
     capabilities = Capability.DETECT | Capability.TABLES | Capability.FETCH | Capability.RANGES
-    capabilities |= Capability.PREFETCH
+    capabilities |= Capability.PREFETCH | Capability.DIRECT
     options: Mapping[str, BackendOption] = {"lock": _LOCK, "readahead": READAHEAD}
     writes_tables = True
 

@@ -16,10 +16,11 @@ from msgspec.structs import replace
 
 from dbthroughput import notices
 from dbthroughput.backends.database import Database, Description, Strata
+from dbthroughput.backends.direct import Placer
 from dbthroughput.backends.faults import Fault, Misread, name_of_key
 from dbthroughput.backends.lmdb import survey
 from dbthroughput.backends.lmdb.binding import LmdbTable, require_format, shared_store
-from dbthroughput.backends.lmdb.native_cursor import LmdbCursor
+from dbthroughput.backends.lmdb.native_cursor import LmdbCursor, LmdbPlacer
 from dbthroughput.backends.lmdb.opening import (
     DATA_NAME,
     MAX_TABLES,
@@ -30,6 +31,7 @@ from dbthroughput.backends.lmdb.opening import (
 )
 from dbthroughput.backends.lmdb.pages import (
     ADVICE,
+    DUPSORT,
     NOT_IN_BYTE_ORDER,
     Meta,
     PageFile,
@@ -104,6 +106,8 @@ class Lmdb(Database):
                 mode=layout.data_file.stat().st_mode & 0o666 | 0o600,
             )
             self._snapshot = self._open_engine()
+            if self.reads_directly:
+                self._open_for_placing()
             # Only now does our transaction keep a writer from reusing the pages that we read.
             self._meta, self._older_meta = file.metas()
             if not in_use and self._meta.page_count < self._older_meta.page_count:
@@ -147,6 +151,17 @@ class Lmdb(Database):
 
         file, page_size = self.mapped(self._layout.data_file), self._meta.page_size
         return LmdbPrefetcher(file, self._tree(name), page_size, self._settings.is_1_0)
+
+    def new_placer(self, name: str) -> Placer:
+        if (tree := self._tree(name)).flags & DUPSORT:
+            raise Fault("its duplicates lie in the tree itself, so they cannot be read directly")
+        if tree.overflow_pages < tree.entries / 2:
+            self.warn_once(notices.VALUES_IN_LEAVES)
+        descriptor = self.direct_descriptor(self._layout.data_file)
+        cursor, page_size = self._placing.cursor(*self._address(name)), self._meta.page_size
+        return LmdbPlacer(
+            descriptor, cursor, self.prefetcher(name), page_size, self._settings.is_1_0
+        )
 
     def why_keys_fetch_values(self, name: str) -> str | None:
         if (tree := self._tree(name)).overflow_pages < tree.entries / 2:
@@ -214,6 +229,13 @@ class Lmdb(Database):
         """Returns the number of the transaction that it reads."""
         self._binding_store = self.resources.enter_context(shared_store(self._settings))
         return self._binding_store.snapshot
+
+    def _open_for_placing(self) -> None:
+        """Readahead would fetch the values around each leaf. The engine's lock covers it too."""
+        if obstacle := native_obstacle():
+            raise Fault(f"direct reads need the native engine, which cannot run, as {obstacle}")
+        settings = replace(self._settings, lock=False, readahead=False)
+        self._placing = NativeStore(settings, self.resources)
 
     def _tree(self, table: str) -> Tree:
         name = os.fsencode(table)

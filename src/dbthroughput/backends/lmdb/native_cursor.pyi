@@ -1,5 +1,7 @@
 from collections.abc import Callable, Mapping
 
+from dbthroughput.backends.direct import Placer
+from dbthroughput.backends.prefetcher import Prefetcher
 from dbthroughput.backends.source import RecordSource
 
 class LmdbCursor(RecordSource):
@@ -16,3 +18,13 @@ class LmdbCursor(RecordSource):
         raise_for: Callable[[int], None],
     ) -> None: ...
     def close(self) -> None: ...
+
+class LmdbPlacer(Placer):
+    def __init__(
+        self,
+        descriptor: int,
+        cursor: RecordSource,
+        leaves: Prefetcher,
+        page_size: int,
+        is_1_0: bool,
+    ) -> None: ...

@@ -4,6 +4,9 @@ cimport cython
 from libc.stdint cimport int64_t, uint16_t
 from libc.string cimport memcpy
 
+from dbthroughput.backends.direct cimport Place, Placer
+from dbthroughput.backends.lmdb.page_fields cimport BIG_VALUE, NODE_HEADER, int_at, short_at, word_at
+from dbthroughput.backends.prefetcher cimport Prefetcher
 from dbthroughput.backends.source cimport Field, RecordSource, Sink, not_found, put
 
 from dbthroughput.backends.lmdb.pages import join_duplicate
@@ -14,6 +17,7 @@ cdef enum:
     MDB_GET_BOTH = 2
     MDB_GET_CURRENT = 4
     MDB_NEXT = 8
+    MDB_SET_KEY = 16
     MDB_SET_RANGE = 17
     MDB_NOTFOUND = -30798
     TABLE_NODE = 0x02
@@ -169,3 +173,37 @@ cdef class LmdbCursor(RecordSource):
 
     cdef int miscounted(self) except -1 with gil:
         raise miscount(self.seen, self.entries)
+
+
+@cython.final
+cdef class LmdbPlacer(Placer):
+    """LMDB finds the key, and its node tells where the value is. `leaves` asks for its leaf."""
+
+    cdef LmdbCursor cursor
+    cdef Prefetcher leaves
+    cdef int64_t page_size
+    cdef bint is_1_0
+
+    def __init__(self, int descriptor, LmdbCursor cursor not None, Prefetcher leaves not None, page_size, is_1_0):
+        super().__init__(descriptor)
+        self.cursor, self.leaves, self.page_size, self.is_1_0 = cursor, leaves, page_size, is_1_0
+
+    cdef void request(self, Field *locator, int stage) noexcept nogil:
+        self.leaves.request(locator, stage)
+
+    cdef int locate(self, Field *locator, Place *place) except -1 nogil:
+        cdef Field key = locator[0]
+        cdef int code = self.cursor.move(self.cursor.handle, &key, NULL, MDB_SET_KEY)
+        if code == MDB_NOTFOUND:
+            return 0
+        self.cursor.require(code)
+        if self.cursor.may_hold_tables and stands_for_table(&key):
+            return 0
+        cdef const char *node = key.data - NODE_HEADER
+        cdef const char *content = key.data + key.size + (key.size & self.is_1_0)
+        place.extent.size = int_at(node)
+        if short_at(node + 4) & BIG_VALUE:
+            place.extent.offset = min(word_at(content), 1ULL << 46) * self.page_size + (24 if self.is_1_0 else 16)
+        else:
+            place.memory = content
+        return 1

@@ -6,10 +6,11 @@ from itertools import starmap
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.direct import Placer
 from dbthroughput.backends.format import Capability, NativeReading
 from dbthroughput.backends.minidb.format import HEADER, encode_record, parse_records, record_at
-from dbthroughput.backends.minidb.native_cursor import MiniDbCursor, MiniDbPrefetcher
-from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.minidb.native_cursor import MiniDbCursor, MiniDbPlacer
+from dbthroughput.backends.prefetcher import PlacePrefetcher, Prefetcher
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.support.mapped import (
     MappedDatabase,
@@ -25,7 +26,7 @@ _RECORDS_TO_DETECT_BY = 32
 
 
 class MiniDbFormat(MappedFormat, NativeReading):
-    capabilities = MappedFormat.capabilities | Capability.PREFETCH
+    capabilities = MappedFormat.capabilities | Capability.PREFETCH | Capability.DIRECT
     endings = (".minidb",)
 
     def recognises(self, file: File) -> bool:
@@ -64,7 +65,10 @@ class _MiniDb(MappedDatabase):
     table_class = MiniDbTable
 
     def prefetcher(self, name: str) -> Prefetcher:
-        return MiniDbPrefetcher(self.mapped(self.path))
+        return PlacePrefetcher(self.mapped(self.path))
+
+    def new_placer(self, name: str) -> Placer:
+        return MiniDbPlacer(self.direct_descriptor(self.path))
 
     def _cheapest_source(self, content: Content, resources: ExitStack) -> RecordSource:
         return resources.enter_context(closing(MiniDbCursor(content)))

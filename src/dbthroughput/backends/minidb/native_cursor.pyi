@@ -1,4 +1,4 @@
-from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
+from dbthroughput.backends.direct import Placer
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.storage import Content
 
@@ -6,5 +6,5 @@ class MiniDbCursor(RecordSource):
     def __init__(self, content: Content) -> None: ...
     def close(self) -> None: ...
 
-class MiniDbPrefetcher(Prefetcher):
-    def __init__(self, file: MappedFile) -> None: ...
+class MiniDbPlacer(Placer):
+    def __init__(self, descriptor: int) -> None: ...

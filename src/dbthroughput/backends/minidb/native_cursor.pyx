@@ -1,12 +1,12 @@
-"""The native minidb cursor and prefetcher. A record's locator is its offset."""
+"""The native minidb cursor. A record's locator is where it starts and ends."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
-from dbthroughput.backends.prefetcher cimport RECORD, REST, MappedFile, Prefetcher
-from dbthroughput.backends.source cimport Field, RecordSource, Sink, put
+from dbthroughput.backends.direct cimport Placer
+from dbthroughput.backends.source cimport Field, RecordSource, Sink, not_found, put
 
 from dbthroughput.backends.minidb.format import fault_at
 
@@ -68,8 +68,8 @@ cdef class MiniDbCursor(RecordSource):
         return put(sink, key, key.data + key.size, self.value_size)
 
     cdef bytes locator(self, Field *key):
-        cdef int64_t offset = key.data - <const char *>self.view.buf - HEADER_SIZE
-        return (<const char *>&offset)[:sizeof(offset)]
+        cdef int64_t[2] ends = [key.data - <const char *>self.view.buf - HEADER_SIZE, self.offset]
+        return (<const char *>&ends[0])[:sizeof(ends)]
 
     cdef int fetch(self, Sink *sink, Field *locator) except -1 nogil:
         cdef Field key
@@ -96,28 +96,11 @@ cdef class MiniDbCursor(RecordSource):
 
 
 @cython.final
-cdef class MiniDbPrefetcher(Prefetcher):
-    """Only a record's header tells its size, so it first asks for as much as the smallest had."""
-
-    cdef MappedFile file
-    cdef size_t smallest
-
-    def __init__(self, MappedFile file not None):
-        self.file = file
-
-    cdef void request(self, Field *locator, int stage) noexcept nogil:
-        cdef size_t offset = offset_in(locator.data), size
-        if offset + HEADER_SIZE > self.file.size:
-            return
-        if stage == RECORD:
-            self.smallest = self.smallest or self.size_at(offset)
-            self.file.request(offset, self.smallest)
-        elif stage == REST:
-            size = self.size_at(offset)
-            if size > self.smallest:
-                self.file.request(offset + self.smallest, size - self.smallest)
-            self.smallest = min(self.smallest, size)
-
-    cdef inline size_t size_at(self, size_t offset) noexcept nogil:
-        cdef const char *header = self.file.data + offset
-        return HEADER_SIZE + <size_t>max(0, little_endian(header)) + max(0, little_endian(header + 4))
+cdef class MiniDbPlacer(Placer):
+    cdef int parse(self, Field *locator, Field content, Field *key, Field *value) except -1 nogil:
+        cdef int64_t key_length = little_endian(content.data), value_length = little_endian(content.data + 4)
+        if min(key_length, value_length) <= 0 or HEADER_SIZE + key_length + value_length != <int64_t>content.size:
+            not_found(locator)
+        key[0] = Field(key_length, content.data + HEADER_SIZE)
+        value[0] = Field(value_length, key.data + key_length)
+        return 0

@@ -1,12 +1,11 @@
 """The NumPy backend."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.faults import ambiguous
-from dbthroughput.backends.format import READAHEAD, FileFormat
+from dbthroughput.backends.format import READAHEAD, Capability, FileFormat
 from dbthroughput.backends.rows.format import ROW_OPTIONS, Chunking, NewTable, RowFormat, RowWriting
 from dbthroughput.storage import File
 
@@ -14,6 +13,7 @@ _NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
 
 
 class NumpyFormat(RowFormat, FileFormat, RowWriting):
+    capabilities = RowFormat.capabilities | Capability.REMOTE | Capability.DIRECT
     options = {**ROW_OPTIONS, "readahead": READAHEAD}  # noqa: RUF012
     endings, ending = (".npy", ".npz"), "npy"
     takes_arrow, holds_attributes = False, False
@@ -32,7 +32,9 @@ class NumpyFormat(RowFormat, FileFormat, RowWriting):
 
     def require_meant(self, parts: Sequence[Path], name: str) -> None:
         if parts[1:]:
-            folder = os.path.commonpath(parts) or "."
+            folder = str(
+                next(x for x in parts[0].parents if all(x in part.parents for part in parts))
+            )
             choices = {
                 "each file as one record": [folder, "--type", "files"],
                 "the rows of each": [name, "--type", "numpy"],

@@ -17,9 +17,13 @@ from numpy.typing import NDArray
 
 from dbthroughput.backends.database import Description
 from dbthroughput.backends.faults import Fault, describe_exception
-from dbthroughput.backends.rows.arrays import Array
-from dbthroughput.backends.rows.table import LARGEST_ROW
+from dbthroughput.backends.rows.arrays import BARE, Array
+from dbthroughput.backends.rows.batch import KEY, VALUE
+from dbthroughput.backends.rows.ranged import EqualRows
+from dbthroughput.backends.rows.table import LARGEST_ROW, wants_values
 from dbthroughput.backends.rows.trees import TreeDatabase
+from dbthroughput.backends.table import DEFAULT_TABLE
+from dbthroughput.storage import Ranges, is_remote
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of a member's name and its extra field
 _PAGE = 4096
@@ -31,15 +35,15 @@ class _Header(NamedTuple):
     dtype: np.dtype[Any]
     start: int  # of the cells, in the file or in a compressed member
     member: zipfile.ZipInfo | None = None  # if it is compressed
-    field: str | None = None  # of a structured array, which this stands for
 
 
 class NumpyDb(TreeDatabase):
     def open(self) -> None:
         self._archive: zipfile.ZipFile | None = None
-        self._content = self.file.content(self.options["readahead"] == "on", self.resources)
-        stream = self.resources.enter_context(self.file.stream(readahead=False))
-        if self.file.read(0, len(MAGIC_PREFIX)) != MAGIC_PREFIX:
+        self._readahead = self.options["readahead"] == "on"
+        self._ranges = self.file.ranges(self._readahead, self.resources)
+        stream = self.resources.enter_context(self.file.buffered(readahead=False, size=_PAGE))
+        if not stream.peek(len(MAGIC_PREFIX)).startswith(MAGIC_PREFIX):
             self.find_tables(self._members(stream))
             return
         with stream:
@@ -49,7 +53,18 @@ class NumpyDb(TreeDatabase):
                 "it is a single value, and has no rows; --type files reads a folder of such"
             )
         fields = header.dtype.names if len(header.shape) == 1 else None
-        self.find_tables({x: header._replace(field=x) for x in fields} if fields else header)
+        if header.dtype.hasobject or (header.is_fortran and prod(header.shape[1:]) > 1):
+            self.find_tables(header)
+            return
+        kind, names = self.choose_columns(fields or [BARE])
+        are_bytes = all(
+            header.dtype[x].kind == "V" and not header.dtype[x].shape for x in fields or ()
+        )
+        if fields == (KEY, VALUE) and are_bytes and wants_values(self.options):
+            kind, names = "keyed", [KEY, VALUE]
+        layout = header.start, header.shape, header.dtype
+        rows = EqualRows(self, self.path, self._ranges, *layout, kind, names, bool(fields))
+        self.tables = {DEFAULT_TABLE: rows}
 
     def array_of(self, node: _Header) -> Array:
         if node.dtype.hasobject:
@@ -60,9 +75,15 @@ class NumpyDb(TreeDatabase):
         if node.member:
             assert self._archive
             return _Compressed(self._archive, node)
-        order = "F" if node.is_fortran else "C"
-        cells = np.ndarray(node.shape, node.dtype, self._view(node), order=order)  # type: ignore[arg-type]
-        return _Mapped(self, cells[node.field] if node.field else cells, node)
+        if not (node.is_fortran and prod(node.shape[1:]) > 1):
+            return _Stored(self, self._ranges, node)
+        if is_remote(self.path):
+            raise Fault("an array in Fortran order must be local, since its rows are scattered")
+        # `frombuffer` keeps the mapping from being closed under the array.
+        content = np.frombuffer(
+            self.file.content(self._readahead, self.resources), np.uint8, offset=node.start
+        )
+        return _Scattered(np.ndarray(node.shape, node.dtype, content, order="F"))
 
     def verify(self, tables: Sequence[str], limit: int | None) -> None:
         if self._archive and limit is None and (name := self._archive.testzip()):
@@ -77,10 +98,6 @@ class NumpyDb(TreeDatabase):
             cause = str(error)[:200]
             return f"the file is damaged or not NumPy's ({cause}); restore it from a good copy"
         return describe_exception(error)
-
-    def _view(self, node: _Header) -> NDArray[Any]:
-        """`frombuffer` keeps the mapping from being closed under the array."""
-        return np.frombuffer(self._content, np.uint8, offset=node.start)
 
     def _members(self, stream: IO[bytes]) -> dict[str, _Header]:
         self._archive = self.resources.enter_context(zipfile.ZipFile(stream))
@@ -120,27 +137,38 @@ def _read_header(stream: IO[bytes], size: int, name: str) -> _Header:
     return _Header(shape, is_fortran, dtype, stream.tell())
 
 
-class _Mapped(Array):
-    def __init__(self, database: NumpyDb, cells: NDArray[Any], header: _Header) -> None:
-        is_flat = cells.ndim == 1  # a lone cell is a copy already
-
-        def read(index: int | slice) -> Any:
-            return cells[index].copy() if not is_flat or type(index) is slice else cells[index]
-
-        super().__init__(cells.shape, cells.dtype, read)
-        self._database, self._start, self._stride = database, header.start, cells.strides[0]
-        self.holds_bytes = cells.dtype.kind == "V" and is_flat and not cells.dtype.names
-        self.habits = {"is_a_field": bool(header.field)}
-        self._is_scattered = header.is_fortran and prod(header.shape[1:]) > 1
-        if self._is_scattered:
-            self.why_no_prefetch = "in Fortran order, each cell of a row lies elsewhere"
+class _Stored(Array):
+    def __init__(self, database: NumpyDb, ranges: Ranges, header: _Header) -> None:
+        super().__init__(header.shape, header.dtype, self._read)
+        self._database, self._ranges, self._start = database, ranges, header.start
+        self._stride, self.holds_bytes = self.row_bytes(), _holds_bytes(header)
 
     def request(self, position: int) -> None:
         file = self._database.mapped(self._database.path)
         file.ask_for(self._start + position * self._stride, self._stride)
 
+    def _read(self, index: int | slice) -> Any:
+        first, end, _ = (
+            index.indices(self.shape[0]) if isinstance(index, slice) else (index, index + 1, 1)
+        )
+        read = self._ranges.scan if end > first + 1 else self._ranges.read
+        content = read(self._start + first * self._stride, (end - first) * self._stride)
+        rows: Any = np.ndarray((end - first, *self.shape[1:]), self.dtype, content)
+        return rows if isinstance(index, slice) else rows[0]
+
+
+def _holds_bytes(header: _Header) -> bool:
+    return header.dtype.kind == "V" and len(header.shape) == 1 and not header.dtype.names
+
+
+class _Scattered(Array):
+    why_no_prefetch = "in Fortran order, each cell of a row lies elsewhere"
+
+    def __init__(self, cells: NDArray[Any]) -> None:
+        super().__init__(cells.shape, cells.dtype, lambda index: cells[index].copy())
+
     def rows_decoded(self) -> float:
-        return min(self.shape[0], max(1, _PAGE // self.dtype.itemsize)) if self._is_scattered else 1
+        return min(self.shape[0], max(1, _PAGE // self.dtype.itemsize))
 
 
 class _Compressed(Array):
@@ -153,7 +181,7 @@ class _Compressed(Array):
         self._archive, self._header, self._own = archive, header, threading.local()
         if header.is_fortran and prod(header.shape) * header.dtype.itemsize > LARGEST_ROW:
             raise Fault("a compressed array in Fortran order has at most 2 GiB, which is the limit")
-        self.holds_bytes = self.dtype.kind == "V" and len(self.shape) == 1 and not self.dtype.names
+        self.holds_bytes = _holds_bytes(header)
 
     def rows_decoded(self) -> float:
         return self.shape[0]

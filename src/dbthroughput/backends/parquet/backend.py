@@ -28,10 +28,10 @@ _VERIFY = BackendOption(
 
 
 class ParquetFormat(RowFormat, FileFormat, RowWriting):
-    capabilities = SEEKING | Capability.GROUPS
+    capabilities = SEEKING | Capability.GROUPS | Capability.REMOTE
     options = {**ROW_OPTIONS, "partitions": _PARTITIONS, "verify_checksums": _VERIFY}  # noqa: RUF012
     takes_arrow, unpacks_samples, needs_chunks = True, False, True
-    compressions, small_chunk_bytes = ("snappy", "none", "gzip", "zstd", "lz4"), 16 << 10
+    compressions, small_chunk_bytes = ("snappy", "none", "gzip", "zstd", "lz4"), 4 << 10
     companion_rank = 2
     endings = (".parquet",)
 

@@ -13,6 +13,8 @@ from dbthroughput.backends.parquet.layout import (
     parquet,
     read_layout,
 )
+from dbthroughput.backends.parquet.remote import Window, ranges_of
+from dbthroughput.backends.prefetcher import RECORD_STAGE
 from dbthroughput.backends.rows.arrow import ArrowBatch, arrow, explain, from_row
 from dbthroughput.backends.rows.batch import KEY, Batch
 from dbthroughput.backends.rows.casts import attributes_in
@@ -27,6 +29,7 @@ from dbthroughput.backends.rows.table import (
 )
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE
+from dbthroughput.storage import is_remote
 from dbthroughput.units import format_bytes
 
 # A group is decoded a batch at a time, so that memory does not grow with it.
@@ -44,7 +47,8 @@ class ParquetDb(RowDatabase):
     def open(self) -> None:
         self._file = file = self.resources.enter_context(open_file(self.path))
         self.footer = footer = read_layout(file, self.path, self.options)
-        self.decoded_bytes = cache(lambda group: decoded_bytes(file, footer, group))
+        local = None if is_remote(self.path) else file  # a closer look would cost requests
+        self.decoded_bytes = cache(lambda group: decoded_bytes(local, footer, group))
         self.verified = False  # pyarrow does not tell whether the pages have checksums
         self.tables = {DEFAULT_TABLE: _Rows(self, is_timed=False)}
 
@@ -60,9 +64,9 @@ class ParquetDb(RowDatabase):
     def explain(self, error: Exception) -> str:
         return explain(error, "Parquet")
 
-    def reader(self, int96_unit: str | None = None) -> Any:
+    def reader(self, int96_unit: str | None = None, window: Window | None = None) -> Any:
         return parquet.ParquetFile(
-            self._file,
+            arrow.PythonFile(window, "r") if window else self._file,
             metadata=self.footer.metadata,
             buffer_size=_BUFFER_BYTES,
             pre_buffer=False,
@@ -110,18 +114,20 @@ class _Rows(GroupedTable):
         self._database, self._is_timed, footer = database, is_timed, database.footer
         self.first_rows, self.count = footer.first_rows, footer.first_rows[-1]
         self.kind, self.names = footer.value, [*footer.stored, *footer.partitions]
+        if is_remote(database.path):
+            self.is_remote, self.why_no_prefetch = True, None
         self._constants = [
             (name, arrow.scalar(value, arrow.int64() if is_integer else arrow.string()))
             for name, (value, is_integer) in footer.partitions.items()
         ]
 
     def group_reader(self, is_scan: bool) -> GroupReader:
-        return self._reader_of(self._database.footer.stored, is_scan and self._is_timed)
+        return self._reader_of(self._database.footer.stored, is_scan)
 
     def key_batches(self, first: int) -> Iterator[Batch]:
         if self.kind != "keyed":
             return super().key_batches(first)
-        return self.in_groups(self._reader_of([KEY], False), first)
+        return self.in_groups(self._reader_of([KEY], True), first)
 
     def key_finder(self) -> Finder:
         if self.kind != "keyed":
@@ -137,15 +143,23 @@ class _Rows(GroupedTable):
             list(map(metadata.row_group, range(metadata.num_row_groups))), self.names
         )
 
+    def request(self, position: int, stage: int) -> None:
+        footer = self._database.footer
+        if stage == RECORD_STAGE:
+            for offset, size in ranges_of(footer.metadata, self.group_at(position), footer.leaves):
+                self._database.file.ask_for(offset, size)
+
     def note_detour(self, group: int, skipped: int) -> None:
         rows = self.first_rows[group + 1] - self.first_rows[group]
         if skipped * (size := self._database.decoded_bytes(group)) > _NOTABLE_DETOUR_BYTES * rows:
             notice = notices.LARGE_ROW_GROUPS.format(rows=rows, size=format_bytes(size))
             self._database.warn_once(notice)
 
-    def _reader_of(self, columns: list[str], in_large_batches: bool) -> GroupReader:
-        database = self._database
-        reader = database.reader(None if self._is_timed else database.int96_unit)
+    def _reader_of(self, columns: list[str], is_scan: bool) -> GroupReader:
+        database, in_large_batches = self._database, is_scan and self._is_timed
+        window = Window(database.file.ranges(True, database.resources)) if self.is_remote else None
+        reader = database.reader(None if self._is_timed else database.int96_unit, window)
+        leaves = database.footer.leaves if columns == database.footer.stored else [0]
         most_bytes = _BYTES_FOR_SCANNING if in_large_batches else _BYTES_FOR_VALUES
         most_rows = _ROWS_FOR_SCANNING if in_large_batches else _ROWS_FOR_VALUES
 
@@ -154,6 +168,8 @@ class _Rows(GroupedTable):
                 range(*self.first_rows[group : group + 2]),
                 database.decoded_bytes(group),
             )
+            if window:
+                window.load(ranges_of(database.footer.metadata, group, leaves), is_scan)
             is_wide = len(columns) > _COLUMNS_AT_ONCE
             if is_wide and most_bytes < decoded < _BYTES_OF_PAGES * len(columns):
                 wholes = _by_columns(reader, group, columns)

@@ -14,6 +14,7 @@ from dbthroughput.backends.rows.arrow import arrow, explain, has_keys_and_values
 from dbthroughput.backends.rows.batch import ValueKind
 from dbthroughput.backends.rows.table import choose_columns, wants_values
 from dbthroughput.backends.support.varints import read_varint
+from dbthroughput.storage import file_at, is_remote
 
 with needing("pyarrow"):
     from pyarrow import parquet
@@ -42,6 +43,8 @@ def open_file(path: Path) -> Any:
     """pyarrow would take a name for a URI, and cannot encode every name."""
     if path.is_dir():
         raise Fault("not a database of this type, which is one file: this is a folder")
+    if is_remote(path) and (file := file_at(path)):
+        return arrow.PythonFile(file.stream(readahead=False), "r")
     return arrow.OSFile(os.fsencode(path))
 
 
@@ -78,7 +81,7 @@ def decoded_bytes(file: Any, layout: Layout, number: int) -> int:
     total, group = 0, layout.metadata.row_group(number)
     for chunk in map(group.column, layout.leaves):
         width = _WIDTHS.get(chunk.physical_type, 8)
-        if "BYTE_ARRAY" in chunk.physical_type and chunk.has_dictionary_page:
+        if "BYTE_ARRAY" in chunk.physical_type and file and chunk.has_dictionary_page:
             width += _mean_dictionary_entry(file, chunk)
         total += max(chunk.total_uncompressed_size, chunk.num_values * width)
     return total

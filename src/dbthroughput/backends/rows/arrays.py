@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dbthroughput.backends.database import FieldLayout
 from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.prefetcher import RECORD_STAGE
 from dbthroughput.backends.rows.batch import POSITION_BYTES, Batch, Sizes, ValueKind
 from dbthroughput.backends.rows.columns import Arrays
 from dbthroughput.backends.rows.table import (
@@ -213,7 +214,7 @@ class ArrayTable(RowTable):
         return touch
 
     def request(self, position: int, stage: int) -> None:
-        for array in self.arrays.values() if stage == 0 else ():
+        for array in self.arrays.values() if stage == RECORD_STAGE else ():
             array.request(position)
 
     def layout(self) -> Sequence[FieldLayout]:

@@ -8,7 +8,7 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from dbthroughput.backends.prefetcher cimport Prefetcher
+from dbthroughput.backends.direct cimport Place, Placer
 from dbthroughput.backends.source cimport Field, RecordSource, Sink, put
 
 
@@ -111,17 +111,40 @@ cdef class RowSource(RecordSource):
 
 
 @cython.final
-cdef class RowPrefetcher(Prefetcher):
-    """`ask` takes a row's position and the stage."""
+cdef class RowPlacer(Placer):
+    """It serves a table whose rows lie one after another."""
 
-    cdef object ask
+    cdef object table, record
+    cdef RowSource source
 
-    def __init__(self, ask):
-        self.ask = ask
+    def __init__(self, int descriptor, table, bint gives_fields):
+        super().__init__(descriptor)
+        self.table, self.source = table, RowSource(table, gives_fields)
 
-    cdef void request(self, Field *locator, int stage) noexcept nogil:
+    cdef int locate(self, Field *locator, Place *place) except -1 nogil:
         with gil:
-            try:
-                self.ask(position_in(locator.data), stage)
-            except Exception:  # the read will meet the same fault, and say what it is
-                pass
+            position = position_in(locator.data)
+            place.extent.offset, place.extent.size = self.table.extent(position, position + 1)
+        return 1
+
+    cdef int parse(self, Field *locator, Field content, Field *key, Field *value) except -1 nogil:
+        with gil:
+            batch = self.batch_of(locator, content)
+            self.record = batch.key(0), batch.value(0)
+            key[0] = Field(len(self.record[0]), <bytes>self.record[0])
+            value[0] = Field(len(self.record[1]), <bytes>self.record[1])
+        return 0
+
+    cdef int deliver(self, Sink *sink, Field *locator, Field content) except -1 nogil:
+        with gil:
+            if self.table.kind == "keyed":
+                return Placer.deliver(self, sink, locator, content)
+            if not sink.inspected:
+                sink.bytes += <int64_t>self.table.size_of_row(len(content.data[:content.size]))
+                return 0
+            self.source.enter(self.batch_of(locator, content))
+            return self.source.deliver(sink, 0, 1)
+
+    cdef object batch_of(self, Field *locator, Field content):
+        position = position_in(locator.data)
+        return self.table.batch_of(position, position + 1, content.data[:content.size])

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, cast
 
 from dbthroughput.backends.cursor import Record, key_at
 from dbthroughput.backends.database import Database, FieldLayout
+from dbthroughput.backends.direct import Placer
 from dbthroughput.backends.faults import Fault
-from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.prefetcher import CallingPrefetcher, Prefetcher
 from dbthroughput.backends.rows.batch import Batch, ValueKind
-from dbthroughput.backends.rows.source import RowPrefetcher, RowSource
+from dbthroughput.backends.rows.source import RowSource
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.backends.table import Getter, Table, UnindexedTable
 from dbthroughput.units import some_of
@@ -66,6 +67,9 @@ class RowTable(UnindexedTable):
 
     def request(self, position: int, stage: int) -> None:
         """Asks storage for a row, as a `Prefetcher` does."""
+
+    def placer(self) -> Placer:
+        raise Fault("only an .npy in C's order has each row in one place, as direct reads need")
 
     def layout(self) -> Sequence[FieldLayout]:
         return ()
@@ -131,6 +135,7 @@ class GroupedTable(RowTable):
     """Its groups differ in length, and each is decoded from its start."""
 
     first_rows: Sequence[int]  # of each group, and then the end
+    is_remote = False
 
     @abstractmethod
     def group_reader(self, is_scan: bool) -> GroupReader: ...
@@ -152,7 +157,10 @@ class GroupedTable(RowTable):
             yield from read(group, max(first, self.first_rows[group]))
 
     def finder(self) -> Finder:
-        return self.walking(self.group_reader(is_scan=False), self.note_detour)
+        read = self.group_reader(is_scan=False)
+        if self.is_remote:  # each request that was started for a row must be used for it
+            return lambda position: (next(read(self.group_at(position), position)), 0)
+        return self.walking(read, self.note_detour)
 
     def walking(self, read: GroupReader, note_detour: Callable[[int, int], None]) -> Finder:
         # A thread keeps only its last walk alive, or each of many parts would hold a batch.
@@ -208,7 +216,12 @@ class RowDatabase(Database):
 
     def prefetcher(self, name: str) -> Prefetcher:
         table = self.tables[name]
-        return Prefetcher() if table.why_no_prefetch else RowPrefetcher(table.request)
+        if table.why_no_prefetch:
+            return Prefetcher()
+        return CallingPrefetcher(lambda locator, stage: table.request(_position_in(locator), stage))
+
+    def new_placer(self, name: str) -> Placer:
+        return self.tables[name].placer()
 
     def why_no_prefetch(self, name: str) -> str | None:
         return self.tables[name].why_no_prefetch
@@ -219,14 +232,18 @@ class RowDatabase(Database):
             return table.records()
         return chain.from_iterable(_rows_of(table, batch) for batch in table.batches(0))
 
-    def count(self) -> int:
+    def count(self) -> int | None:
         return sum(table.count for table in self.tables.values())
 
-    def count_in(self, table: str) -> int:
+    def count_in(self, table: str) -> int | None:
         return self.tables[table].count
 
     def main_layout(self, tables: Sequence[str]) -> tuple[FieldLayout, ...]:
-        return tuple(self.tables[max(tables, key=self.count_in)].layout()) if tables else ()
+        return (
+            tuple(self.tables[max(tables, key=lambda name: self.count_in(name) or 0)].layout())
+            if tables
+            else ()
+        )
 
     def attributes(self, table: str) -> Mapping[str, Any]:
         return self.tables[table].attributes().get("", {})

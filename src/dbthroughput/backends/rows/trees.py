@@ -41,6 +41,7 @@ def is_array(node: Any) -> bool:
 
 class TreeDatabase(RowDatabase):
     is_one_sample = False
+    _scalars: Sequence[str] = ()
 
     @abstractmethod
     def array_of(self, node: Any) -> Array: ...
@@ -60,7 +61,7 @@ class TreeDatabase(RowDatabase):
         return nullcontext(self.root)
 
     def find_tables(self, root: Any) -> None:
-        self.root, self._scalars = root, list[str]()
+        self.root = root
         self._record = self.options.get("record", "auto")
         group = self._chosen_in(root)
         names = [] if is_array(group) or self._record != "auto" else self.names_in(group)
@@ -168,7 +169,8 @@ class TreeDatabase(RowDatabase):
         if may_be_a_sample and not is_array(group) and all(nodes[x].shape[1:] for x in names):
             choices = {"the rows of each": "record=row"} | as_a_file
             raise self._ask("its files may be samples or shards", choices)
-        self._scalars += [] if is_chosen else [name for name in nodes if name not in with_rows]
+        if not is_chosen:
+            self._scalars = [*self._scalars, *(name for name in nodes if name not in with_rows)]
         arrays = {name: self.array_of(nodes[name]) for name in names}
         if wants_values(self.options) and sorted(with_rows) == [KEY, VALUE]:
             both = {name: self.array_of(nodes[name]) for name in (KEY, VALUE)}

@@ -8,21 +8,22 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 from weakref import WeakSet
 
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database, Description, Opening
+from dbthroughput.backends.direct import Placer
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.format import Capability, NativeReading
-from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.prefetcher import PlacePrefetcher, Prefetcher
 from dbthroughput.backends.source import PythonSource, RecordSource
-from dbthroughput.backends.support.framed_cursor import FramedCursor, PlacePrefetcher
+from dbthroughput.backends.support.framed_cursor import FramedCursor, FramedPlacer
 from dbthroughput.backends.support.mapped import MappedDatabase, MappedFormat
+from dbthroughput.backends.support.streams import BYTES_TO_DETECT_BY, GZIP_OR_ZLIB, Streams
 from dbthroughput.backends.table import Getter, Table, UnindexedTable
-from dbthroughput.storage import File, file_at
+from dbthroughput.storage import File, file_at, is_remote
 
 if TYPE_CHECKING:
     from dbthroughput.backends.support.framed_cursor import Input
@@ -30,13 +31,11 @@ if TYPE_CHECKING:
 _BYTES_TO_ESTIMATE_BY = 16 << 20
 _GZIP_LEVEL = 6  # that of gzip itself
 
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_READ_BYTES, _PIECE_BYTES = 64 << 10, 256 << 10
-_BYTES_TO_DETECT_BY = 4096
-
 
 class FramedFormat(MappedFormat, NativeReading):
-    capabilities = MappedFormat.capabilities | Capability.PREFETCH
+    capabilities = MappedFormat.capabilities | Capability.PREFETCH | Capability.DIRECT
+    capabilities |= Capability.REMOTE
+    lists_by_reading = True
 
     @abstractmethod
     def starts_file(self, start: bytes) -> bool:
@@ -46,15 +45,16 @@ class FramedFormat(MappedFormat, NativeReading):
     def framed_database(self, opening: Opening, is_native: bool) -> "FramedDatabase": ...
 
     def recognises(self, file: File) -> bool:
-        start = file.read(0, _BYTES_TO_DETECT_BY)
+        start = file.read(0, BYTES_TO_DETECT_BY)
         return self.starts_file(start) or self.starts_file(_decompressed(start))
 
-    def compression_of(self, file: File) -> str | None:
-        start = file.read(0, _BYTES_TO_DETECT_BY)
+    def compression_in(self, start: bytes) -> str | None:
         return None if self.starts_file(start) else _compression_of(start)
 
     def is_stream(self, path: Path) -> bool:
-        return bool((file := file_at(path)) and self.compression_of(file))
+        return bool(
+            (file := file_at(path)) and self.compression_in(file.read(0, BYTES_TO_DETECT_BY))
+        )
 
     def database(self, opening: Opening) -> Database:
         return self.framed_database(opening, is_native=False)
@@ -69,8 +69,8 @@ class FramedFormat(MappedFormat, NativeReading):
 
 
 class _FramedTable(UnindexedTable):
-    def __init__(self, new_cursor: Callable[[], FramedCursor], is_stream: bool) -> None:
-        self._new_cursor, self._is_stream = new_cursor, is_stream
+    def __init__(self, new_cursor: Callable[[], FramedCursor], streams: Streams) -> None:
+        self._new_cursor, self._streams = new_cursor, streams
         self._cursor = new_cursor()
 
     def records(self, start: bytes | None = None, is_key: bool = False) -> Iterator[Record]:
@@ -90,12 +90,12 @@ class _FramedTable(UnindexedTable):
         return lambda locator: record_at(locator, keys_only)
 
     def locators_of(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        if self._is_stream:
+        if self._streams.compression():
             raise Fault("a compressed file cannot fetch by key; decompress it, or use a cursor")
         return super().locators_of(keys)
 
     def another(self) -> Table:
-        return _FramedTable(self._new_cursor, self._is_stream)
+        return _FramedTable(self._new_cursor, self._streams)
 
 
 class FramedDatabase(MappedDatabase):
@@ -108,36 +108,43 @@ class FramedDatabase(MappedDatabase):
     def cursor_over(self, content: "Input") -> FramedCursor: ...
 
     def open(self) -> None:
-        self._compression = self._format.compression_of(self.file)
+        readahead = self.options["readahead"] == "on"
+        self._streams = Streams(self.file, readahead, self._format.compression_in)
+        self._is_streamed = is_remote(self.path) or bool(self._streams.compression())
         self._input: Input
-        if self._compression:
-            self._input = partial(Stream, self.file, self.options["readahead"] == "on")
+        if self._is_streamed:
+            self._input = self._streams
         else:
             super().open()
             self._input = self._content
         self.resources.callback(self._close_cursors)
 
     def table(self, name: str) -> Table:
-        return _FramedTable(self._new_cursor, bool(self._compression))
+        return _FramedTable(self._new_cursor, self._streams)
 
     def source(self, name: str) -> RecordSource:
         return self._new_cursor() if self._is_native else PythonSource(self.table(name))
 
     def key_source(self, name: str, resources: ExitStack) -> RecordSource:
-        if self._compression:
+        if self._is_streamed:
             return self._cheapest_source(self._input, resources)
         return super().key_source(name, resources)
 
     def prefetcher(self, name: str) -> Prefetcher:
         return PlacePrefetcher(self.mapped(self.path))
 
+    def new_placer(self, name: str) -> Placer:
+        if self._is_streamed:
+            raise Fault("a compressed file cannot be read directly; decompress it")
+        return FramedPlacer(self.direct_descriptor(self.path), self._new_cursor())
+
     def why_keys_fetch_values(self, name: str) -> str | None:
-        if self._compression:
-            return "they are compressed together with the keys"
+        if self._is_streamed:
+            return "the file is read from front to back"
         return super().why_keys_fetch_values(name)
 
     def describe(self) -> Description:
-        return Description(self._compression)
+        return Description(self._streams.compression())
 
     def estimate_count(self, table: str, mean_record_bytes: float) -> float:
         """Headers and compression make the file's size differ from that of its records."""
@@ -177,54 +184,6 @@ def _compression_of(start: bytes) -> str | None:
 def _decompressed(start: bytes) -> bytes:
     """Returns nothing if it is not compressed."""
     try:
-        return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(start, _BYTES_TO_DETECT_BY)
+        return zlib.decompressobj(GZIP_OR_ZLIB).decompress(start, BYTES_TO_DETECT_BY)
     except zlib.error:
         return b""
-
-
-class Stream:
-    """The file may be several streams, one after another, with zeros between them."""
-
-    def __init__(self, file: File, readahead: bool) -> None:
-        self._file = file.stream(readahead)
-        self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
-        self._pending = b""
-        self._given = 0
-
-    def read(self) -> bytes:
-        """Returns the next piece, or nothing at the true end."""
-        while True:
-            self._pending = self._pending or self._file.read(_READ_BYTES)
-            was_dry = not self._pending
-            if self._decompressor.eof:
-                if was_dry:
-                    return b""
-                self._pending = self._pending.lstrip(b"\0")
-                if not self._pending:
-                    continue
-                self._decompressor = zlib.decompressobj(_GZIP_OR_ZLIB)
-            if piece := self._decompress():
-                return piece
-            if was_dry and not self._decompressor.eof:
-                raise Fault("the compressed file is truncated; restore it from a good copy")
-
-    @property
-    def expansion(self) -> float:
-        """It is the ratio so far."""
-        return self._given / max(1, self._file.tell() - len(self._pending))
-
-    def close(self) -> None:
-        self._file.close()
-
-    def _decompress(self) -> bytes:
-        decompressor = self._decompressor
-        try:
-            piece = decompressor.decompress(self._pending, _PIECE_BYTES)
-        except zlib.error as error:
-            raise Fault(
-                f"the compressed file is damaged before offset {self._file.tell():,} ({error}); "
-                "restore it from a good copy"
-            ) from None
-        self._pending = decompressor.unused_data or decompressor.unconsumed_tail
-        self._given += len(piece)
-        return piece

@@ -21,9 +21,10 @@ cdef class FramedCursor(RecordSource):
     cdef object open_stream
     cdef readonly object stream
     cdef bytearray buffer
+    cdef bytes record  # the last that was fetched by itself
     cdef const char *window
     cdef int64_t window_start, window_end
-    cdef bint is_stream, is_closed
+    cdef bint is_stream, is_closed, has_one_record
 
     cdef Place place  # of the current record
     cdef Field key
@@ -45,3 +46,5 @@ cdef class FramedCursor(RecordSource):
     cdef int refill(self, int64_t end) except -1 nogil
     cdef int advance(self) except -1 nogil
     cdef int go_to(self, const char *locator) except -1 nogil
+    # Is like `go_to`, with the record's bytes in hand.
+    cdef int go_within(self, const char *locator, const char *record) except -1 nogil

@@ -1,12 +1,12 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.prefetcher import MappedFile, Prefetcher
+from dbthroughput.backends.direct import Placer
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.support.framed import Stream
+from dbthroughput.backends.support.streams import Stream, Streams
 from dbthroughput.storage import Content
 
-Input = Content | Callable[[], Stream]
+Input = Content | Streams
 
 class FramedCursor(RecordSource):
     stream: Stream | None
@@ -18,5 +18,5 @@ class FramedCursor(RecordSource):
     def current_locator(self) -> bytes: ...
     def record_at(self, locator: bytes, keys_only: bool) -> Record: ...
 
-class PlacePrefetcher(Prefetcher):
-    def __init__(self, file: MappedFile) -> None: ...
+class FramedPlacer(Placer):
+    def __init__(self, descriptor: int, cursor: FramedCursor) -> None: ...

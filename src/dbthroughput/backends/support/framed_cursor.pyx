@@ -3,16 +3,20 @@
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from dbthroughput.backends.prefetcher cimport RECORD, MappedFile, Prefetcher
+from dbthroughput.backends.direct cimport Placer
 from dbthroughput.backends.source cimport Sink, not_found, out_of_memory, sink_place
 
 from dbthroughput.backends.faults import Fault
 
 
 cdef class FramedCursor(RecordSource):
-    """`content` is the mapped file, or a function that opens it as a stream."""
+    """`content` is the mapped file, or a function that opens it as a stream from some offset on.
+
+    Such a function may also have `read`, which takes an offset and a size.
+    """
 
     def __init__(self, content):
         self.is_stream = callable(content)
@@ -68,9 +72,11 @@ cdef class FramedCursor(RecordSource):
             memcpy(&self.place, <char *>locator, sizeof(Place))
         self.place.end = self.place.start
         self.place.number -= 1
+        self.has_one_record = False
         if self.stream is not None:
             self.stream.close()
-            self.stream = self.buffer = None
+        if self.is_stream:
+            self.stream = self.buffer = self.record = None
             self.window_start = self.window_end = 0
         return 0
 
@@ -115,6 +121,19 @@ cdef class FramedCursor(RecordSource):
         if self.is_closed:
             closed()
         memcpy(&self.place, locator, sizeof(Place))
+        if not self.is_stream:
+            return 0 if self.parse(True) else not_found(&named)
+        with gil:
+            self.record = self.open_stream.read(self.place.start, self.place.end - self.place.start)
+            if len(self.record) != self.place.end - self.place.start:
+                not_found(&named)
+            return self.go_within(locator, self.record)
+
+    cdef int go_within(self, const char *locator, const char *record) except -1 nogil:
+        cdef Field named = Field(sizeof(Place), locator)
+        memcpy(&self.place, locator, sizeof(Place))
+        self.window, self.window_start, self.window_end = record, self.place.start, self.place.end
+        self.has_one_record = True
         return 0 if self.parse(True) else not_found(&named)
 
     cdef int parse(self, bint is_placed) except -1 nogil:
@@ -125,11 +144,14 @@ cdef class FramedCursor(RecordSource):
         return 0
 
     cdef int refill(self, int64_t end) except -1 nogil:
+        if self.has_one_record:
+            return 0
         with gil:
             if end - self.place.start > LARGEST_RECORD:
                 raise Fault(f"the record at offset {self.place.start:,} has over 2 GiB, which is the limit")
             if self.stream is None:
-                self.stream, self.buffer = self.open_stream(), bytearray()
+                self.stream, self.buffer = self.open_stream(self.place.start), bytearray()
+                self.window_start = self.window_end = self.stream.start
             while self.window_end < end and (piece := self.stream.read()):
                 behind = min(self.place.start, self.window_end) - self.window_start
                 del self.buffer[:behind]
@@ -145,14 +167,21 @@ cdef int closed() except -1 with gil:
 
 
 @cython.final
-cdef class PlacePrefetcher(Prefetcher):
-    cdef MappedFile file
+cdef class FramedPlacer(Placer):
+    """`cursor` parses what was read."""
 
-    def __init__(self, MappedFile file not None):
-        self.file = file
+    cdef FramedCursor cursor
+    cdef Sink own  # a value may have to be put together
 
-    cdef void request(self, Field *locator, int stage) noexcept nogil:
-        cdef Place place
-        if stage == RECORD:
-            memcpy(&place, locator.data, sizeof(Place))
-            self.file.request(place.start, place.end - place.start)
+    def __init__(self, int descriptor, FramedCursor cursor not None):
+        super().__init__(descriptor)
+        self.cursor = cursor
+
+    def __dealloc__(self):
+        free(self.own.buffer)
+
+    cdef int parse(self, Field *locator, Field content, Field *key, Field *value) except -1 nogil:
+        self.cursor.go_within(locator.data, content.data)
+        self.cursor.take(&self.own, &self.cursor.key)
+        key[0], value[0] = Field(self.own.key_size, self.own.key), Field(self.own.value_size, self.own.value)
+        return 0

@@ -1,7 +1,7 @@
 """The base of the formats that are one file of records, which we map and parse ourselves."""
 
 import os
-import sys
+import struct
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -22,6 +22,7 @@ from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import Getter, Table, UnindexedTable
 from dbthroughput.storage import Content
 
+_ENDS = struct.Struct("=qq")
 _LARGE_VALUE_BYTES = 64 << 10
 
 
@@ -49,7 +50,7 @@ class MappedFormat(FileFormat, Writing):
 
 
 class MappedTable(UnindexedTable):
-    """A record's locator is its offset."""
+    """A record's locator is where it starts and ends."""
 
     framing_bytes = 0  # of each record, beyond its key and value
 
@@ -76,7 +77,7 @@ class MappedTable(UnindexedTable):
         return self._content[self._current[1] : self._current[2]]
 
     def locator(self, key: bytes) -> bytes:
-        return self._current[0].to_bytes(8, sys.byteorder)
+        return _ENDS.pack(self._current[0], self._current[2])
 
     def getter(self, keys_only: bool) -> Getter:
         content, record_at = self._content, self.record_at
@@ -127,4 +128,4 @@ class MappedDatabase(Database):
 
 
 def offset_in(locator: bytes | None) -> int:
-    return int.from_bytes(locator or b"", sys.byteorder)
+    return _ENDS.unpack(locator)[0] if locator else 0

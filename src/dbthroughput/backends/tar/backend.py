@@ -82,7 +82,7 @@ class _Tar(FramedDatabase):
 
     def open(self) -> None:
         super().open()
-        self._links = Links(self._new_tar_cursor, bool(self._compression))
+        self._links = Links(self._new_tar_cursor, self._is_streamed)
 
     def cursor_over(self, content: "Input") -> TarCursor:
         if not self.fields:
@@ -127,7 +127,11 @@ class TarFormat(FramedFormat):
 def _first_endings(path: Path) -> set[str]:
     import tarfile
 
-    with suppress(tarfile.TarError, EOFError, OSError), tarfile.open(path) as archive:
+    with (
+        suppress(tarfile.TarError, EOFError, OSError),
+        path.open("rb") as file,
+        tarfile.open(fileobj=file) as archive,
+    ):
         members = islice(archive, _MEMBERS_TO_JUDGE_BY)
         return {Path(each.name).suffix.lower() for each in members if each.isfile()}
     return set()  # reading it will tell what is wrong

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dbthroughput.backends.database import Database, Opening
-from dbthroughput.backends.format import READAHEAD, BackendOption
+from dbthroughput.backends.format import READAHEAD, BackendOption, Capability
 from dbthroughput.backends.rows.format import ROW_OPTIONS, RowFormat
 from dbthroughput.backends.tokens.index import BARE_OPTIONS, index_beside
 from dbthroughput.errors import DatabaseError, UsageError
@@ -13,6 +13,7 @@ _TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int6
 
 
 class TokensFormat(RowFormat):
+    capabilities = RowFormat.capabilities | Capability.REMOTE | Capability.DIRECT
     options = {  # noqa: RUF012
         **ROW_OPTIONS,
         "dtype": BackendOption(

@@ -18,7 +18,9 @@ from dbthroughput.storage import folder_at
 
 
 class ZarrFormat(RowFormat, RowWriting):
-    capabilities = RowFormat.capabilities | Capability.GROUPS | Capability.TABLES
+    capabilities = (
+        RowFormat.capabilities | Capability.GROUPS | Capability.REMOTE | Capability.TABLES
+    )
     options = TREE_OPTIONS
     takes_arrow, writes_tables, needs_chunks = False, True, True
     compressions, small_chunk_bytes = ("zstd", "none", "gzip", "lz4"), 32 << 10

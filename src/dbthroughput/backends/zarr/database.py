@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -16,7 +16,12 @@ from dbthroughput.backends.faults import Fault, describe_exception, needing
 from dbthroughput.backends.rows.arrays import Array
 from dbthroughput.backends.rows.trees import TreeDatabase, is_array
 from dbthroughput.backends.zarr import MARKS
+from dbthroughput.storage import folders_in, is_remote
+from dbthroughput.storage.traffic import pace
 from dbthroughput.system.shell import install_command
+
+if TYPE_CHECKING:
+    from dbthroughput.storage.urls import Url
 
 with needing("zarr"):
     import zarr
@@ -28,7 +33,7 @@ IS_ZARR_2 = zarr.__version__.startswith("2.")
 _NOT_COMPRESSING = re.compile(
     r"bytes|transpose|crc32c|sharding_indexed|vlen-.*|json2|delta|.*shuffle"
 )
-_MOST_CHUNKS_TO_ASK_FOR = 64
+_MOST_CHUNKS_TO_ASK_FOR, _MOST_BYTES_AT_ONCE = 64, 256 << 20
 _PICKLED = (
     "an array holds pickled objects, which could run code and are never loaded; time it with --job"
 )
@@ -49,16 +54,24 @@ class ZarrDb(TreeDatabase):
         has_no_group = (self.path / ".zarray").is_file() or _metadata(self.path).get(
             "node_type"
         ) == "array"
-        settings = {} if IS_ZARR_2 or has_no_group else {"use_consolidated": False}
-        store = (library.DirectoryStore if IS_ZARR_2 else library.storage.LocalStore)(self.path)
+        settings: dict[str, object] = (
+            {} if IS_ZARR_2 or has_no_group else {"use_consolidated": False}
+        )
+        if is_remote(self.path):
+            from dbthroughput.backends.zarr.remote import store_at
+
+            store = store_at(cast("Url", self.path), library)
+        else:
+            store = (library.DirectoryStore if IS_ZARR_2 else library.storage.LocalStore)(self.path)
+        settings |= {} if IS_ZARR_2 else {"zarr_format": self._version}
         opener = library.open_array if has_no_group else library.open_group
         self.find_tables(opener(store, mode="r", **settings))
 
     def names_in(self, group: Any) -> list[str]:
         """The library passes over a member whose metadata is missing, and so would lose it."""
-        names = sorted(x.name for x in os.scandir(self.path / group.path) if x.is_dir())
+        names = sorted(folders_in(self.path / group.path))
         for name in (names := [name for name in names if not name.startswith(".")]):
-            if not any(Path(self.path, group.path, name, mark).is_file() for mark in MARKS):
+            if not any((self.path / group.path / name / mark).is_file() for mark in MARKS):
                 raise Fault(f"its folder {name} has no metadata; restore it, or move it away")
         return names
 
@@ -71,7 +84,11 @@ class ZarrDb(TreeDatabase):
     def verify(self, tables: Sequence[str], limit: int | None) -> None:
         """Blosc would read beyond the end of a chunk that was cut, and may not notice."""
         arrays = (node for _, node in self.nodes_in(self.root) if is_array(node))
-        for folder in (self.path / node.path for node in arrays) if limit is None else ():
+        for folder in (
+            (self.path / node.path for node in arrays)
+            if limit is None and not is_remote(self.path)
+            else ()
+        ):
             codecs = _codecs_in(_metadata(folder))
             if codecs[-1:] != ["blosc"] or "sharding_indexed" in codecs:
                 continue
@@ -95,8 +112,8 @@ class ZarrDb(TreeDatabase):
 
 
 def _metadata(folder: Path) -> dict[str, Any]:
-    files = [file for mark in MARKS if (file := folder / mark).is_file()]
-    return dict(json.loads(files[0].read_bytes()))
+    files = (file for mark in MARKS if (file := folder / mark).is_file())
+    return dict(json.loads(next(files).read_bytes()))
 
 
 def _codecs_in(metadata: Any) -> list[str]:
@@ -142,8 +159,18 @@ class _Array(Array):
                 name = (self._node._dimension_separator or ".").join(map(str, corner))  # noqa: SLF001
             else:
                 name = self._node.metadata.encode_chunk_key(corner)
+            if is_remote(self._folder):
+                (url := cast("Url", self._folder / name)).store.ask_for(url.key)
+                continue
             with suppress(FileNotFoundError), (self._folder / name).open("rb", 0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
+    def rows_at_once(self) -> int:
+        """From a bucket, the library fetches the chunks of one read side by side."""
+        assert self.chunks
+        most = _MOST_BYTES_AT_ONCE // max(1, self.row_bytes() * self.chunks[0])
+        chunks = min(most, pace.in_flight) if is_remote(self._folder) else 0
+        return max(super().rows_at_once(), chunks * self.chunks[0])
 
     def _read_objects(self, index: Any) -> Any:
         if isinstance(index, int):

@@ -20,7 +20,8 @@ def applies(evidence: Evidence) -> bool:
     workload = evidence.workload
     is_open_to_it = workload.shuffles_records and workload.read == "records"
     has_rows = isinstance(evidence.format, RowFormat) and not workload.option.get("column")
-    return is_open_to_it and has_rows and evidence.reading_share > _WORTH_CHANGING
+    is_local = not evidence.result.summary.remote
+    return is_open_to_it and has_rows and is_local and evidence.reading_share > _WORTH_CHANGING
 
 
 def changes(evidence: Evidence) -> Iterator[Change]:

@@ -29,7 +29,7 @@ def applies(evidence: Evidence) -> bool:
     workload = evidence.workload
     is_open_to_it = workload.order != "sequential" and workload.read == "records"
     can = Capability.PREFETCH in evidence.capabilities and workload.prefetch < USUAL_PREFETCH
-    return is_open_to_it and can and evidence.storage_matters
+    return is_open_to_it and can and evidence.storage_matters and not evidence.result.summary.remote
 
 
 def changes(evidence: Evidence) -> Iterator[Change]:
@@ -37,9 +37,11 @@ def changes(evidence: Evidence) -> Iterator[Change]:
     yield change._replace(code=code_for(evidence.result))
 
 
-def code_for(result: Result) -> tuple[str, ...]:
+def code_for(result: Result, direct: bool = False) -> tuple[str, ...]:
     database, tables = result.database, result.workload.table
-    opening = f"dbthroughput.open_db({database.path!r}, type={database.type!r})"
+    opening = (
+        f"dbthroughput.open_db({database.path!r}, type={database.type!r}{', direct=True' * direct})"
+    )
     table = f", table={tables[0]!r}" if tables else ""
     keys, parts = "keys = [self.keys[i] for i in indices]", ""
     if database.parts > 1:

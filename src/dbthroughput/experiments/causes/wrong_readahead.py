@@ -10,7 +10,8 @@ from dbthroughput.experiments.causes import with_backend_option
 
 
 def applies(evidence: Evidence) -> bool:
-    return bool(evidence.workload.readahead) and evidence.storage_matters
+    uses_the_cache = not (evidence.workload.direct or evidence.result.summary.remote)
+    return bool(evidence.workload.readahead) and uses_the_cache and evidence.storage_matters
 
 
 def changes(evidence: Evidence) -> Iterator[Change]:

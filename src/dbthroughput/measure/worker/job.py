@@ -134,7 +134,9 @@ class Job:
         has_more = not all(reader.schedule.finished for reader in self._readers)
         if not has_more:
             self._send_profile()
-        return messages.RoundRead(has_more, stop_requested(), self.meter.counters)
+        return messages.RoundRead(
+            has_more, stop_requested(), self.meter.counters, self.meter.requests()
+        )
 
     def _finish(self) -> messages.Finished:
         self._send_profile()

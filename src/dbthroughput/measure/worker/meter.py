@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.measure.messages import Counters, Start
 from dbthroughput.measure.worker.readers import ReaderThread
+from dbthroughput.storage import traffic
+from dbthroughput.storage.traffic import Traffic
 from dbthroughput.system.family import Use, use_of_descendants
 from dbthroughput.system.usage import (
     ZFS,
@@ -27,6 +29,7 @@ class Meter:
         self._is_on_zfs, self._leads_host = start.files.file_system() in ZFS, start.leads_host
         self._fetched_before_opening: int | None = None
         self._fetched_at_pause: int | None = None
+        self._is_remote, self._timed_traffic = start.files.is_remote, traffic.Traffic()
 
     def start_counting(self) -> None:
         """Is called once our own code is loaded, so that fetching it does not count."""
@@ -57,7 +60,9 @@ class Meter:
             self._fetched_before_opening = None
         if self._fetched_at_pause is not None:
             counters.paused_disk_bytes += max(0, fetched - self._fetched_at_pause)
+        requested = traffic.so_far()
         yield
+        self._timed_traffic += traffic.so_far() - requested
         now_cpu, now_fetched, now_faults = self._use()
         self._fetched_at_pause = now_fetched
         counters.disk_bytes += max(0, now_fetched - fetched)
@@ -72,6 +77,9 @@ class Meter:
         if self._is_plugin and not counters.remote_readers:
             blocked = sum(reader.has_blocked for reader in readers)
             counters.remote_readers = blocked or int(has_network_socket())
+
+    def requests(self) -> tuple[Traffic, Traffic] | None:
+        return (self._timed_traffic, traffic.so_far()) if self._is_remote else None
 
     def _use(self) -> Use:
         """Counts all but this thread's CPU time. A user's code may have child processes."""

@@ -31,6 +31,7 @@ from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.measure.workload import SELECTING
 from dbthroughput.records import bookkeeping
 from dbthroughput.records.codecs import TAKING_FIELDS
+from dbthroughput.storage import traffic
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.current_part import set_current_part
 from dbthroughput.system.process import settle_allocator
@@ -45,6 +46,9 @@ class OpenRecords(OpenSubject):
         self._shares = start.workers * start.workload.shares_per_worker
         self._selection = Selection(start.workload)
         self._opened = OpenParts(self._dataset, channel.warn)
+        traffic.pace.in_flight = max(1, start.workload.prefetch)
+        traffic.pace.request_bytes = start.workload.request_size or traffic.USUAL_REQUEST_BYTES
+        self._dataset.expect_objects(in_turn=start.workload.order == "sequential")
         self._has_reopened = False
         self._wraparounds: dict[int, tuple[Wraparound, ReaderThread]] = {}  # by share
 
@@ -90,7 +94,13 @@ class OpenRecords(OpenSubject):
             elif division == "marks":
                 listing = find_marks(sources, self._selection, progress)
             elif division == "blocks":
-                listing = find_blocks(sources, self._selection, self._dataset.is_stream, progress)
+                listing = find_blocks(
+                    sources,
+                    self._selection,
+                    self._start.reads_streams,
+                    progress,
+                    self._dataset.is_remote,
+                )
             else:
                 listing = list_keys(sources, self._selection, self._start.key_list, progress)
         listing.bookkeeping = list(self._selection.skipped)
@@ -101,7 +111,13 @@ class OpenRecords(OpenSubject):
         start = self._start
         jumping = start.stretches, start.division == "marks"
         self._division = Division(self._selection, self._shares, listing, start.key_list, *jumping)
-        unit = "compressed part" if self._dataset.is_stream else "row group"
+        unit = (
+            "compressed part"
+            if self._dataset.is_stream
+            else "part"
+            if start.reads_streams
+            else "row group"
+        )
         if notice := self._division.notice_of_few_blocks(unit):
             self._channel.warn(notice)
         if listing and listing.bookkeeping:
@@ -164,11 +180,15 @@ class OpenRecords(OpenSubject):
             fields=(workload.decode or "").partition("+")[0] in TAKING_FIELDS
             and not workload.checksum,
             decodes=bool(workload.decode),
+            direct=workload.direct,
         )
         self.enter_context(self._opened)
         self.files = self._dataset.files()
 
     def _share(self, index: int) -> ReaderShare:
+        if self._workload.direct:
+            direct = self._opened.direct_sources(self._workload.prefetch, self._engine == "python")
+            return self._division.share(index, *direct)
         prefetchers = self._opened.prefetchers() if self._workload.prefetch else []
         sources = self._opened.sources(self._warn_of_reopening)
         return self._division.share(index, sources, prefetchers)
@@ -221,7 +241,11 @@ class OpenRecords(OpenSubject):
         for part in opened.parts if workload.checksum else ():
             with self._meter.phase("verify"), opened.visit(part) as database:
                 database.verify(part.tables, None if leaves_some_out else workload.limit)
-        for part, name in opened.tables if workload.prefetch else ():
+        for part, name in (
+            opened.tables
+            if workload.prefetch and self._start.division == "keys" and not workload.direct
+            else ()
+        ):
             with opened.visit(part) as database:
                 if reason := database.why_no_prefetch(name):
                     raise Inapplicable(f"--prefetch cannot work here: {reason}; use more --workers")

@@ -19,7 +19,7 @@ from dbthroughput.measure.compiled.orders import ORDERS, Order
 from dbthroughput.measure.compiled.scan import Scan
 from dbthroughput.measure.compiled.share import ReaderShare
 from dbthroughput.measure.messages import Listing, Stretches
-from dbthroughput.measure.workload import Workload
+from dbthroughput.measure.workload import SELECTING, Workload
 from dbthroughput.notices import Notice
 from dbthroughput.system.machine import memory_bytes
 from dbthroughput.units import format_bytes
@@ -149,10 +149,14 @@ def list_keys(
 
 
 def find_blocks(
-    sources: Sources, selection: Selection, are_streams: bool, progress: Progress
+    sources: Sources, selection: Selection, are_streams: bool, progress: Progress, is_remote: bool
 ) -> Listing:
     """Finds the blocks that have selected records. A stream is one block."""
     blocks: list[tuple[int, bytes, int | None]] = []
+    if (
+        are_streams and is_remote and not selection.workload.changed(SELECTING)
+    ):  # a look costs a request
+        return Listing(None, blocks=[(table, b"", None) for table in range(len(sources))])
     if are_streams and not selection.workload.changed(["limit", "shard"]):
         for table, source in enumerate(sources):
             if (scan := selection.scan([source])).pass_over(1):
@@ -227,11 +231,11 @@ class Division:
         positions = self._positions(index, listing)
         if self._blocks:
             return self._block_scan(sources, positions)
-        if workload.order == "sequential":
+        if workload.order == "sequential" and not workload.direct:
             return self._selection.scan(sources, listing.starts[index], len(positions))
         locators, bounds = self._key_list[0], memoryview(self._key_list[1]).cast("q")
         settings = filter(None, [workload.block_size])
-        order = ORDERS[workload.order](listing.records or 0, workload.seed, *settings)
+        order = ORDERS.get(workload.order, Order)(listing.records or 0, workload.seed, *settings)
         ends = array("q", listing.table_ends)
         first, last, depth = positions.start, positions.stop, workload.prefetch
         return Lookups(sources, locators, bounds, ends, order, first, last, prefetchers, depth)

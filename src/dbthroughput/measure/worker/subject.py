@@ -90,7 +90,7 @@ class OpenSubject(ExitStack, ABC):
 
     def _report_opened(self, versions: Mapping[str, str], **facts: Any) -> Opened:
         machine = describe_machine(self._start.files.file_system())
-        size, allocated = sizes_on_disk(self.files) if self._start.files.parts else (None, None)
+        size, allocated = sizes_on_disk(self.files) if self.files else self._start.files.sizes()
         return Opened(
             machine=machine | {"versions": {"dbthroughput": __version__, **versions}},
             cpus=list(os.sched_getaffinity(0)),

@@ -39,7 +39,11 @@ def outline(explanation: Explanation) -> Outline:
         )
         blocks += [] if supply.keeps_up else [Paragraph(explanation.verdict)]
     blocks += [Paragraph(supply.verdict)] if supply else []
+    blocks += [Paragraph(copying.verdict)] if (copying := explanation.copying_first) else []
     facts = {"Workload": f"{name}: {setting_of(result)}", "Rate": rate_of(result)}
+    if explanation.requests:
+        fetched = format_bytes(explanation.requested_bytes or 0)
+        facts["Requests"] = f"{explanation.requests:,} in all the experiments, for {fetched}"
     if explanation.epoch:
         facts["Answers"] = _scope(explanation)
     if not why_no_epoch(result):  # its short runs are not meant to show one

@@ -65,15 +65,17 @@ def _facts(found: Inspection) -> dict[str, str]:
         examined = f"{found.examined_records:,} from the starts of parts; --verify reads all"
     elif found.sample:
         examined = f"{_SAMPLES[found.sample].format(found.examined_records)}; --verify reads all"
-    facts = {"Examined": examined, "On disk": format_bytes(found.allocated_bytes)}
-    if found.size_bytes > 1.1 * found.allocated_bytes:
-        facts["On disk"] += f", in files with a length of {format_bytes(found.size_bytes)}"
+    room = found.size_bytes if found.allocated_bytes is None else found.allocated_bytes
+    facts = {"Examined": examined, "On disk": _size(room)}
+    if room is not None and (found.size_bytes or 0) > 1.1 * room:
+        facts["On disk"] += f", in files with a length of {_size(found.size_bytes)}"
     if found.payload_bytes:
-        facts["Payload"] = (
-            f"{'about ' if found.sampled else ''}{format_bytes(found.payload_bytes)} of keys and "
-            f"values; the disk holds {format_rate(found.allocated_bytes / found.payload_bytes)} "
-            "times that"
-        )
+        about = "about " if found.sampled else ""
+        facts["Payload"] = f"{about}{format_bytes(found.payload_bytes)} of keys and values"
+        if room is not None:
+            facts["Payload"] += (
+                f"; the disk holds {format_rate(room / found.payload_bytes)} times that"
+            )
     cached = found.cached_fraction
     facts["Cached"] = "unknown" if cached is None else f"{cached:.0%}"
     for label, sizes in [("Keys", found.key_sizes), ("Values", found.value_sizes)]:
@@ -83,9 +85,7 @@ def _facts(found: Inspection) -> dict[str, str]:
     if found.scatter is not None:
         facts["Scatter"] = f"{found.scatter:.0%} of the steps in key order jump on disk"
     if found.amplification is not None:
-        facts["Shuffled"] = (
-            f"{format_rate(found.amplification)} B decoded for each byte of a row"
-        )
+        facts["Shuffled"] = f"{format_rate(found.amplification)} B decoded for each byte of a row"
     return facts
 
 
@@ -103,10 +103,10 @@ def _parts(parts: Sequence[PartFacts]) -> Grid:
     """Of many, it shows the smallest, the median and the largest."""
     labelled = [("", part) for part in parts]
     if len(parts) > _MOST_PARTS:
-        by_size = sorted(parts, key=lambda part: (part.bytes, part.records or 0))
+        by_size = sorted(parts, key=lambda part: (part.bytes or 0, part.records or 0))
         places = {"smallest": 0, "median": len(parts) // 2, "largest": -1}
         labelled = [(label, by_size[index]) for label, index in places.items()]
-    rows = [[Verbatim(x.path), _count(x.records), format_bytes(x.bytes), y] for y, x in labelled]
+    rows = [[Verbatim(x.path), _count(x.records), _size(x.bytes), y] for y, x in labelled]
     return Grid("Parts", ["part", "records", "size", ""], "<>><", rows)
 
 
@@ -170,3 +170,7 @@ def _share(count: int, found: Inspection) -> list[str]:
 
 def _count(records: int | None) -> str:
     return "unknown" if records is None else f"{records:,}"
+
+
+def _size(size: int | None) -> str:
+    return "unknown" if size is None else format_bytes(size)

@@ -7,9 +7,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+if TYPE_CHECKING:
+    from dbthroughput.storage.urls import Url
 
 Content = bytes | mmap.mmap
+
+_SCHEMES = ("s3://", "gs://", "az://", "https://", "http://")
+
+
+class Ranges(ABC):
+    """A file that is open for many reads. They return fewer bytes only at its end."""
+
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes: ...
+
+    def scan(self, offset: int, size: int) -> bytes:
+        """Is like `read`, where the next will probably start at the end of this one."""
+        return self.read(offset, size)
 
 
 class File(ABC):
@@ -31,7 +50,16 @@ class File(ABC):
 
     @abstractmethod
     def content(self, readahead: bool, resources: ExitStack) -> Content:
-        """Returns all of it, fetched as it is touched, and valid until `resources` is closed."""
+        """Returns all of it, valid until `resources` is closed. A local one is only mapped."""
+
+    def buffered(self, readahead: bool, size: int = io.DEFAULT_BUFFER_SIZE) -> io.BufferedReader:
+        return io.BufferedReader(cast(Any, self.stream(readahead)), size)
+
+    def ranges(self, readahead: bool, resources: ExitStack) -> Ranges:
+        return _MappedRanges(self.content(readahead, resources))
+
+    def ask_for(self, offset: int, size: int) -> None:
+        """Starts to fetch what a `read` will soon want, if it is not local."""
 
 
 class Folder(ABC):
@@ -47,13 +75,44 @@ class Folder(ABC):
     @abstractmethod
     def read(self, name: bytes) -> bytes: ...
 
+    def scan(self, name: bytes) -> bytes:
+        """Is like `read`, where the next will probably be the following name."""
+        return self.read(name)
+
+    def ask_for(self, name: bytes) -> None:
+        """Starts to fetch what a `read` will soon want, if it is not local."""
+
+
+def is_remote(place: str | Path) -> bool:
+    return os.fspath(place).startswith(_SCHEMES)
+
+
+def location(name: str) -> Path:
+    """For an object store it returns a `Url`, which acts as a `Path` as far as we need."""
+    if not is_remote(name):
+        return Path(name)
+    from dbthroughput.storage.urls import Url
+
+    return cast(Path, Url(name))
+
 
 def file_at(path: Path) -> File | None:
-    return _LocalFile(path) if path.is_file() else None
+    if not path.is_file():
+        return None
+    return cast("Url", path).file() if is_remote(path) else _LocalFile(path)
 
 
 def folder_at(path: Path) -> Folder | None:
-    return _LocalFolder(path) if path.is_dir() else None
+    if not path.is_dir():
+        return None
+    return cast("Url", path).folder() if is_remote(path) else _LocalFolder(path)
+
+
+def folders_in(path: Path) -> list[str]:
+    """It lists nothing below them."""
+    if is_remote(path):
+        return (url := cast("Url", path)).store.folders_in(url.key)
+    return [each.name for each in os.scandir(path) if each.is_dir()]
 
 
 def walk(
@@ -71,6 +130,17 @@ def walk(
                 yield entry
             elif enters(entry):
                 yield from walk(entry.path, enters, above | {identity})
+
+
+class _MappedRanges(Ranges):
+    def __init__(self, content: Content) -> None:
+        self._content = content
+
+    def size(self) -> int:
+        return len(self._content)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._content[offset : offset + size]
 
 
 class _LocalFile(File):

@@ -1,0 +1,173 @@
+"""The requests to an object store. They only list and get, and are retried and counted."""
+
+import errno
+import os
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from dbthroughput.storage.clients import StoreError, client_for, in_our_words
+from dbthroughput.storage.traffic import count
+
+Value = TypeVar("Value")
+Span = tuple[int, int] | dict[str, int] | None  # as obstore takes a range
+
+_ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 8, 0.05, 2.0
+_PAGE = 1000  # the most that S3 lists at once
+_MOST_THREADS = _MOST_ASKED_FOR = 8192
+_REPLACED = "it was replaced while it was being read; run again once its writer has finished"
+
+_left_behind: list[object] = []
+
+
+class Facts(NamedTuple):
+    size: int
+    version: str
+
+
+class Store:
+    """One bucket or server, in one process. It keeps what it has learnt of each object."""
+
+    def __init__(self, root: str) -> None:
+        self.root, self.can_list = root, not root.startswith("http")
+        self.known: dict[str, Facts | None] = {}  # None for one that is absent
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._pool = ThreadPoolExecutor(_MOST_THREADS, "request")
+        self._asked: dict[tuple[str, Any], deque[Future[memoryview]]] = {}
+        vars(self).pop("_client", None)
+
+    def facts_of(self, key: str) -> Facts | None:
+        if key not in self.known:
+            try:
+                # A presigned address is good only for GET.
+                self.get(key, (0, 1)) if not self.can_list else self._head(key)
+            except StoreError as error:
+                if error.errno not in (errno.ENOENT, errno.ERANGE):
+                    raise
+                self.known[key] = Facts(0, "") if error.errno == errno.ERANGE else None
+        return self.known[key]
+
+    def get(self, key: str, span: Span = None) -> memoryview:
+        """Takes the answer from an earlier `ask_for`, if there is one."""
+        if self._pid == os.getpid() and self._asked:
+            with self._lock:
+                waiting = self._asked.get((key, str(span)))
+                future = waiting.popleft() if waiting else None
+                if waiting is not None and not waiting:
+                    del self._asked[key, str(span)]
+            if future:
+                return future.result()
+        return self._get(key, span)
+
+    def ask_for(self, key: str, span: Span = None) -> None:
+        future = self.start_getting(key, span)
+        with self._lock:
+            self._asked.setdefault((key, str(span)), deque()).append(future)
+            if len(self._asked) > _MOST_ASKED_FOR:
+                del self._asked[next(iter(self._asked))]
+
+    def start_getting(self, key: str, span: Span) -> "Future[memoryview]":
+        return self.start(lambda: self._get(key, span))
+
+    def start(self, work: Callable[[], Value]) -> "Future[Value]":
+        self._notice_a_fork()
+        return self._pool.submit(work)
+
+    def pages(self, folder: str, after: str | None = None) -> Iterator[list[str]]:
+        """Gives the keys below it in order, and requests a page only when it is asked for one."""
+        stream: Iterator[Any] | None = None
+
+        def next_page() -> Any:
+            nonlocal stream
+            try:
+                stream = stream or iter(
+                    self._client.list(folder or None, offset=after, chunk_size=_PAGE)
+                )
+                return next(stream, [])
+            except BaseException:
+                stream = None  # it starts again after the last key
+                raise
+
+        while page := self._retrying(next_page):
+            self.known.update(
+                (each["path"], _facts_in(each)) for each in page if each["path"] not in self.known
+            )
+            after = page[-1]["path"]
+            yield [each["path"] for each in page]
+            if len(page) < _PAGE:
+                return
+
+    def is_last(self, page: list[str]) -> bool:
+        return len(page) < _PAGE
+
+    def folders_in(self, folder: str) -> list[str]:
+        found = self._retrying(lambda: self._client.list_with_delimiter(folder or None))
+        return [name.rstrip("/").rpartition("/")[2] for name in found["common_prefixes"]]
+
+    @cached_property
+    def _client(self) -> Any:
+        return client_for(self.root)
+
+    def _notice_a_fork(self) -> None:
+        """Neither threads nor connections may be shared with the parent."""
+        if self._pid != os.getpid():
+            _left_behind.append(vars(self).copy())  # closing them would harm the parent's
+            self._reset()
+
+    def _head(self, key: str) -> None:
+        self.known[key] = _facts_in(self._retrying(lambda: self._client.head(key)))
+
+    def _get(self, key: str, span: Span) -> memoryview:
+        def attempt() -> memoryview:
+            started = time.perf_counter_ns()
+            answer = self._client.get(key, options={"range": span} if span else None)
+            found, (first, end) = _facts_in(answer.meta), answer.range
+            count(bytes=end - first, answers=1, first_byte_ns=time.perf_counter_ns() - started)
+            old = self.known[key] = self.known.get(key) or found
+            if old.size != found.size or (
+                old.version and found.version and old.version != found.version
+            ):
+                raise StoreError(_REPLACED)
+            if len(content := memoryview(answer.bytes())) != end - first:
+                raise StoreError("a body was cut short", may_pass=True)
+            return content
+
+        if isinstance(span, tuple) and (facts := self.known.get(key)) and span == (0, facts.size):
+            span = None  # which suits a server without ranges too
+        try:
+            return self._retrying(attempt)
+        except StoreError as error:
+            if error.errno in (errno.ENOENT, errno.ERANGE) and self.known.get(key):
+                raise StoreError(_REPLACED.replace("replaced", "removed or replaced")) from None
+            raise
+
+    def _retrying(self, request: Callable[[], Value]) -> Value:
+        self._notice_a_fork()
+        self._client  # noqa: B018  # a fault in the settings is no failed request
+        for attempt in range(1, _ATTEMPTS + 1):
+            count(requests=1, retries=attempt > 1)
+            try:
+                return request()
+            except StoreError as error:
+                fault = error
+            except Exception as error:
+                fault = in_our_words(error)
+            if not fault.may_pass:
+                raise fault from None
+            if attempt < _ATTEMPTS:
+                pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** (attempt - 1))
+                time.sleep(random.uniform(pause / 2, pause))
+        raise StoreError(f"{fault.strerror}, {_ATTEMPTS} times in a row") from None
+
+
+def _facts_in(meta: Any) -> Facts:
+    """A listing may give a tag without the quotes that a header has."""
+    return Facts(meta["size"], (meta["e_tag"] or "").removeprefix("W/").strip('"'))

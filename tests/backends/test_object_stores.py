@@ -1,0 +1,328 @@
+"""Datasets in a bucket, or on a web server, read as they do from a disk."""
+
+import json
+import multiprocessing
+import os
+import random
+import re
+from itertools import count
+
+import numpy as np
+import pytest
+
+from dbthroughput import compare, open_db, run
+from dbthroughput.storage.clients import client_for
+from support.buckets import KEY, SECRET, WEED, Proxy, server, settings_for, upload
+from support.commands import assert_refused, cli, warning_codes
+from support.databases import (
+    ALL_WRITERS,
+    by_position,
+    crc_of,
+    gzipped,
+    some_records,
+    tar_bytes,
+    write_files,
+    write_tar,
+    write_tfrecord,
+)
+from support.rows import (
+    ROW_WRITERS,
+    STREAMS,
+    some_arrays,
+    table_of,
+    write_hugging_face,
+    write_megatron,
+    write_npy,
+)
+
+pytestmark = pytest.mark.skipif(not WEED, reason="needs SeaweedFS")
+
+RECORDS = by_position(some_records(200, 3000))
+WRITERS = {
+    "tar": lambda path: write_tar(path, RECORDS),
+    "tar, gzip": lambda path: gzipped(write_tar)(path, RECORDS),
+    "tfrecord": lambda path: write_tfrecord(path, RECORDS),
+    "keyed parquet": lambda path: ALL_WRITERS["parquet"](path, RECORDS),
+    "files": lambda path: write_files(path, RECORDS),
+    "megatron": lambda path: write_megatron(
+        path.with_suffix(".bin"), list(map(np.arange, range(99)))
+    ),
+    "hugging face": lambda path: write_hugging_face(path, [table_of(some_arrays())] * 2),
+    **{
+        name: lambda path, write=write: write(path, some_arrays())
+        for name, (type_name, write) in ROW_WRITERS.items()
+        if type_name not in ("hdf5", "delta")
+    },
+}
+_numbers = count()
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    with server(tmp_path_factory.mktemp("server")) as port:
+        yield port
+
+
+@pytest.fixture
+def proxy(s3_port, monkeypatch):
+    with Proxy(s3_port) as proxy:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in settings_for(proxy.port).items():
+            monkeypatch.setenv(name, value)
+        yield proxy
+        assert {request.split()[0] for request in proxy.requests} <= {"GET", "HEAD"}
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    """The local files from which a test's objects are made."""
+    (folder := tmp_path / f"test-{next(_numbers)}").mkdir()
+    return folder
+
+
+@pytest.fixture
+def url_of(proxy, tmp_path):
+    return lambda path, name="data": upload(proxy.target, path, name, path.relative_to(tmp_path))
+
+
+def shards(folder, parts=4):
+    folder.mkdir(exist_ok=True)
+    for number in range(parts):
+        write_tar(folder / f"train-{number:04}.tar", RECORDS)
+    return folder
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_gives_the_same_bytes_as_from_a_disk(name, bucket, url_of):
+    path = WRITERS[name](bucket / "a b=é%20")
+    url = f"{url_of(bucket)}/{path.name}"
+    options = {"passes": 1, "checksum": True, "type": "files" if name == "files" else None}
+    shuffles = name not in (*STREAMS, "tar, gzip")
+    for more in [{}, {"order": "shuffle", "limit": 60}][: 1 + shuffles]:
+        ahead = {} if more and "shards" in name else {"prefetch": 4}
+        here, there = run(path, **options, **more), run(url, **options, **more, **ahead)
+        assert (there.summary.crc32, there.summary.items) == (
+            here.summary.crc32,
+            here.summary.items,
+        )
+        assert there.summary.remote.requests > 0
+    with open_db(url, type=options["type"]) as database:
+        records = list(database.cursor())
+        if shuffles and name != "hugging face":
+            assert database.get_many([records[7][0], b"none"]) == [records[7][1], None]
+
+
+def test_the_result_counts_what_the_server_saw_and_the_cache_is_unknown(bucket, url_of, proxy):
+    result = run(url_of(shards(bucket / "data")), passes=1)
+    total, remote = result.summary, result.summary.remote
+    assert remote.requests + remote.untimed_requests == len(proxy.requests)
+    assert (
+        remote.bytes
+        == result.database.size_bytes
+        == 4 * (bucket / "data/train-0000.tar").stat().st_size
+    )
+    assert (total.items, remote.retries, total.cached_fraction, total.disk_bytes) == (
+        800,
+        0,
+        None,
+        None,
+    )
+    assert remote.first_byte_seconds > 0
+    assert warning_codes(result) == []
+    assert re.search(
+        r"Storage  \d+ requests, .* fetched, 0 retries",
+        cli("run", url_of(bucket), "--repeat", 1).stdout,
+    )
+
+
+def test_a_short_look_at_many_shards_costs_few_requests_and_listings_come_in_pages(
+    bucket, url_of, proxy
+):
+    for number in range(1100):
+        (bucket / f"{number:05}.tar").write_bytes(tar_bytes([("a.bin", b"x")]))
+    result = run(url_of(bucket), report_interval=1, repeat=1, workers=2)
+    assert result.database.parts == 1100
+    assert len(proxy.requests) < 50
+
+
+@pytest.mark.parametrize(
+    ("pattern", "parts"),
+    [("", 4), ("/train-*.tar", 3), ("/train-{0000..0001}.tar", 2), ("/**/*2.tar", 1), ("/v*", 1)],
+)
+def test_folders_globs_and_braces(pattern, parts, bucket, url_of):
+    write_tar(shards(bucket, 3) / "val.tar", RECORDS)
+    (bucket / "README.md").write_text("about")
+    url = url_of(bucket)
+    assert run(url + pattern, passes=1, workers=2, order="blocks").summary.items == 200 * parts
+
+
+def test_a_missing_shard_shows(bucket, url_of):
+    (shards(bucket) / "train-0002.tar").unlink()
+    url = url_of(bucket)
+    assert run(url, passes=1).database.missing == (f"{url}/train-0002.tar is missing",)
+
+
+@pytest.mark.parametrize("options", [{"order": "shuffle", "limit": 100}, {"request_size": "64KiB"}])
+def test_prefetch_is_the_number_of_requests_in_flight(options, bucket, url_of, proxy):
+    url, proxy.delay = url_of(shards(bucket, 2)), 0.1
+    run(url, passes=1, prefetch=8, **options)
+    assert 6 <= proxy.most_in_flight <= 9
+
+
+@pytest.mark.parametrize("options", [{"order": "shuffle"}, {"request_size": "64KiB"}])
+def test_failing_requests_are_retried_and_change_nothing(options, bucket, url_of, proxy):
+    url, chance = url_of(shards(bucket, 2)), random.Random(0)
+    proxy.fault = lambda request: chance.choice([503, 429, 500, "drop", "cut", *[None] * 15])
+    total = run(url, passes=1, checksum=True, prefetch=8, **options).summary
+    local = {"order": options["order"]} if "order" in options else {}
+    assert total.crc32 == run(bucket, passes=1, checksum=True, **local).summary.crc32
+    assert total.remote.retries > 0
+
+
+def assert_no_leak(text, proxy):
+    assert not [secret for secret in (KEY, SECRET, str(proxy.port), "us-east") if secret in text]
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(503, "throttling (HTTP 503), 8 times"), ("cut", "cut short"), (403, "denied")],
+)
+def test_a_lasting_fault_is_an_error_and_no_short_count(fault, cause, bucket, url_of, proxy):
+    url = url_of(shards(bucket, 2))
+    proxy.fault = lambda request: fault if "0001.tar" in request else None
+    assert_refused(done := cli("run", url, "--passes", 1), 3, "train-0001.tar", cause)
+    assert_no_leak(done.stderr, proxy)
+
+
+def test_an_object_that_is_replaced_meanwhile_is_an_error(bucket, url_of, proxy):
+    url, other = url_of(shards(bucket, 2)), [(key, value[::-1]) for key, value in RECORDS]
+
+    def replace(request):
+        if "0001.tar" in request and proxy.requests.count(request) == 2:
+            url_of(write_tar(bucket / "train-0001.tar", other))
+
+    proxy.fault = replace
+    assert_refused(cli("run", url, "--passes", 1), 3, "train-0001.tar", "replaced")
+
+
+def test_a_bucket_that_is_denied_or_missing_says_so(bucket, url_of, proxy, monkeypatch):
+    url = url_of(shards(bucket, 1))
+    assert_refused(cli("run", "s3://nowhere/data"), 3, "no such bucket")
+    assert_refused(cli("run", f"{url}/absent"), 3, "no such object")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert_refused(done := cli("run", url), 3, "denied")
+    assert_no_leak(done.stderr, proxy)
+
+
+def test_a_profile_in_awss_files_gives_the_keys_and_the_endpoint(
+    bucket, url_of, proxy, tmp_path, monkeypatch
+):
+    url = url_of(shards(bucket, 1))
+    (tmp_path / "config").write_text(
+        f"[profile lab]\nregion=us-east-1\nendpoint_url=http://127.0.0.1:{proxy.port}"
+    )
+    (tmp_path / "keys").write_text(
+        f"[lab]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}"
+    )
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION"):
+        monkeypatch.delenv(f"AWS_{name}")
+    # Should the files be passed over, these keep the requests on this machine.
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", os.environ["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    done = cli("run", url, "--passes", 1, "--format", "json")
+    assert json.loads(done.stdout)["summary"]["items"] == 200
+    assert not [
+        secret
+        for secret in (KEY, SECRET, "127.0.0.1", "us-east")
+        if secret in done.stdout + done.stderr
+    ]
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # making a client sends nothing
+    assert client_for("s3://bucket").config["endpoint"] == f"http://127.0.0.1:{proxy.port}"
+
+
+def test_a_web_server_with_a_signed_address_and_one_that_ignores_ranges(bucket, url_of, s3_port):
+    url_of(shards(bucket, 2), "public")
+    with Proxy(s3_port) as proxy:
+        url = f"http://127.0.0.1:{proxy.port}/public/{bucket.name}/train-{{0000..0001}}.tar?sig=abcdefgh123"
+        done = cli("run", url, "--passes", 1, "--checksum", "--format", "json")
+        assert json.loads(done.stdout)["summary"]["crc32"] == crc_of(RECORDS * 2)
+        assert "abcdefgh123" not in done.stdout + done.stderr
+        assert all(request.endswith("?sig=abcdefgh123") for request in proxy.requests)
+        proxy.fault = lambda request: "whole"
+        assert_refused(cli("run", url), 3, "ignores ranges")
+
+
+@pytest.mark.parametrize("kind", ["lmdb", "leveldb", "minidb", "hdf5", "delta"])
+def test_a_format_that_must_be_local_says_so(kind, bucket, url_of):
+    if kind in ALL_WRITERS:
+        ALL_WRITERS[kind](bucket / "db", RECORDS)
+    else:
+        ROW_WRITERS[kind][1](bucket / "db", some_arrays())
+    assert_refused(
+        cli("run", url_of(bucket / "db")), 3, f"{kind} can be read only from local files"
+    )
+
+
+def test_options_for_the_other_kind_of_storage_are_wrong_usage(bucket, url_of):
+    url = url_of(shards(bucket, 1))
+    for flags in (["--cache", "cold"], ["--direct"], ["--readahead", "off"]):
+        assert_refused(cli("run", url, *flags), 2, flags[0], "for local files")
+    assert_refused(cli("run", bucket, "--request-size", "1MB"), 2, "for an object store")
+    assert_refused(cli("convert", bucket, f"{url}/copy", "--to-type", "tar"), 2, "only read")
+
+
+def test_the_other_commands_read_a_bucket_too(bucket, url_of, tmp_path):
+    url = url_of(shards(bucket / "data", 2))
+    assert cli("convert", url, tmp_path / "copy", "--to-type", "lmdb").returncode == 0
+    assert sorted(each.name for each in (tmp_path / "copy").iterdir()) == [
+        "train-0000.lmdb",
+        "train-0001.lmdb",
+    ]
+    assert list(open_db(tmp_path / "copy").cursor()) == RECORDS * 2
+    assert "tar, 400 records in 2 parts" in cli("inspect", url).stdout
+    assert (
+        compare(
+            url, bucket / "data", pairs=6, passes=1, candidate_options={"cache": "warm"}, force=True
+        ).ratio
+        > 0
+    )
+
+
+def test_explain_tries_more_requests_and_weighs_copying_first(bucket, url_of, proxy):
+    write_npy(bucket / "rows.npy", np.ones((5000, 100)))
+    proxy.delay = 0.02
+    done = cli(
+        "explain",
+        url_of(bucket / "rows.npy"),
+        "--order",
+        "shuffle",
+        "--budget",
+        "8s",
+        "--format",
+        "json",
+    )
+    found = json.loads(done.stdout)
+    assert "--prefetch 16" in [each["change"] for each in found["trials"]]
+    assert found["copying_first"]["copy_seconds"] > 0
+    assert found["requests"] > found["result"]["summary"]["remote"]["requests"]
+
+
+def _fetch_in_a_child(database, answers):
+    answers.put(database.get_many([RECORDS[3][0]]))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_makes_its_own_requests(bucket, url_of):
+    with open_db(url_of(shards(bucket, 1))) as database:
+        assert database.get_many([RECORDS[1][0]]) == [RECORDS[1][1]]
+        context = multiprocessing.get_context("fork")
+        child = context.Process(
+            target=_fetch_in_a_child, args=(database, answers := context.SimpleQueue())
+        )
+        child.start()
+        child.join(30)
+        child.kill()
+        assert (child.exitcode, answers.get()) == (0, [RECORDS[3][1]])
