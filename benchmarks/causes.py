@@ -106,7 +106,7 @@ def healthy() -> None:
         return [name, f"{results[0]['summary']['waiting']:.0%}", f"{blamed} of {len(results)}"]
 
     names = "hdf5-reopened", "blurred", "many-tensors", "floats", "own-fault", "remote"
-    print_table(["script", "waiting", "blamed"], map(row, names))
+    print_table(["script", "waiting", "blamed"], map(row, (x for x in names if x in NAMES)))
 
 
 def cost() -> None:

@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("support")
 
 from dbthroughput.system import launch  # noqa: E402
 from support import forking  # noqa: E402
+from support.buckets import settings_for  # noqa: E402
 from support.commands import PROJECT  # noqa: E402
 from support.databases import ENGINES, WRITERS, some_records  # noqa: E402
 
@@ -59,6 +60,13 @@ def scratch(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     yield folder
     assert not list(folder.iterdir())
+
+
+@pytest.fixture(autouse=True)
+def _no_other_host(monkeypatch):
+    """A stray s3:// must reach neither AWS nor a metadata service, but a closed port here."""
+    for name, value in settings_for(port=1).items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

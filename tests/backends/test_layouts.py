@@ -89,13 +89,12 @@ def test_an_array_of_tokens_is_no_damaged_minidb(kind, tmp_path):
         ("_delta_log/0.json", "Delta Lake"),
         ("metadata/v1.metadata.json", "Iceberg"),
         (".hoodie/hoodie.properties", "Hudi"),
-        ("zarr.json", "Zarr"),
         ("shard.00000.mds", "MDS"),
     ],
 )
 def test_a_format_with_its_own_index_is_refused_by_name(marks, name, make):
     make(marks, "data/year=1/part-0.parquet")
-    for path in ["d", *["d/data/year=1", "."] * (name not in ("Zarr", "MDS"))]:
+    for path in ["d", *["d/data/year=1", "."] * (name != "MDS")]:
         assert_refused(cli("run", path), 3, name)
     assert items("d/data/*/*.parquet") == 10
 
@@ -197,9 +196,9 @@ def test_what_the_user_names_is_taken_as_meant(make):
         assert cli("inspect", name, "--verify").returncode == 0
 
 
-def test_a_url_is_refused_without_a_loader():
-    with pytest.raises(DatabaseError, match=r"s3://bucket/a\.tar: we read only local files"):
-        run("s3://bucket/a.tar")
+def test_a_url_of_another_kind_is_refused_without_a_loader():
+    with pytest.raises(DatabaseError, match=r"hdfs://data/a\.tar: we read local files and s3"):
+        run("hdfs://data/a.tar")
 
 
 def test_a_part_with_an_unusual_name_is_never_dropped_in_silence(make):

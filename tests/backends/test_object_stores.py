@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from dbthroughput import compare, open_db, run
+from dbthroughput import DatabaseError, compare, open_db, run
 from dbthroughput.storage.clients import client_for
 from support.buckets import KEY, SECRET, WEED, Proxy, server, settings_for, upload
 from support.commands import assert_refused, cli, warning_codes
@@ -199,7 +199,7 @@ def test_an_object_that_is_replaced_meanwhile_is_an_error(bucket, url_of, proxy)
     url, other = url_of(shards(bucket, 2)), [(key, value[::-1]) for key, value in RECORDS]
 
     def replace(request):
-        if "0001.tar" in request and proxy.requests.count(request) == 2:
+        if "0001.tar" in request:
             url_of(write_tar(bucket / "train-0001.tar", other))
 
     proxy.fault = replace
@@ -310,19 +310,15 @@ def test_explain_tries_more_requests_and_weighs_copying_first(bucket, url_of, pr
     assert found["requests"] > found["result"]["summary"]["remote"]["requests"]
 
 
-def _fetch_in_a_child(database, answers):
-    answers.put(database.get_many([RECORDS[3][0]]))
-
-
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_makes_its_own_requests(bucket, url_of):
+def test_a_forked_child_gets_an_error_where_obstore_would_hang(bucket, url_of):
+    def fetch():
+        with pytest.raises(DatabaseError, match="forkserver"):
+            database.get_many([RECORDS[3][0]])
+
     with open_db(url_of(shards(bucket, 1))) as database:
         assert database.get_many([RECORDS[1][0]]) == [RECORDS[1][1]]
-        context = multiprocessing.get_context("fork")
-        child = context.Process(
-            target=_fetch_in_a_child, args=(database, answers := context.SimpleQueue())
-        )
-        child.start()
+        (child := multiprocessing.get_context("fork").Process(target=fetch)).start()
         child.join(30)
         child.kill()
-        assert (child.exitcode, answers.get()) == (0, [RECORDS[3][1]])
+        assert child.exitcode == 0

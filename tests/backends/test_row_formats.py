@@ -202,6 +202,12 @@ def test_parts_with_other_fields_are_refused(tmp_path):
     assert_refused(cli("run", tmp_path), 3, "1.h5", "other fields")
 
 
+def test_images_and_their_labels_are_not_taken_for_two_shards(tmp_path):
+    for name, array in ARRAYS.items():
+        write_npy(tmp_path / f"{name}.npy", array)
+    assert_refused(cli("run", tmp_path, "--type", "numpy"), 3, "other fields or shapes")
+
+
 @pytest.mark.parametrize("pattern", ["", "*.npy"])
 def test_npy_files_may_be_samples_or_shards(pattern, tmp_path):
     for number in range(3):

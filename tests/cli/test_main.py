@@ -52,7 +52,7 @@ def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +[\d,.]+$", done.stdout, re.M)
     assert rows == [
         (kind, e)
-        for kind in sorted(ALL_WRITERS)
+        for kind in sorted([*ALL_WRITERS, "arrow", "hdf5", "numpy", "zarr"])
         for e in ENGINES
         if kind in NATIVE or e == "python"
     ]

@@ -1,6 +1,7 @@
 """An open database: one part of a dataset, with its tables."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -108,6 +109,7 @@ class Database(ABC):
         self._warned_of: set[str] = set()
         self._mappings: dict[Path, MappedFile] = {}
         self._descriptors: dict[Path, int] = {}
+        self._opening_directly = threading.Lock()
         self.verified = self.options.get("verify_checksums") == "on"
         """Whether the format's own checks cover what is read."""
 
@@ -152,9 +154,10 @@ class Database(ABC):
     def direct_descriptor(self, file: Path) -> int:
         from dbthroughput.storage.direct import open_direct
 
-        if file not in self._descriptors:
-            self._descriptors[file] = open_direct(file)
-            self.resources.callback(lambda: os.close(self._descriptors.pop(file)))
+        with self._opening_directly:
+            if file not in self._descriptors:
+                self._descriptors[file] = open_direct(file)
+                self.resources.callback(lambda: os.close(self._descriptors.pop(file)))
         return self._descriptors[file]
 
     def why_no_prefetch(self, name: str) -> str | None:

@@ -235,7 +235,7 @@ class OpenParts(ExitStack):
         database = part.database
         if database.meaning != self.parts[0].database.meaning:
             raise Fault(
-                f"its records have other fields than those of {self.dataset.parts[0]}; name the "
+                f"its records have other fields or shapes than those of {self.dataset.parts[0]}; name the "
                 "parts that belong together with a quoted glob, or give --option columns"
             )
         wanted = set(map(database.table_called, self._wanted))

@@ -22,7 +22,7 @@ _PAGE = 1000  # the most that S3 lists at once
 _MOST_THREADS = _MOST_ASKED_FOR = 8192
 _REPLACED = "it was replaced while it was being read; run again once its writer has finished"
 
-_left_behind: list[object] = []
+_first_process = os.getpid()
 
 
 class Facts(NamedTuple):
@@ -36,13 +36,9 @@ class Store:
     def __init__(self, root: str) -> None:
         self.root, self.can_list = root, not root.startswith("http")
         self.known: dict[str, Facts | None] = {}  # None for one that is absent
-        self._reset()
-
-    def _reset(self) -> None:
-        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(_MOST_THREADS, "request")
         self._asked: dict[tuple[str, Any], deque[Future[memoryview]]] = {}
-        vars(self).pop("_client", None)
 
     def facts_of(self, key: str) -> Facts | None:
         if key not in self.known:
@@ -57,7 +53,8 @@ class Store:
 
     def get(self, key: str, span: Span = None) -> memoryview:
         """Takes the answer from an earlier `ask_for`, if there is one."""
-        if self._pid == os.getpid() and self._asked:
+        _require_first_process()
+        if self._asked:
             with self._lock:
                 waiting = self._asked.get((key, str(span)))
                 future = waiting.popleft() if waiting else None
@@ -78,7 +75,7 @@ class Store:
         return self.start(lambda: self._get(key, span))
 
     def start(self, work: Callable[[], Value]) -> "Future[Value]":
-        self._notice_a_fork()
+        _require_first_process()
         return self._pool.submit(work)
 
     def pages(self, folder: str, after: str | None = None) -> Iterator[list[str]]:
@@ -116,12 +113,6 @@ class Store:
     def _client(self) -> Any:
         return client_for(self.root)
 
-    def _notice_a_fork(self) -> None:
-        """Neither threads nor connections may be shared with the parent."""
-        if self._pid != os.getpid():
-            _left_behind.append(vars(self).copy())  # closing them would harm the parent's
-            self._reset()
-
     def _head(self, key: str) -> None:
         self.known[key] = _facts_in(self._retrying(lambda: self._client.head(key)))
 
@@ -150,7 +141,7 @@ class Store:
             raise
 
     def _retrying(self, request: Callable[[], Value]) -> Value:
-        self._notice_a_fork()
+        _require_first_process()
         self._client  # noqa: B018  # a fault in the settings is no failed request
         for attempt in range(1, _ATTEMPTS + 1):
             count(requests=1, retries=attempt > 1)
@@ -166,6 +157,15 @@ class Store:
                 pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** (attempt - 1))
                 time.sleep(random.uniform(pause / 2, pause))
         raise StoreError(f"{fault.strerror}, {_ATTEMPTS} times in a row") from None
+
+
+def _require_first_process() -> None:
+    """obstore's threads do not survive a fork, and it would wait for them forever."""
+    if os.getpid() != _first_process:
+        raise StoreError(
+            "an object store cannot be read after a fork from a process that has read one; open "
+            "it only in the workers, or start them with multiprocessing_context='forkserver'"
+        )
 
 
 def _facts_in(meta: Any) -> Facts:

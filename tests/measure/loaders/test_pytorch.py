@@ -194,7 +194,7 @@ def test_a_trial_times_each_batch_where_it_is_made_and_keeps_its_worker():
 
 def test_explain_takes_a_real_data_loader_and_no_file_for_a_sample():
     (path := Path("plain")).mkdir()
-    (path / "all.h5").write_text("samples")
+    (path / "all.dat").write_text("samples")
     done = cli("explain", path, "--loader", "mine:planted", "--budget", 12, "--format", "json")
     found = json.loads(done.stdout)
     assert (found["complete"], found["database_alone"], found["ceilings"]) == (True, None, [])

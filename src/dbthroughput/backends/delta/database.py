@@ -60,7 +60,7 @@ def _read_log(path: Path, log: object) -> tuple[Any, int]:
         dataset = table.to_pyarrow_dataset(filesystem=files)
     except deltalake.exceptions.DeltaError as error:
         cause = " ".join(str(error).split())[:300]
-        raise Fault(f"deltalake cannot read its log ({cause})") from None
+        raise Fault(f"the log of this Delta Lake table cannot be read ({cause})") from None
     fragments = sorted(dataset.get_fragments(), key=lambda each: each.path)
     return type(dataset)(fragments, dataset.schema, dataset.format, files), table.version()
 

@@ -217,6 +217,9 @@ class ArrayTable(RowTable):
         for array in self.arrays.values() if stage == RECORD_STAGE else ():
             array.request(position)
 
+    def forms(self) -> Sequence[tuple[object, ...]]:
+        return [(name, len(x.shape), x.dtype.kind) for name, x in self.arrays.items()]
+
     def layout(self) -> Sequence[FieldLayout]:
         return [
             FieldLayout(

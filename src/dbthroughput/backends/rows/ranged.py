@@ -113,5 +113,8 @@ class EqualRows(RangedTable):
     def size_of_row(self, stored_bytes: int) -> int:
         return self._size
 
+    def forms(self) -> Sequence[tuple[object, ...]]:
+        return [(name, 1 + len(self._shape), self._dtype.kind) for name in self.names]
+
     def layout(self) -> Sequence[FieldLayout]:
         return [contiguous(name, size) for name, size in self._sizes.items()]

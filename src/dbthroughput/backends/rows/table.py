@@ -71,6 +71,10 @@ class RowTable(UnindexedTable):
     def placer(self) -> Placer:
         raise Fault("only an .npy in C's order has each row in one place, as direct reads need")
 
+    def forms(self) -> Sequence[tuple[object, ...]]:
+        """Returns what each field has in common with that of any other shard."""
+        return [(name,) for name in self.names]
+
     def layout(self) -> Sequence[FieldLayout]:
         return ()
 
@@ -253,7 +257,7 @@ class RowDatabase(Database):
 
     @cached_property
     def meaning(self) -> object:
-        return {(table.kind, *sorted(table.names)) for table in self.tables.values()}
+        return {(table.kind, *sorted(table.forms())) for table in self.tables.values()}
 
     def choose_columns(self, known: Sequence[str]) -> tuple[ValueKind, list[str]]:
         return choose_columns(known, self.options)

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 from dbthroughput.storage.clients import StoreError
@@ -42,9 +43,8 @@ def store_at(root: Url, zarr: Any) -> Any:
 
     class Store(zarr.storage.MemoryStore):  # type: ignore[misc]
         async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
-            span: Any = byte_range and vars(
-                byte_range
-            )  # an offset, a suffix, or a start and an end
+            # It has an offset, a suffix, or a start and an end.
+            span: Any = byte_range and asdict(byte_range)
             span = (span["start"], span["end"]) if span and "end" in span else span
             found = await asyncio.wrap_future(root.store.start(lambda: objects.part_of(key, span)))
             prototype = prototype or zarr.buffer.default_buffer_prototype()
