@@ -1,12 +1,13 @@
 """The formats of rows: against their libraries, prefetched, relaid, and at ten times the size."""
 
 import json
+import os
 import shlex
 import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -41,6 +42,11 @@ def images(count: int = 20_000) -> Arrays:
 
 def tokens(count: int = 30_000) -> Arrays:
     return {"tokens": (np.random.default_rng(0).zipf(1.2, (count, 1024)) % 50_000).astype("u2")}
+
+
+def _chosen(names: Iterable[str]) -> list[str]:
+    """FORMATS in the environment may name some, with commas."""
+    return [name for name in names if name in os.environ.get("FORMATS", name).split(",")]
 
 
 def _made(name: str, write: Callable[[Path], object]) -> Path:
@@ -113,7 +119,7 @@ def libraries() -> None:
 
     cases = [
         (x, y)
-        for x in _SUBJECTS
+        for x in _chosen(_SUBJECTS)
         for y in ("sequential", "shuffle")
         if (x, y) != ("jsonl gzip", "shuffle")
     ]
@@ -207,7 +213,7 @@ def layouts() -> None:
         "size: promised / real",
         "best of the sweep",
     ]
-    print_table([*titles, "advised rate", "best rate", *RATIO_TITLES], map(row, faulty))
+    print_table([*titles, "advised rate", "best rate", *RATIO_TITLES], map(row, _chosen(faulty)))
 
 
 def _time_and_memory(*words: object) -> tuple[float, float]:

@@ -72,9 +72,11 @@ def prefetch(direct: bool = False) -> None:
         job = "--name=cold --readonly --rw=randread --direct=1 --ioengine=libaio --iodepth=32"
         words = [*job.split(), f"--bs={-(-shape.value_size // 4096) * 4096}", "--randrepeat=0"]
         words += [f"--number_ios={_count(shape)}", f"--filename={database('lmdb', shape)}/data.mdb"]
-        return json.loads(output_of("fio", *words, "--output-format=json"))["jobs"][0]["read"][
-            "iops"
-        ]
+        # It is far slower unless it submits in batches and has huge pages, as we do.
+        words += ["--iodepth_batch_submit=8", "--iodepth_batch_complete_max=32", "--iomem_align=2M"]
+        program = "env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio"
+        report = json.loads(output_of(*program, *words, "--output-format=json"))
+        return report["jobs"][0]["read"]["iops"]
 
     def rows(shape: Shape):
         peer = _better_of(*(partial(baseline, shape, readahead) for readahead in (0, 1)))

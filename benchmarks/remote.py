@@ -20,7 +20,7 @@ import dbthroughput
 sys.path.append(str(HERE.parent / "tests"))
 from support.buckets import Proxy, server, settings_for, upload
 
-_SHARDS = "--records 4000 --value-size 110000 --parts 8"
+_SHARDS = "--records 12000 --value-size 110000 --parts 8"
 _REQUEST_BYTES = 8 << 20
 
 

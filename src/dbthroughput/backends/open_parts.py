@@ -235,8 +235,8 @@ class OpenParts(ExitStack):
         database = part.database
         if database.meaning != self.parts[0].database.meaning:
             raise Fault(
-                f"its records have other fields or shapes than those of {self.dataset.parts[0]}; name the "
-                "parts that belong together with a quoted glob, or give --option columns"
+                f"its records have other fields or shapes than those of {self.dataset.parts[0]}; "
+                "name the parts that belong together with a quoted glob, or give --option columns"
             )
         wanted = set(map(database.table_called, self._wanted))
         part.tables = [name for name in database.table_names() if not wanted or name in wanted]

@@ -135,9 +135,14 @@ class _Stream(io.RawIOBase):
         return self._offset
 
     def read(self, size: int | None = -1) -> bytes:
-        size = self._file.size() if size is None or size < 0 else size
+        return bytes(self.view(self._file.size() if size is None or size < 0 else size))
+
+    def view(self, size: int) -> bytes | memoryview:
+        """Is like `read`, but may spare the copy."""
+        content: bytes | memoryview
         if self._reads_ahead:
-            content = b"".join(self._file.pieces(self._offset, size, goes_on=True))
+            pieces = self._file.pieces(self._offset, size, goes_on=True)
+            content = pieces[0] if len(pieces) == 1 else b"".join(pieces)
         else:
             content = self._file.read(self._offset, size)
         self._offset += len(content)
@@ -146,7 +151,7 @@ class _Stream(io.RawIOBase):
     readall = read  # type: ignore[assignment,unused-ignore]
 
     def readinto(self, buffer: Any) -> int:
-        content = self.read(len(buffer))
+        content = self.view(len(buffer))
         buffer[: len(content)] = content
         return len(content)
 
