@@ -1,5 +1,6 @@
 """Whether the right line and cause are named, and whether a pasted fix gives what was promised."""
 
+import io
 import json
 import os
 import shlex
@@ -7,6 +8,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,7 @@ sys.path.append(str(HERE.parent / "tests"))
 from support.faulty_jobs import JOBS, Job, stopwatch
 
 TRIES, STEPS_OF_A_HEALTHY_JOB = 5, 60
+_TURN_SECONDS = 0.05
 COMMAND = [sys.executable, "train.py"]
 NAMES = os.environ.get("JOBS", "").split() or list(JOBS)  # all of them take half an hour
 
@@ -110,13 +113,39 @@ def healthy() -> None:
 
 
 def cost() -> None:
-    """These jobs are starved, so all that the sampler takes is lost to them."""
+    """Whole jobs differ by more than the sampler costs, so one process turns it on and off."""
+    import numpy
+    import pandas
+    import torch
+    from PIL import Image
+
+    from dbthroughput.hook import survey
+
+    torch.set_num_threads(1)
+    frame, rows = pandas.DataFrame(numpy.ones((1000, 20))), torch.ones(1000, 20)
+    Image.effect_noise((500, 375), 40).convert("RGB").save(photo := io.BytesIO(), "JPEG")
+    samples = {
+        "a tensor's row": (256, lambda index: rows[index % 1000]),
+        "a row of pandas": (64, lambda index: frame.iloc[index % 1000].to_numpy().copy()),
+        "a JPEG": (8, lambda index: numpy.array(Image.open(io.BytesIO(photo.getvalue())))),
+    }
 
     def row(name: str) -> list[object]:
-        folder, _ = _fresh(name, JOBS[name])
-        starts = [DBTHROUGHPUT, "watch", "--"], []
-        sides = (partial(lambda start: stopwatch(folder, before=start)["rate"], x) for x in starts)
-        return [name, *compare(*sides, pairs=7).cells(",.1f")]
+        batch_size, sample = samples[name]
+        methods = {"__len__": lambda self: 10**9, "__getitem__": lambda self, x: sample(x)}
+        with tempfile.TemporaryDirectory() as folder:
+            survey.start(folder, survey.LIGHT)
+            batches = iter(torch.utils.data.DataLoader(type("Samples", (), methods)(), batch_size))
 
-    names = "frame-rows", "tensor-rows", "large-photos", "zip-reopened"
-    print_table(["script", "watched", "alone", *RATIO_TITLES], map(row, names))
+            def rate(is_sampled: bool) -> float:
+                survey._Process.folder = folder if is_sampled else None
+                started, count = time.perf_counter(), 0
+                while (seconds := time.perf_counter() - started) < _TURN_SECONDS:
+                    count += len(next(batches))
+                return count / seconds
+
+            found = compare(partial(rate, True), partial(rate, False), pairs=151)
+            survey.stop()
+        return [name, *found.cells(",.0f")]
+
+    print_table(["a sample is", "sampled", "alone", *RATIO_TITLES], map(row, samples))

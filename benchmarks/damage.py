@@ -8,18 +8,27 @@ from pathlib import Path
 
 from harness import HERE, print_table
 
-from dbthroughput.system import workers
+from dbthroughput.system import launch
 
 sys.path.append(str(HERE.parent / "tests"))
 from support import forking
-from support.damage import SUBJECTS, UNSEEN, WARNED, trials
+from support.damage import ROW_SUBJECTS, SUBJECTS, UNSEEN, WARNED, trials
 
-COPIES = 375  # of each subject
+COPIES, COPIES_OF_ROWS = 375, 60  # of each subject
 
 
 def damage() -> None:
+    _damage([name for name in SUBJECTS if name not in ROW_SUBJECTS], COPIES)
+
+
+def of_rows() -> None:
+    _damage(list(ROW_SUBJECTS), COPIES_OF_ROWS)
+
+
+def _damage(subjects: list[str], copies: int) -> None:
     with ProcessPoolExecutor() as pool:
-        counts = dict(zip(SUBJECTS, pool.map(_outcomes, SUBJECTS), strict=True))
+        outcomes = pool.map(_outcomes, subjects, [copies] * len(subjects))
+        counts = dict(zip(subjects, outcomes, strict=True))
     total = sum(counts.values(), Counter())
     rows = []
     for subject, own in (counts | {"all": total}).items():
@@ -32,9 +41,9 @@ def damage() -> None:
             print(f"{count:,}: {outcome}")
 
 
-def _outcomes(subject: str) -> Counter[str]:
+def _outcomes(subject: str, copies: int) -> Counter[str]:
     forking.start_server()
-    workers.Popen = forking.popen  # the imports would take nine tenths of the time
+    launch.Popen = forking.popen  # the imports would take nine tenths of the time
     with tempfile.TemporaryDirectory() as folder:
-        seeds = range(COPIES)
+        seeds = range(copies)
         return Counter(outcome for _, outcome in trials(subject, seeds, Path(folder)))

@@ -73,6 +73,7 @@ FIGURES = {
     "sampler": causes.cost,
     "release": release.release,
     "damage": damage.damage,
+    "damage-rows": damage.of_rows,
     "explain": diagnosis.explain,
 }
 

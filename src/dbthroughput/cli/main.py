@@ -38,11 +38,12 @@ class _LazyGroup(click.Group):
 def program(context: click.Context) -> None:
     """Measure how fast training data can be read, and find out what limits it.
 
-    It times databases, shards and your own loader, and never changes your data.
+    It times databases, on a disk or in a bucket. It also names the line that starves a training
+    script, and proves a fix. It never changes your data.
 
     \b
     Start with: dbthroughput run PATH
-            or: dbthroughput watch -- python train.py
+            or: dbthroughput explain --job 'python train.py'
     """
     if context.invoked_subcommand is None:  # click's releases differ on the status for this
         tell(context.get_help() + "\n")

@@ -47,7 +47,12 @@ class Hdf5Db(TreeDatabase):
     def whole(self, node: Any) -> Any:
         """Asking for its filters would take as long as reading it, so that waits for a failure."""
         try:
-            return _reader_of(node)(()) if node.dtype.kind in "OS" else node[()]
+            cells = node[()]
+            return (
+                _reader_of(node)(())
+                if isinstance(cells, bytes) or cells.dtype.kind in "OS"
+                else cells
+            )
         except OSError:
             self._checked(node)
             raise

@@ -122,6 +122,7 @@ class Array:
     chunks: tuple[int, ...] | None = None
     compression: str | None = None
     holds_bytes = False
+    most_chunks_at_once = 1024  # a read of more would stall the clock
     habits: Mapping[str, Any] = {}  # see `RowTable`
     why_no_prefetch: str | None = None
 
@@ -152,7 +153,8 @@ class Array:
     def rows_at_once(self) -> int:
         """Returns whole chunks, so that a scan decodes each once, unless that takes much memory."""
         size, chunk = max(1, self.row_bytes()), self.chunks[0] if self.chunks else 1
-        rows = max(chunk, min(MOST_ROWS_IN_A_BATCH, BATCH_BYTES // size) // chunk * chunk)
+        most = self.most_chunks_at_once * chunk if self.chunks else MOST_ROWS_IN_A_BATCH
+        rows = max(chunk, min(most, MOST_ROWS_IN_A_BATCH, BATCH_BYTES // size) // chunk * chunk)
         return max(1, min(rows, _LARGEST_BATCH_BYTES // size))
 
 

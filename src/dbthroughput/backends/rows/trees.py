@@ -36,7 +36,7 @@ _MOST_ARRAYS, _MOST_LEVELS, _MOST_CHOICES = 10_000, 32, 5
 
 
 def is_array(node: Any) -> bool:
-    return hasattr(node, "shape")
+    return hasattr(type(node), "shape")  # h5py would read it
 
 
 class TreeDatabase(RowDatabase):

@@ -131,6 +131,8 @@ def _codecs_in(metadata: Any) -> list[str]:
 
 
 class _Array(Array):
+    most_chunks_at_once = 48
+
     def __init__(self, folder: Path, node: Any, version: int) -> None:
         metadata = _metadata(folder)
         codecs, name = _codecs_in(metadata), node.path or folder.name
