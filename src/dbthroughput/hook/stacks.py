@@ -30,6 +30,7 @@ _TICK = signal.SIGURG  # a process without a handler ignores it
 _TICK_SECONDS = 0.004  # the kernel looks at CPU timers about this often
 _TICKING, _STILL = struct.pack("4l", 0, 3_000_000, 0, 50_000), bytes(32)
 _TO_ONE_THREAD = 4
+_handler_of = sys.modules["_signal"].getsignal  # the public one takes twenty times as long
 _JUST_ENTERED = 4  # bytes of code
 _LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
@@ -99,7 +100,7 @@ class Ticker:
 
     def start(self, seconds: dict[Stack, float]) -> None:
         is_main = threading.current_thread() is threading.main_thread()
-        if self._set and is_main and signal.getsignal(_TICK) is self._handler:
+        if self._set and is_main and _handler_of(_TICK) is self._handler:
             self.seconds, self._last = seconds, thread_time()
             self._set(self._timer, 0, _TICKING, None)
 

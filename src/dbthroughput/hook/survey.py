@@ -29,7 +29,8 @@ LIGHT, THOROUGH = 0.004, 0.08
 
 # A new process starts with the credit of so many seconds, or else with this, and none has more.
 _SECONDS_SAVED_UP, _LEAST_CREDIT = 2, 0.02
-_SECONDS_AROUND_A_FETCH = 20e-6  # of quick ones, only some are looked into
+# Looking into a fetch takes up to a few hundred microseconds, so of quick ones only some are.
+_SHARE_FOR_LOOKING, _LONGEST_LOOK = 2.5, 400e-6  # the former is a multiple of that share
 _FIRST_REPORT, _LAST_REPORT = 0.1, 20  # the seconds between two of them
 _MOST_UNREAD = 2000  # the command has died
 _MOST_DIGESTS, _MOST_STRAGGLERS, _MOST_DATASETS = 256, 8, 50
@@ -213,7 +214,7 @@ class _Survey:
         now = perf_counter()
         earned = _Process.share * (now - self._credited)
         self._credit, self._credited = min(self._most_credit, self._credit + earned), now
-        self._due, self._collate = now + _SECONDS_AROUND_A_FETCH / _Process.share, None
+        self._collate, cpu = None, thread_time()
         # The first fetch would spend it all on imports.
         is_due = self._credit > self._needed and not self._was_traced and self._fetches > 1
         if fetcher and (is_due or self._fetches == 1 or self._digested < _MOST_DIGESTS):
@@ -224,6 +225,9 @@ class _Survey:
         self._was_traced = is_due and Tracer.is_free()
         tick = functools.partial(_process.ticker.start, self._ticks)
         self._before = _readings()
+        # Starting the timer and ending the look cost about twice as much again.
+        cost = min(_LONGEST_LOOK, 3 * (self._before["cpu_seconds"] - cpu))
+        self._due = now + cost / (_SHARE_FOR_LOOKING * _Process.share)
         if self._was_traced:
             self._tracer = Tracer(_process.stacks, self._credit, self._sightings.on_event, tick)
             self._tracer.start()
