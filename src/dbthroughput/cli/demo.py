@@ -22,7 +22,7 @@ _RECIPE = Recipe(records=10_000, value_size=(_VALUE_SIZE, _VALUE_SIZE))
 
 @click.command("demo")
 def command() -> None:
-    """Benchmark a small generated database of each type that we can write."""
+    """Benchmark a small generated database of most types."""
     backends = [each for each in registrations() if not each.built_in or _is_written(each)]
     rows: list[list[str]] = []
     with (

@@ -204,8 +204,9 @@ def summary_facts(result: Result) -> dict[str, str]:
 def requests_of(remote: Remote) -> str:
     first = remote.first_byte_seconds
     return (
-        f"{remote.requests:,} request{'s' * (remote.requests != 1)}, {format_bytes(remote.bytes)} fetched, {remote.retries:,} "
-        f"retries, {'unknown time' if first is None else format_seconds(first)} to the first byte; "
+        f"{remote.requests:,} request{'s' * (remote.requests != 1)}, "
+        f"{format_bytes(remote.bytes)} fetched, {remote.retries:,} retries, "
+        f"{'unknown time' if first is None else format_seconds(first)} to the first byte; "
         f"untimed, {remote.untimed_requests:,} requests and {format_bytes(remote.untimed_bytes)}"
     )
 
