@@ -34,6 +34,7 @@ test-floors: $(FLOORS)/floors.txt
 check-floors:
 	$(MAKE) test-floors TESTS="tests/records tests/report tests/cli/test_main.py \
 	  tests/backends/test_conformance.py::test_every_byte_of_every_size_is_read_and_nothing_is_written \
+	  tests/backends/test_row_formats.py \
 	  tests/measure/test_profilers.py::test_a_run_too_short_to_sample_still_succeeds"
 
 lint: $(VENV)/.installed-dev

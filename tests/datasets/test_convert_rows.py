@@ -277,7 +277,9 @@ def test_a_selection_and_new_parts(tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 def test_hugging_face_loads_the_copy_of_its_folder(tmp_path):
-    datasets = pytest.importorskip("datasets")
+    pytest.importorskip("datasets.arrow_dataset")  # this folder has the same name
+    import datasets
+
     features = datasets.Features(
         x=datasets.Array2D((2, 2), "int8"), y=datasets.ClassLabel(names=["a", "b"])
     )

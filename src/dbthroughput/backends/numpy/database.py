@@ -1,5 +1,7 @@
 """An open .npy or .npz file. What is not compressed is mapped, and its rows are copied."""
 
+from __future__ import annotations  # numpy 1.21 cannot subscript a dtype
+
 import struct
 import threading
 import zipfile

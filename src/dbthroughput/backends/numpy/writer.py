@@ -1,5 +1,7 @@
 """Writes an .npz, or an .npy whose rows have all the fields side by side."""
 
+from __future__ import annotations  # numpy 1.21 cannot subscript a dtype
+
 import os
 import struct
 import tempfile

@@ -1,5 +1,7 @@
 """Rows of numpy's arrays that share their first axis."""
 
+from __future__ import annotations  # numpy 1.21 cannot subscript a dtype
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
@@ -110,7 +112,7 @@ class ArrayBatch(Batch):
         is_plain = array.dtype.kind in "SUV" and not array.dtype.names
         return list(map(_bytes_of, array.tolist() if is_plain else array))
 
-    def select(self, indices: Sequence[int]) -> "ArrayBatch":
+    def select(self, indices: Sequence[int]) -> ArrayBatch:
         is_a_stretch = indices[-1] - indices[0] + 1 == len(indices)
         chosen = slice(indices[0], indices[-1] + 1) if is_a_stretch else list(indices)
         return ArrayBatch(0, {name: x[chosen] for name, x in self.arrays.items()}, self.kind)

@@ -1,5 +1,7 @@
 """The type and shape that all the cells of a field have, for a format of arrays to hold them."""
 
+from __future__ import annotations  # numpy 1.21 cannot subscript a dtype
+
 from collections.abc import Iterable
 from functools import reduce
 from math import prod

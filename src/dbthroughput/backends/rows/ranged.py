@@ -1,5 +1,7 @@
 """Rows that lie one after another in one file, and so can be read directly or from a bucket."""
 
+from __future__ import annotations  # numpy 1.21 cannot subscript a dtype
+
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from math import prod

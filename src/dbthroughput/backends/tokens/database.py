@@ -1,5 +1,7 @@
 """An open file of tokens. It is mapped, as Megatron's and nanoGPT's loaders do."""
 
+from __future__ import annotations  # numpy 1.21 cannot subscript a dtype
+
 import struct
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
