@@ -215,6 +215,7 @@ def test_a_bucket_that_is_denied_or_missing_says_so(bucket, url_of, proxy, monke
     assert_no_leak(done.stderr, proxy)
 
 
+@pytest.mark.filterwarnings("ignore::ImportWarning")  # of the oldest botocore
 def test_a_profile_in_awss_files_gives_the_keys_and_the_endpoint(
     bucket, url_of, proxy, tmp_path, monkeypatch
 ):
@@ -251,6 +252,8 @@ def test_a_web_server_with_a_signed_address_and_one_that_ignores_ranges(bucket, 
         assert json.loads(done.stdout)["summary"]["crc32"] == crc_of(RECORDS * 2)
         assert "abcdefgh123" not in done.stdout + done.stderr
         assert all(request.endswith("?sig=abcdefgh123") for request in proxy.requests)
+        assert cli("convert", url, bucket / "copy", "--to-type", "tar").returncode == 0
+        assert sorted(os.listdir(bucket / "copy")) == ["train-0000.tar", "train-0001.tar"]  # noqa: PTH208
         proxy.fault = lambda request: "whole"
         assert_refused(cli("run", url), 3, "ignores ranges")
 

@@ -275,7 +275,9 @@ def _kept_names(source: Dataset, kept: Sequence[int], ending: str) -> list[str]:
     """They get the new ending, or numbers if the names would no longer be read in the same way."""
     if len(source.parts) == 1:
         return [""]
-    absolute = [os.path.abspath(path) for path in source.parts]  # noqa: PTH100
+    # The query of a web address may be a signature, which must not become a file's name.
+    paths = (re.sub(r"^(https?://[^?]*).*", r"\1", path) for path in source.parts)
+    absolute = list(map(os.path.abspath, paths))
     common = os.path.commonpath(absolute)
     names = []
     for path in (Path(absolute[number]).relative_to(common) for number in kept):
