@@ -14,7 +14,7 @@ sys.path.append(str(HERE.parent / "tests"))
 from support import forking
 from support.damage import ROW_SUBJECTS, SUBJECTS, UNSEEN, WARNED, trials
 
-COPIES, COPIES_OF_ROWS = 375, 40  # of each subject
+COPIES, COPIES_OF_ROWS = 375, 12  # of each subject
 
 
 def damage() -> None:
