@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.format import READAHEAD, Capability, FileFormat
-from dbthroughput.backends.jsonl.streams import compression_of, lines_of
+from dbthroughput.backends.jsonl.streams import compression_of, lines_of, stated_size
 from dbthroughput.backends.rows.format import ROW_OPTIONS, RowFormat
 from dbthroughput.storage import File, file_at
 
@@ -46,7 +47,7 @@ class JsonLinesFormat(RowFormat, FileFormat):
         kept = []
         for part in sorted(parts, key=lambda each: len(each.name)):
             first = firsts.setdefault(_COMPRESSED.sub("", str(part)), part)
-            if first == part or _start_of(first) != _start_of(part):
+            if first == part or not _are_copies(first, part):
                 kept.append(part)
         return kept
 
@@ -60,11 +61,23 @@ def _stripped(line: bytes) -> bytes:
     return line.removeprefix(codecs.BOM_UTF8).strip()
 
 
-def _start_of(path: Path) -> bytes:
-    file = file_at(path)
-    assert file
-    with lines_of(file, readahead=False) as stream:
-        return stream.read(_BYTES_TO_COMPARE)
+def _are_copies(one: Path, other: Path) -> bool:
+    """If they start alike, it reads on unless both state the same size."""
+    first, second = file_at(one), file_at(other)
+    assert first
+    assert second
+    with lines_of(first, readahead=False) as left, lines_of(second, readahead=False) as right:
+        if (piece := left.read(_BYTES_TO_COMPARE)) != right.read(_BYTES_TO_COMPARE):
+            return False
+        if (size := stated_size(first)) and size == stated_size(second):
+            return True
+        while piece:
+            if (piece := left.read(_BYTES_TO_COMPARE)) != right.read(_BYTES_TO_COMPARE):
+                raise Fault(
+                    f"{one.name} and {other.name} start alike but then differ, so one may be cut "
+                    "or stale; name the files that you mean with a quoted glob"
+                )
+    return True
 
 
 FORMAT = JsonLinesFormat()

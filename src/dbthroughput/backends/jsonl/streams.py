@@ -8,11 +8,21 @@ from typing import Any
 
 from dbthroughput.storage import File
 
-_BUFFER_BYTES = 256 << 10
+_BUFFER_BYTES, _LONGEST_FRAME_HEADER = 256 << 10, 18
 
 
 def compression_of(file: File) -> str | None:
     return _compression_in(file.read(0, 4))
+
+
+def stated_size(file: File) -> int | None:
+    """Returns that of its lines modulo 4 GiB, as gzip has it. Joined files tell only of one."""
+    if not (compression := compression_of(file)):
+        return file.size() % 2**32
+    if compression == "gzip":
+        return int.from_bytes(file.read(file.size() - 4, 4), "little")
+    size = _zstd().get_frame_info(file.read(0, _LONGEST_FRAME_HEADER)).decompressed_size
+    return size % 2**32 if size else None
 
 
 def _compression_in(start: bytes) -> str | None:
@@ -38,9 +48,14 @@ def _decompressing(raw: Any, compression: str) -> Any:
         import gzip
 
         return gzip.GzipFile(fileobj=raw)
+    zstd = _zstd()
+    # Large corpora are compressed with --long, which the default window refuses.
+    return zstd.ZstdFile(raw, options={zstd.DecompressionParameter.window_log_max: 31})
+
+
+def _zstd() -> Any:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
         from backports import zstd
-    # Large corpora are compressed with --long, which the default window refuses.
-    return zstd.ZstdFile(raw, options={zstd.DecompressionParameter.window_log_max: 31})
+    return zstd
