@@ -18,8 +18,8 @@ from dbthroughput.system.shell import our_command
 from dbthroughput.system.usage import sizes_on_disk
 
 # It must be far larger than a library's own cache of chunks.
-_COPY_BYTES, _MOST_ROWS, _FEWEST_ROWS, _MOST_CHUNKS = 48e6, 50_000, 16, 1000
-_MOST_CHUNKS_OF = {"zarr": _MOST_CHUNKS}  # it takes a millisecond to write and check each
+_COPY_BYTES, _MOST_ROWS, _FEWEST_ROWS = 48e6, 50_000, 16
+_MOST_CHUNKS_OF = {"zarr": 1000}  # it takes a millisecond to write and check each
 
 
 class Copies(ExitStack):
@@ -51,7 +51,7 @@ class Copies(ExitStack):
         path = folder / f"copy.{backend.ending}"
         choices = Choices(tables, limit=rows, allow_incomplete=True, chunking=relayout.chunking)
         done, _ = convert(dataset, path, backend, choices, waiting=self._waiting)
-        size = sum(sizes_on_disk(Dataset.find(str(path), backend.name).files())[:1])
+        size, _ = sizes_on_disk(Dataset.find(str(path), backend.name).files())
         name, *flags = dataset.named_as()
         flags += [word for table in tables for word in ("--table", table)]
         command = our_command(

@@ -1,1 +1,3 @@
 """Delta Lake."""
+
+LOG = "_delta_log"

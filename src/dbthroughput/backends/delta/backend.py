@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dbthroughput.backends.database import Database, Opening
+from dbthroughput.backends.delta import LOG
 from dbthroughput.backends.format import Capability
 from dbthroughput.backends.rows.format import SEEKING, RowFormat
-
-LOG = "_delta_log"
 
 
 class DeltaFormat(RowFormat):

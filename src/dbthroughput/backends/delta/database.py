@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dbthroughput.backends.database import Description, FieldLayout
+from dbthroughput.backends.delta import LOG
 from dbthroughput.backends.faults import Fault, needing
 from dbthroughput.backends.rows.arrow import ArrowBatch, arrow, explain, from_row
 from dbthroughput.backends.rows.batch import Batch
@@ -28,7 +29,6 @@ with needing("deltalake"):
 
 __all__ = ["arrow", "deltalake"]
 
-_LOG = "_delta_log"
 _UNSUPPORTED = {"deletionVectors": "deletion vectors", "columnMapping": "column mapping"}
 _BYTES_FOR_SCANNING = 4 << 20
 
@@ -39,9 +39,9 @@ def live_files(path: Path) -> list[Path]:
 
 def _snapshot_of(path: Path) -> tuple[Any, int]:
     """It is kept while the log stays the same, since `deltalake` cannot run again after a fork."""
-    if not (path / _LOG).is_dir():
-        raise Fault(f"not a Delta Lake table, which is a folder with a {_LOG}")
-    log = sorted((x.name, x.stat().st_ctime_ns) for x in (path / _LOG).iterdir() if x.is_file())
+    if not (path / LOG).is_dir():
+        raise Fault(f"not a Delta Lake table, which is a folder with a {LOG}")
+    log = sorted((x.name, x.stat().st_ctime_ns) for x in (path / LOG).iterdir() if x.is_file())
     return _read_log(path.resolve(), tuple(log))
 
 

@@ -71,7 +71,7 @@ def _type_of(name: str, column: Column, as_stored: Any) -> Any:
         return h5py.string_dtype()
     if column.is_bytes or column.is_ragged:
         return h5py.vlen_dtype(np.dtype("u1") if column.is_bytes else column.dtype)
-    return as_stored if as_stored and not as_stored.hasobject else column.dtype
+    return column.dtype
 
 
 def _compressing(name: str | None) -> dict[str, Any]:
