@@ -84,6 +84,7 @@ def test_a_fix_is_proved_pasted_and_compared(tmp_path, start):
     found = explain(tmp_path, "--profile", "flames.svg", "--budget", "120s")
     assert (found["hotspots"][0]["line"], found["causes"][0]["line"]) == (line, line)
     assert f"(train.py:{line})" in (tmp_path / "flames.svg").read_text()
+    assert found["advice"], found["untested"]
     advice = found["advice"][0]
     assert (advice["cause"], advice["same_batches"]) == ("reopens-per-sample", True)
     assert advice["high"] <= found["causes"][0]["ceiling"]

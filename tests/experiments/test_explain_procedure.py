@@ -69,7 +69,7 @@ def test_the_budget_is_kept(seconds, minidb):
     found, simulation = tuned(minidb, seconds, even=[4] * 20, odd=[3] * 20, best=[1] * 20)
     assert simulation.now <= 1.1 * seconds
     assert bool(found.advice) == (seconds > 2)
-    assert ("the budget left no time" in [x.reason for x in found.untested]) == (seconds == 2)
+    assert any("raise --budget" in x.reason for x in found.untested) == (seconds == 2)
 
 
 def test_a_first_run_that_cannot_fit_is_an_error(minidb):
@@ -83,7 +83,9 @@ def test_pairs_alternate(minidb):
     assert paces == ["even", "best", "best", "even"] * 5
 
 
-def data_loader(making, handoff=0, collate=0, batches=100_000, start=0, kind="map", **defaults):
+def data_loader(
+    making, handoff=0, collate=0, batches=100_000, start=0, kind="map", shuffles=False, **defaults
+):
     """A batch takes a worker `making` seconds, and the main process `handoff`."""
 
     def model(plan):
@@ -94,7 +96,7 @@ def data_loader(making, handoff=0, collate=0, batches=100_000, start=0, kind="ma
         count *= max(1, workers) if kind == "iterable" else 1
         facts = DataLoaderFacts(
             **settings | {"prefetch_factor": 2 if workers else None},
-            shuffles=False,
+            shuffles=shuffles,
             batches=None if kind == "iterable" else count,
             dataset=kind,
         )
@@ -156,3 +158,16 @@ def test_a_new_cause_is_one_file(minidb, tmp_path, monkeypatch):
     simulation = Simulation(lambda plan: Pace([0.001 if plan.workload.latency else 0.003] * 9))
     (advice,) = simulation.explain(minidb, cache="cold").advice
     assert (advice.cause, advice.change, round(advice.speedup, 6)) == ("one-seed", "--latency", 3)
+
+
+def test_an_epoch_has_the_start_that_its_runs_left_out(minidb):
+    simulation = data_loader(0.008, batches=5000, start=1, shuffles=True)
+    result = simulation.explain(minidb, loader="m:f", cache="warm").result
+    assert result.starts_after_first_batch
+    assert result.summary.epoch_seconds == pytest.approx(41, abs=0.01)
+
+
+def test_a_slow_start_of_workers_that_persist_hides_no_gain(minidb):
+    simulation = data_loader(0.008, batches=50, start=1, persistent_workers=True)
+    found = simulation.explain(minidb, loader="m:f", cache="warm")
+    assert [(x.change, round(x.speedup, 6)) for x in found.advice] == [("num_workers=2", 2)]

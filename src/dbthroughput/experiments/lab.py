@@ -158,7 +158,8 @@ class Lab(ABC):
 
     def attempt(self, what: str, seconds: float, experiment: Callable[[], Value]) -> Value | None:
         """Makes an experiment of about that length if it fits. Else, or if it fails, notes why."""
-        budget, reason = self.budget, "the budget left no time"
+        budget = self.budget
+        reason = f"the budget left no time for its {math.ceil(seconds)} s; raise --budget"
         if seconds <= budget.left:
             budget.allow(min(budget.left, 3 * seconds) + OVERRUN * budget.seconds)
             try:

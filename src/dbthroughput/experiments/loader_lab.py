@@ -168,7 +168,9 @@ class LoaderLab(Lab):
         """Short epochs are timed whole, with their starts and ends."""
         plan, facts = self._job.with_options(**settings), self.evidence.result.data_loader
         usual, one = self.seconds * 2 / 3, self._pass_seconds / max(1, speedup)
-        if (self._primes and speedup == 1) or _PASSES_FOR_PERSISTENCE * one > self._longest:
+        # A faster pass makes its start weigh more, unless only the job's first pass has one.
+        skips_start = self._primes and (speedup == 1 or self._waits_once)
+        if skips_start or _PASSES_FOR_PERSISTENCE * one > self._longest:
             return self._in_rounds(plan, speedup) or self._timed(
                 plan, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0))
             )
@@ -176,6 +178,7 @@ class LoaderLab(Lab):
         # Workers that persist start once, which a job spreads over its epochs.
         if "persistent_workers" in plan.workload.dataloader or (facts and facts.persistent_workers):
             passes = max(passes, _PASSES_FOR_PERSISTENCE)
+        one += self.batch_seconds * self._primes  # the limit must not cut a pass at its start
         return self._timed(plan).for_passes(passes, round(_LIMIT * passes * one, 3))
 
     def _in_rounds(self, plan: Plan, speedup: float) -> Plan | None:
@@ -209,6 +212,12 @@ class LoaderLab(Lab):
         facts = self.evidence.result.data_loader
         is_slight = self.batch_seconds < _SLIGHT_START * self._pass_seconds
         return self.plan.workers == 1 and bool(is_slight or (facts and facts.persistent_workers))
+
+    @property
+    def _waits_once(self) -> bool:
+        """A cold pass starts even persistent workers anew."""
+        facts, policy = self.evidence.result.data_loader, self.evidence.workload.cache_policy
+        return bool(facts and facts.persistent_workers and not policy.is_cold)
 
     def run(self, plan: Plan) -> RunLog:
         return super().run(self._as_trial(plan))
@@ -284,10 +293,7 @@ class LoaderLab(Lab):
         facts, total = evidence.result.data_loader, evidence.result.summary
         batches = (facts and facts.batches) or math.inf
         rest = self.seconds if total.wraps else batches * evidence.batch_seconds
-        waits_once = (
-            facts and facts.persistent_workers and not evidence.workload.cache_policy.is_cold
-        )
-        if primed and (waits_once or rest >= enough):
+        if primed and (self._waits_once or rest >= enough):
             return
         self._primes = False  # then whole passes it is
         if primed and wait + rest > 2 * longest:

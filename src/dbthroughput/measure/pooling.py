@@ -243,7 +243,8 @@ def _with_epoch(plan: Plan, logs: Sequence[RunLog], total: Summary) -> Summary:
     elif opened.data_loader and opened.data_loader.batches and total.batches:
         count = plan.workers * opened.data_loader.batches * total.items / total.batches
         if not total.wraps and (first := total.first_batch_seconds):  # it comes once in a pass
-            steady = max(0, total.seconds - runs * first) / total.items
+            timed_starts = 0 if plan.trial and plan.trial.is_primed else runs
+            steady = max(0, total.seconds - timed_starts * first) / total.items
             return replace(total, epoch_seconds=first + count * steady)
     elif not workload.changed(SELECTING):
         count = count or opened.records

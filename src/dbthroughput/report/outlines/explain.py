@@ -53,7 +53,7 @@ def outline(explanation: Explanation) -> Outline:
     if settings := loader_settings(result):
         facts["DataLoader"] = settings
     if (first := result.summary.first_batch_seconds) is not None:
-        facts["First batch"] = f"{format_seconds(first)} into each pass"
+        facts["First batch"] = f"{format_seconds(first)} into a pass, on average"
     if alone := explanation.database_alone:
         facts["Database"] = _database_rates(alone, result)
     blocks += [
