@@ -73,15 +73,16 @@ def test_other_chunks_are_tried_on_a_copy(tmp_path, name):
     assert before.items() < files_in(tmp_path).items()
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
-def test_a_fix_is_proved_pasted_and_compared(tmp_path, start):
+@pytest.mark.parametrize(("start", "budget"), [("fork", "60s"), ("spawn", "240s")])
+def test_a_fix_is_proved_pasted_and_compared(tmp_path, start, budget):
+    """Each run of spawned workers waits for them to import PyTorch."""
     job = JOBS["zip-reopened"]
     body = job.body.replace("num_workers=2", f"num_workers=2, multiprocessing_context={start!r}")
     body = body.replace("num_workers=2", "num_workers=2, persistent_workers=True")
     line = written(tmp_path, job._replace(body=body))
     for words in ("init -q", "add train.py", "-c user.name=a -c user.email=a@b commit -qm a"):
         subprocess.run(["git", *words.split()], cwd=tmp_path, check=True)
-    found = explain(tmp_path, "--profile", "flames.svg", "--budget", "120s")
+    found = explain(tmp_path, "--profile", "flames.svg", "--budget", budget)
     assert (found["hotspots"][0]["line"], found["causes"][0]["line"]) == (line, line)
     assert f"(train.py:{line})" in (tmp_path / "flames.svg").read_text()
     assert found["advice"], found["untested"]
@@ -108,6 +109,27 @@ def test_an_edit_that_changes_the_batches_is_not_given(tmp_path):
     found = explain(tmp_path, "--budget", "15s", subject=(".", "--loader", "train.py:loader"))
     assert (found["causes"][0]["code"], found["causes"][0]["edit"]) == ("per-sample-indexing", [])
     assert "it changed the batches" in [each["reason"] for each in found["untested"]]
+
+
+def test_a_step_that_shares_its_core_is_seen_to_queue(tmp_path):
+    body = """
+        def work(seconds):
+            until = time.thread_time() + seconds
+            while time.thread_time() < until:
+                pass
+        class Data(Dataset):
+            def __len__(self): return 1000
+            def __getitem__(self, i): return work(0.002) or i
+        def loader():
+            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+            time.sleep = work
+            return DataLoader(Data(), 16, num_workers=1)
+    """
+    written(tmp_path, Job(None, body, step=0.024))
+    watched, explained = watch(tmp_path).result, explain(tmp_path, "--budget", "15s")
+    for found in watched, explained:
+        assert "shared-cores" in [each["code"] for each in found["warnings"]]
+    assert watched["summary"]["step_queuing"] > 0.25
 
 
 def test_a_job_that_keeps_up_gets_no_advice(tmp_path):

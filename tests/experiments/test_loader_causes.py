@@ -169,6 +169,11 @@ def test_an_unknown_cause_has_its_line_and_a_ceiling():
     assert "hashlib.scrypt" in cause.evidence
 
 
+def test_a_ceiling_allows_for_steps_that_queue_behind_the_workers():
+    found = symptoms(["a.b"], job={"waiting": 0.5, "step_queuing": 0.6})
+    assert found.ceiling(findings_of(found)[0]) == pytest.approx(5)
+
+
 def test_memory_growth_says_when_memory_runs_out():
     seen = symptoms(**growing(288 * 10**6), job={"waiting": 0})  # a megabyte a sample, 640 a second
     assert "run out in 15.6 s" in findings_of(seen)[0].what

@@ -187,6 +187,12 @@ def _causes(evidence: Evidence) -> Iterator[Cause]:
         tried = [x for x in evidence.attempts if x.change.cause == each.cause]
         if tried and not gains and all(x.confirmation or x.speedup <= 1 for x in tried):
             each = each._replace(fix=Fix(f"{each.fix.sentence} Our edit gave no clear gain."))
+        elif not gains and (cut := next((x for x in tried if x.budget_needed), None)):
+            note = (
+                f"In one run that was {cut.speedup:,.1f} times as fast; to prove it, give "
+                f"--budget {cut.budget_needed}s."
+            )
+            each = each._replace(fix=each.fix._replace(sentence=f"{each.fix.sentence} {note}"))
         # Once the main cause is fixed, something is always the largest of what is left.
         is_vague = each.is_general or (
             each.cause == UNKNOWN and (each.share or 0) < _DOMINANT_SHARE

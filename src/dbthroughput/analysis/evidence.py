@@ -92,6 +92,7 @@ class Attempt(Struct):
     result: Result  # of one run
     speedup: float
     confirmation: Confirmation | None = None
+    budget_needed: int | None = None  # seconds, where its pairs did not fit
 
 
 class Evidence(Struct):

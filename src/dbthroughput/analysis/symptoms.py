@@ -41,6 +41,7 @@ class Symptoms(Struct, frozen=True, kw_only=True):
     start_seconds: float = 0  # until a pass's first batch, where the job has more than one
     handoff: float | None = None  # the share of the loader's time, where that was measured
     has_steps: bool = True
+    step_queuing: float | None = None  # the share of a step that a lighter loader may give back
     is_function: bool = False
     is_in_background: bool = False
     cpus: Sequence[int] = (0,)  # that we ourselves may use
@@ -97,13 +98,14 @@ class Symptoms(Struct, frozen=True, kw_only=True):
         """It errs high: samples are few, and what they cannot place may go with the cause."""
         if finding.share is None:
             return None
-        left = 1 - finding.share
+        step = least_step(self.waiting, self.step_queuing)
+        left = step + self.waiting - finding.share
         if finding.spans:
             others = share_of(self.spans) - share_of(finding.spans) - _DOUBT
             making = self.busy * max(0, others) * (not finding.helps_other_lines)
             is_serial = not (self.workers or self.is_in_background)
             left = min(left, making + is_serial * (1 - self.busy))
-        return 1 / max(left, 1 - self.waiting, _LEAST_LEFT)
+        return 1 / max(left, step, _LEAST_LEFT)
 
     def finding(
         self, what: str, spans: Sequence[Span], fix: Fix, place: Place | None = None
@@ -143,6 +145,11 @@ class Symptoms(Struct, frozen=True, kw_only=True):
 
     def sightings(self, kind: type[Seen]) -> Iterator[Seen]:
         return (each for _, each in self.survey.sightings if isinstance(each, kind))
+
+
+def least_step(waiting: float, step_queuing: float | None) -> float:
+    """Returns the share of a job's time that would be left if loading cost nothing."""
+    return (1 - waiting) * (1 - (step_queuing or 0))
 
 
 def share_of(spans: Iterable[Span]) -> float:

@@ -140,6 +140,8 @@ def _rank(
     starts = [stream.started_ns for stream in streams if stream.started_ns]
     uses = [each.use for each in processes if each.use]
     has_workers = any(each.cpu_seconds for each in uses)
+    core_time = max(each.core_time for each in processes)
+    queuing = core_time.step_queuing((blocked + stepping) / 1e9, stepping / 1e9)
     return Rank(
         rank=number,
         host=host,
@@ -149,6 +151,7 @@ def _rank(
         items=items,
         items_per_second=items and items * seen / (blocked + stepping) * 1e9,
         step_seconds=stepping / steps / 1e9 if steps else None,
+        step_queuing=queuing if has_workers else None,
         startup_seconds=max(0, min(starts) - origin_ns) / 1e9 if starts else None,
         epochs=firsts or None,
         first_batch_seconds=total("first_batch_ns") / firsts / 1e9 if firsts else None,

@@ -521,6 +521,30 @@ def _workers_repeat(evidence: "Evidence") -> str | None:
     )
 
 
+@_warning("shared-cores", OF_A_WATCH)
+def _steps_share_cores(watch: "Watch") -> str | None:
+    """The job's steps compete with its loader's workers for cores, so loading slows them too."""
+    return _queuing(watch.summary.step_queuing)
+
+
+@_warning("shared-cores", OF_AN_EXPLANATION)
+def _simulated_steps_share_none(evidence: "Evidence") -> str | None:
+    finding = _queuing(evidence.symptoms.step_queuing if evidence.symptoms else None)
+    return finding and (
+        f"{finding} Our simulated step needs no core, so a fix that saves CPU time will gain more "
+        "than it did here, and more workers less."
+    )
+
+
+def _queuing(share: float | None) -> str | None:
+    if not share:
+        return None
+    return (
+        "The steps compete with the loader's workers for cores, and queue for up to "
+        f"{share:.0%} of their time. That does not count as waiting for data."
+    )
+
+
 @_warning("upper-bound", OF_A_WATCH)
 def _under_cuda(watch: "Watch") -> str | None:
     """The job uses CUDA, so the device may have had work queued while the loop waited."""

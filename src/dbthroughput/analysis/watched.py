@@ -22,6 +22,7 @@ class Training(Struct, frozen=True, kw_only=True):
     items: int | None = None  # samples
     items_per_second: float | None = None
     step_seconds: float | None = None  # from one batch's arrival until the next is asked for
+    step_queuing: Share | None = None  # where steps compete with workers for cores, at most
     startup_seconds: float | None = None  # until the first fetch for training
     epochs: int | None = None
     first_batch_seconds: float | None = None  # the mean wait for an epoch to start, and to end

@@ -51,6 +51,7 @@ _CHANGES_TO_CONFIRM, _MOST_PAIRS = 3, 10
 _WORTH_CONFIRMING, _CLEAR_GAIN = 1.0, 1.2  # in one run, which is noisy
 _PLAIN_GAIN, _DECISIVE_GAIN = 1.3, 2.0
 _SHARE_FOR_SCREENING_A_PASS = 0.05
+_SHARE_FOR_A_PROOF = 0.25  # of a budget is still left when the screening is over
 _SLOWER_PASS = 1.5  # one side's pass may take this many of the other's before it is stopped
 _NO_FAIR_START = (
     "each run would find cached what an earlier one has fetched; give --cache cold, warm or a size"
@@ -189,6 +190,9 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
         sides = [side.for_passes(1, round(limit, 3)) for side in sides]
     is_plain = evidence.symptoms and attempt.speedup > _PLAIN_GAIN
     count = max(FEWEST_PAIRS, min(0 if is_plain else _MOST_PAIRS, int(seconds / pair_seconds) - 2))
+    if count * pair_seconds > lab.budget.left:
+        enough = max(2 * lab.budget.seconds, count * pair_seconds / _SHARE_FOR_A_PROOF)
+        attempt.budget_needed = 60 * math.ceil(enough / 60)
 
     def measure() -> None:
         pairing = in_whole_runs(sides, lab.run, "passes") if by_passes else lab.pairing(sides)

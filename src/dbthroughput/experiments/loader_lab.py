@@ -63,7 +63,9 @@ class LoaderLab(Lab):
         budget.reserved = _SHARE_FOR_A_SET_UP * budget.seconds * bool(plan.workload.job)
         budget.allow(max(budget.seconds, _SECONDS_FOR_ANY_FIRST_RUN))
         # It also takes what a loader does only once, so later runs replace it.
-        first = self.result_of(self._timed(self._alone), [self.run(self._timed(unpaced))])
+        log = self.run(self._timed(unpaced))
+        first = self.result_of(self._timed(self._alone), [log])
+        self._step_queuing = job.step_queuing if (job := log.opened[0].job) else None
         self._start_seconds = budget.spent - first.summary.seconds
         self.batch_seconds = first.summary.first_batch_seconds or 0
         self.evidence = Evidence(first, demand_of(plan.workload, first, self.min_rate))
@@ -161,6 +163,7 @@ class LoaderLab(Lab):
             handoff=evidence.shares.get("handoff"),
             is_function=bool(self.plan.workload.fetch),
             has_steps=bool(evidence.paced),
+            step_queuing=self._step_queuing,
         )
         evidence.findings = findings_of(evidence.symptoms)
 

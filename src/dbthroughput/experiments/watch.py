@@ -185,6 +185,7 @@ def _with_causes(watch: Watch, main: Stream, processes: Sequence[Process], surve
         batch_seconds=(main.blocked_ns + main.stepping_ns) / 1e9 / main.batches,
         pass_seconds=total.seconds / (total.epochs or 1) if has_epochs else None,
         start_seconds=total.first_batch_seconds or 0,
+        step_queuing=total.step_queuing,
         is_function=facts.dataset is None,
         is_in_background=is_handed_over,
     )

@@ -72,6 +72,7 @@ class JobFacts(Message):
     samples_in_a_step: float | None
     has_other_ranks: bool
     data_path: str | None = None
+    step_queuing: float | None = None  # where its steps compete with its workers for cores
 
 
 class FirstBatches(Message):

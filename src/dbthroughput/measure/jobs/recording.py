@@ -15,6 +15,7 @@ from dbthroughput import hook
 from dbthroughput.hook import events, notes
 from dbthroughput.measure.jobs.streams import Stream, StreamFacts, Timeline
 from dbthroughput.system.family import Use, descendants, is_alive, memory_of, use_of
+from dbthroughput.system.queuing import CoreTime, core_time_of
 
 _PAUSE_FOR_EACH_SECOND_OF_SAMPLING = 200
 
@@ -61,6 +62,7 @@ class Process:
         self.pid, self.rank, self._before = pid, rank, before
         self.streams: list[Stream] = []
         self.use: Use | None = None
+        self._core_time_before, self.core_time = core_time_of(pid), CoreTime()  # without workers
         self.peak_memory = 0
         self._use_due = self._memory_due = 0.0
 
@@ -68,12 +70,14 @@ class Process:
         """The last sample is all that is known of a process that has ended."""
         if (start := time.monotonic()) < self._use_due:
             return
-        now = use_of(self.pid)
+        now, core_time = use_of(self.pid), core_time_of(self.pid)
         self._use_due = start + _PAUSE_FOR_EACH_SECOND_OF_SAMPLING / 2 * (time.monotonic() - start)
         if not is_alive(self.pid):
             return
         since = (max(0, x - y) for x, y in zip(now, self._before, strict=True))
         self.use = Use(*map(max, since, self.use or Use()))  # type: ignore[arg-type]
+        # A thread that ends takes its count with it.
+        self.core_time = max(self.core_time, core_time.since(self._core_time_before))
         if start >= self._memory_due:  # which has the kernel walk their page tables
             self.peak_memory = max(self.peak_memory, memory_of(list(descendants(self.pid))))
             took = time.monotonic() - start

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.hook import notes
@@ -27,6 +28,7 @@ from dbthroughput.measure.survey import take_reports
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import is_alive
+from dbthroughput.system.queuing import CoreTime, core_time_of
 from dbthroughput.units import format_long_time
 
 # Quick steps are noisy, and with gradient accumulation many batches come before any step. But
@@ -54,9 +56,11 @@ class _Steps:
     def __init__(self) -> None:
         self.offers, self.learning = 0, 0
         self.taken: deque[tuple[int, int | None]] = deque(maxlen=_MOST_STEPS)
+        self._clocks: deque[tuple[float, CoreTime]] = deque(maxlen=_MOST_STEPS + 1)
 
     def add(self, offer: _Offer) -> None:
         self.offers, self.learning = self.offers + 1, self.learning + offer.has_learnt
+        self._clocks.append((time.monotonic(), core_time_of(offer.pid)))
         if offer.step_ns is not None:
             self.taken.append((offer.step_ns, offer.samples))
 
@@ -76,6 +80,12 @@ class _Steps:
     def warm(self) -> list[tuple[int, int | None]]:
         """The first ones allocate and compile."""
         return list(self.taken)[max(1, len(self.taken) // 4) :]
+
+    @property
+    def queuing(self) -> float | None:
+        """Of the warm ones."""
+        (start, before), (end, after) = self._clocks[-1 - len(self.warm)], self._clocks[-1]
+        return after.since(before).step_queuing(end - start, sum(ns for ns, _ in self.warm) / 1e9)
 
 
 class Script(ExitStack):
@@ -116,7 +126,8 @@ class Script(ExitStack):
             )
         facts, steps = self._await_loader(listener, learns)
         self._dataset = facts.dataset
-        return self._facts(facts, steps.warm if learns else [])
+        found = self._facts(facts, steps.warm if learns else [])
+        return replace(found, step_queuing=steps.queuing if learns and facts.num_workers else None)
 
     def data_path(self, facts: JobFacts) -> str | None:
         self._recording.poll()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from dbthroughput.analysis.symptoms import STARVED
+from dbthroughput.analysis.symptoms import STARVED, least_step
 from dbthroughput.analysis.watched import JobLoader, Rank, Training, Watch
 from dbthroughput.report.blocks import Block, Facts, Grid, Outline, ShareChart, Verbatim
 from dbthroughput.report.outlines.causes import cause_blocks, hotspot_table
@@ -76,7 +76,7 @@ def _facts(watch: Watch) -> Iterator[tuple[str, str]]:
     if total.waiting is None:
         yield "Waiting", f"unknown. {watch.why_unknown}"
     else:
-        yield "Waiting", _waiting(total.waiting, total.is_upper_bound)
+        yield "Waiting", _waiting(total.waiting, total)
         yield "Loader", _loader(watch)
         yield from _apart(total)
         if watch.slowest_rank is not None:
@@ -96,11 +96,11 @@ def _facts(watch: Watch) -> Iterator[tuple[str, str]]:
         yield "Next", Verbatim(our_command("explain", [], ["--job", watch.job, *fetch]))
 
 
-def _waiting(share: float, is_upper_bound: bool) -> str:
-    text = f"{'at most ' * is_upper_bound}{_percent(share)} of the training time"
+def _waiting(share: float, total: Training) -> str:
+    text = f"{'at most ' * total.is_upper_bound}{_percent(share)} of the training time"
     if not STARVED <= share < 1:
         return text
-    gain = 1 / (1 - share)
+    gain = 1 / least_step(share, total.step_queuing)
     return f"{text}: the job could be up to {gain:,.{int(gain < 10)}f} times as fast"
 
 
