@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -130,6 +131,17 @@ def test_a_step_that_shares_its_core_is_seen_to_queue(tmp_path):
     for found in watched, explained:
         assert "shared-cores" in [each["code"] for each in found["warnings"]]
     assert watched["summary"]["step_queuing"] > 0.25
+
+
+def test_no_workers_are_promised_to_a_step_that_fills_the_cores(tmp_path):
+    job = JOBS["serial"]
+    body = job.body.replace("def loader():", "time.sleep = work\n    def loader():")
+    written(tmp_path, job._replace(body=body))
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0))), BIN / "dbthroughput"]
+    words = ["explain", "--job", COMMAND, "--budget", "15s", "--format", "json"]
+    found = json.loads(subprocess.check_output([*one_core, *words], cwd=tmp_path))
+    assert ([x["edit"] for x in found["causes"] if x["edit"]], found["advice"]) == ([], [])
+    assert "serial-loading" in [each["code"] for each in found["causes"]]
 
 
 def test_a_job_that_keeps_up_gets_no_advice(tmp_path):

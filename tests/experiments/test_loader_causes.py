@@ -174,6 +174,19 @@ def test_a_ceiling_allows_for_steps_that_queue_behind_the_workers():
     assert found.ceiling(findings_of(found)[0]) == pytest.approx(5)
 
 
+@pytest.mark.parametrize(("cores", "arguments"), [(1, (("num_workers", "2"),)), (1.9, ())])
+def test_workers_are_advised_only_if_the_step_leaves_them_a_core(cores, arguments):
+    serial = symptoms(loader={"num_workers": 0}, job={"waiting": 0.5, "step_cores": cores})
+    found = findings_of(serial)[0]
+    assert (found.cause, found.fix.arguments) == ("serial-loading", arguments)
+
+
+@pytest.mark.parametrize("call", ["ColorJitter.forward", "ToTensor.__call__"])
+def test_only_a_transform_of_tensors_is_moved_to_the_gpu(call):
+    found = findings_of(symptoms([f"torchvision.transforms.{call}"]))[0]
+    assert (found.cause, bool(found.fix.lines)) == ("slow-transform", "Jitter" in call)
+
+
 def test_memory_growth_says_when_memory_runs_out():
     seen = symptoms(**growing(288 * 10**6), job={"waiting": 0})  # a megabyte a sample, 640 a second
     assert "run out in 15.6 s" in findings_of(seen)[0].what

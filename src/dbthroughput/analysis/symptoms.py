@@ -42,6 +42,7 @@ class Symptoms(Struct, frozen=True, kw_only=True):
     handoff: float | None = None  # the share of the loader's time, where that was measured
     has_steps: bool = True
     step_queuing: float | None = None  # the share of a step that a lighter loader may give back
+    step_cores: float | None = None  # that a step keeps busy, where it computes on the CPU
     is_function: bool = False
     is_in_background: bool = False
     cpus: Sequence[int] = (0,)  # that we ourselves may use
@@ -64,6 +65,11 @@ class Symptoms(Struct, frozen=True, kw_only=True):
     @property
     def cores(self) -> float:
         return min(len(self.cpus), self.cpu_quota or len(self.cpus))
+
+    @property
+    def step_fills_the_cores(self) -> bool:
+        """Workers would then slow it, which a simulated step cannot show."""
+        return (self.step_cores or 0) > self.cores - 0.5
 
     @property
     def making_seconds(self) -> float:

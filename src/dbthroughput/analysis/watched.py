@@ -23,6 +23,7 @@ class Training(Struct, frozen=True, kw_only=True):
     items_per_second: float | None = None
     step_seconds: float | None = None  # from one batch's arrival until the next is asked for
     step_queuing: Share | None = None  # where steps compete with workers for cores, at most
+    step_cores: float | None = None  # that a step keeps busy, where it computes on the CPU
     startup_seconds: float | None = None  # until the first fetch for training
     epochs: int | None = None
     first_batch_seconds: float | None = None  # the mean wait for an epoch to start, and to end

@@ -65,7 +65,7 @@ class LoaderLab(Lab):
         # It also takes what a loader does only once, so later runs replace it.
         log = self.run(self._timed(unpaced))
         first = self.result_of(self._timed(self._alone), [log])
-        self._step_queuing = job.step_queuing if (job := log.opened[0].job) else None
+        self._script = log.opened[0].job
         self._start_seconds = budget.spent - first.summary.seconds
         self.batch_seconds = first.summary.first_batch_seconds or 0
         self.evidence = Evidence(first, demand_of(plan.workload, first, self.min_rate))
@@ -163,7 +163,8 @@ class LoaderLab(Lab):
             handoff=evidence.shares.get("handoff"),
             is_function=bool(self.plan.workload.fetch),
             has_steps=bool(evidence.paced),
-            step_queuing=self._step_queuing,
+            step_queuing=self._script and self._script.step_queuing,
+            step_cores=self._script and self._script.step_cores,
         )
         evidence.findings = findings_of(evidence.symptoms)
 
@@ -246,9 +247,15 @@ class LoaderLab(Lab):
         )
         if self._job.workload.step_time and not self.evidence.paced:
             return "the job's own pace was not measured"
+        symptoms, workers = (
+            self.evidence.symptoms,
+            changed.workload.dataloader.get("num_workers", 0),
+        )
+        if symptoms and symptoms.step_fills_the_cores and int(workers) > symptoms.workers:
+            return "the real step keeps every core busy, so only the job itself can show the gain"
         if not self.executor.has_workers_for(changed):
             self.run(self._timed(changed, _SHORTEST_RUN))  # for what a loader does only once
-        if self.evidence.symptoms and (doubt := self._compare_batches(change)):
+        if symptoms and (doubt := self._compare_batches(change)):
             return doubt
         if not (facts and facts.dataset == "iterable" and change.family == WORKERS):
             return None

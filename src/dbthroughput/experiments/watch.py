@@ -186,6 +186,7 @@ def _with_causes(watch: Watch, main: Stream, processes: Sequence[Process], surve
         pass_seconds=total.seconds / (total.epochs or 1) if has_epochs else None,
         start_seconds=total.first_batch_seconds or 0,
         step_queuing=total.step_queuing,
+        step_cores=total.step_cores,
         is_function=facts.dataset is None,
         is_in_background=is_handed_over,
     )

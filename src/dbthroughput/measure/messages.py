@@ -73,6 +73,7 @@ class JobFacts(Message):
     has_other_ranks: bool
     data_path: str | None = None
     step_queuing: float | None = None  # where its steps compete with its workers for cores
+    step_cores: float | None = None  # that a step keeps busy, where it computes on the CPU
 
 
 class FirstBatches(Message):

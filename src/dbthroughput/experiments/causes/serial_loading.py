@@ -1,6 +1,7 @@
 """The loop makes each batch itself, and only then takes its step.
 
 A DataLoader is tried with workers, and the function of `--fetch` in a thread, one call ahead.
+Neither is, where the step computes on every core: loading beside it can then slow the job.
 """
 
 from dbthroughput.analysis.fixes import CALL, Fix
@@ -36,7 +37,9 @@ def find(symptoms: Symptoms) -> Finding | None:
         return None
     workers = max(1, int(symptoms.cores)) if loader else 1
     sentence = "Make the next batch during the step"
-    if loader:
+    if symptoms.step_fills_the_cores:
+        fix = Fix(f"{sentence}, but first free a core: the step keeps all of them busy.")
+    elif loader:
         arguments = (("num_workers", str(min(8, max(2, workers)))),)
         fix = Fix(f"{sentence}, in workers.", arguments=arguments, tuning="too-few-workers")
     elif symptoms.is_function and not symptoms.survey.total("other_arguments"):

@@ -27,12 +27,16 @@ def find(symptoms: Symptoms) -> Finding | None:
     for function, spans in grouped(symptoms.spans, transform).items():
         if function:
             name = re.sub(r"\.(__call__|forward)$", "", function).rpartition(".")[2]
-            lines = (
-                f"# Take {name} out of the dataset, and call it in the loop, on the GPU:",
-                "batch = transform(batch.to(device, non_blocking=True))",
-            )
-            sentence = (
-                f"Run {name} on the GPU, on smaller samples, or once ahead if it is not random."
-            )
-            return symptoms.finding(f"runs the transform {name}", spans, Fix(sentence, lines=lines))
+            return symptoms.finding(f"runs the transform {name}", spans, _fix(name, function))
     return None
+
+
+def _fix(name: str, function: str) -> Fix:
+    sentence = f"Run {name} once ahead if it is not random, on smaller samples, or"
+    if not function.endswith(".forward"):  # only a module is sure to take tensors
+        return Fix(f"{sentence} write it for a whole batch on the GPU.")
+    lines = (
+        f"# Take {name} out of the dataset, and call it in the loop. A batch shares its draws.",
+        "batch = transform(batch.to(device, non_blocking=True))",
+    )
+    return Fix(f"{sentence} on the GPU.", lines=lines)

@@ -14,8 +14,8 @@ from msgspec import Struct
 from dbthroughput import hook
 from dbthroughput.hook import events, notes
 from dbthroughput.measure.jobs.streams import Stream, StreamFacts, Timeline
+from dbthroughput.system.core_time import CoreTime, core_time_of
 from dbthroughput.system.family import Use, descendants, is_alive, memory_of, use_of
-from dbthroughput.system.queuing import CoreTime, core_time_of
 
 _PAUSE_FOR_EACH_SECOND_OF_SAMPLING = 200
 

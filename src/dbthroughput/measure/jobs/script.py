@@ -22,13 +22,13 @@ from dbthroughput.hook.passes import Fetch
 from dbthroughput.measure.compiled.loop import stop_requested
 from dbthroughput.measure.jobs import data
 from dbthroughput.measure.jobs.recording import Recording
-from dbthroughput.measure.jobs.streams import StreamFacts
+from dbthroughput.measure.jobs.streams import Stream, StreamFacts
 from dbthroughput.measure.messages import Checkout, JobFacts
 from dbthroughput.measure.survey import take_reports
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Channel
+from dbthroughput.system.core_time import CoreTime, core_time_of
 from dbthroughput.system.family import is_alive
-from dbthroughput.system.queuing import CoreTime, core_time_of
 from dbthroughput.units import format_long_time
 
 # Quick steps are noisy, and with gradient accumulation many batches come before any step. But
@@ -56,11 +56,11 @@ class _Steps:
     def __init__(self) -> None:
         self.offers, self.learning = 0, 0
         self.taken: deque[tuple[int, int | None]] = deque(maxlen=_MOST_STEPS)
-        self._clocks: deque[tuple[float, CoreTime]] = deque(maxlen=_MOST_STEPS + 1)
+        self._core_times: deque[CoreTime] = deque(maxlen=_MOST_STEPS + 1)
 
     def add(self, offer: _Offer) -> None:
         self.offers, self.learning = self.offers + 1, self.learning + offer.has_learnt
-        self._clocks.append((time.monotonic(), core_time_of(offer.pid)))
+        self._core_times.append(core_time_of(offer.pid))
         if offer.step_ns is not None:
             self.taken.append((offer.step_ns, offer.samples))
 
@@ -81,11 +81,16 @@ class _Steps:
         """The first ones allocate and compile."""
         return list(self.taken)[max(1, len(self.taken) // 4) :]
 
-    @property
-    def queuing(self) -> float | None:
+    def use_of_cores(self, has_workers: bool, uses_cuda: bool) -> dict[str, float | None]:
         """Of the warm ones."""
-        (start, before), (end, after) = self._clocks[-1 - len(self.warm)], self._clocks[-1]
-        return after.since(before).step_queuing(end - start, sum(ns for ns, _ in self.warm) / 1e9)
+        if not (warm := self.warm):
+            return {}
+        spent = self._core_times[-1].since(self._core_times[-1 - len(warm)])
+        waiting = max(0, 1 - sum(ns for ns, _ in warm) / 1e9 / spent.elapsed)
+        return {
+            "step_queuing": spent.step_queuing(waiting) if has_workers else None,
+            "step_cores": None if uses_cuda else spent.step_cores(waiting, has_workers),
+        }
 
 
 class Script(ExitStack):
@@ -124,10 +129,10 @@ class Script(ExitStack):
                 stdout=output,
                 stderr=output,
             )
-        facts, steps = self._await_loader(listener, learns)
-        self._dataset = facts.dataset
-        found = self._facts(facts, steps.warm if learns else [])
-        return replace(found, step_queuing=steps.queuing if learns and facts.num_workers else None)
+        stream, steps = self._await_loader(listener, learns)
+        self._dataset = stream.facts.dataset
+        cores = steps.use_of_cores(bool(stream.facts.num_workers), stream.uses_cuda)
+        return replace(self._facts(stream.facts, steps.warm if learns else []), **cores)
 
     def data_path(self, facts: JobFacts) -> str | None:
         self._recording.poll()
@@ -183,7 +188,7 @@ class Script(ExitStack):
             settings |= {"root": checkout.root, "commit": checkout.commit, "copy": checkout.folder}
         return dict(settings)
 
-    def _await_loader(self, listener: socket.socket, learns: bool) -> tuple[StreamFacts, _Steps]:
+    def _await_loader(self, listener: socket.socket, learns: bool) -> tuple[Stream, _Steps]:
         """All ranks are stopped at the same batch, or one would fail waiting for another."""
         channels: dict[socket.socket, Channel] = {}
         seen: dict[tuple[int, int], _Steps] = {}
@@ -201,17 +206,17 @@ class Script(ExitStack):
                 else:
                     self._recording.poll()
                     process = next(x for x in self._recording.living if x.pid == offer.pid)
-                    facts = process.timeline.streams[offer.stream].facts
+                    stream = process.timeline.streams[offer.stream]
                     (steps := seen.setdefault((offer.pid, offer.stream), _Steps())).add(offer)
                     is_due = not learns or steps.are_enough or offer.is_ending
-                    is_taken = is_due and steps.is_training(facts, offer)
+                    is_taken = is_due and steps.is_training(stream.facts, offer)
                     is_taken = verdicts.setdefault((offer.stream, steps.offers), is_taken)
                     channels[connection].send(is_taken)
                     if is_taken:
                         self._channel, self._pid = channels[connection], offer.pid
                         self._file = process.script
                         self._receive()
-                        return facts, steps
+                        return stream, steps
 
     def _require_running(self, deadline: float, is_quiet: bool) -> None:
         if not is_quiet and time.monotonic() < deadline:
