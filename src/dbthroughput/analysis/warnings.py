@@ -529,7 +529,13 @@ def _steps_share_cores(watch: "Watch") -> str | None:
 
 @_warning("shared-cores", OF_AN_EXPLANATION)
 def _simulated_steps_share_none(evidence: "Evidence") -> str | None:
-    finding = _queuing(evidence.symptoms.step_queuing if evidence.symptoms else None)
+    if not (symptoms := evidence.symptoms):
+        return None
+    finding, step = _queuing(symptoms.step_queuing), symptoms.step_cores
+    tried = [x.result.data_loader for x in evidence.attempts if x.confirmation]
+    workers = max((each.num_workers for each in tried if each), default=0)
+    if not finding and step and workers > max(symptoms.workers, symptoms.cores - step + 0.5):
+        finding = f"The real step computes, and would share its cores with {workers} workers."
     return finding and (
         f"{finding} Our simulated step needs no core, so a fix that saves CPU time will gain more "
         "than it did here, and more workers less."
