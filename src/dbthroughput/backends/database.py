@@ -101,8 +101,10 @@ class Database(ABC):
     """Ends the message about `names_left_out`."""
 
     def __init__(self, opening: Opening) -> None:
-        self.path, self.options, self.warn, self.lean, self.seeks, self.fields = opening[:6]
-        self.decodes, self.reads_directly, self.is_alone, self._named_as = opening[6:]
+        self.path, self.options, self.warn = opening.path, opening.options, opening.warn
+        self.lean, self.seeks, self.fields = opening.lean, opening.seeks, opening.fields
+        self.decodes, self.reads_directly = opening.decodes, opening.direct
+        self.is_alone, self._named_as = opening.is_alone, opening.named_as
         self.resources = ExitStack()
         self.missing: list[str] = []
         """The signs that records are missing, such as a log that ends too soon."""

@@ -110,7 +110,7 @@ def _can_jump(plan: Plan) -> bool:
     """Under a held cache, a jump would find pages that a scan never does."""
     workload, can = plan.workload, plan.capabilities
     is_a_scan = workload.order == "sequential" and not workload.cache_policy.holds
-    if workload.direct or plan.files.is_remote:
+    if plan.bypasses_cache:
         return False
     return is_a_scan and Capability.RANGES in can and Capability.GROUPS not in can
 

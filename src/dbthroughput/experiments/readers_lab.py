@@ -148,7 +148,7 @@ class ReadersLab(Lab):
 
     def _time_cached_reads(self) -> None:
         evidence, workload = self.evidence, self.evidence.workload
-        if self.plan.files.is_remote or workload.direct:  # nothing was left cached
+        if self.plan.bypasses_cache:
             return
         sides = [workload.without([*PIPELINE, "warmup", "latency", "cache", "prefetch"])]
         if workload.engine == "python" and isinstance(evidence.format, NativeReading):

@@ -150,7 +150,7 @@ def _obstacle_in_options(plans: Sequence[Plan]) -> str | None:
         return "a side has several readers"
     if any(plan.workload.cache_policy.evicts for plan in plans):
         return "a side starts from a cold cache, or holds one"
-    if any(plan.files.is_remote or plan.workload.direct for plan in plans):
+    if any(plan.bypasses_cache for plan in plans):
         return "a side's reads would go on during the other's turn"
     if any(plan.workload.step_time for plan in plans):
         return "a side has a simulated accelerator"

@@ -72,6 +72,11 @@ class Plan(Struct, frozen=True):
         return self.files.capabilities if isinstance(self.files, Dataset) else Capability(0)
 
     @property
+    def bypasses_cache(self) -> bool:
+        """Such reads are requested ahead in any order, and leave nothing in the page cache."""
+        return self.workload.direct or self.files.is_remote
+
+    @property
     def reads_streams(self) -> bool:
         """Whether each part is read from its start, so that only whole parts can be divided."""
         if not isinstance(dataset := self.files, Dataset):
@@ -267,11 +272,7 @@ def _check_order(plan: Plan, name: str) -> None:
     workload, can = plan.workload, plan.capabilities
     if workload.order != "sequential" and Capability.FETCH not in can:
         raise Inapplicable(f"{name} cannot fetch by key, which --order {workload.order} needs")
-    if (
-        workload.prefetch
-        and workload.order == "sequential"
-        and not (workload.direct or plan.files.is_remote)
-    ):
+    if workload.prefetch and workload.order == "sequential" and not plan.bypasses_cache:
         raise Inapplicable("--prefetch needs a shuffled --order; a scan has the kernel's readahead")
     if (
         workload.prefetch

@@ -55,20 +55,18 @@ def _prepare(
             arrays[name] = _create(store, path, column, version, chunking.compression, settings)
         except (TypeError, ValueError) as error:
             raise cannot_hold("zarr", name, f"the library refuses it ({error})") from None
-    group = root[table.name] if table.name else root
     for path, attributes in table.attributes.items():
-        if root is None or path in ("", "/") or path in group:
-            node = (
-                arrays[BARE]
-                if root is None
-                else root
-                if path == "/"
-                else group[path]
-                if path
-                else group
-            )
+        if (node := arrays[BARE] if root is None else _node(root, table.name, path)) is not None:
             node.attrs.update(as_json(path, attributes))
     return {name: Appender(array, table.columns[name]) for name, array in arrays.items()}
+
+
+def _node(root: Any, table: str, path: str) -> Any:
+    """`path` is relative to the table's group, or "/" for the root."""
+    if path == "/":
+        return root
+    group = root[table] if table else root
+    return group.get(path) if path else group
 
 
 def _create(
