@@ -11,9 +11,13 @@ from dbthroughput.analysis.evidence import (
     Evidence,
 )
 from dbthroughput.analysis.explanation import DatabaseAlone
+from dbthroughput.analysis.fixes import Fix
+from dbthroughput.analysis.source import Place
+from dbthroughput.analysis.symptoms import Finding, Symptoms
 from dbthroughput.experiments.causes import changes_to
 from dbthroughput.measure.result import Stages
 from dbthroughput.measure.subject import DataLoaderFacts
+from dbthroughput.measure.survey import Survey
 from support.results import around, result_of, run_at
 
 
@@ -83,6 +87,39 @@ def test_cores_are_estimated_unless_more_would_not_help():
     )
     supply = concluded(Evidence(loader_at(1000, in_main=0.9), Demand(5200, "min-rate"))).supply
     assert (supply.estimated_cores, "more cores would not help" in supply.verdict) == (None, True)
+
+
+def test_an_estimate_of_cores_names_the_change_that_it_rests_on():
+    attempt = Attempt(Change("the fix of row-lookup", {}, ""), loader_at(2000), 2)
+    evidence = Evidence(loader_at(1000), Demand(5200, "min-rate"), attempts=[attempt])
+    assert "about 6 cores with the fix of row-lookup;" in concluded(evidence).supply.verdict
+
+
+def serial_job(attempt, **facts):
+    """It has no workers, and waits for half of its time."""
+    place = Place("/train.py", 7)
+    evidence = Evidence(loader_at(1000, workers=0), attempts=[attempt])
+    evidence.symptoms = Symptoms(
+        survey=Survey(), spans=[], place=place, waiting=0.5, batch_seconds=1, cpus=[0, 1], **facts
+    )
+    evidence.findings = [Finding("takes turns", place, 0.5, Fix("Add workers."), cause="serial")]
+    return concluded(evidence)
+
+
+def test_a_proof_that_did_not_fit_names_its_budget():
+    change = Change("num_workers=2", {}, "", cause="serial")
+    found = serial_job(Attempt(change, loader_at(1800), 1.8, budget_needed=180))
+    assert not found.advice
+    assert found.causes[0].fix.endswith("1.8 times as fast; to prove it, give --budget 180s.")
+
+
+@pytest.mark.parametrize(("step_cores", "workers", "warns"), [(1, 2, 1), (1, 1, 0), (None, 2, 0)])
+def test_advised_workers_may_have_to_share_the_cores_of_the_step(step_cores, workers, warns):
+    faster = replace(result_of(around(1800, 6)), data_loader=loader_at(1, workers).data_loader)
+    proof = Confirmation(1.8, 1.7, 1.9, "", faster)
+    attempt = Attempt(Change("more workers", {}, ""), loader_at(1800, workers), 1.8, proof)
+    found = serial_job(attempt, step_cores=step_cores)
+    assert [each.code for each in found.warnings].count("shared-cores") == warns
 
 
 @pytest.mark.parametrize(

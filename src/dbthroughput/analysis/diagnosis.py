@@ -291,8 +291,9 @@ def _estimate(evidence: Evidence, needed: float) -> tuple[int | None, str]:
         )
     if (cores := math.ceil(needed * total.cpu_seconds / total.items)) <= evidence.cores:
         return None, measured
+    given = next((f" with {x.change.label}" for x in evidence.attempts if x.result is fastest), "")
     return cores, (
-        f"As an estimate, not a measurement, that takes about {cores:,} cores; "
+        f"As an estimate, not a measurement, that takes about {cores:,} cores{given}; "
         f"this machine has {evidence.cores}."
     )
 

@@ -152,7 +152,7 @@ def _rank(
         items_per_second=items and items * seen / (blocked + stepping) * 1e9,
         step_seconds=stepping / steps / 1e9 if steps else None,
         step_queuing=core_time.step_queuing(waiting) if has_workers else None,
-        step_cores=None if uses_cuda else core_time.step_cores(waiting, has_workers),
+        step_cores=None if uses_cuda else core_time.step_cores(waiting),
         startup_seconds=max(0, min(starts) - origin_ns) / 1e9 if starts else None,
         epochs=firsts or None,
         first_batch_seconds=total("first_batch_ns") / firsts / 1e9 if firsts else None,

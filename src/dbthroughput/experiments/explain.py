@@ -190,6 +190,9 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
         sides = [side.for_passes(1, round(limit, 3)) for side in sides]
     is_plain = evidence.symptoms and attempt.speedup > _PLAIN_GAIN
     count = max(FEWEST_PAIRS, min(0 if is_plain else _MOST_PAIRS, int(seconds / pair_seconds) - 2))
+    is_the_first = not (evidence.after or any(x.confirmation for x in evidence.attempts))
+    if count * pair_seconds > lab.budget.left and is_the_first:
+        lab.budget.reserved = 0  # without a proof, the time before it would be wasted
     if count * pair_seconds > lab.budget.left:
         enough = max(2 * lab.budget.seconds, count * pair_seconds / _SHARE_FOR_A_PROOF)
         attempt.budget_needed = 60 * math.ceil(enough / 60)

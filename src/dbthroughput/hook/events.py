@@ -13,6 +13,8 @@ SLOTS = 1 << 16
 EVENT = struct.Struct("qqqIIq")
 # The fetch that the main thread is blocked in: its start or 0, and its stream.
 BLOCKED = struct.Struct("qq")
+# After that, the CPU time that the main thread has spent between its fetches.
+STEPPING = struct.Struct("q")
 FILE_BYTES = EVENT.size * (SLOTS + 1)
 
 START, BATCH, END, KINDS = 0, 1, 2, 3  # of a pass; the last is their mask

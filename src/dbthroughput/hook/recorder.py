@@ -6,7 +6,7 @@ import os
 import resource
 import sys
 import threading
-from time import monotonic_ns
+from time import monotonic_ns, thread_time_ns
 from typing import Any, Callable
 
 from . import events, notes, survey
@@ -86,6 +86,7 @@ class Recorder:
         self._streams: dict[object, Stream] = {}
         self._main = threading.main_thread().ident
         self._takeover: Any = None
+        self._stepping_cpu = self._cpu_at_arrival = 0
         self._name, self._torch = name, sys.modules.get("torch")
         autograd = getattr(self._torch, "autograd", None)
         self._graph_nodes = getattr(autograd, "_get_sequence_nr", int)  # from PyTorch 2.1 on
@@ -114,9 +115,11 @@ class Recorder:
             flags |= events.HAS_LEARNT
         if torch and torch.cuda.is_initialized():
             flags |= events.USES_CUDA
-        if self._takeover and is_main:
-            self._offer(own, stream, bool(flags & events.HAS_LEARNT))
         if is_main:
+            self._stepping_cpu += self._cpu_at_arrival and thread_time_ns() - self._cpu_at_arrival
+            events.STEPPING.pack_into(self._ring.memory, events.BLOCKED.size, self._stepping_cpu)
+            if self._takeover:
+                self._offer(own, stream, bool(flags & events.HAS_LEARNT))
             events.BLOCKED.pack_into(self._ring.memory, 0, start, stream.number)
         return stream, flags, is_main, start
 
@@ -129,6 +132,7 @@ class Recorder:
         stream.samples = stream.samples + (samples or 0) if is_known else -1
         if is_main:
             events.BLOCKED.pack_into(self._ring.memory, 0, 0, 0)
+            self._cpu_at_arrival = thread_time_ns()
         else:
             thread.fetched = kind, own.source, samples, own.index - 1
         thread.graph_nodes = self._graph_nodes()

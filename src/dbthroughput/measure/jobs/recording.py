@@ -66,11 +66,14 @@ class Process:
         self.peak_memory = 0
         self._use_due = self._memory_due = 0.0
 
+    def core_time_now(self) -> CoreTime:
+        return core_time_of(self.pid)
+
     def sample(self) -> None:
         """The last sample is all that is known of a process that has ended."""
         if (start := time.monotonic()) < self._use_due:
             return
-        now, core_time = use_of(self.pid), core_time_of(self.pid)
+        now, core_time = use_of(self.pid), self.core_time_now()
         self._use_due = start + _PAUSE_FOR_EACH_SECOND_OF_SAMPLING / 2 * (time.monotonic() - start)
         if not is_alive(self.pid):
             return
@@ -95,6 +98,10 @@ class _HookedProcess(Process):
         with (folder / started.ring).open("rb") as file:
             self._ring = mmap.mmap(file.fileno(), events.FILE_BYTES, access=mmap.ACCESS_READ)
         (folder / started.ring).unlink()
+
+    def core_time_now(self) -> CoreTime:
+        (stepping_ns,) = events.STEPPING.unpack_from(self._ring, events.BLOCKED.size)
+        return core_time_of(self.pid)._replace(stepping=stepping_ns / 1e9)
 
     def read_ring(self) -> int:
         """Returns the number of new events."""

@@ -27,7 +27,7 @@ from dbthroughput.measure.messages import Checkout, JobFacts
 from dbthroughput.measure.survey import take_reports
 from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Channel
-from dbthroughput.system.core_time import CoreTime, core_time_of
+from dbthroughput.system.core_time import CoreTime
 from dbthroughput.system.family import is_alive
 from dbthroughput.units import format_long_time
 
@@ -58,9 +58,9 @@ class _Steps:
         self.taken: deque[tuple[int, int | None]] = deque(maxlen=_MOST_STEPS)
         self._core_times: deque[CoreTime] = deque(maxlen=_MOST_STEPS + 1)
 
-    def add(self, offer: _Offer) -> None:
+    def add(self, offer: _Offer, core_time: CoreTime) -> None:
         self.offers, self.learning = self.offers + 1, self.learning + offer.has_learnt
-        self._core_times.append(core_time_of(offer.pid))
+        self._core_times.append(core_time)
         if offer.step_ns is not None:
             self.taken.append((offer.step_ns, offer.samples))
 
@@ -89,7 +89,7 @@ class _Steps:
         waiting = max(0, 1 - sum(ns for ns, _ in warm) / 1e9 / spent.elapsed)
         return {
             "step_queuing": spent.step_queuing(waiting) if has_workers else None,
-            "step_cores": None if uses_cuda else spent.step_cores(waiting, has_workers),
+            "step_cores": None if uses_cuda else spent.step_cores(waiting),
         }
 
 
@@ -207,7 +207,8 @@ class Script(ExitStack):
                     self._recording.poll()
                     process = next(x for x in self._recording.living if x.pid == offer.pid)
                     stream = process.timeline.streams[offer.stream]
-                    (steps := seen.setdefault((offer.pid, offer.stream), _Steps())).add(offer)
+                    steps = seen.setdefault((offer.pid, offer.stream), _Steps())
+                    steps.add(offer, process.core_time_now())
                     is_due = not learns or steps.are_enough or offer.is_ending
                     is_taken = is_due and steps.is_training(stream.facts, offer)
                     is_taken = verdicts.setdefault((offer.stream, steps.offers), is_taken)
