@@ -98,6 +98,7 @@ class Accelerator:
     def resume(self, elapsed: int, moment: int | None) -> None:
         """A round starts now, or at that moment, after `elapsed` nanoseconds of the run."""
         self._origin, self._overslept = (moment or time.monotonic_ns()) - elapsed, 0
+        self._own_delay_ns()  # what came before the round has delayed none of its batches
         if self._free_at is not None:  # it may have waited for other workers, but not for data
             self._free_at = max(self._free_at, elapsed)
         if self._peers and moment:
