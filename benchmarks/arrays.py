@@ -51,7 +51,6 @@ def _chosen(names: Iterable[str]) -> list[str]:
 
 def _made(name: str, write: Callable[[Path], object]) -> Path:
     if not (path := WORK / name).exists():
-        WORK.mkdir(exist_ok=True)
         write(path)
     return path
 

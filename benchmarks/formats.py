@@ -80,6 +80,5 @@ def memory() -> None:
         large, small = peak(ending, 300_000), peak(ending, 30_000)
         return [ending, f"{large:.1f}", f"{small:.1f}", f"{large / small:.2f}"]
 
-    WORK.mkdir(exist_ok=True)
     endings = ["tfrecord", "tfrecord.gz", "tar", "tar.gz", "parquet"]
     print_table(["file", "300,000 records, MB", "30,000 records, MB", "ratio"], map(row, endings))

@@ -50,7 +50,6 @@ def generated(name: str, flags: str) -> Path:
     """On first use. The name ends in the backend."""
     path = WORK / name
     if not path.exists():
-        WORK.mkdir(exist_ok=True)
         output_of(DBTHROUGHPUT, "generate", path, "--type", path.suffix[1:], *flags.split())
     return path
 
@@ -76,7 +75,6 @@ def our_rate(backend: str, shape: Shape, engine: str, **options: Any) -> float:
 @cache
 def baseline_program() -> Path:
     program = WORK / "baseline"
-    WORK.mkdir(exist_ok=True)
     output_of(
         "g++", "-O2", "-std=c++17", HERE / "baseline.cc", "-o", program, "-llmdb", "-lleveldb"
     )

@@ -36,7 +36,6 @@ def _file(name: str) -> Path:
             columns = {"image": [noise.bytes(3000) for _ in range(27_000)], "label": range(27_000)}
         else:
             columns = {"cell": [noise.bytes(8_000_000)] * 10}
-        WORK.mkdir(exist_ok=True)
         table = arrow.table(columns)
         parquet.write_table(arrow.concat_tables([table] * 3), path, row_group_size=len(table))
     return path
@@ -58,7 +57,6 @@ def rows() -> None:
         rates = compare(partial(ours, path), partial(bare, path), PAIRS)
         return [name, *rates.cells(",.0f"), f"{memory / group:.2f}"]
 
-    WORK.mkdir(exist_ok=True)
     parquet.write_table(arrow.table({"id": [1]}), tiny := WORK / "tiny.parquet")
     titles = ["file", "ours, rows/s", "pyarrow, rows/s", *RATIO_TITLES, "memory over a row group"]
     print_table(titles, map(row, ["narrow", "wide", "images", "repeated 8 MB cells"]))

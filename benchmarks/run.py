@@ -22,6 +22,7 @@ import sequential
 import serialisations
 import training
 import watching
+from harness import WORK
 
 FIGURES = {
     "native": sequential.native,
@@ -81,6 +82,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or list(FIGURES)
     if not FIGURES.keys() >= set(names):
         raise SystemExit(f"the figures are: {', '.join(FIGURES)}")
+    WORK.mkdir(exist_ok=True)
     for name in names:
         print(f"## {name}\n", flush=True)
         FIGURES[name]()

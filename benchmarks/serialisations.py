@@ -52,7 +52,6 @@ def tiny(source: np.random.Generator) -> dict:
 def written(chain: str, make_sample, records: int = RECORDS) -> Path:
     path = WORK / f"{records}-{make_sample.__name__}-{chain}.lmdb"
     if not path.exists():
-        WORK.mkdir(exist_ok=True)
         source = np.random.default_rng(0)
         with lmdb.open(str(path), map_size=1 << 34) as store, store.begin(write=True) as writing:
             for index in range(records):
