@@ -17,7 +17,7 @@ from dbthroughput.analysis.symptoms import Finding, Symptoms
 from dbthroughput.experiments.causes import changes_to
 from dbthroughput.measure.result import Stages
 from dbthroughput.measure.subject import DataLoaderFacts
-from dbthroughput.measure.survey import Survey
+from dbthroughput.measure.survey import Survey, Surveys
 from support.results import around, result_of, run_at
 
 
@@ -92,7 +92,21 @@ def test_cores_are_estimated_unless_more_would_not_help():
 def test_an_estimate_of_cores_names_the_change_that_it_rests_on():
     attempt = Attempt(Change("the fix of row-lookup", {}, ""), loader_at(2000), 2)
     evidence = Evidence(loader_at(1000), Demand(5200, "min-rate"), attempts=[attempt])
+    assert "about 11 cores;" in concluded(evidence).supply.verdict
+    attempt.confirmation = Confirmation(2, 1.9, 2.1, "", attempt.result)
     assert "about 6 cores with the fix of row-lookup;" in concluded(evidence).supply.verdict
+
+
+def test_waiting_for_a_core_is_not_taken_for_storage():
+    evidence = Evidence(
+        loader_at(1000, disk_bytes=None, cached_fraction=None), cost=BatchCost(0.02, 0, 0.01)
+    )
+    assert evidence.shares["storage"] == pytest.approx(0.5)
+    survey = Surveys([{"totals": {"fetches": 1, "seconds": 1, "queued_seconds": 0.5}}]).busiest()
+    evidence.symptoms = Symptoms(
+        survey=survey, spans=[], place=Place("/train.py", 7), waiting=0.9, batch_seconds=1
+    )
+    assert evidence.shares["storage"] == 0
 
 
 def serial_job(attempt, **facts):

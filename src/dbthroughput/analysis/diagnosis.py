@@ -281,6 +281,9 @@ def _estimate(evidence: Evidence, needed: float) -> tuple[int | None, str]:
         return None, f"{measured} More cores would not help while storage is the limit."
     if evidence.workload.consumer:  # whose CPU time cannot be told from the data side's
         return None, measured
+    has_workers = workers_of(evidence.result)
+    changed = [x for x in evidence.attempts if is_proven(evidence, x) or not has_workers]
+    results = [evidence.result, *(each.result for each in changed)]
     fastest = max(filter(workers_of, results), default=evidence.result, key=_rate)
     total = fastest.summary
     in_main = (total.cpu_seconds - (total.other_cpu_seconds or 0)) / total.items
@@ -291,7 +294,7 @@ def _estimate(evidence: Evidence, needed: float) -> tuple[int | None, str]:
         )
     if (cores := math.ceil(needed * total.cpu_seconds / total.items)) <= evidence.cores:
         return None, measured
-    given = next((f" with {x.change.label}" for x in evidence.attempts if x.result is fastest), "")
+    given = next((f" with {x.change.label}" for x in changed if x.result is fastest), "")
     return cores, (
         f"As an estimate, not a measurement, that takes about {cores:,} cores{given}; "
         f"this machine has {evidence.cores}."

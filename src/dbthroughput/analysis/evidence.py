@@ -294,8 +294,9 @@ def _storage_share(evidence: Evidence) -> float:
         return 0
     if evidence.storage_share is not None:
         return evidence.storage_share
-    # Without a cached run to compare with, waiting counts as storage.
+    # Without a cached run to compare with, waiting counts as storage, unless it is for a core.
+    queued = evidence.symptoms.survey.share("queued_seconds") if evidence.symptoms else 0
     if cost := evidence.cost:
-        return max(0, 1 - cost.cpu / cost.whole)
+        return max(0, 1 - cost.cpu / cost.whole - queued)
     total = evidence.result.summary
-    return max(0, 1 - total.cpu_seconds / (total.seconds * evidence.result.workload.workers))
+    return max(0, 1 - total.cpu_seconds / (total.seconds * evidence.workload.workers) - queued)

@@ -15,6 +15,7 @@ from dbthroughput.measure.survey import Survey
 from dbthroughput.system import machine
 
 _NOTABLE_SHARE = 0.08  # of the job's time
+_WITHOUT_A_FIX = 0.75  # of two causes that cost about as much, the one with a fix comes first
 _SMALL_BESIDE = 0.2  # of the share of the largest cause
 
 
@@ -82,6 +83,7 @@ def _ranked(findings: Sequence[Finding], waiting: float) -> list[Finding]:
     for group in (specific, general, unknown):
         weights |= {each.cause: left * (each.share or 0) for each in group}
         left *= max(0.01, 1 - sum(each.share or 0 for each in group) / (waiting or 1))
+    weights[UNKNOWN] = _WITHOUT_A_FIX * weights.get(UNKNOWN, 0)
     harms = [each for each in specific if each.share is None]
     wrong = [x for x in harms if getattr(modules[x.cause], "IS_A_WRONG_RESULT", False)]
     needless = [each for each in general if weights[each.cause] < _NOTABLE_SHARE]

@@ -139,6 +139,7 @@ class LoaderLab(Lab):
         plan = structs.replace(self._timed(self._alone, seconds), trial=trial)
         log = self.attempt(_LINES, self.cost(plan), partial(self.run, plan))
         self._place = _place_of(log, self.plan.workload.loader or "") if log else None
+        self._surveyed = self.result_of(plan, [log]) if log else None
         finished = log.finished.values() if log else ()
         surveys = Surveys(report for each in finished for report in each.reports)
         if surveys.failure:
@@ -157,7 +158,7 @@ class LoaderLab(Lab):
             survey,
             place=self._place,
             waiting=_waiting(evidence.baseline, evidence.demand),
-            batch_seconds=batch_seconds,
+            batch_seconds=min(batch_seconds, self._longest_batch_while_surveyed()),
             pass_seconds=batch_seconds * facts.batches if facts and facts.batches else whole,
             start_seconds=total.first_batch_seconds or self.batch_seconds,
             handoff=evidence.shares.get("handoff"),
@@ -167,6 +168,15 @@ class LoaderLab(Lab):
             step_cores=self._script and self._script.step_cores,
         )
         evidence.findings = findings_of(evidence.symptoms)
+
+    def _longest_batch_while_surveyed(self) -> float:
+        """If the machine has slowed since, the workers would seem to idle and escape the blame."""
+        facts, demand = self.evidence.result.data_loader, self.evidence.demand
+        if not (self._surveyed and facts and facts.num_workers):
+            return math.inf
+        total = self._surveyed.summary
+        steps = total.items / demand.rate if demand and self.evidence.paced else 0
+        return (total.seconds + steps) * self.plan.workers / (total.batches or 1)
 
     def trial(self, settings: Mapping[str, Any], speedup: float = 1) -> Plan:
         """Short epochs are timed whole, with their starts and ends."""
@@ -178,11 +188,13 @@ class LoaderLab(Lab):
             return self._in_rounds(plan, speedup) or self._timed(
                 plan, max(usual, STEPS_IN_A_RUN * (plan.workload.step_time or 0))
             )
+        if self._primes:  # a pass's start was left out, and a fix speeds up only part of it
+            making = min(self.batch_seconds, cost.whole) if (cost := self.evidence.cost) else 0
+            one += self.batch_seconds - making + making / max(1, speedup)
         passes = max(1, int(min(usual, _SECONDS_OF_PASSES) / one))
         # Workers that persist start once, which a job spreads over its epochs.
         if "persistent_workers" in plan.workload.dataloader or (facts and facts.persistent_workers):
             passes = max(passes, _PASSES_FOR_PERSISTENCE)
-        one += self.batch_seconds * self._primes  # the limit must not cut a pass at its start
         return self._timed(plan).for_passes(passes, round(_LIMIT * passes * one, 3))
 
     def _in_rounds(self, plan: Plan, speedup: float) -> Plan | None:
@@ -196,9 +208,9 @@ class LoaderLab(Lab):
         is_slow = making > max(
             shortest / _FIRST_BATCHES_IN_A_RUN, 1.5 * workers * (plan.workload.step_time or 0)
         )
-        rounds = math.ceil(
-            max(shortest, _STARTS_IN_A_RUN * (self.batch_seconds - cost.whole)) / making
-        )
+        # The very first run also did what a loader does only once.
+        wait = min(self.batch_seconds, evidence.result.summary.first_batch_seconds or math.inf)
+        rounds = math.ceil(max(shortest, _STARTS_IN_A_RUN * (wait - cost.whole)) / making)
         if not (is_slow and workers and plan.workers == 1 and 2 * rounds * workers < facts.batches):
             return None
         size = round((self._samples_in_a_pass or 0) / facts.batches)
@@ -230,14 +242,14 @@ class LoaderLab(Lab):
         return super().result_of(self._as_trial(plan), logs)
 
     def cost(self, plan: Plan, seconds: float | None = None) -> float:
+        passes, priming = plan.workload.passes, self.batch_seconds * self._primes
+        is_counted = bool(passes or plan.workload.report_interval)
         if seconds is None:
-            is_counted = plan.workload.passes or plan.workload.report_interval
-            seconds = plan.seconds / (
-                _LIMIT if is_counted and not self.evidence.needs_whole_passes else 1
-            )
-            seconds = min(seconds, (plan.workload.passes or math.inf) * self._pass_seconds)
+            has_limit = is_counted and not self.evidence.needs_whole_passes
+            seconds = plan.seconds / (_LIMIT if has_limit else 1)
+            seconds = min(seconds, (passes or math.inf) * (self._pass_seconds + priming))
         starting = 0 if self.executor.has_workers_for(plan) else self._start_seconds
-        return starting + super().cost(plan, seconds + self.batch_seconds * self._primes)
+        return starting + super().cost(plan, seconds + (0 if is_counted else priming))
 
     def prepare(self, change: Change) -> str | None:
         """Each worker runs an IterableDataset in full, unless that divides itself among them."""
