@@ -15,6 +15,7 @@ from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Place
 from dbthroughput.analysis.symptoms import Finding, Symptoms
 from dbthroughput.experiments.causes import changes_to
+from dbthroughput.experiments.explain import most_promising
 from dbthroughput.measure.result import Stages
 from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.survey import Survey, Surveys
@@ -107,6 +108,13 @@ def test_waiting_for_a_core_is_not_taken_for_storage():
         survey=survey, spans=[], place=Place("/train.py", 7), waiting=0.9, batch_seconds=1
     )
     assert evidence.shares["storage"] == 0
+
+
+def test_the_fix_of_a_cause_is_proved_before_a_setting():
+    fix = Fix("", trial="same batches")
+    workers = Attempt(Change("workers", {}, "workers"), loader_at(2000), 2)
+    edit = Attempt(Change("edit", {}, "edit", fix=fix), loader_at(1800), 1.8)
+    assert most_promising([workers, edit]) == [edit, workers]
 
 
 def serial_job(attempt, **facts):

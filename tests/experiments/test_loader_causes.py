@@ -162,6 +162,12 @@ def test_workers_that_mostly_idle_are_not_blamed():
     assert codes(**photos(2000), job={"waiting": 0.2, "batch_seconds": 0.5}) == []
 
 
+@pytest.mark.parametrize(("waiting", "blamed"), [(0.8, ["reopens-per-sample"]), (0.3, [])])
+def test_workers_that_idle_half_the_time_are_blamed_if_the_steps_are_quicker(waiting, blamed):
+    job = {"batch_seconds": 0.1, "waiting": waiting}
+    assert codes(**opening("/a.h5", "/a.h5"), job=job) == blamed
+
+
 def test_an_unknown_cause_has_its_line_and_a_ceiling():
     seen = symptoms(["hashlib.scrypt"], job={"waiting": 0.75})
     (cause,) = (cause_of(each, seen) for each in findings_of(seen))

@@ -17,6 +17,7 @@ Key = TypeVar("Key", bound=Hashable)
 UNKNOWN = "unknown"  # the code of a costly line that no cause accounts for
 STARVED = 0.1  # a job that waits for less of its time keeps up, as in MLPerf Storage
 _BUSY_WORKERS = 0.6  # those that idle for longer are not what the job waits for
+_BUSY_IF_BEHIND = 0.4  # is enough, if they also take longer than the steps do
 _DOUBT, _LEAST_LEFT = 0.04, 0.01
 
 
@@ -97,7 +98,8 @@ class Symptoms(Struct, frozen=True, kw_only=True):
 
     def cost(self, share: float) -> float:
         """Turns a share of the time to make batches into the share of the job's that it costs."""
-        has_slack = self.workers and self.busy < _BUSY_WORKERS * (1 - self.restart_share)
+        enough = min(_BUSY_WORKERS, max(_BUSY_IF_BEHIND, 1 - self.waiting))
+        has_slack = self.workers and self.busy < enough * (1 - self.restart_share)
         return 0 if has_slack else min(self.waiting, share * self.busy)
 
     def ceiling(self, finding: Finding) -> float | None:

@@ -136,11 +136,15 @@ def _best_edit(evidence: Evidence) -> Attempt | None:
 
 
 def most_promising(attempts: Iterable[Attempt]) -> list[Attempt]:
-    """Returns one of each family. Clear gains come first, and of those the easiest to accept."""
+    """Returns one of each family. Clear gains come first: the fixes of a cause, and then the
+    easiest to accept."""
+
+    def order(attempt: Attempt) -> tuple[float, ...]:
+        is_slight = attempt.speedup < _CLEAR_GAIN
+        return is_slight, not _is_an_edit(attempt), attempt.change.rank, -attempt.speedup
+
     best: dict[str, Attempt] = {}
-    for each in sorted(
-        attempts, key=lambda x: (x.speedup < _CLEAR_GAIN, x.change.rank, -x.speedup)
-    ):
+    for each in sorted(attempts, key=order):
         if each.speedup > _WORTH_CONFIRMING:
             best.setdefault(each.change.family, each)
     return list(best.values())[:_CHANGES_TO_CONFIRM]
