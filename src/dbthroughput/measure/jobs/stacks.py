@@ -1,0 +1,140 @@
+"""Finds a job's loaders, and their waiting, in samples of its main thread's stack.
+
+A stack shows neither batches nor the mode of autograd. So a loader is known by the line that
+fetches, and its steps are the samples at that line or a later one of the same call.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dbthroughput.measure.jobs.streams import Stream, StreamFacts
+
+_LOADERS = re.compile(r"(torch/utils/data/dataloader|accelerate/data_loader)\.py$")
+_VALIDATING = re.compile(r"(^|_)(val|valid|validate|validation|eval|evaluate|evaluation)(_|$)")
+# The job runs on while its stack is read, so now and then a fetch appears under another line.
+_RARE = 0.05  # of the samples
+
+
+class StackFrame(NamedTuple):
+    name: str
+    file: str
+    line: int
+
+
+Stack = tuple[StackFrame, ...]  # the outermost frame comes first
+
+
+class _Place(NamedTuple):
+    """A line that fetches."""
+
+    callers: Stack
+    frame: StackFrame
+    is_named_validation: bool
+
+    def shares_its_call(self, stack: Stack) -> bool:
+        depth = len(self.callers)
+        return stack[:depth] == self.callers and any(
+            (x.name, x.file) == (self.frame.name, self.frame.file) for x in stack[depth : depth + 1]
+        )
+
+    def leads(self, stack: Stack) -> bool:
+        return self.shares_its_call(stack) and stack[len(self.callers)].line >= self.frame.line
+
+    @property
+    def stack(self) -> Stack:
+        return (*self.callers, self.frame)
+
+
+def streams_in(stacks: Sequence[Stack], fetch: str | None, sample_ns: float) -> list[Stream]:
+    """The stacks are in the order of time. `fetch` is the function of --fetch."""
+    is_fetching = _fetching(fetch)
+    blocked, steps, early = Counter[_Place](), Counter[Stack](), Counter[Stack]()
+    has_started = False
+    for stack in filter(None, stacks):
+        if any(frame.name == "_worker_loop" for frame in stack):
+            return []
+        if place := _place_of(stack, is_fetching):
+            blocked[place] += 1
+        has_started = has_started or bool(place) or _learns(stack)
+        if not place:
+            (steps if has_started else early)[stack] += 1
+    # What came before any sign of a loop, and belongs to none, is the job's start.
+    steps.update({stack: count for stack, count in early.items() if _owner(stack, blocked)})
+    stepping, learning = Counter[_Place | None](), Counter[_Place | None]()
+    for stack, count in steps.items():
+        if (owner := _owner(stack, blocked)) or not _is_named_validation(stack):
+            stepping[owner] += count
+            learning[owner] += count * _learns(stack)
+    rare = {place for place, count in blocked.items() if count < _RARE * len(stacks)}
+    training = _training(blocked, +learning, stepping, rare)
+    for place in [None, *filter(rare.__contains__, training[1:])] if training else []:
+        stepping[training[0]] += stepping.pop(place, 0)
+        blocked[training[0]] += blocked.pop(place, 0) if place else 0
+    name = (fetch or "DataLoader").rpartition(":")[2]
+    return [
+        Stream(
+            StreamFacts(file=x.frame.file, line=x.frame.line, name=name, has_grad=x in training),
+            blocked_ns=round(count * sample_ns),
+            open_step_ns=round(stepping[x] * sample_ns),
+            learning_steps=x in training,
+        )
+        for x, count in blocked.most_common()
+    ]
+
+
+def _training(
+    blocked: Counter[_Place],
+    learning: Counter[_Place | None],
+    stepping: Counter[_Place | None],
+    rare: set[_Place],
+) -> list[_Place]:
+    """Training's steps run a backward pass, or else take longest. The longest wait comes first."""
+    places = [place for place, _ in blocked.most_common() if not place.is_named_validation]
+    weights = learning or stepping
+    likeliest = max([None, *places], key=lambda place: weights[place])
+    if likeliest is None:  # as where a helper fetches, so nothing tells the loaders apart
+        return places
+    sure = [place for place in places if place == likeliest or place in learning]
+    return [
+        place
+        for place in places
+        if any(place.leads(x.stack) or (place in rare and x.leads(place.stack)) for x in sure)
+    ]
+
+
+def _owner(step: Stack, places: Iterable[_Place]) -> _Place | None:
+    role = _is_named_validation(step)
+    leading = (x for x in places if x.is_named_validation == role and x.leads(step))
+    return max(leading, key=lambda x: (len(x.callers), x.frame.line), default=None)
+
+
+def _place_of(stack: Stack, is_fetching: Callable[[StackFrame], bool]) -> _Place | None:
+    depth = next((at for at, frame in enumerate(stack) if is_fetching(frame)), None)
+    if depth is None:
+        return None
+    own = [at for at in range(depth) if "-packages/" not in stack[at].file]
+    last = own[-1] if own else max(0, depth - 1)
+    return _Place(stack[:last], stack[last], _is_named_validation(stack[:depth]))
+
+
+def _fetching(fetch: str | None) -> Callable[[StackFrame], bool]:
+    source, _, name = (fetch or "").rpartition(":")
+    ending = Path(source).name if source.endswith(".py") else source.replace(".", "/") + ".py"
+
+    def is_fetching(frame: StackFrame) -> bool:
+        if fetch and frame.name == name.rpartition(".")[2] and frame.file.endswith(ending):
+            return True
+        return frame.name in ("__next__", "__iter__") and bool(_LOADERS.search(frame.file))
+
+    return is_fetching
+
+
+def _is_named_validation(stack: Stack) -> bool:
+    return any(_VALIDATING.search(frame.name) for frame in stack)
+
+
+def _learns(stack: Stack) -> bool:
+    return any(frame.name == "backward" for frame in stack)
