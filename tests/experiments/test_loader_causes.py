@@ -57,6 +57,11 @@ def lists(numbers):
     return {"calls": ["torch.tensor"], "batch": {}, "sample": {"numbers": numbers}}
 
 
+def formatting(method):
+    calls = [f"datasets.formatting.formatting.PythonFormatter.{method}"]
+    return {"calls": calls, "batch": {}, "sample": {"bytes": 8192}}
+
+
 def array_of(rows):
     held = {"path": ".x", "type": "torch.Tensor", "length": rows}
     return {"holdings": [held], "batch": {"bytes": 3200}, "totals": {"samples": 100_000}}
@@ -119,6 +124,7 @@ CASES = [
         {"calls": ["pandas.core.indexing._LocationIndexer.__getitem__"]},
         {"calls": ["pandas.io.parsers.readers.read_csv"]},
     ),
+    ("python-lists", formatting("format_row"), formatting("__init__")),
     ("per-sample-indexing", array_of(3200), array_of(50)),
     ("oversized-decode", photos(2000), photos(256)),
     (

@@ -13,7 +13,8 @@ from dbthroughput.measure.survey import Span
 _MANY_NUMBERS, _BYTES_FOR_A_NUMBER = 64, 4
 _SOME_TIME = 0.05  # a label that becomes a list is no matter
 _HUGGING_FACE = "datasets.arrow_dataset.Dataset"
-_FORMATTING = r"^datasets\.formatting\.formatting\.Python(Formatter|ArrowExtractor)"
+# Each lookup makes a Python formatter, even if it then uses another.
+_FORMATTING = r"^datasets\.formatting\.formatting\.Python(Formatter|ArrowExtractor)\.(?!__init__)"
 _TO_LISTS = r"\.(tolist|to_pylist|to_pydict|as_py)$"
 _TO_ARRAYS = r"^torch\.([\w.]*\.)?((as_)?tensor|\w*Tensor|collate)$|^numpy\.(as)?array$"
 _ARRAYS = {
