@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -192,6 +193,24 @@ def test_it_needs_nothing_but_python_3_8(tmp_path, python):
     if version >= (3, 8):
         job = "--job", f"{python} train.py", "--repeat", 1
         assert cli("run", *job, *FETCH, "--step-time", 0, cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("python", [x for x in other_pythons() if re.search(r"/3\.([89]|1\d)", x)])
+def test_a_method_is_named_with_its_class_on_every_python(tmp_path, python):
+    """Causes know a library's calls by those names."""
+    source = """
+        import zipfile
+        with zipfile.ZipFile("texts.zip", "w") as archive:
+            for number in range(100):
+                archive.writestr(f"{number}.txt", "word")
+        def get_batch():
+            return [zipfile.ZipFile("texts.zip").namelist() for _ in range(8)]
+        for step in range(100):
+            get_batch()
+    """
+    write_script(tmp_path, source)
+    hotspot = watch(tmp_path, *FETCH, command=[python, "train.py"]).result["hotspots"][0]
+    assert hotspot["name"] == "zipfile.ZipFile.__init__"
 
 
 def test_the_hook_imports_only_the_standard_library():

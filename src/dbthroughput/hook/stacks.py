@@ -16,7 +16,7 @@ import sys
 import threading
 from collections import defaultdict
 from time import CLOCK_THREAD_CPUTIME_ID, perf_counter, thread_time
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable, Tuple
 
 Stack = Tuple[Tuple[str, int, str], ...]  # files, lines and functions, the outermost first
@@ -32,6 +32,8 @@ _TICKING, _STILL = struct.pack("4l", 0, 3_000_000, 0, 50_000), bytes(32)
 _TO_ONE_THREAD = 4
 _handler_of = sys.modules["_signal"].getsignal  # the public one takes twenty times as long
 _JUST_ENTERED = 4  # bytes of code
+
+_qualified_names: dict[tuple[str, int, str], str] = {}
 _LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
 
@@ -42,11 +44,29 @@ def is_users(file: str) -> bool:
 
 def name_of(frame: FrameType) -> str:
     code = frame.f_code
-    name = getattr(code, "co_qualname", code.co_name)
     if code.co_name in _METHODS_OF_TRANSFORMS and "self" in code.co_varnames[:1]:
         owner = type(frame.f_locals.get("self"))  # the method itself may be a base class's
         return f"{owner.__module__}.{owner.__name__}.{code.co_name}"
+    name = getattr(code, "co_qualname", None) or _qualified_name(code, frame.f_globals)
     return f"{frame.f_globals.get('__name__')}.{name}"
+
+
+def _qualified_name(code: CodeType, namespace: dict[str, Any]) -> str:
+    """Before Python 3.11 code does not know its class, so the module's classes are searched."""
+    if (key := (code.co_filename, code.co_firstlineno, code.co_name)) not in _qualified_names:
+        classes = (each for each in list(namespace.values()) if issubclass(type(each), type))
+        owners = (x for x in classes if _code_of(vars(x).get(code.co_name)) is code)
+        _qualified_names[key] = next((f"{x.__qualname__}.{key[2]}" for x in owners), key[2])
+    return _qualified_names[key]
+
+
+def _code_of(member: Any) -> CodeType | None:
+    """It looks through decorators, but runs none of the job's code."""
+    if type(member) in (classmethod, staticmethod, property):
+        member = member.fget if type(member) is property else member.__func__
+    while type(member) is FunctionType and "__wrapped__" in vars(member):
+        member = vars(member)["__wrapped__"]
+    return member.__code__ if type(member) is FunctionType else None
 
 
 class Stacks:
