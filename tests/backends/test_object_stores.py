@@ -170,6 +170,22 @@ def test_prefetch_is_the_number_of_requests_in_flight(options, bucket, url_of, p
     assert 6 <= proxy.most_in_flight <= 9
 
 
+@pytest.mark.parametrize("readers", [{"workers": 2}, {"threads": 3}], ids=str)
+def test_no_reader_fetches_the_parts_of_another(readers, bucket, url_of):
+    result = run(url_of(shards(bucket, 6)), passes=1, prefetch=8, **readers)
+    assert result.summary.remote.bytes == result.database.size_bytes
+
+
+@pytest.mark.parametrize("selection", [{"shard": "1/3"}, {"exclude": ["*5"]}], ids=str)
+def test_some_of_a_folders_files_are_prefetched_and_none_twice(selection, bucket, url_of, proxy):
+    url, proxy.delay = url_of(write_files(bucket / "files", RECORDS)), 0.05
+    options = {"type": "files", "passes": 1, "checksum": True, **selection}
+    total = run(url, prefetch=8, **options).summary
+    assert total.crc32 == run(bucket / "files", **options).summary.crc32
+    assert proxy.most_in_flight > 4
+    assert total.remote.requests <= (len(RECORDS) if "exclude" in selection else total.items)
+
+
 @pytest.mark.parametrize("options", [{"order": "shuffle"}, {"request_size": "64KiB"}])
 def test_failing_requests_are_retried_and_change_nothing(options, bucket, url_of, proxy):
     url, chance = url_of(shards(bucket, 2)), random.Random(0)

@@ -199,12 +199,19 @@ class Dataset(Files, frozen=True):
         known = [each[0] for each in self.objects if each]  # a folder would have to be listed
         return (sum(known) if len(known) == len(self.parts) else None), None
 
-    def expect_objects(self, in_turn: bool = False) -> None:
+    def expect_objects(self) -> None:
         """Spares this process the search, and holds it to the versions that were found."""
         if self.is_remote:
             from dbthroughput.storage.urls import expect
 
-            expect(self.parts, self.objects, in_turn)
+            expect(self.parts, self.objects)
+
+    def expect_in_turn(self, parts: Iterable[int]) -> None:
+        """Says that one reader will scan these parts, in this order."""
+        if self.is_remote:
+            from dbthroughput.storage.urls import read_in_turn
+
+            read_in_turn(self.parts[number] for number in dict.fromkeys(parts))
 
     def footprint(self) -> list[Path]:
         if self.is_remote:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import threading
 from bisect import bisect_left
 from collections import deque
@@ -156,11 +157,17 @@ class _Stream(io.RawIOBase):
         return len(content)
 
 
+class _FolderScan(threading.local):
+    def __init__(self) -> None:
+        self.last, self.stride = sys.maxsize, 0
+        self.in_flight: deque[tuple[int, Future[memoryview]]] = deque()
+
+
 class RemoteFolder(Folder):
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._folder, self._prefix = store, key, f"{key}/" if key else ""
         self._names: Sequence[bytes] = ()
-        self._scan = threading.local()
+        self._scan = _FolderScan()
 
     def list(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
         keys: set[str] = set()
@@ -182,15 +189,21 @@ class RemoteFolder(Folder):
         self._store.ask_for(self._key_of(name))
 
     def scan(self, name: bytes) -> bytes:
-        """It reads ahead once a name follows the one before."""
-        index, own = bisect_left(self._names, name), vars(self._scan)
-        if own.get("next") != index:
-            own.update(next=index + 1, in_flight=deque())
-            return self.read(name)
-        in_flight, own["next"] = own["in_flight"], index + 1
-        for later in self._names[index + len(in_flight) : index + pace.in_flight]:
-            in_flight.append(self._store.start_getting(self._key_of(later), None))
-        return bytes(in_flight.popleft().result())
+        """It reads ahead once the names follow each other, or keep a stride, as under --shard."""
+        scan, index = self._scan, bisect_left(self._names, name)
+        in_flight, stride = scan.in_flight, index - scan.last
+        is_steady = stride == 1 or stride == scan.stride > 0
+        scan.last, scan.stride = index, stride
+        while in_flight and (stride <= 0 or in_flight[0][0] < index):
+            in_flight.popleft()
+        if is_steady:
+            first = in_flight[-1][0] + stride if in_flight else index
+            for later in range(first, len(self._names), stride)[: pace.in_flight - len(in_flight)]:
+                key = self._key_of(self._names[later])
+                in_flight.append((later, self._store.start_getting(key, None)))
+        if in_flight and in_flight[0][0] == index:
+            return bytes(in_flight.popleft()[1].result())
+        return self.read(name)
 
     def _key_of(self, name: bytes) -> str:
         return self._prefix + name.decode()

@@ -88,13 +88,16 @@ def searching(name: str) -> Iterator[None]:
         catalogue.starts = None
 
 
-def expect(names: Iterable[str], facts: Iterable[tuple[int, str] | None], in_turn: bool) -> None:
-    """Takes what another process has found. `in_turn` says that each is read after the last."""
-    names = list(names)
+def expect(names: Iterable[str], facts: Iterable[tuple[int, str] | None]) -> None:
+    """Takes what another process has found."""
     for url, own in zip(map(Url, names), facts, strict=True):
         if own:
             url.store.known.setdefault(url.key, Facts(*own))
-    _successors.update(pairwise(names) if in_turn else ())
+
+
+def read_in_turn(names: Iterable[str]) -> None:
+    """A scan of one of these may then read ahead into the next."""
+    _successors.update(pairwise(names))
 
 
 @total_ordering

@@ -48,7 +48,7 @@ class OpenRecords(OpenSubject):
         self._opened = OpenParts(self._dataset, channel.warn)
         traffic.pace.in_flight = max(1, start.workload.prefetch)
         traffic.pace.request_bytes = start.workload.request_size or traffic.USUAL_REQUEST_BYTES
-        self._dataset.expect_objects(in_turn=start.workload.order == "sequential")
+        self._dataset.expect_objects()
         self._has_reopened = False
         self._wraparounds: dict[int, tuple[Wraparound, ReaderThread]] = {}  # by share
 
@@ -190,7 +190,9 @@ class OpenRecords(OpenSubject):
             direct = self._opened.direct_sources(self._workload.prefetch, self._engine == "python")
             return self._division.share(index, *direct)
         prefetchers = self._opened.prefetchers() if self._workload.prefetch else []
-        sources = self._opened.sources(self._warn_of_reopening)
+        sources, tables = self._opened.sources(self._warn_of_reopening), self._opened.tables
+        scanned = self._division.tables_in_turn(index, len(tables))
+        self._dataset.expect_in_turn(tables[each][0].number for each in scanned)
         return self._division.share(index, sources, prefetchers)
 
     def _warn_of_reopening(self) -> None:

@@ -240,6 +240,15 @@ class Division:
         first, last, depth = positions.start, positions.stop, workload.prefetch
         return Lookups(sources, locators, bounds, ends, order, first, last, prefetchers, depth)
 
+    def tables_in_turn(self, index: int, tables: int) -> Sequence[int]:
+        """Returns those that a share scans to their ends, one after the other, if it does."""
+        if self._selection.workload.order != "sequential" or self._most_records != UNLIMITED:
+            return ()
+        if not (listing := self._listing):
+            return range(tables)
+        own = self._positions(index, listing)
+        return [table for table, *_ in self._blocks[own.start : own.stop]]
+
     def _positions(self, index: int, listing: Listing) -> range:
         return positions_of(index, self._shares, len(self._blocks) or listing.records or 0)
 
