@@ -51,21 +51,25 @@ def test_just_the_records_in_flight_are_fetched(kind, engine, tmp_path):
     assert 58 * 100_000 < total.disk_bytes < 68 * 100_000
 
 
-def cached_after_requesting(path, table, keys, pages):
-    """Returns the cached bytes of the file, once there are so many pages."""
+def cached_after_requesting(path, table, keys, is_complete):
+    """Returns the cached bytes of the file, once they are complete."""
     dataset = Dataset.find(str(path))
     (file,) = dataset.files()
+    content = file.read_bytes()
     with ExitStack() as resources:
         database = resources.enter_context(dataset.database(0, print))
         locators = database.table(table).locators_of(keys)
         page_cache.unmap([file])
         page_cache.evict([file])
         database.prefetcher(table).request_all(locators)
-    size, content = file.stat().st_size, None
-    wait_until(lambda: page_cache.residence(file, 0, size).count(1) >= pages)
-    residence, content = page_cache.residence(file, 0, size), file.read_bytes()
-    starts = (index * mmap.PAGESIZE for index, is_cached in enumerate(residence) if is_cached)
-    return b"".join(content[start : start + mmap.PAGESIZE] for start in starts)
+
+    def cached():
+        residence = page_cache.residence(file, 0, len(content))
+        starts = (index * mmap.PAGESIZE for index, is_cached in enumerate(residence) if is_cached)
+        return b"".join(content[start : start + mmap.PAGESIZE] for start in starts)
+
+    wait_until(lambda: is_complete(cached()))
+    return cached()
 
 
 @pytest.mark.parametrize("version", [0, 1])
@@ -79,8 +83,9 @@ def test_the_pages_of_an_lmdb_record_are_found(version, flags, size, tmp_path):
     tables = {b"t": (list(records.items()), flags)}
     path = write_lmdb(tmp_path / "db", [], tables, **lmdb_format(version))
     wanted = [min(keys), max(keys), *keys[:10]]
-    cached = cached_after_requesting(path, "t", wanted, 30 if size > 4096 else 10)
-    assert [key for key in wanted if records[key] not in cached] == []
+    cached = cached_after_requesting(
+        path, "t", wanted, lambda x: all(records[k] in x for k in wanted)
+    )
     assert len(cached) < 45 * mmap.PAGESIZE
 
 
@@ -88,7 +93,8 @@ def test_a_minidb_record_of_any_size_is_asked_for_whole(tmp_path):
     records = varied_records(100)
     path = ALL_WRITERS["minidb"](tmp_path / "db", records)
     size = sum(len(value) for _, value in records[::7])
-    cached = cached_after_requesting(path, "", [k for k, _ in records[::7]], size // mmap.PAGESIZE)
+    keys, values = zip(*records[::7], strict=True)
+    cached = cached_after_requesting(path, "", keys, lambda x: all(v in x for v in values))
     assert len(cached) < 2 * size
 
 

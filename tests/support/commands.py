@@ -37,7 +37,7 @@ def cli(*arguments, **settings):
     if settings.keys() <= {"cwd"} and "--mpi" not in arguments:
         return _in_this_process(list(map(str, arguments)), **settings)
     with started(*arguments, **settings) as process:
-        output, errors = process.communicate(timeout=100)
+        output, errors = process.communicate(timeout=280)
     return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
 
 

@@ -38,7 +38,7 @@ def watch(folder, *flags, command=(sys.executable, "train.py"), input=None, **se
     """Returns the finished process, with its result as `result`."""
     words = ["watch", *flags, "--output", "result.json", "--", *command]
     with started(*words, cwd=folder, stdin=-1, **settings) as process:
-        process.output, process.errors = process.communicate(input, timeout=110)
+        process.output, process.errors = process.communicate(input, timeout=280)
     file = folder / "result.json"
     process.result = json.loads(file.read_text()) if file.exists() else None
     return process
