@@ -15,6 +15,15 @@ from support.databases import ALL_WRITERS, crc_of, snapshot, some_records, write
 
 pytestmark = pytest.mark.usefixtures("on_a_disk")
 RECORDS, SIZE = some_records(2000, 40_000), 80e6
+SLOW_AT_FIRST = """
+import itertools, time
+
+calls = itertools.count()
+
+def consume(values):
+    if next(calls) < 60:
+        time.sleep(0.05)
+"""
 FORKING_LOADER = """
 import mmap, multiprocessing, random
 
@@ -56,6 +65,14 @@ def test_every_pass_fetches_what_does_not_fit(kind, options, tmp_path):
     assert total.epoch_seconds == pytest.approx(total.seconds / 2)
     assert not {"cache-not-held", "cold-failed"} & set(all_warning_codes(result))
     assert page_cache.cached_fraction([neighbour]) == 1
+
+
+def test_a_slow_spell_does_not_let_the_cache_outgrow_its_size(tmp_path):
+    path = write_minidb(tmp_path / "db", RECORDS)
+    (tmp_path / "job.py").write_text(SLOW_AT_FIRST)
+    options = {"consumer": f"{tmp_path}/job.py:consume", "batch_size": 10, "prefetch": 8}
+    total = run(path, order="shuffle", cache="30%", passes=3, **options).summary
+    assert total.disk_bytes / (3 * SIZE) > 0.7
 
 
 def test_a_scan_finds_nothing_left_and_the_pauses_change_nothing(tmp_path):

@@ -18,7 +18,7 @@ class FakeLoop:
     def __init__(self):
         self.driver = SimpleNamespace(found_nothing=False, passes=lambda: self.passes)
 
-    def read(self, max_items, max_ns, max_passes):
+    def read(self, max_items, max_ns, max_passes, enough):
         wanted = min(max_items, -(-max_ns // MS))
         items = min(wanted, 100 * max_passes - self.position)
         start = self.now

@@ -13,6 +13,7 @@ _SWING = 0.25  # of the size: what may come in between two trims
 _LEAST_SWING_BYTES = 4e6
 _FASTEST_STORAGE = 4e9  # bytes a second
 _SHORTEST_ROUND, _LONGEST_ROUND, _MOST_LENGTHENING = 0.001, 10.0, 2
+_MOST_SWINGS = 2  # that one round may bring in, should reading speed up
 _TURNOVERS, _LONGEST_LEARNING = 3, 60.0
 
 
@@ -21,6 +22,7 @@ class Pause(NamedTuple):
 
     after_pass: int | None = None
     after_seconds: float | None = None
+    most_items: float | None = None  # ends those seconds early; a multiple of the last round's
 
 
 class CacheControl(Protocol):
@@ -120,7 +122,7 @@ class Held(CachePolicy):
         seconds = swing / _FASTEST_STORAGE
         # A job's cache has learnt which records are popular, and ours must do so by reading.
         to_fetch, to_read = _TURNOVERS * size * self._has_popular_records, _LONGEST_LEARNING
-        is_timing = False
+        is_timing, most_items = False, None
         while swing:
             seconds = max(seconds, _SHORTEST_ROUND)
             if to_fetch > 0 and to_read > 0:
@@ -129,8 +131,9 @@ class Held(CachePolicy):
                 if not is_timing:
                     cache.check()
                 is_timing = True
-                yield Pause(after_seconds=seconds)
+                yield Pause(after_seconds=seconds, most_items=most_items)
             grown = cache.trim(floor)
+            most_items = _MOST_SWINGS * swing / max(grown, 1)
             to_fetch, to_read = (to_fetch - grown if grown > 0 else 0), to_read - seconds
             seconds = min(seconds * min(_MOST_LENGTHENING, swing / max(grown, 1)), _LONGEST_ROUND)
             # A round cannot end inside a batch, so even the shortest may bring in more.

@@ -44,9 +44,10 @@ cdef class Loop:
     def __init__(self, Driver driver not None):
         self.driver, self.batch = driver, driver.batch_size or 1
 
-    def read(self, int64_t max_items, int64_t max_ns, int64_t max_passes):
+    def read(self, int64_t max_items, int64_t max_ns, int64_t max_passes, int64_t enough=UNLIMITED):
         """Times one stretch, which ends at the first limit; `max_passes` is the driver's count.
 
+        Unlike `max_items`, `enough` items never cut a batch short.
         Returns its start, wall time and CPU time in nanoseconds, then its items and bytes.
         """
         cdef Driver driver = self.driver
@@ -63,7 +64,7 @@ cdef class Loop:
                     if not driver.batch_size:
                         self.fit_batch(done, after - before)
                     before = after
-                    if after - start >= max_ns:
+                    if after - start >= max_ns or items >= enough:
                         break
                 elif driver.found_nothing:
                     break

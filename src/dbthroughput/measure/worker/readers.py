@@ -1,5 +1,6 @@
 """The reading threads of one worker, and the schedule that cuts their runs into intervals."""
 
+import math
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -30,9 +31,9 @@ def nanoseconds(seconds: float | None) -> int:
     return UNLIMITED if seconds is None else round(seconds * 1e9)
 
 
-def read_records(loop: Loop, max_items: int, max_ns: int, max_passes: int) -> Timing:
+def read_records(loop: Loop, max_items: int, max_ns: int, max_passes: int, enough: int) -> Timing:
     """It has a frame of its own, since pyinstrument charges compiled code to its Python caller."""
-    return loop.read(max_items, max_ns, max_passes)
+    return loop.read(max_items, max_ns, max_passes, enough)
 
 
 class Schedule:
@@ -49,7 +50,7 @@ class Schedule:
         self._workload = workload
         self._most_intervals = most_intervals
         self._remaining_ns = nanoseconds(workload.duration)
-        self._count = self._wall_ns = 0
+        self._count = self._wall_ns = self._items_before_round = 0
         self.pass_seconds: float | None = None
         self._open: Timing | None = None  # an interval goes on across a pause
 
@@ -59,9 +60,11 @@ class Schedule:
         elapsed: int,
         pause_at: int | None,
         pause_after: int | None = None,
+        most_items: float | None = None,
     ) -> Iterator[Timing]:
         """Each interval as it finishes, until the run ends, `pause_at` passes are done, or
-        `pause_after` nanoseconds have passed and nothing is in flight.
+        `pause_after` nanoseconds have passed and nothing is in flight. `most_items` times the
+        last round's items end those nanoseconds early.
 
         The clock's time `start_at`, or else the first read, is `elapsed` on the axis.
         """
@@ -70,6 +73,8 @@ class Schedule:
         last_pass = workload.passes or UNLIMITED
         max_passes = min(last_pass, pause_at or UNLIMITED)
         round_ns, round_items = pause_after or UNLIMITED, UNLIMITED
+        last_items, self._items_before_round = self.items - self._items_before_round, self.items
+        enough = min(math.ceil((most_items or 0) * last_items) or UNLIMITED, UNLIMITED)
         while not self.finished:
             start, wall, cpu, items, size = self._open or (None, 0, 0, 0, 0)
             timed_pass = self._next_timed_pass()
@@ -78,6 +83,7 @@ class Schedule:
                 min(max_items - items, round_items),
                 min(max_ns - wall, self._remaining_ns, round_ns),
                 min(max_passes, timed_pass),
+                enough,
             )
             start_at = clock if start_at is None else start_at
             now = elapsed + clock - start_at
@@ -109,8 +115,8 @@ class Schedule:
             if is_full or self.finished:
                 yield from self.close_interval()
             round_ns, round_items = round_ns - more_wall, round_items - more_items
-            if round_ns <= 0:
-                round_ns, round_items = UNLIMITED, driver.drain()
+            if round_ns <= 0 or (enough := enough - more_items) <= 0:
+                round_ns, round_items, enough = UNLIMITED, driver.drain(), UNLIMITED
             if driver.passes() >= max_passes or round_items <= 0:
                 return
 
@@ -197,7 +203,11 @@ class ReaderThread:
         unsent: list[Timing] = []
         blocked = times_blocked()
         timings = self.schedule.run_round(
-            command.start_at, command.elapsed, command.pause_at, command.pause_after
+            command.start_at,
+            command.elapsed,
+            command.pause_at,
+            command.pause_after,
+            command.most_items,
         )
         with running():
             for timing in islice(timings, command.intervals):
