@@ -1,4 +1,5 @@
 import gzip
+import random
 import zlib
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import tfrecord
 
 from dbthroughput import DatabaseError, open_db, run
+from dbthroughput.backends.support import streams
 from dbthroughput.records import codecs
 from dbthroughput.records.recognition import AnyCodec
 from support.commands import cli
@@ -14,9 +16,11 @@ from support.databases import (
     by_position,
     crc_of,
     flip_bit,
+    gzipped,
     some_records,
     tfrecord_bytes,
     write_lmdb,
+    write_tar,
     write_tfrecord,
 )
 
@@ -35,6 +39,15 @@ def test_compression_is_told_from_the_bytes(engine, compress, tmp_path):
         write_tfrecord(tmp_path / "db", RECORDS, compress), engine=engine, passes=2, checksum=True
     )
     assert (result.database.type, result.summary.crc32) == ("tfrecord", crc_of(RECORDS * 2))
+
+
+@pytest.mark.parametrize("write", [write_tfrecord, write_tar])
+@pytest.mark.parametrize("piece", [1, 12, 511, 512, 1300, 9000])
+def test_records_may_lie_across_a_streams_pieces_in_any_way(write, piece, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "_PIECE_BYTES", piece)
+    records = by_position([(b"", random.Random(n).randbytes(n**2 % 3001)) for n in range(80)])
+    with open_db(gzipped(write)(tmp_path / "db", records)) as database:
+        assert list(database.cursor()) == records
 
 
 @pytest.mark.parametrize("size", [0, 10, 0x088B1F, 0x8B1F, 0x9C78])

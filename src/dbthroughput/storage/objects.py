@@ -59,13 +59,19 @@ class RemoteFile(File, Ranges):
     def scan(self, offset: int, size: int) -> bytes:
         return b"".join(self.pieces(offset, size, goes_on=False))
 
-    def pieces(self, offset: int, size: int, goes_on: bool) -> list[memoryview]:
-        """It reads ahead once a read starts where one ended, and may go on into the successor."""
+    def pieces(
+        self, offset: int, size: int, goes_on: bool, any_size: bool = False
+    ) -> list[memoryview]:
+        """It reads ahead once a read starts where one ended, and may go on into the successor.
+
+        With `any_size`, it gives all that is left of one answer.
+        """
         if (size := min(size, self._size - offset)) <= 0:
             return []
         scans: dict[object, _Scan] = vars(_thread).setdefault(f"scans of {os.getpid()}", {})
         scan = scans.pop((self.store, self.key, offset), None) or _Scan(self, offset, size, goes_on)
-        pieces = scan.take(size)
+        pieces = scan.take(None if any_size else size)
+        size = sum(map(len, pieces))
         following = self.successor() if goes_on and offset + size == self._size else None
         if following or offset + size < self._size:
             file, start = (following, 0) if following else (self, offset + size)
@@ -95,15 +101,16 @@ class _Scan:
         self._rest = memoryview(b"")
         self._is_first = True
 
-    def take(self, size: int) -> list[memoryview]:
+    def take(self, size: int | None) -> list[memoryview]:
+        """Without a size, it takes one piece."""
         pieces = []
-        while size:
+        while size != 0:
             if not self._rest:
                 self._request_more()
                 self._rest = self._in_flight.popleft().result()
                 self._request_more()
             pieces.append(piece := self._rest[:size])
-            self._rest, size = self._rest[len(piece) :], size - len(piece)
+            self._rest, size = self._rest[len(piece) :], (size or len(piece)) - len(piece)
         self._is_first = False
         return pieces
 
@@ -136,13 +143,16 @@ class _Stream(io.RawIOBase):
         return self._offset
 
     def read(self, size: int | None = -1) -> bytes:
-        return bytes(self.view(self._file.size() if size is None or size < 0 else size))
+        return bytes(self._view(self._file.size() if size is None or size < 0 else size))
 
-    def view(self, size: int) -> bytes | memoryview:
-        """Is like `read`, but may spare the copy."""
+    def read_piece(self, size: int) -> bytes | memoryview:
+        """It may give fewer or more bytes than that, and so need not copy them."""
+        return self._view(size, any_size=True)
+
+    def _view(self, size: int, any_size: bool = False) -> bytes | memoryview:
         content: bytes | memoryview
         if self._reads_ahead:
-            pieces = self._file.pieces(self._offset, size, goes_on=True)
+            pieces = self._file.pieces(self._offset, size, goes_on=True, any_size=any_size)
             content = pieces[0] if len(pieces) == 1 else b"".join(pieces)
         else:
             content = self._file.read(self._offset, size)
@@ -152,7 +162,7 @@ class _Stream(io.RawIOBase):
     readall = read  # type: ignore[assignment,unused-ignore]
 
     def readinto(self, buffer: Any) -> int:
-        content = self.view(len(buffer))
+        content = self._view(len(buffer))
         buffer[: len(content)] = content
         return len(content)
 

@@ -14,16 +14,17 @@ ctypedef struct Place:
 
 
 # Reads a file of records that follow one another, through a window. The window is the whole of a
-# mapped file, or the part of a stream from the current record on. A format adds only `parse`.
+# mapped file, or the last piece of a stream. Only a record that lies across pieces is copied, into a
+# buffer. A format adds only `parse`.
 cdef class FramedCursor(RecordSource):
     cdef object __weakref__
-    cdef Py_buffer view
+    cdef Py_buffer view  # of the file or the piece
     cdef object open_stream
     cdef readonly object stream
     cdef bytearray buffer
     cdef bytes record  # the last that was fetched by itself
     cdef const char *window
-    cdef int64_t window_start, window_end
+    cdef int64_t window_start, window_end, piece_start, piece_end
     cdef bint is_stream, is_closed, has_one_record
 
     cdef Place place  # of the current record
@@ -44,6 +45,8 @@ cdef class FramedCursor(RecordSource):
         return self.window + (offset - self.window_start)
 
     cdef int refill(self, int64_t end) except -1 nogil
+    cdef int next_piece(self) except -1
+    cdef int join(self, int64_t end) except -1
     cdef int advance(self) except -1 nogil
     cdef int go_to(self, const char *locator) except -1 nogil
     # Is like `go_to`, with the record's bytes in hand.

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdlib cimport free
 from libc.string cimport memcpy
@@ -10,6 +11,9 @@ from dbthroughput.backends.direct cimport Placer
 from dbthroughput.backends.source cimport Sink, not_found, out_of_memory, sink_place
 
 from dbthroughput.backends.faults import Fault
+
+cdef extern from "Python.h":
+    int PyByteArray_Resize(object array, Py_ssize_t size) except -1
 
 
 cdef class FramedCursor(RecordSource):
@@ -76,6 +80,7 @@ cdef class FramedCursor(RecordSource):
         if self.stream is not None:
             self.stream.close()
         if self.is_stream:
+            PyBuffer_Release(&self.view)
             self.stream = self.buffer = self.record = None
             self.window_start = self.window_end = 0
         return 0
@@ -150,16 +155,41 @@ cdef class FramedCursor(RecordSource):
             if end - self.place.start > LARGEST_RECORD:
                 raise Fault(f"the record at offset {self.place.start:,} has over 2 GiB, which is the limit")
             if self.stream is None:
-                self.stream, self.buffer = self.open_stream(self.place.start), bytearray()
-                self.window_start = self.window_end = self.stream.start
-            while self.window_end < end and (piece := self.stream.read()):
-                behind = min(self.place.start, self.window_end) - self.window_start
-                del self.buffer[:behind]
-                self.buffer += piece
-                self.window = self.buffer
-                self.window_start += behind
-                self.window_end += len(piece)
-            return self.window_end >= end
+                self.stream = self.open_stream(self.place.start)
+                self.window_start = self.window_end = self.piece_start = self.piece_end = self.stream.start
+            while self.window_end < end:
+                if self.window_end == self.piece_end and not self.next_piece():
+                    return 0
+                if self.place.start >= self.piece_start:
+                    self.window, self.buffer = <const char *>self.view.buf, None
+                    self.window_start, self.window_end = self.piece_start, self.piece_end
+                else:
+                    self.join(min(end, self.piece_end))
+            return 1
+
+    cdef int next_piece(self) except -1:
+        """What the last piece has of the current record goes into the buffer."""
+        cdef int64_t start = min(self.place.start, self.window_end)
+        if not (piece := self.stream.read()):
+            return 0
+        if self.buffer is None:
+            self.buffer = PyByteArray_FromStringAndSize(self.at(start), self.window_end - start)
+        else:
+            del self.buffer[:start - self.window_start]
+        self.window, self.window_start = self.buffer, start
+        PyBuffer_Release(&self.view)
+        PyObject_GetBuffer(piece, &self.view, PyBUF_SIMPLE)
+        self.piece_start, self.piece_end = self.piece_end, self.piece_end + self.view.len
+        return 1
+
+    cdef int join(self, int64_t end) except -1:
+        """Adds the piece's bytes up to `end` to the buffer."""
+        cdef const char *more = <const char *>self.view.buf + (self.window_end - self.piece_start)
+        PyByteArray_Resize(self.buffer, end - self.window_start)
+        self.window = self.buffer
+        memcpy(<char *>self.at(self.window_end), more, end - self.window_end)
+        self.window_end = end
+        return 0
 
 
 cdef int closed() except -1 with gil:

@@ -42,12 +42,12 @@ class Stream:
         self._pending = self._file.read(_READ_BYTES)
         self._is_plain = not streams.compression(None if start else self._pending)
         self._decompressor = zlib.decompressobj(GZIP_OR_ZLIB)
-        self._view, self._given = getattr(self._file, "view", self._file.read), 0
+        self._read_piece, self._given = getattr(self._file, "read_piece", self._file.read), 0
 
     def read(self) -> bytes:
         """Returns the next piece, or nothing at the true end."""
         if self._is_plain:
-            piece, self._pending = self._pending or self._view(_PIECE_BYTES), b""
+            piece, self._pending = self._pending or self._read_piece(_PIECE_BYTES), b""
             self._given += len(piece)
             return piece
         while True:
