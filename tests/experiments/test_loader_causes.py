@@ -134,6 +134,7 @@ CASES = [
     ),
     ("wide-handoff", floats(True), floats(False)),
     ("thread-oversubscription", crowded(1, threads=9), crowded(threads=9)),
+    ("thread-oversubscription", crowded(1, threads=3), crowded(0.75, threads=3)),
     ("too-few-cores", crowded(cpus=[0]), crowded(cpus=[0, 1])),
     ("too-few-cores", crowded(job={"cpu_quota": 1.0}), crowded(job={"cpu_quota": 2.0})),
     ("worker-restart", starting(), starting(persistent_workers=True)),

@@ -9,6 +9,7 @@ from dbthroughput.experiments.causes.wide_handoff import MANY_ARRAYS
 
 _THREADS_OF_ANY_WORKER = 2  # one of them hands the batches over
 _NOTABLE_HELP, _NOTABLE_QUEUE = 0.3, 0.2
+_SPINNING_SECONDS = 0.1  # a new pool's threads spin for so long, even if they get no work
 _ONE_THREAD = """
     import ctypes
     import functools
@@ -34,7 +35,7 @@ _ONE_THREAD = """
 def find(symptoms: Symptoms) -> Finding | None:
     survey, workers = symptoms.survey, symptoms.workers
     own = survey.total("cpu_seconds")
-    has_helpers = survey.total("process_seconds") - own > _NOTABLE_HELP * own
+    helping = survey.total("process_seconds") - own - workers * _SPINNING_SECONDS
     threads = survey.threads - _THREADS_OF_ANY_WORKER + 1
     is_crowded = (
         workers * threads > symptoms.cores and survey.share("queued_seconds") > _NOTABLE_QUEUE
@@ -43,7 +44,7 @@ def find(symptoms: Symptoms) -> Finding | None:
     is_delegated = sum(span.share for span in symptoms.under(r"^threading\.|^concurrent\.")) > 0.25
     if workers < 2 or threads < 2 or is_delegated or survey.batch.arrays >= MANY_ARRAYS:
         return None
-    if not (has_helpers and is_crowded):
+    if not (helping > _NOTABLE_HELP * own and is_crowded):
         return None
     fix = Fix(
         "Give each worker one thread.",
