@@ -81,6 +81,12 @@ def test_progress_shows_on_a_terminal_and_no_color_holds(command, label, minidb,
     assert not re.search(r"\x1b\[[\d;]*3\d[\d;]*m", screen)
 
 
+def test_the_list_of_commands_cuts_no_summary_short():
+    commands = cli("-h").stdout.partition("Commands:")[2]
+    assert "watch" in commands
+    assert "..." not in commands
+
+
 def test_a_plain_run_imports_nothing_heavy(database):
     environment = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}  # the worker inherits it
     done = cli("run", database, "--passes", 1, env=environment)

@@ -213,6 +213,21 @@ def test_a_method_is_named_with_its_class_on_every_python(tmp_path, python):
     assert hotspot["name"] == "zipfile.ZipFile.__init__"
 
 
+def test_time_inside_our_own_library_is_put_down_to_the_jobs_line(tmp_path):
+    WRITERS["lmdb"](tmp_path / "db", some_records())
+    source = """
+        import dbthroughput
+        database = dbthroughput.open_db("db")
+        def get_batch():
+            return [list(database.cursor()) for _ in range(10)]
+        for step in range(100):
+            get_batch()
+    """
+    write_script(tmp_path, source)
+    hotspots = watch(tmp_path, *FETCH).result["hotspots"]
+    assert {Path(each["file"]).name for each in hotspots} == {"train.py"}
+
+
 def test_the_hook_imports_only_the_standard_library():
     names = [x.stem for x in Path(hook.__path__[0]).glob("[!_]*.py") if x.stem != "sitecustomize"]
     line = f"import sys; sys.path.append({str(Path(hook.__path__[0]).parent)!r}); import "

@@ -92,7 +92,7 @@ def command(
     profile: Path | None,
     **options: Any,
 ) -> None:
-    """Run a training job as it is, and tell how long it waits for data.
+    """Tell how long a training job, run as it is, waits for data.
 
     Its input, output, signals and exit status stay its own.
     """

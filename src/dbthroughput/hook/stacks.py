@@ -24,6 +24,7 @@ Stack = Tuple[Tuple[str, int, str], ...]  # files, lines and functions, the oute
 _PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
 HELPERS = "_dbthroughput_helpers_"  # starts the name of a module that an edit brings along
 _OURS = os.path.dirname(__file__) + "/"
+_OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"  # a job may call `open_db`
 _METHODS_OF_TRANSFORMS = ("__call__", "forward")
 
 _TICK = signal.SIGURG  # a process without a handler ignores it
@@ -38,7 +39,7 @@ _LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
 
 def is_users(file: str) -> bool:
-    is_installed = "-packages/" in file or file.startswith((*_PYTHONS_OWN, _OURS))
+    is_installed = "-packages/" in file or file.startswith((*_PYTHONS_OWN, _OUR_PACKAGE))
     return bool(file) and not (is_installed or HELPERS in file)
 
 

@@ -1,6 +1,7 @@
 """The outline of several results of one workload, in the order in which they were made."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from dbthroughput.measure.options import name_of
 from dbthroughput.measure.result import Result
@@ -34,7 +35,7 @@ def history(results: Sequence[Result]) -> list[Block]:
     rows = [
         [
             str(index + 1),
-            Verbatim(name),
+            Verbatim("" if name in (commit_of(result), date_of(result)) else name),
             commit_of(result) or "",
             date_of(result) or "",
             "" if result.load_average is None else f"{result.load_average:.2f}",
@@ -48,5 +49,13 @@ def history(results: Sequence[Result]) -> list[Block]:
     points = [(rate, min(x.rates), max(x.rates)) for rate, x in zip(rates, results, strict=True)]
     return [
         TrendChart("Items a second by row, with the slowest and fastest run", points),
-        Grid("History", titles, "><<<>>><", rows, ends_in_bars=True),
+        _without_empty_columns(Grid("History", titles, "><<<>>><", rows, ends_in_bars=True)),
     ]
+
+
+def _without_empty_columns(grid: Grid) -> Grid:
+    is_used = [any(column) for column in zip(*grid.rows, strict=True)]
+    titles, align, *rows = (
+        list(compress(each, is_used)) for each in (grid.titles, grid.align, *grid.rows)
+    )
+    return Grid(grid.caption, titles, "".join(align), rows, grid.ends_in_bars)

@@ -85,6 +85,8 @@ def _facts(watch: Watch) -> Iterator[tuple[str, str]]:
                 f"rank {watch.slowest_rank} holds up the others, which wait in their steps",
             )
         yield from _resources(watch)
+    if (total.waiting or 0) >= STARVED and not (watch.causes or watch.is_sampled):
+        yield "Cause", "none was seen; explain also times the hand-off, and tries other settings"
     if watch.gate:
         yield "Gate", f"{watch.gate.verdict}: {watch.gate.reason}"
     if watch.exit_status:
