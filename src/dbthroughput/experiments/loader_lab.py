@@ -4,30 +4,25 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from dbthroughput.analysis.evidence import Attempt, BatchCost, Change, Demand, Evidence, demand_of
-from dbthroughput.analysis.explanation import DatabaseAlone
 from dbthroughput.analysis.fixes import Fix, edit_of
 from dbthroughput.analysis.source import Place, source_of
 from dbthroughput.analysis.symptoms import STARVED, UNKNOWN
-from dbthroughput.backends.format import Capability
-from dbthroughput.backends.registry import Inapplicable, lookup
+from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.experiments.causes import WORKERS
-from dbthroughput.experiments.causes.serial_reads import CONCATENATING_CODE, code_for
+from dbthroughput.experiments.database_alone import time_database_alone
 from dbthroughput.experiments.findings import findings_of, symptoms_of
 from dbthroughput.experiments.lab import RUNS_IN_A_BUDGET, Lab
 from dbthroughput.measure.messages import LoaderTrial
-from dbthroughput.measure.options import make_workload
-from dbthroughput.measure.plan import Plan, make_plan
-from dbthroughput.measure.pooling import pool_runs
+from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.measure.run_log import RunLog, driver_totals
 from dbthroughput.measure.survey import Survey, Surveys
-from dbthroughput.measure.workload import STEPS_IN_A_RUN, USUAL_PREFETCH
+from dbthroughput.measure.workload import STEPS_IN_A_RUN
 from dbthroughput.system.machine import memory_bytes
 
 _SHORTEST_RUN, _LONGEST_SHARE = 0.2, 1 / 12
@@ -41,9 +36,7 @@ _SECONDS_FOR_ANY_FIRST_RUN = 60
 _PASSES_FOR_PERSISTENCE, _SECONDS_OF_PASSES = 3, 0.7
 _SAME_SAMPLES_WITHIN = 0.2  # each worker may drop its last batch
 _SEEDS_FOR_A_RUN = 10_000  # each of its passes takes one
-_ALONE, _LINES = "the database alone", "the loader's lines"
-_SHARE_FOR_A_READER, _SHARE_FOR_ITS_PASS, _SECONDS_AROUND_A_READER = 0.01, 0.06, 2
-_WORTH_PREFETCHING = 1.5  # by one run of each
+_LINES = "the loader's lines"
 
 
 class LoaderLab(Lab):
@@ -79,7 +72,7 @@ class LoaderLab(Lab):
         if self._job.workload.step_time:
             evidence.paced = self._try("the accelerator's waiting", self._as_the_job_runs())
         self._recognise(survey)
-        self._time_database()
+        time_database_alone(self, self._samples_in_a_pass)
         self.measure_ceilings()
         facts = evidence.result.data_loader
         if (
@@ -369,50 +362,6 @@ class LoaderLab(Lab):
             return replay if total.disk_bytes < before / 10 else None
         return replay if came_from_memory(total) else None
 
-    def _time_database(self) -> None:
-        """Finds what one of our own readers gets from the data that the loader reads."""
-        evidence, workload, dataset = self.evidence, self.plan.workload, self.plan.dataset
-        if workload.job and not self.plan.files.parts:
-            return
-        if not dataset and (doubt := self._why_files_are_no_samples()):
-            self.skip(_ALONE, f"it is in no format that we read, and {doubt}")
-            return
-        backend = dataset.backend if dataset else lookup("files")
-        can = dataset.capabilities if dataset else backend.load().capabilities
-        is_shuffled = evidence.result.is_shuffled and Capability.FETCH in can
-        evicts = workload.cache_policy.evicts
-        share = _SHARE_FOR_ITS_PASS if evicts else _SHARE_FOR_A_READER
-        seconds = round(max(0.1, share * self.budget.seconds), 2)
-        options = {"type": backend.name, "engine": "python", "duration": seconds}
-        options |= {"cache": workload.cache, "python": workload.python}
-        options["order"] = "shuffle" if is_shuffled else "sequential"
-
-        def measure(**more: int) -> Result:
-            own = make_plan(make_workload(self.plan.files.name, options | more))
-            own = own.for_passes(1, seconds) if evicts else own
-            return pool_runs(own, [self.executor.run(own)])
-
-        cost, ahead = seconds + _SECONDS_AROUND_A_READER, None
-        if not (alone := self.attempt(_ALONE, cost, measure)):
-            return
-        if 2 * (alone.database.records or math.inf) < (self._samples_in_a_pass or 0):
-            self.skip(_ALONE, "a record holds many samples")
-            return
-        if is_shuffled and Capability.PREFETCH in can and not evidence.from_memory:
-            # Another seed, since the first run may have left its records cached.
-            prefetching = partial(measure, prefetch=USUAL_PREFETCH, seed=1)
-            ahead = self.attempt("prefetching from the database", cost, prefetching)
-        evidence.record_bytes = (alone.summary.bytes or 0) / alone.summary.items
-        evidence.alone = _database_alone(evidence, alone, ahead)
-
-    def _why_files_are_no_samples(self) -> str | None:
-        """A file may be one sample, or all of them."""
-        if not Path(self.plan.files.name).is_dir():
-            return "is no folder of samples"
-        if (samples := self._samples_in_a_pass) is None:
-            return "a file may hold many samples"
-        return "a file holds many samples" if 2 * len(self.plan.files.files()) < samples else None
-
     @property
     def _samples_in_a_pass(self) -> float | None:
         total, facts = self.evidence.result.summary, self.evidence.result.data_loader
@@ -465,20 +414,6 @@ def _place_of(log: RunLog, loader: str) -> Place | None:
 
 def _for_items(plan: Plan, items: int) -> Plan:
     return plan.with_options(duration=None, interval=None, report_interval=items, repeat=1)
-
-
-def _database_alone(evidence: Evidence, alone: Result, ahead: Result | None) -> DatabaseAlone:
-    rate = alone.summary.items_per_second
-    prefetched = ahead.summary.items_per_second if ahead else None
-    is_whole = all(each.summary.wraps for each in filter(None, [alone, ahead]))
-    is_steady = is_whole or alone.workload.cache_policy.holds
-    helps = (
-        is_steady and (prefetched or 0) >= _WORTH_PREFETCHING * rate and evidence.storage_matters
-    )
-    kind = evidence.result.data_loader and evidence.result.data_loader.dataset
-    code = code_for(alone) if helps and kind != "iterable" else ()
-    code += CONCATENATING_CODE if code and kind == "concatenated" else ()
-    return DatabaseAlone(rate, alone.command, prefetched, is_whole, code)
 
 
 def _cost_of(logs: list[RunLog]) -> BatchCost | None:
