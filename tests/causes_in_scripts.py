@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import BIN, cli
+from support.commands import BIN, ON_A_SHARED_MACHINE, cli
 from support.faulty_jobs import JOBS, Job, stopwatch
 from support.jobs import PYTHON, watch
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = [pytest.mark.timeout(400), ON_A_SHARED_MACHINE]
 
 COMMAND = f"{PYTHON} train.py"
 ONLY_EASED = ("straggler", "storage")  # by their fixes

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support.commands import BIN, PROJECT
+from support.commands import BIN, ON_A_SHARED_MACHINE, PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -23,6 +23,7 @@ def commands_in(page):
                 yield ["bash", "-c", line.removeprefix("$ ")]
 
 
+@ON_A_SHARED_MACHINE
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("page", [x for x in PAGES if any(commands_in(x))], ids=lambda x: x.stem)
 def test_the_examples_run(page, tmp_path):
