@@ -29,6 +29,11 @@ def test_a_fetch_that_was_read_under_another_line_is_no_loader(line):
     assert loaders(*samples) == [("train", 9, 62, 38)]
 
 
+def test_a_stack_without_its_callers_is_no_step():
+    samples = (80, at(9, NEXT)), (10, at(3, name="<genexpr>")), (3, ()), (7, at(10))
+    assert loaders(*samples) == [("train", 9, 80, 7)]
+
+
 def test_two_loaders_of_one_loop_both_train():
     samples = (30, at(9, NEXT)), (5, at(10)), (20, at(11, NEXT)), (45, at(12, BACKWARD))
     assert loaders(*samples) == [("train", 9, 30, 5), ("train", 11, 20, 45)]

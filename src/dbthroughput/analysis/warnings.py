@@ -577,7 +577,7 @@ def _sampled(watch: "Watch") -> str | None:
         return None
     return (
         "These figures come from about 100 samples a second, which show neither batches nor a "
-        "GPU's queue. All but waiting and functions named for validation counts as a step."
+        "GPU's queue. Validation is told from training by its stacks alone."
     )
 
 

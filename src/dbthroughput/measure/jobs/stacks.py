@@ -50,10 +50,10 @@ class _Place(NamedTuple):
 
 def streams_in(stacks: Sequence[Stack], fetch: str | None, sample_ns: float) -> list[Stream]:
     """The stacks are in the order of time. `fetch` is the function of --fetch."""
-    is_fetching = _fetching(fetch)
+    is_fetching, stacks = _fetching(fetch), _whole(stacks)
     blocked, steps, early = Counter[_Place](), Counter[Stack](), Counter[Stack]()
     has_started = False
-    for stack in filter(None, stacks):
+    for stack in stacks:
         if any(frame.name == "_worker_loop" for frame in stack):
             return []
         if place := _place_of(stack, is_fetching):
@@ -83,6 +83,13 @@ def streams_in(stacks: Sequence[Stack], fetch: str | None, sample_ns: float) -> 
         )
         for x, count in blocked.most_common()
     ]
+
+
+def _whole(stacks: Sequence[Stack]) -> list[Stack]:
+    """A generator that yields while it is read leaves a stack without its callers."""
+    roots = Counter((stack[0].name, stack[0].file) for stack in stacks if stack)
+    usual = max(roots, key=roots.__getitem__, default=None)
+    return [stack for stack in stacks if stack and (stack[0].name, stack[0].file) == usual]
 
 
 def _training(
