@@ -53,7 +53,10 @@ def sample_streams(
     for profile in content["profiles"]:
         # A main thread has the number of its process.
         if thread := re.match(r"Process (\d+) Thread (?:\1\b|.*MainThread)", profile["name"]):
-            stacks = [tuple(frames[index] for index in sample) for sample in profile["samples"]]
+            # The frames without a file stand for processes.
+            stacks = [
+                tuple(frames[x] for x in each if frames[x].file) for each in profile["samples"]
+            ]
             found[int(thread[1])] = streams_in(stacks, fetch, 1e9 / _RATE)
     return {own: streams for own, streams in found.items() if streams}
 
