@@ -150,7 +150,8 @@ class Lmdb(Database):
         from dbthroughput.backends.lmdb.prefetcher import LmdbPrefetcher
 
         file, page_size = self.mapped(self._layout.data_file), self._meta.page_size
-        return LmdbPrefetcher(file, self._tree(name), page_size, self._settings.is_1_0)
+        tree, is_1_0 = self._tree(name), self._settings.is_1_0
+        return LmdbPrefetcher(file, tree, page_size, is_1_0, leaves_stay=self.reads_directly)
 
     def new_placer(self, name: str) -> Placer:
         if (tree := self._tree(name)).flags & DUPSORT:

@@ -2,7 +2,8 @@
 """Finds a record's pages by walking the tree itself, since LMDB would wait for each leaf."""
 
 cimport cython
-from libc.stdint cimport uint16_t, uint64_t
+from libc.stdint cimport uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
 
 from dbthroughput.backends.lmdb.page_fields cimport (
     BIG_VALUE, DEEPEST, DUPSORT, KEYS_FROM_THE_END, NODE_HEADER, compare, int_at, short_at, word_at,
@@ -10,23 +11,37 @@ from dbthroughput.backends.lmdb.page_fields cimport (
 from dbthroughput.backends.prefetcher cimport INDEX, RECORD, MappedFile, Prefetcher
 from dbthroughput.backends.source cimport Field
 
+cdef enum:
+    MOST_RECENT_LEAVES = 32749  # a prime; so many take 128 MB of the cache
+
 
 @cython.final
 cdef class LmdbPrefetcher(Prefetcher):
-    """It trusts no number in the file. Of duplicates, it asks only for the key's leaf."""
+    """It trusts no number in the file. Of duplicates, it asks only for the key's leaf.
+
+    Where values do not push leaves out of the cache, `leaves_stay` spares it asking for one again.
+    """
 
     cdef MappedFile file
     cdef size_t page_size, header, node_base
     cdef uint64_t root, pages
     cdef int depth, leaf_stage
     cdef bint is_1_0, from_the_end, has_duplicates
+    cdef uint32_t *recent_leaves  # each at its number modulo `recent_size`
+    cdef size_t recent_size
 
-    def __init__(self, MappedFile file not None, tree, size_t page_size, bint is_1_0):
+    def __init__(self, MappedFile file not None, tree, size_t page_size, bint is_1_0, bint leaves_stay):
         self.file, self.page_size, self.pages = file, page_size, file.size // page_size
         self.is_1_0, self.header, self.node_base = is_1_0, 24 if is_1_0 else 16, 24 if is_1_0 else 0
         self.root, self.depth = tree.root, min(tree.depth, DEEPEST)
         self.from_the_end, self.has_duplicates = tree.flags & KEYS_FROM_THE_END, tree.flags & DUPSORT
         self.leaf_stage = INDEX if tree.overflow_pages else RECORD
+        if leaves_stay:
+            self.recent_size = min(8 * tree.leaf_pages + 1, MOST_RECENT_LEAVES)
+            self.recent_leaves = <uint32_t *>calloc(self.recent_size, sizeof(uint32_t))
+
+    def __dealloc__(self):
+        free(self.recent_leaves)
 
     cdef void request(self, Field *locator, int stage) noexcept nogil:
         cdef Field key = locator[0]
@@ -37,10 +52,18 @@ cdef class LmdbPrefetcher(Prefetcher):
         cdef uint64_t leaf = self.leaf_of(key)
         if leaf >= self.pages:
             return
-        if stage == self.leaf_stage:
-            self.file.request(leaf * self.page_size, self.page_size)
-        else:
+        if stage != self.leaf_stage:
             self.request_value(leaf, key)
+        elif not self.is_recent(leaf):
+            self.file.request(leaf * self.page_size, self.page_size)
+
+    cdef inline bint is_recent(self, uint32_t leaf) noexcept nogil:
+        """From now on it is."""
+        if self.recent_leaves == NULL:
+            return False
+        cdef uint32_t old = self.recent_leaves[leaf % self.recent_size]
+        self.recent_leaves[leaf % self.recent_size] = leaf
+        return old == leaf
 
     cdef uint64_t leaf_of(self, Field key) noexcept nogil:
         # It waits for a branch page that is not cached, but they are few.
