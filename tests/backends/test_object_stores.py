@@ -8,6 +8,7 @@ import re
 from itertools import count
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from dbthroughput import DatabaseError, compare, open_db, run
@@ -341,3 +342,20 @@ def test_a_forked_child_gets_an_error_where_obstore_would_hang(bucket, url_of):
         child.join(30)
         child.kill()
         assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(("is_legacy", "mark_bytes"), [(False, 8), (True, 4)])
+def test_a_stream_cut_between_batches_is_incomplete_and_is_not_copied(
+    is_legacy, mark_bytes, bucket, url_of, tmp_path
+):
+    table = pa.table({"x": np.arange(-100, 0)})
+    options = pa.ipc.IpcWriteOptions(use_legacy_format=is_legacy)
+    with pa.ipc.new_stream(whole := bucket / "whole", table.schema, options=options) as writer:
+        writer.write_table(table, 10)
+    (bucket / "cut").write_bytes(whole.read_bytes()[:-mark_bytes])
+    url = url_of(bucket)
+    assert "missing-parts" not in warning_codes(run(f"{url}/whole", type="arrow", passes=1))
+    assert "missing-parts" in warning_codes(run(f"{url}/cut", type="arrow", passes=1))
+    copying = cli("convert", f"{url}/cut", tmp_path / "new", "--type", "arrow", "--to-type", "lmdb")
+    assert_refused(copying, 3, "lacks the mark of its end")
+    assert not (tmp_path / "new").exists()

@@ -51,8 +51,8 @@ class ArrowDb(RowDatabase):
         self.tables = {name: self._table_of(files) for name, files in self._files.items()}
         if not self.tables:
             raise Fault("it has no records")
-        for file in () if self._is_remote else chain(*self._files.values()):
-            if not file.index.is_finished:
+        for file in chain(*self._files.values()):
+            if not file.is_finished():
                 self.missing.append(sign := f"{file.path.name} lacks the mark of its end")
                 self.warn(notices.MISSING_PARTS.format(signs=sign))
 

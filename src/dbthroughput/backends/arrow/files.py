@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dbthroughput.backends.arrow.messages import MAGIC, Index, Message, index_of
+from dbthroughput.backends.arrow.messages import MAGIC, Index, Message, ends_with_its_mark, index_of
 from dbthroughput.backends.database import Database
 from dbthroughput.backends.faults import Fault
 from dbthroughput.backends.rows.arrow import arrow
@@ -28,6 +28,9 @@ class IpcFile(ABC):
     @cached_property
     def index(self) -> Index:
         return index_of(self.path)
+
+    def is_finished(self) -> bool:
+        return self.index.is_finished
 
     @abstractmethod
     def content_of(self, message: Message) -> Any: ...
@@ -87,8 +90,12 @@ class RemoteIpc(IpcFile):
     def __init__(self, database: Database, path: Path) -> None:
         super().__init__(database, path)
         start = self._file.buffered(readahead=False, size=_SCHEMA_BYTES)
-        self.is_stream = not start.peek(len(MAGIC)).startswith(MAGIC)
+        self._head = start.peek(len(MAGIC))[: len(MAGIC)]
+        self.is_stream = self._head != MAGIC
         self.schema = self._reader_of(start).schema
+
+    def is_finished(self) -> bool:
+        return not self.is_stream or ends_with_its_mark(self._file, self._head)
 
     def content_of(self, message: Message) -> Any:
         return arrow.py_buffer(self._file.read(message.start, message.end - message.start))
