@@ -33,9 +33,9 @@ _TICKING, _STILL = struct.pack("4l", 0, 3_000_000, 0, 50_000), bytes(32)
 _TO_ONE_THREAD = 4
 _handler_of = sys.modules["_signal"].getsignal  # the public one takes twenty times as long
 _JUST_ENTERED = 4  # bytes of code
+_LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
 _qualified_names: dict[tuple[str, int, str], str] = {}
-_LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
 
 def is_users(file: str) -> bool:

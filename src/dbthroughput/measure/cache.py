@@ -22,7 +22,7 @@ class Pause(NamedTuple):
 
     after_pass: int | None = None
     after_seconds: float | None = None
-    most_items: float | None = None  # ends those seconds early; a multiple of the last round's
+    most_growth: float | None = None  # a multiple of the last round's items, which ends it early
 
 
 class CacheControl(Protocol):
@@ -122,7 +122,7 @@ class Held(CachePolicy):
         seconds = swing / _FASTEST_STORAGE
         # A job's cache has learnt which records are popular, and ours must do so by reading.
         to_fetch, to_read = _TURNOVERS * size * self._has_popular_records, _LONGEST_LEARNING
-        is_timing, most_items = False, None
+        is_timing, most_growth = False, None
         while swing:
             seconds = max(seconds, _SHORTEST_ROUND)
             if to_fetch > 0 and to_read > 0:
@@ -131,11 +131,12 @@ class Held(CachePolicy):
                 if not is_timing:
                     cache.check()
                 is_timing = True
-                yield Pause(after_seconds=seconds, most_items=most_items)
+                yield Pause(after_seconds=seconds, most_growth=most_growth)
             grown = cache.trim(floor)
-            most_items = _MOST_SWINGS * swing / max(grown, 1)
+            fitting = swing / max(grown, 1)  # so many such rounds would fill the swing
+            most_growth = _MOST_SWINGS * fitting
             to_fetch, to_read = (to_fetch - grown if grown > 0 else 0), to_read - seconds
-            seconds = min(seconds * min(_MOST_LENGTHENING, swing / max(grown, 1)), _LONGEST_ROUND)
+            seconds = min(seconds * min(_MOST_LENGTHENING, fitting), _LONGEST_ROUND)
             # A round cannot end inside a batch, so even the shortest may bring in more.
             floor = max(0, size - max(swing, grown if seconds < _SHORTEST_ROUND else 0) / 2)
         cache.check()

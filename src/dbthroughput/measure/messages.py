@@ -232,7 +232,7 @@ class Read(Message):
     pause_at: int | None = None  # after this pass
     intervals: int | None = None  # or after this many
     pause_after: int | None = None  # or after so many nanoseconds
-    most_items: float | None = None  # or after this multiple of the last round's items
+    most_growth: float | None = None  # or after this multiple of the last round's items
 
 
 CacheCommand = LoadCache | Reopen | Evict | MeasureData | Fill | Unmap | Trim

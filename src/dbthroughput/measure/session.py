@@ -148,7 +148,15 @@ class Session:
             notice = _NOTICE_NS + _NOTICE_NS_PER_READER * workload.workers * workload.threads
             start_at = time.monotonic_ns() + notice if self._plan.readers > 1 else None
             after = round(pause.after_seconds * 1e9) if pause.after_seconds else None
-            self.read(Read(elapsed, start_at, pause.after_pass, None, after, pause.most_items))
+            self.read(
+                Read(
+                    elapsed,
+                    start_at,
+                    pause.after_pass,
+                    pause_after=after,
+                    most_growth=pause.most_growth,
+                )
+            )
             has_more = any(each.has_more for each in self.log.rounds.values())
             untils, more = zip(*group.exchange((self.log.until_ns, has_more)), strict=True)
             elapsed = max(untils)

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dbthroughput.backends.arrow.folders import files_by_split, is_hugging_face
+from dbthroughput.backends.arrow.messages import CONTINUATION
 from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.format import READAHEAD, Capability, FileFormat
 from dbthroughput.backends.rows.format import ROW_OPTIONS, Chunking, NewTable, RowFormat, RowWriting
 from dbthroughput.storage import File
 
-_STREAM_START, _LARGEST_SCHEMA = b"\xff\xff\xff\xff", 1 << 26
+_LARGEST_SCHEMA = 1 << 26
 
 
 class ArrowFormat(RowFormat, FileFormat, RowWriting):
@@ -28,7 +29,7 @@ class ArrowFormat(RowFormat, FileFormat, RowWriting):
     def recognises(self, file: File) -> bool:
         start = file.read(0, 12)
         size, root = (int.from_bytes(start[at : at + 4], "little") for at in (4, 8))
-        is_stream = start.startswith(_STREAM_START) and size % 8 == 0
+        is_stream = start.startswith(CONTINUATION) and size % 8 == 0
         return start.startswith(b"ARROW1\0\0") or (is_stream and 0 < root < size < _LARGEST_SCHEMA)
 
     def data_files(self, path: Path) -> Sequence[Path]:

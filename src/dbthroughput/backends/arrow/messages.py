@@ -9,10 +9,10 @@ from dbthroughput.backends.faults import Fault
 from dbthroughput.storage import File, file_at
 
 MAGIC = b"ARROW1"
+CONTINUATION = b"\xff" * 4  # starts a message; before Arrow 0.15 its length stood alone
 
 _USUAL_HEADER_BYTES = 1024
 _DICTIONARY, _RECORD_BATCH = 2, 3
-_CONTINUATION = b"\xff" * 4  # before Arrow 0.15 a message's length stood alone
 _CODECS = ("lz4", "zstd")
 _BLOCK = struct.Struct("<qi4xq")
 
@@ -66,7 +66,7 @@ def index_of(path: Path) -> Index:
 
 def ends_with_its_mark(stream: File, head: bytes) -> bool:
     """It takes one read, unlike the index, but a last batch might end in the same bytes."""
-    mark = (_CONTINUATION if head.startswith(_CONTINUATION) else b"") + bytes(4)
+    mark = (CONTINUATION if head.startswith(CONTINUATION) else b"") + bytes(4)
     return stream.read(max(0, stream.size() - len(mark)), len(mark)) == mark
 
 
@@ -111,7 +111,7 @@ def _of_stream(file: File) -> Index:
 def _message_at(file: File, start: int) -> Message | None:
     """Returns None at the mark for the end."""
     prefix = file.read(start, _USUAL_HEADER_BYTES) if 0 <= start < file.size() else b""
-    skipped = 8 if prefix.startswith(_CONTINUATION) else 4
+    skipped = 8 if prefix.startswith(CONTINUATION) else 4
     if len(prefix) < skipped:
         raise _damaged(file, f"it is truncated at offset {start:,}")
     if not (size := _unpack("i", prefix, skipped - 4)):

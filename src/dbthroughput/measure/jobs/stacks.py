@@ -34,14 +34,13 @@ class _Place(NamedTuple):
     frame: StackFrame
     is_named_validation: bool
 
-    def shares_its_call(self, stack: Stack) -> bool:
-        depth = len(self.callers)
-        return stack[:depth] == self.callers and any(
-            (x.name, x.file) == (self.frame.name, self.frame.file) for x in stack[depth : depth + 1]
-        )
-
     def leads(self, stack: Stack) -> bool:
-        return self.shares_its_call(stack) and stack[len(self.callers)].line >= self.frame.line
+        """Whether the stack is at this line, or a later one of the same call."""
+        depth, own = len(self.callers), self.frame
+        if len(stack) <= depth or stack[:depth] != self.callers:
+            return False
+        other = stack[depth]
+        return (other.name, other.file) == (own.name, own.file) and other.line >= own.line
 
     @property
     def stack(self) -> Stack:
@@ -61,11 +60,11 @@ def streams_in(stacks: Sequence[Stack], fetch: str | None, sample_ns: float) -> 
         has_started = has_started or bool(place) or _learns(stack)
         if not place:
             (steps if has_started else early)[stack] += 1
-    # What came before any sign of a loop, and belongs to none, is the job's start.
-    steps.update({stack: count for stack, count in early.items() if _owner(stack, blocked)})
     stepping, learning = Counter[_Place | None](), Counter[_Place | None]()
-    for stack, count in steps.items():
+    for stack in steps | early:
         if (owner := _owner(stack, blocked)) or not _is_named_validation(stack):
+            # What came before any sign of a loop, and belongs to none, is the job's start.
+            count = steps[stack] + (early[stack] if owner else 0)
             stepping[owner] += count
             learning[owner] += count * _learns(stack)
     rare = {place for place, count in blocked.items() if count < _RARE * len(stacks)}

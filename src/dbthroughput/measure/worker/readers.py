@@ -60,10 +60,10 @@ class Schedule:
         elapsed: int,
         pause_at: int | None,
         pause_after: int | None = None,
-        most_items: float | None = None,
+        most_growth: float | None = None,
     ) -> Iterator[Timing]:
         """Each interval as it finishes, until the run ends, `pause_at` passes are done, or
-        `pause_after` nanoseconds have passed and nothing is in flight. `most_items` times the
+        `pause_after` nanoseconds have passed and nothing is in flight. `most_growth` times the
         last round's items end those nanoseconds early.
 
         The clock's time `start_at`, or else the first read, is `elapsed` on the axis.
@@ -74,7 +74,7 @@ class Schedule:
         max_passes = min(last_pass, pause_at or UNLIMITED)
         round_ns, round_items = pause_after or UNLIMITED, UNLIMITED
         last_items, self._items_before_round = self.items - self._items_before_round, self.items
-        enough = min(math.ceil((most_items or 0) * last_items) or UNLIMITED, UNLIMITED)
+        enough = min(math.ceil((most_growth or 0) * last_items) or UNLIMITED, UNLIMITED)
         while not self.finished:
             start, wall, cpu, items, size = self._open or (None, 0, 0, 0, 0)
             timed_pass = self._next_timed_pass()
@@ -207,7 +207,7 @@ class ReaderThread:
             command.elapsed,
             command.pause_at,
             command.pause_after,
-            command.most_items,
+            command.most_growth,
         )
         with running():
             for timing in islice(timings, command.intervals):
