@@ -210,3 +210,20 @@ def test_what_keeps_the_shuffle_is_confirmed_first_and_blocks_before_a_scan():
     assert confirmed() == ["--prefetch 32", "--workers 8", "--order blocks"]
     gains["--order blocks"] = 1.1
     assert confirmed()[-1] == "--order sequential"
+
+
+@pytest.mark.parametrize(
+    ("workload", "times_the_memory", "is_tried"),
+    [
+        ({"cache": "10%"}, 0.5, True),
+        ({"cache": "cold"}, 5, True),
+        ({"cache": "cold"}, 0.5, False),  # its second epoch comes from memory
+        ({"cache": "10%", "order": "sequential"}, 5, False),
+    ],
+)
+def test_direct_reads_are_tried_only_where_whole_epochs_gain(workload, times_the_memory, is_tried):
+    result = took(1, fetched=FETCHED, **workload)
+    size = round(times_the_memory * result.machine["memory_bytes"])
+    result = replace(result, database=replace(result.database, size_bytes=size))
+    codes = ["\n".join(each.code) for each in changes(result) if each.label == "--direct"]
+    assert ["direct=True" in code for code in codes] == [True] * is_tried
