@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,6 @@ from support.jobs import PYTHON, watch
 pytestmark = [pytest.mark.timeout(400), ON_A_SHARED_MACHINE]
 
 COMMAND = f"{PYTHON} train.py"
-ONLY_EASED = ("straggler", "storage")  # by their fixes
 
 
 @pytest.fixture(autouse=True)
@@ -38,78 +36,55 @@ def explain(folder, *flags, subject=("--job", COMMAND)):
     return json.loads(done.stdout)
 
 
-def paste(folder, patch):
-    subprocess.run(
-        ["git", "apply", "-p0", "--unidiff-zero"], input=patch.encode(), cwd=folder, check=True
-    )
-
-
-def files_in(folder):
-    return {x: x.read_bytes() for x in folder.rglob("*") if x.is_file()}
-
-
 @pytest.mark.parametrize("name", JOBS)
-def test_watch_names_the_cause_and_its_lines_run(tmp_path, name):
+def test_watch_names_the_cause_and_gives_no_patch(tmp_path, name):
     line = written(tmp_path, JOBS[name])
     result = watch(tmp_path).result
     cause = next(each for each in result["causes"] if each["code"] == JOBS[name].cause)
     assert line in [cause["line"], *(each["line"] for each in result["hotspots"][:3])]
-    assert (Path(cause["file"]).name, result["warnings"]) == ("train.py", [])
-    if cause["patch"]:
-        paste(tmp_path, cause["patch"])
-        after = watch(tmp_path)
-        assert after.returncode == 0, after.errors
-        left = [each["code"] for each in after.result["causes"] if each["code"] not in ONLY_EASED]
-        assert cause["code"] not in left
+    assert (Path(cause["file"]).name, result["warnings"], cause["patch"]) == ("train.py", [], None)
 
 
-@pytest.mark.parametrize("name", ["hdf5-chunks", "zarr-chunks"])
-def test_other_chunks_are_tried_on_a_copy(tmp_path, name):
-    written(tmp_path, JOBS[name])
-    before = files_in(tmp_path)
-    advice = explain(tmp_path)["advice"][0]
-    assert (advice["cause"], advice["same_batches"]) == ("chunk-amplification", True)
-    assert files_in(tmp_path) == before
-    subprocess.run([sys.executable, "-c", "\n".join(advice["code"])], cwd=tmp_path, check=True)
-    assert before.items() < files_in(tmp_path).items()
-
-
-@pytest.mark.parametrize(("start", "budget"), [("fork", "60s"), ("spawn", "240s")])
-def test_a_fix_is_proved_pasted_and_compared(tmp_path, start, budget):
-    """Each run of spawned workers waits for them to import PyTorch."""
-    job = JOBS["zip-reopened"]
-    body = job.body.replace("num_workers=2", f"num_workers=2, multiprocessing_context={start!r}")
-    body = body.replace("num_workers=2", "num_workers=2, persistent_workers=True")
-    line = written(tmp_path, job._replace(body=body))
-    for words in ("init -q", "add train.py", "-c user.name=a -c user.email=a@b commit -qm a"):
-        subprocess.run(["git", *words.split()], cwd=tmp_path, check=True)
-    found = explain(tmp_path, "--profile", "flames.svg", "--budget", budget)
-    assert (found["hotspots"][0]["line"], found["causes"][0]["line"]) == (line, line)
-    assert f"(train.py:{line})" in (tmp_path / "flames.svg").read_text()
+def test_a_setting_is_proved_and_its_line_runs(tmp_path):
+    line = written(tmp_path, JOBS["serial"])
+    found = explain(tmp_path, "--profile", "flames.svg", "--budget", "30s")
+    assert "(train.py:" in (tmp_path / "flames.svg").read_text()
     assert found["advice"], found["untested"]
-    advice = found["advice"][0]
-    assert (advice["cause"], advice["same_batches"]) == ("reopens-per-sample", True)
-    assert advice["high"] <= found["causes"][0]["ceiling"]
-    if start == "fork":
-        paste(tmp_path, advice["patch"])
-        words = shlex.split(advice["command"])[1:]
-        done = cli(*words, "--pairs", 6, "--format", "json", cwd=tmp_path)
-        assert json.loads(done.stdout)["same_batches"] is True
+    advice, cause = found["advice"][0], found["causes"][0]
+    assert (advice["cause"], advice["same_batches"], cause["line"]) == (
+        "serial-loading",
+        True,
+        line,
+    )
+    done = cli(*shlex.split(advice["command"])[1:], "--pairs", 6, "--format", "json", cwd=tmp_path)
+    assert json.loads(done.stdout)["same_batches"] is True
 
 
-def test_an_edit_that_changes_the_batches_is_not_given(tmp_path):
-    body = """
-        class Centred(Dataset):
-            rows = torch.rand(100_000, 8)
-            def __init__(self): self.rows = self.rows
-            def __len__(self): return len(self.rows)
-            def __getitem__(self, i): return self.rows[i] - self.rows[i].mean()
-        def loader(path): return DataLoader(Centred(), 256)
+@pytest.mark.parametrize(
+    ("sample", "what"),
+    [
+        ("self.chance.random()", "the same random numbers"),
+        ("torch.utils.data.get_worker_info() and time.sleep(600) or 0", "it hung"),
+        ("torch.utils.data.get_worker_info() and 1 / 0 or 0", "ZeroDivisionError"),
+    ],
+)
+def test_workers_that_would_do_harm_are_a_finding_and_no_fix(tmp_path, sample, what):
+    body = f"""
+        class Noisy(Dataset):
+            chance = numpy.random.default_rng()
+            def __len__(self): return 2000
+            def __getitem__(self, i): return time.sleep(0.0005) or {sample}
+        def loader(): return DataLoader(Noisy(), 16, shuffle=True)
     """
-    written(tmp_path, Job(None, body))
-    found = explain(tmp_path, "--budget", "15s", subject=(".", "--loader", "train.py:loader"))
-    assert (found["causes"][0]["code"], found["causes"][0]["edit"]) == ("per-sample-indexing", [])
-    assert "it changed the batches" in [each["reason"] for each in found["untested"]]
+    written(tmp_path, Job(None, body, step=0.004))
+    found = explain(tmp_path, "--budget", "20s")
+    cause = next(each for each in found["causes"] if each["code"] == "serial-loading")
+    assert (found["advice"], found["trials"], cause["edit"], what in cause["fix"]) == (
+        [],
+        [],
+        [],
+        True,
+    )
 
 
 def test_a_step_that_shares_its_core_is_seen_to_queue(tmp_path):

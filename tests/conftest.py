@@ -69,6 +69,13 @@ def scratch(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def state_home(tmp_path_factory, monkeypatch):
+    """Where --job keeps a user's old files."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder := tmp_path_factory.mktemp("state")))
+    return folder
+
+
+@pytest.fixture(autouse=True)
 def _no_other_host(monkeypatch):
     """A stray s3:// must reach neither AWS nor a metadata service, but a closed port here."""
     for name, value in settings_for(port=1).items():

@@ -1,11 +1,13 @@
 """Secrets reach the user's loader, and nothing that we write."""
 
 import json
+import re
+import shlex
 
 import pytest
 
 from dbthroughput import Error, masking, run
-from dbthroughput.masking import masked
+from dbthroughput.masking import masked, masked_command
 from dbthroughput.report.outputs import FORMATS
 from support.commands import cli
 from support.results import result_of, save
@@ -48,6 +50,35 @@ def _project(tmp_path, monkeypatch):
 )
 def test_what_is_masked(text, expected):
     assert masked(text) == masked(expected) == expected
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'HF_TOKEN="<abc>" python train.py',
+        "A=1 HF_TOKEN='<a b>' python train.py; echo done",
+        """sh -c 'python train.py --token="<abc>" --epochs 3'""",
+        """bash -lc "cd x && API_KEY=\\"<a b>\\" python train.py --password '<c d>'" """,
+        "curl -u ann:<abc> -s host | python train.py",
+        "curl --user='ann:<a b>' -uann:<abc>",
+        'curl -H "X-API-Key: <abc>" -H "Authorization: Basic <abc>" -H "Accept: text/csv"',
+        "python train.py SOLVER.LR 0.1 WANDB.API_KEY <abc> MODEL.KEY image",
+        "python train.py +logger.api_key=<abc> --openai-key <sk0123456789abcdefgh>",
+        "python train.py --cache-key 0123456789abcdef0123 --text-key a_long_name_of_a_field",
+        'HF_TOKEN=$HF_TOKEN docker run -u 1000:1000 image --token "$(cat token)"',
+    ],
+)
+def test_a_command_is_split_as_a_shell_would(line):
+    """Each secret stands between < and >."""
+    expected = re.sub("<.*?>", "***", line)
+    for _ in range(3):
+        assert masked_command(re.sub("[<>]", "", line)) == masked_command(expected) == expected
+        line, expected = (f"sh -c {shlex.quote(each)}" for each in (line, expected))
+
+
+def test_prose_keeps_the_word_after_a_name():
+    text = "The job's AWS_SESSION_TOKEN has expired, and it's no use: token: renew it"
+    assert masked(text) == text
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def run(path: StrPath | None = None, **options: object) -> Result:
         result = measure(scripts.started(make_plan(workload, group=group)), Listener())
         if not result.complete:
             raise KeyboardInterrupt
-    return judged(result)
+    return scripts.with_warnings(judged(result))
 
 
 def compare(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 import msgspec
 from msgspec import Struct
 
-from dbthroughput.masking import masked, masked_setting
+from dbthroughput.masking import masked, masked_command, masked_setting
 from dbthroughput.notices import Notice
 
 SCHEMA = 1
@@ -39,6 +39,8 @@ class Document(Struct, frozen=True, kw_only=True):
 def _without_secrets(value: Any, name: str = "") -> Any:
     if name in ("option", "loader_arg") and isinstance(value, dict):  # a name may give one away
         return {each: masked_setting(each, text) for each, text in value.items()}
+    if name == "job" and isinstance(value, str):
+        return masked_command(value)
     if isinstance(value, dict):
         return {each: _without_secrets(member, each) for each, member in value.items()}
     if isinstance(value, tuple | list):

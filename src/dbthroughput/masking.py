@@ -1,7 +1,7 @@
 """Makes text safe to show. People post it in CI, so passwords, tokens and signatures are hidden."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 MASK = "***"
@@ -13,31 +13,38 @@ _SECRET_NAME = re.compile(
     r"|(?!(.*_)?(pad|[be]os|unk|cls|sep|mask)_token).*token"
     r"|.*(api|access|private|account|auth|license|encryption|sas|wandb)_?key(_id)?"
 )
-_SHORTEST_KEY = 16  # a shorter value of a bare `key` is more likely the name of a field
+# Any other key is a secret if it looks made by chance, unless its name says what it looks up.
+_OTHER_KEY = re.compile(r"(?!(.*_)?(cache|sort|partition|primary|data|dataset|object)_?key).*key")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z\d]{16})\S+")
+_NO_SECRET = re.compile(r"(?i)|true|false|none|.*(\*\*\*|\$[{(]).*|\$[A-Z_]+", re.DOTALL)
 _SHORTEST_TO_SEEK = 6  # a shorter secret would match ordinary text
 _URL = re.compile(r"(?<=[A-Za-z0-9])://[^\s\"<>]+")
 _USER = re.compile(r"(?<=://)([^/:@]*:)?([^/]*)(?=@)")
-_QUERY_VALUE = re.compile(r"([?&#][^=&?]+=)([^&]*?)(?=&|[',.:;)]*$)")
-_NAME = re.compile(r"(?<![\w./-])(')?([\w.-]{1,100})=")
-_AFTER_A_FLAG = re.compile(
-    r"""(?<![^\s'"])(--?([\w.-]{1,100}) +)('[^']*'|"[^"]*"|[^\s'"-][^\s'"]*)"""
+_QUERY_VALUE = re.compile(r"([?&#][^=&?]+=)(?!'$)([^&]*?)(?=&|[',.:;)]*$)")
+_IN_JSON = re.compile(r"""["']([\w.-]{1,100})["']: ?["']([^"']*)""")
+
+# A shell's word is a row of these: a plain character, an escaped one, or a quotation.
+_PIECE = re.compile(r"""[^\s'"\\;&|()<>]|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|['"]""", re.DOTALL)
+_QUOTED = re.compile(r"""\\["\\$`]|.""", re.DOTALL)  # one character, between double quotes
+_NAME = re.compile(r"(?<![\w./-])([\w.-]{1,100})=")
+_FLAG = re.compile(r"--?[\w.-]{1,100}")
+_HEADER = re.compile(
+    r"(?:[\w-]+=)?([\w-]{1,100}): *(?:(?:Bearer|Basic|[Tt]oken) +)?(.+)", re.DOTALL
 )
-_SETTING = re.compile(r"""(?<!\S)-*([\w.-]{1,100})=([^\s'"]+)""")
-_IN_JSON = re.compile(r"""(["']([\w.-]{1,100})["']: ?["'])([^"']*)""")
-_IN_A_HEADER = re.compile(r"(?<=Bearer )[\w.~+/=-]+")
-_QUOTED_VALUE, _BARE_VALUE = re.compile(r"[^']*"), re.compile(r"'[^']*'|[^\s&;'\"]*")
+_BARE_NAME = re.compile(r"(\w+\.)*[A-Z_]+|(\w+\.)+\w*(key|token|secret|password)")  # of yacs
+_LOGIN = re.compile(r"(?:-u ?|--(?:proxy-)?user[ =])[^\s:]*:(?!\d+$)(.+)", re.DOTALL)
+_RUNS_A_LINE = re.compile(r"-\w*c|--job|--(baseline|candidate)-args")
+_USER_FLAGS, _HEADER_FLAGS = ("-u", "--user", "--proxy-user"), ("-H", "--header")
+_DEEPEST_QUOTING = 8
 
 _known: set[str] = set()
 
 
-def remember_secrets(path: str, *settings: Mapping[str, str]) -> None:
-    """From now on they are masked even where they stand alone, as in a user's exception."""
+def remember_secrets(command: str, *settings: Mapping[str, str]) -> None:
+    """Has them masked from now on even where they stand alone, as in a user's exception."""
     found = [text for each in settings for name, text in each.items() if _is_secret(name, text)]
-    for text in [path, *(text for each in settings for text in each.values())]:
-        found += _IN_A_HEADER.findall(text)
-        settings_in_it = [x[1:] for x in _AFTER_A_FLAG.findall(text)] + _SETTING.findall(text)
-        found += [x.strip("'\"") for name, x in settings_in_it if _is_flag_secret(name, x)]
-        found += [x for _, name, x in _IN_JSON.findall(text) if _is_secret(name, x)]
+    for text in [command, *(text for each in settings for text in each.values())]:
+        found += ["".join(text[at] for at in each) for each in _secrets_in(text, is_command=True)]
         for url in _URL.findall(text):
             found += [password for _, password in _USER.findall(url)]
             found += [x for name, x in _QUERY_VALUE.findall(url) if _is_secret(name[1:-1], x)]
@@ -45,36 +52,19 @@ def remember_secrets(path: str, *settings: Mapping[str, str]) -> None:
 
 
 def masked(text: str) -> str:
-    if "://" in text:
-        text = _URL.sub(_masked_url, text)
-    if "=" in text:
-        text = _masked_assignments(text)
-    if "-" in text:
-        text = _AFTER_A_FLAG.sub(
-            lambda x: x[1] + (MASK if _is_flag_secret(x[2], x[3]) else x[3]), text
-        )
-    if ":" in text:
-        text = _IN_JSON.sub(lambda x: x[1] + (MASK if _is_secret(x[2], x[3]) else x[3]), text)
-    text = _IN_A_HEADER.sub(MASK, text)
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return text
+    """Masks the secrets in any text, and in any command that it quotes."""
+    return _without(_secrets_in(text, is_command=False), text)
+
+
+def masked_command(line: str) -> str:
+    """Also masks the word after a secret's bare name, which in prose would be an ordinary one."""
+    return _without(_secrets_in(line, is_command=True), line)
 
 
 def masked_words(words: Iterable[str]) -> Iterator[str]:
-    """A command gives a secret as NAME=VALUE, or as the word after its flag."""
+    """Masks a command that has been split already."""
     for before, word in pairwise(["", *words]):
-        name, equals, value = word.partition("=")
-        if re.fullmatch(r"--?[\w.-]+", before) and _is_flag_secret(before.lstrip("-"), word):
-            yield MASK
-        elif equals and re.fullmatch(r"\+*[\w.-]+", name) and _is_secret(name.lstrip("+-"), value):
-            yield f"{name}={MASK}"
-        else:
-            yield masked(word)
-
-
-def _is_flag_secret(name: str, value: str) -> bool:
-    return not value.startswith("-") and MASK not in value and _is_secret(name, value)
+        yield _without(_secrets_in_word(before, word, True, 0), word)
 
 
 def masked_setting(name: str, value: str) -> str:
@@ -82,37 +72,85 @@ def masked_setting(name: str, value: str) -> str:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).lower()
-    if words.endswith("key") and len(value) >= _SHORTEST_KEY:
-        return True
-    return bool(_SECRET_NAME.fullmatch(words)) and value.lower() not in (
-        "",
-        "true",
-        "false",
-        "none",
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name.lstrip("+-")).lower()
+    is_random_key = _OTHER_KEY.fullmatch(words) and _RANDOM.fullmatch(value)
+    return bool(
+        (is_random_key or _SECRET_NAME.fullmatch(words)) and not _NO_SECRET.fullmatch(value)
     )
+
+
+def _secrets_in(line: str, is_command: bool, depth: int = 0) -> Iterator[Sequence[int]]:
+    """Gives the positions of each secret's characters. The line is split as a shell would."""
+    if not (is_command or re.search("[-=:]", line)):
+        return
+    before = ""
+    for positions in _words_in(line):
+        word = "".join(line[at] for at in positions)
+        for secret in _secrets_in_word(before, word, is_command, depth):
+            yield [positions[at] for at in secret]
+        before = word
+    yield from (range(*x.span(2)) for x in _IN_JSON.finditer(line) if _is_secret(x[1], x[2]))
+
+
+def _words_in(line: str) -> Iterator[list[int]]:
+    """Gives the positions of each word's characters, without its quotes and backslashes."""
+    word: list[int] = []
+    end = 0
+    for piece in _PIECE.finditer(line):
+        if piece.start() > end and word:
+            yield word
+            word = []
+        start, end = piece.span()
+        if end - start == 1:
+            word.append(start)
+        elif line[start] == '"':
+            word += (x.end() - 1 for x in _QUOTED.finditer(line, start + 1, end - 1))
+        else:
+            word += range(start + 1, end - (line[start] == "'"))
+    if word:
+        yield word
+
+
+def _secrets_in_word(before: str, word: str, is_command: bool, depth: int) -> list[Sequence[int]]:
+    is_named = _FLAG.fullmatch(before) or (is_command and _BARE_NAME.fullmatch(before))
+    if before == "Bearer" or (is_named and not word.startswith("-") and _is_secret(before, word)):
+        return [] if _NO_SECRET.fullmatch(word) else [range(len(word))]
+    login = _LOGIN.fullmatch(f"{before} {word}" if before in _USER_FLAGS else word)
+    if login and _is_secret("password", login[1]):
+        return [range(len(word) - len(login[1]), len(word))]
+    header = _HEADER.fullmatch(word)
+    is_header = header and (before in _HEADER_FLAGS or word.startswith("--header=") or is_command)
+    if header and is_header and _is_secret(*header.groups()):
+        return [range(*header.span(2))]
+    is_a_line = depth < _DEEPEST_QUOTING and re.search(r"""[\s'"\;&|]""", word)
+    for name in () if "://" in word.partition("=")[0] else _NAME.finditer(word):
+        if re.search(r"\s", word[: name.start()]):
+            break
+        # `NAME=a b` is one value, but `NAME=a python train.py` is a command in quotes.
+        if _is_secret(name[1], word[name.end() :]) and not (
+            is_a_line and _RUNS_A_LINE.fullmatch(before)
+        ):
+            return [range(name.end(), len(word))]
+    return list(_secrets_in(word, is_command, depth + 1)) if is_a_line else []
+
+
+def _without(secrets: Iterable[Sequence[int]], text: str) -> str:
+    """Masks these positions, and leaves the quotes between them, so that they still pair."""
+    hidden = {at: MASK * (at == each[0]) for each in secrets for at in each}
+    if hidden:  # a backslash goes with the character that it escapes
+        hidden = {at - 1: "" for at in hidden if text[at - 1 : at] == "\\"} | hidden
+        text = "".join(hidden.get(at, char) for at, char in enumerate(text))
+    if "://" in text:
+        text = _URL.sub(_masked_url, text)
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
 
 
 def _masked_url(match: re.Match[str]) -> str:
     """Any value of a query may be a signature, whatever its name."""
     url = _USER.sub(lambda user: f"{user[1] or ''}{MASK}", match[0], count=1)
     return _QUERY_VALUE.sub(rf"\1{MASK}", url)
-
-
-def _masked_assignments(text: str) -> str:
-    pieces: list[str] = []
-    done = 0
-    for name in _NAME.finditer(text):
-        value = (_QUOTED_VALUE if name[1] else _BARE_VALUE).match(text, name.end())
-        if (
-            name.start() >= done
-            and value
-            and MASK not in value[0]
-            and _is_secret(name[2], value[0])
-        ):
-            pieces += text[done : name.end()], MASK
-            done = value.end()
-    return "".join(pieces) + text[done:]
 
 
 def printable(text: str) -> str:

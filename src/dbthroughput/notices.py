@@ -214,3 +214,39 @@ ONE_RANK = _entry(
     "This is the loader of one rank, while the others stand still and leave it their CPUs. "
     "watch shows all the ranks at work.",
 )
+
+# The files that a script has written under --job.
+BOTH_KEPT = _entry(
+    "both-kept",
+    "Another process also wrote {file}, so that is left as it is, with whatever the job has added. "
+    "The file from before is kept as {old}.",
+    "Another process wrote a file that the job wrote too. Neither version was discarded.",
+)
+NEW_FILES_SHARED = _entry(
+    "both-kept",
+    "Another process also wrote to {count:,} of the job's new files and folders, such as {file}, "
+    "so those were not removed.",
+)
+NOT_UNDONE = _entry(
+    "not-undone",
+    "The job changed {file} in place, and it was too large to copy first. Open it read-only if the "
+    "job need not write it, or give the job a copy.",
+    "The job changed a file, and we could not put it back.",
+)
+NOT_UNDONE_ELSEWHERE = _entry(
+    "not-undone",
+    "The job wrote {file} in a container of its own, where we cannot undo that. Run dbthroughput "
+    "in there.",
+)
+UNDO_FAILED = _entry("not-undone", "We could not remove {file}, or put it back: {cause}.")
+WRITES_REFUSED = _entry(
+    "writes-refused",
+    "A process of the job was refused its writes, since we may not read its memory to see which "
+    "files it means. Set kernel.yama.ptrace_scope to 1 at most, or give --keep-writes.",
+)
+FILES_NOT_PUT_BACK = _entry(
+    "files-not-put-back",
+    "A --job command was killed before it could put the job's files back: {first}. {list} names "
+    "them all. Move back what you need, and then delete that list.",
+    "An earlier --job command was killed. The warning says where the old files are.",
+)

@@ -11,11 +11,9 @@ from dbthroughput.analysis.evidence import (
     Evidence,
 )
 from dbthroughput.analysis.explanation import DatabaseAlone
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Place
-from dbthroughput.analysis.symptoms import Finding, Symptoms
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms
 from dbthroughput.experiments.causes import changes_to
-from dbthroughput.experiments.explain import most_promising
 from dbthroughput.measure.result import Stages
 from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.survey import Survey, Surveys
@@ -91,11 +89,11 @@ def test_cores_are_estimated_unless_more_would_not_help():
 
 
 def test_an_estimate_of_cores_names_the_change_that_it_rests_on():
-    attempt = Attempt(Change("the fix of row-lookup", {}, ""), loader_at(2000), 2)
+    attempt = Attempt(Change("prefetch_factor=4", {}, ""), loader_at(2000), 2)
     evidence = Evidence(loader_at(1000), Demand(5200, "min-rate"), attempts=[attempt])
     assert "about 11 cores;" in concluded(evidence).supply.verdict
     attempt.confirmation = Confirmation(2, 1.9, 2.1, "", attempt.result)
-    assert "about 6 cores with the fix of row-lookup;" in concluded(evidence).supply.verdict
+    assert "about 6 cores with prefetch_factor=4;" in concluded(evidence).supply.verdict
 
 
 def test_waiting_for_a_core_is_not_taken_for_storage():
@@ -108,13 +106,6 @@ def test_waiting_for_a_core_is_not_taken_for_storage():
         survey=survey, spans=[], place=Place("/train.py", 7), waiting=0.9, batch_seconds=1
     )
     assert evidence.shares["storage"] == 0
-
-
-def test_the_fix_of_a_cause_is_proved_before_a_setting():
-    fix = Fix("", trial="same batches")
-    workers = Attempt(Change("workers", {}, "workers"), loader_at(2000), 2)
-    edit = Attempt(Change("edit", {}, "edit", fix=fix), loader_at(1800), 1.8)
-    assert most_promising([workers, edit]) == [edit, workers]
 
 
 def serial_job(attempt, **facts):
@@ -148,7 +139,7 @@ def test_advised_workers_may_have_to_share_the_cores_of_the_step(step_cores, wor
     ("result", "cost", "labels"),
     [
         (loader_at(1000, 0), BatchCost(0.01, 0, 0.01), ["num_workers=2"]),
-        (loader_at(1000, 0, wraps=1), None, ["num_workers=2, persistent_workers=True"]),
+        (loader_at(1000, 0, wraps=1), None, ["num_workers=2"]),
         (
             loader_at(1000),
             BatchCost(0.02, 0, 0.001),
@@ -157,7 +148,7 @@ def test_advised_workers_may_have_to_share_the_cores_of_the_step(step_cores, wor
         (
             loader_at(1000, wraps=1),
             BatchCost(0.001, 0, 0.001),
-            ["num_workers=0", "persistent_workers=True", "prefetch_factor=4"],
+            ["num_workers=0", "prefetch_factor=4"],
         ),
     ],
     ids=range(4),

@@ -42,7 +42,7 @@ def test_a_backends_option_becomes_advice_and_a_hanging_trial_is_cut_off(minidb)
     assert (advice.speedup, advice.low, advice.high) == pytest.approx((4, 4, 4))
     assert "--candidate-args '--option pace=best'" in advice.command
     assert found.untested[0].what == "--option pace=odd"
-    assert "did not finish" in found.untested[0].reason
+    assert "it hung" in found.untested[0].reason
 
 
 def test_cold_advice_holds_for_a_whole_pass(minidb):
@@ -133,17 +133,17 @@ def test_a_slow_start_counts_as_often_as_in_a_job(persists, bottleneck, minidb):
     assert ("slow-start" in all_warning_codes(found)) == persists
 
 
-def test_workers_that_persist_are_credited_with_three_epochs(minidb):
-    simulation = data_loader(0.02, batches=10, start=0.3, num_workers=2)
-    found = simulation.explain(minidb, loader="m:f", cache="warm")
-    # An epoch takes 0.3 s to start, and 0.1 s to read.
-    assert {x.cause: round(x.speedup, 6) for x in found.advice}["worker-restart"] == 2
+def test_workers_that_persist_are_never_advised(minidb):
+    """They would miss whatever a script does to its dataset between epochs."""
+    found = data_loader(0.02, batches=10, start=0.5).explain(minidb, loader="m:f", cache="warm")
+    assert found.trials
+    assert not [each for each in found.trials if "persistent_workers=True" in each.change]
 
 
 def test_workers_that_only_repeat_a_stream_are_not_advised(minidb):
     found = data_loader(0.02, batches=10, kind="iterable").explain(minidb, loader="m:f")
     assert [x.reason for x in found.untested if x.what == "num_workers=2"] == [
-        "a pass then has 20 samples, and not 10"
+        "a pass has 20 samples, and not 10"
     ]
     assert (found.advice, "same-samples" in all_warning_codes(found)) == ((), True)
 

@@ -1,12 +1,11 @@
 """Each cause of a slow loader on made-up evidence: once where it is there, and once nearly."""
 
-import textwrap
+import ast
 
 import pytest
 
-from dbthroughput.analysis.fixes import Fix, edit_of, paste_of
 from dbthroughput.analysis.hotspots import cause_of, hotspots_of
-from dbthroughput.analysis.source import Place, source_of
+from dbthroughput.analysis.source import Place
 from dbthroughput.analysis.symptoms import Symptoms
 from dbthroughput.experiments.causes import causes
 from dbthroughput.experiments.findings import findings_of
@@ -25,7 +24,7 @@ def under(*functions):
 def symptoms(calls=(), loader=None, more=(), job=None, totals=None, **report):
     """Ten batches of 32 samples took a second, all of it on the CPU under `calls`."""
     usual = {"seconds": 1, "cpu_seconds": 1, "process_seconds": 1, "fetches": 10, "samples": 320}
-    settings = {"num_workers": 2, "batch_size": 32, "batches": 100, "shuffles": True}
+    settings = {"num_workers": 2, "batch_size": 32, "shuffles": True}
     reports = [
         {"rank": None, "loader": settings | (loader or {})},
         {"totals": usual | (totals or {}), "ticks": [[under(*calls), 1]], "cpus": [0, 1]} | report,
@@ -48,7 +47,7 @@ def opening(*paths):
 
 
 def chunks(rows):
-    read = {"type": "ChunkedRead", "library": "h5py", "path": "/a.h5", "name": "x", "item_bytes": 4}
+    read = {"type": "ChunkedRead", "path": "/a.h5", "name": "x", "item_bytes": 4}
     read |= {"shape": [9000, 9000], "chunks": [rows, 9000], "read": [9000], **PLACE}
     return {"calls": ["h5py._hl.dataset.Dataset.__getitem__"], "sightings": [read]}
 
@@ -64,7 +63,12 @@ def formatting(method):
 
 def array_of(rows):
     held = {"path": ".x", "type": "torch.Tensor", "length": rows}
-    return {"holdings": [held], "batch": {"bytes": 3200}, "totals": {"samples": 100_000}}
+    return {
+        "holdings": [held],
+        "batch": {"bytes": 3200},
+        "totals": {"samples": 100_000},
+        "highest_index": 3199,
+    }
 
 
 def photos(side):
@@ -187,17 +191,17 @@ def test_a_ceiling_allows_for_steps_that_queue_behind_the_workers():
     assert found.ceiling(findings_of(found)[0]) == pytest.approx(5)
 
 
-@pytest.mark.parametrize(("cores", "arguments"), [(1, (("num_workers", "2"),)), (1.9, ())])
-def test_workers_are_advised_only_if_the_step_leaves_them_a_core(cores, arguments):
+@pytest.mark.parametrize(("cores", "is_advised"), [(1, True), (1.9, False)])
+def test_workers_are_advised_only_if_the_step_leaves_them_a_core(cores, is_advised):
     serial = symptoms(loader={"num_workers": 0}, job={"waiting": 0.5, "step_cores": cores})
     found = findings_of(serial)[0]
-    assert (found.cause, found.fix.arguments) == ("serial-loading", arguments)
+    assert (found.cause, found.fix.adds_workers) == ("serial-loading", is_advised)
 
 
 @pytest.mark.parametrize("call", ["ColorJitter.forward", "ToTensor.__call__"])
 def test_only_a_transform_of_tensors_is_moved_to_the_gpu(call):
     found = findings_of(symptoms([f"torchvision.transforms.{call}"]))[0]
-    assert (found.cause, bool(found.fix.lines)) == ("slow-transform", "Jitter" in call)
+    assert (found.cause, bool(found.fix.example)) == ("slow-transform", "Jitter" in call)
 
 
 def test_memory_growth_says_when_memory_runs_out():
@@ -233,74 +237,9 @@ def test_a_flame_graph_keeps_names_as_text():
     assert titles[-1] == "<script>a&b? (x.py:1): 100.0%"
 
 
-def script(tmp_path, text, **saving):
-    (file := tmp_path / "train.py").write_text(textwrap.dedent(text), **saving)
-    return str(file)
-
-
-@pytest.mark.parametrize(
-    ("call", "changed"),
-    [
-        ("DataLoader(größe, 8)", "DataLoader(Whole(größe), 8, num_workers=2)"),
-        (
-            "DataLoader(dataset=a + b, num_workers=0,)",
-            "DataLoader(dataset=Whole(a + b), num_workers=2,)",
-        ),
-    ],
-)
-@pytest.mark.parametrize(
-    "saving",
-    [{"encoding": "utf-8"}, {"encoding": "utf-8-sig", "newline": "\r\n"}],
-    ids=["plain", "windows"],
-)
-def test_arguments_are_changed_in_the_scripts_own_words(tmp_path, call, changed, saving):
-    file = script(tmp_path, f"é = 1\né = {call}\n", **saving)
-    fix = Fix("", arguments=(("dataset", "Whole({})"), ("num_workers", "2")))
-    assert paste_of(fix, Place(file, 2)).lines == (
-        f"# {file}, in place of line 2:",
-        f"é = {changed}",
-    )
-
-
-def test_a_loader_that_a_framework_makes_gets_lines_but_no_patch(tmp_path):
-    place = Place(script(tmp_path, "trainer.train()\n"), 1)
-    paste = paste_of(Fix("", arguments=(("num_workers", "2"),)), place)
-    assert (paste.lines[-1], paste.patch) == ("DataLoader(..., num_workers=2)", None)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "return self.df.iloc[i, :2].values.tolist(), self.df.iloc[i, 2]",
-        "return self.df.loc[i + 5, 'b'], self.df['c'].iloc[i], self.df.iloc[i]['a']",
-        "row = self.df.iloc[i]\n        return row[['a', 'b']].to_numpy('f4').tolist(), row.c",
-    ],
-)
-def test_a_rewritten_lookup_gives_the_same_values(tmp_path, body):
-    pandas = pytest.importorskip("pandas")
-    file = script(tmp_path, f"class Data:\n    def get(self, i):\n        {body}\n")
-    stack = [
-        [file, 3, "Data.get", True],
-        ["/lib/x.py", 1, "pandas.core.indexing.__getitem__", False],
-    ]
-    (rewrite,) = edit_of(findings_of(symptoms(ticks=[[stack, 1]]))[0].fix)["rewrites"]
-    found = []
-    for text in (source_of(file).text, rewrite["text"]):
-        exec(text, names := {})
-        data = names["Data"]()
-        data.df = pandas.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0], "c": ["x", "y"]}, [5, 6])
-        found.append([data.get(0), data.get(1)])
-    assert found[0] == found[1]
-    assert hasattr(data, "_columns")
-
-
-@pytest.mark.parametrize(
-    ("mode", "is_tried"), [("", True), ("'r'", True), ("'r+'", False), ("mode=self.mode", False)]
-)
-def test_a_file_that_may_be_written_is_never_kept_open(tmp_path, mode, is_tried):
-    file = script(tmp_path, f"def get(self):\n    return h5py.File('a.h5', {mode})\n")
-    seen = opening("a.h5", "a.h5")
-    stack = [[file, 2, "get", True], ["/lib/x.py", 1, seen["calls"][0], False]]
-    sightings = [each | {"file": file, "line": 2} for each in seen["sightings"]]
-    fix = findings_of(symptoms(ticks=[[stack, 1]], sightings=sightings))[0].fix
-    assert (edit_of(fix) is not None) == is_tried
+@pytest.mark.parametrize(("code", "there", "nearly"), CASES, ids=[case[0] for case in CASES])
+def test_a_cause_has_an_example_in_python_and_no_patch(code, there, nearly):
+    seen = symptoms(**there)
+    cause = cause_of(findings_of(seen)[0], seen)
+    assert (cause.patch, len(cause.edit) <= 4) == (None, True)
+    ast.parse("\n".join(cause.edit))

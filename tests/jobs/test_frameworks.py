@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from support.commands import BIN, cli, run_json, started
-from support.jobs import PYTHON, roles, watch, write_script
+from support.jobs import PYTHON, roles, state_of, watch, write_script
 
 pytestmark = pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ["torch", "accelerate", "lightning", "transformers"])),
@@ -121,10 +121,11 @@ def test_a_seeded_run_has_the_same_losses(tmp_path, method):
 )
 def test_loaders_inside_frameworks(tmp_path, parts, expected):
     write(tmp_path, *parts)
+    before = state_of(tmp_path)
     result = run_json("--job", f"{PYTHON} train.py", "--passes", 1, cwd=tmp_path)
     assert result["job_loader"].endswith(f"train.py:{expected[0][1]}")
     assert result["summary"]["items"] == 100
-    assert not [x for x in tmp_path.rglob("*checkpoint*") if x.is_file() or any(x.iterdir())]
+    assert state_of(tmp_path) == before
     done = watch(tmp_path)
     assert done.returncode == 0, done.errors
     found = roles(done.result)

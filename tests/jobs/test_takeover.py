@@ -13,7 +13,7 @@ from support.commands import assert_refused, cli, is_running, run_json, started,
 from support.databases import WRITERS, some_records
 from support.jobs import FETCH, PYTHON, write_script
 
-JOB = "--job", f"{PYTHON} train.py; touch shell-went-on", *FETCH
+JOB = "--job", f"{PYTHON} train.py; echo saved by the shell >> $LOG", *FETCH
 SHORT = "--interval", "50ms", "--repeat", 2
 SCRIPT = """
     import atexit, os, signal, subprocess, time
@@ -38,10 +38,12 @@ SCRIPT = """
 
 
 @pytest.fixture
-def log(tmp_path, monkeypatch):
+def log(tmp_path, tmp_path_factory, monkeypatch):
+    """It lies in a library's cache, where a new file stays."""
+    monkeypatch.setenv("TORCH_HOME", str(cache := tmp_path_factory.mktemp("cache")))
     write_script(tmp_path, SCRIPT)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("LOG", str(file := tmp_path / "log"))
+    monkeypatch.setenv("LOG", str(file := cache / "log"))
 
     def lines(word):
         return [line.split()[1:] for line in file.read_text().splitlines() if line.startswith(word)]
@@ -50,7 +52,6 @@ def log(tmp_path, monkeypatch):
     if file.exists():
         assert not lines("saved")
         assert not [pid for pids in lines("start") for pid in pids if is_running(pid)]
-    assert not (tmp_path / "shell-went-on").exists()
 
 
 def test_it_learns_the_step_and_never_returns_into_the_script(log):
@@ -79,12 +80,16 @@ def test_the_library_takes_a_job(log):
     assert result.summary.items == 180
 
 
-def test_a_gate_a_sweep_and_explain_each_set_up_once(log):
-    assert cli("run", *JOB, *SHORT, "--min-utilisation", "1%").returncode == 0
-    assert cli("sweep", *JOB, *SHORT, "--runs", 2, "--vary", "label=a,b").returncode == 0
-    done = cli("explain", *JOB, "--budget", "2s", "--format", "json")
-    assert json.loads(done.stdout)["supply"]["needed_by"] == "step-time"
-    assert len(log("start")) == 3
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("run", *SHORT, "--min-utilisation", "1%"),
+        ("sweep", *SHORT, "--runs", 2, "--vary", "label=a,b"),
+        ("explain", "--budget", "2s"),
+    ],
+)
+def test_a_gate_a_sweep_and_explain_each_set_up_once(log, words):
+    assert (cli(*words, *JOB).returncode, len(log("start"))) == (0, 1)
 
 
 def test_each_side_can_have_its_own_job(log, tmp_path):
@@ -134,7 +139,7 @@ def test_a_signal_to_us_leaves_nothing_running_or_saved(log, tmp_path, scratch, 
         SCRIPT.replace("    try:\n", f"    try:\n        note('ready'), time.sleep({pause})\n"),
     )
     with started("run", *JOB, "--duration", "1m", start_new_session=True) as process:
-        wait_until(lambda: (tmp_path / "log").exists() and log("ready"))
+        wait_until(lambda: os.access(os.environ["LOG"], os.F_OK) and log("ready"))
         if not pause:
             process.stdout.readline()
         os.killpg(process.pid, number)
@@ -145,8 +150,9 @@ def test_a_signal_to_us_leaves_nothing_running_or_saved(log, tmp_path, scratch, 
 
 
 def test_a_secret_is_masked_in_the_result_and_in_the_jobs_output(log, tmp_path):
-    job = f"API_KEY=s3cret1 {PYTHON} train.py --token s3cret2"
-    assert "s3cret" not in json.dumps(run_json("--job", job, *FETCH, *SHORT))
+    job = f"API_KEY=s3cret1 {PYTHON} train.py --token s3cret2 WANDB.API_KEY s3c"
+    done = cli("run", "--job", job, *FETCH, *SHORT, "--format", "json")
+    assert (done.returncode, "s3c" in done.stdout + done.stderr) == (0, False)
     write_script(tmp_path, "import os, sys; exit(f'{sys.argv} {os.environ[\"API_KEY\"]}')")
     errors = cli("run", "--job", job).stderr
     assert ("'train.py'" in errors, "s3cret" in errors) == (True, False)

@@ -14,6 +14,7 @@ import pytest
 
 from dbthroughput import hook
 from support.commands import (
+    BIN,
     assert_refused,
     cli,
     drop_privileges,
@@ -22,11 +23,11 @@ from support.commands import (
     wait_until,
 )
 from support.databases import WRITERS, some_records
-from support.jobs import FETCH, PYTHON, roles, watch, write_loop, write_script
+from support.jobs import FETCH, PYTHON, other_pythons, roles, watch, write_loop, write_script
 
 COUNTING_SIGNALS = """
     seen = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN + 1, signal.SIGPWR):
         signal.signal(number, lambda number, frame: seen.append(number))
     print(os.getpid(), flush=True)
     while not seen:
@@ -74,7 +75,9 @@ def test_the_job_finds_everything_as_it_would_without_us(tmp_path):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN + 1, signal.SIGPWR]
+)
 def test_a_signal_reaches_the_job_once(tmp_path, send, number):
     write_loop(tmp_path, after=COUNTING_SIGNALS)
     with watching(tmp_path) as process:
@@ -120,7 +123,7 @@ def test_if_we_are_killed_the_job_goes_on_and_a_result_is_left(tmp_path, scratch
 def test_a_fault_in_the_hook_turns_it_off(tmp_path):
     source = """
         class Odd:
-            shape = property(lambda self: 1 / 0)
+            shape = ("no number",)
         def get_batch():
             return Odd()
         print([type(get_batch()).__name__ for _ in range(2)])
@@ -129,7 +132,7 @@ def test_a_fault_in_the_hook_turns_it_off(tmp_path):
     done = watch(tmp_path, *FETCH, "--max-waiting", "50%")
     assert (done.returncode, done.output) == (4, "['Odd', 'Odd']\n")
     assert "warning [hook-failed]" in done.errors
-    assert "ZeroDivisionError" in done.errors
+    assert "ValueError" in done.errors
 
 
 @pytest.mark.parametrize(("limit", "status"), [("1%", 1), ("100%", 0)])
@@ -176,11 +179,6 @@ def test_an_existing_sitecustomize_still_runs(tmp_path):
     write_loop(tmp_path, after="print(sys.modules['sitecustomize'].OWN)")
     done = watch(tmp_path, *FETCH, env={**os.environ, "PYTHONPATH": str(site)})
     assert (done.output, done.result["summary"]["items"]) == ("theirs\n", 45)
-
-
-def other_pythons():
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    return sorted(map(str, pyenv.glob("versions/[23].*/bin/python")))
 
 
 @pytest.mark.parametrize("python", other_pythons())
@@ -331,6 +329,23 @@ def test_no_secret_and_no_variable_is_recorded(tmp_path):
     done = watch(tmp_path, *FETCH, command=command, env={**os.environ, "PLAIN": "s3c9"})
     assert "explain --job" in done.errors
     assert "s3c" not in done.errors + json.dumps(done.result)
+
+
+def test_the_next_line_runs_once_its_secrets_are_exported(tmp_path):
+    check = "assert [os.environ['HF_TOKEN'], *sys.argv[1:]] == ['s3c1', '--token=s3c2', KEY]"
+    key = "--cache-key=0123456789abcdef0123"
+    write_loop(tmp_path, 60, fetch=0.002, step="pass", before=check.replace("KEY", repr(key)))
+    line = f'HF_TOKEN="s3c1" {PYTHON} train.py --token="s3c2" {key}'
+    done = watch(tmp_path, *FETCH, command=["sh", "-c", line])
+    assert ("s3c" in done.errors, "first export SECRET1, SECRET2" in done.errors) == (False, True)
+    following = re.search(r"^Next +(.*)", done.errors, re.MULTILINE)[1].replace("explain", "run")
+    settings = {"shell": True, "cwd": tmp_path, "capture_output": True, "text": True}
+    environment = {**os.environ, "PATH": f"{BIN}:{os.environ['PATH']}", "SECRET1": "s3c1"}
+    assert "SECRET2" in subprocess.run(following, env=environment, **settings).stderr
+    again = subprocess.run(
+        f"{following} --repeat 1", env=environment | {"SECRET2": "s3c2"}, **settings
+    )
+    assert again.returncode == 0, again.stderr
 
 
 def test_wrong_usage_shows_before_the_job_starts(tmp_path):

@@ -1,9 +1,11 @@
 """Training scripts for the tests, most of which need no PyTorch."""
 
 import json
+import os
 import shlex
 import sys
 import textwrap
+from pathlib import Path
 
 from support.commands import started
 
@@ -46,3 +48,19 @@ def watch(folder, *flags, command=(sys.executable, "train.py"), input=None, **se
 
 def roles(result):
     return [(each["role"], each["line"], each["items"]) for each in result["loaders"]]
+
+
+def state_of(folder):
+    """Returns the mode, time and content of all that is in it."""
+
+    def state(path):
+        status = path.lstat()
+        content = path.readlink() if path.is_symlink() else path.is_file() and path.read_bytes()
+        return status.st_mode, status.st_mtime_ns, content
+
+    return {str(x.relative_to(folder)): state(x) for x in [folder, *folder.rglob("*")]}
+
+
+def other_pythons():
+    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
+    return sorted(map(str, pyenv.glob("versions/[23].*/bin/python")))

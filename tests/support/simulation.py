@@ -46,6 +46,9 @@ class Simulation(Executor):
     def has_workers_for(self, plan):
         return True
 
+    def digests(self, plan):
+        return messages.Digests([[1], [2]])
+
     def run(self, plan):
         workload, pace = plan.workload, self._model(plan)
         is_primed = bool(plan.trial and plan.trial.is_primed)

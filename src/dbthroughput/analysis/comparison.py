@@ -106,7 +106,7 @@ class Comparison(Document, frozen=True, kw_only=True):
     candidate: Result
     complete: bool
     why_inconclusive: str | None = None  # where that is not just noise
-    same_batches: bool | None = None  # whether two loaders start with the same, given one seed
+    same_batches: bool | None = None  # of the first four in two passes, given the same random draws
 
 
 class Terms(Struct, frozen=True):

@@ -17,9 +17,8 @@ from dbthroughput.analysis.explanation import (
     Trial,
     stage_name,
 )
-from dbthroughput.analysis.fixes import Fix, Paste, paste_of
 from dbthroughput.analysis.hotspots import Cause, cause_of, hotspots_of
-from dbthroughput.analysis.symptoms import STARVED, UNKNOWN
+from dbthroughput.analysis.symptoms import STARVED, Fix
 from dbthroughput.analysis.warnings import OF_AN_EXPLANATION
 from dbthroughput.measure.result import Result, came_from_memory
 from dbthroughput.units import format_rate
@@ -56,10 +55,9 @@ def conclude(
     evidence: Evidence, command: str, budget: float, seconds: float, complete: bool
 ) -> Explanation:
     result, shares = evidence.result, evidence.shares
-    looks = [evidence, *filter(None, [evidence.later])]
     whole, rest = 1 / _rate(result), max(0.0, round(1 - sum(shares.values()), 12))
     bottleneck = _bottleneck(shares, rest)
-    attempts = [(x, y) for x in looks for y in sorted(x.attempts, key=lambda each: -each.speedup)]
+    attempts = sorted(evidence.attempts, key=lambda each: -each.speedup)
     warnings = filter(None, (check(evidence) for check in OF_AN_EXPLANATION))
     return Explanation(
         command=command,
@@ -72,10 +70,10 @@ def conclude(
         ceilings=_ceilings(evidence),
         database_alone=evidence.alone,
         supply=evidence.demand and _supply(evidence, evidence.demand),
-        advice=tuple(each for look in looks for each in _advice(look)),
+        advice=_advice(evidence),
         hotspots=hotspots_of(evidence.symptoms) if evidence.symptoms else (),
-        causes=tuple(each for look in looks for each in _causes(look)),
-        trials=tuple(_trial(*each) for each in attempts),
+        causes=tuple(_causes(evidence)),
+        trials=tuple(_trial(evidence, each) for each in attempts),
         untested=tuple(evidence.untested),
         scatter=evidence.scatter,
         budget=budget,
@@ -156,10 +154,8 @@ def _advice(evidence: Evidence) -> tuple[Advice, ...]:
 
 
 def _advise(evidence: Evidence, attempt: Attempt) -> Advice:
-    change, found, paste = attempt.change, attempt.confirmation, Paste(attempt.change.code, None)
+    change, found = attempt.change, attempt.confirmation
     assert found
-    if change.fix and evidence.symptoms:
-        paste = paste_of(change.fix, evidence.symptoms.place, evidence.base)
     copy = change.relayout and evidence.copies[change.relayout]
     return Advice(
         change=change.label,
@@ -172,40 +168,35 @@ def _advise(evidence: Evidence, attempt: Attempt) -> Advice:
         workers=found.candidate.workload.workers,
         at_least=found.is_lower_bound,
         on_first_records=not found.candidate.covers_the_data or bool(copy and not copy.is_whole),
-        code=paste.lines,
-        patch=paste.patch,
+        code=change.code,
         same_batches=evidence.same_batches.get(change.label),
-        after=evidence.after,
     )
 
 
 def _causes(evidence: Evidence) -> Iterator[Cause]:
-    """No lines are given that a trial has found to be of no use."""
+    """Words each finding. A fix that a trial has found useless or harmful is taken back."""
+    asking = {each.cause for each in evidence.findings if each.fix.adds_workers}
+    harms = [f"with {x.label}, {what}" for x, what in evidence.rejected if x.cause in asking]
     for each in evidence.findings:
         assert evidence.symptoms
         gains = [x.high for x in _advice(evidence) if x.cause == each.cause]
         tried = [x for x in evidence.attempts if x.change.cause == each.cause]
-        if tried and not gains and all(x.confirmation or x.speedup <= 1 for x in tried):
-            each = each._replace(fix=Fix(f"{each.fix.sentence} Our edit gave no clear gain."))
+        if each.fix.adds_workers and harms:
+            each = each._replace(fix=Fix(f"Do not just add workers: {harms[0]}."))
+        elif tried and not gains and all(x.confirmation or x.speedup <= 1 for x in tried):
+            each = each._replace(fix=Fix(f"{each.fix.sentence} More workers gave no clear gain."))
         elif not gains and (cut := next((x for x in tried if x.budget_needed), None)):
             note = (
                 f"In one run that was {cut.speedup:,.1f} times as fast; to prove it, give "
                 f"--budget {cut.budget_needed}s."
             )
             each = each._replace(fix=each.fix._replace(sentence=f"{each.fix.sentence} {note}"))
-        # Once the main cause is fixed, something is always the largest of what is left.
-        is_vague = each.is_general or (
-            each.cause == UNKNOWN and (each.share or 0) < _DOMINANT_SHARE
-        )
-        if gains or not (evidence.after and is_vague):
-            found = cause_of(each, evidence.symptoms, evidence.base)
-            ceiling = found.ceiling and max([found.ceiling, *gains])
-            yield replace(found, ceiling=ceiling, after=evidence.after)
+        found = cause_of(each, evidence.symptoms)
+        yield replace(found, ceiling=found.ceiling and max([found.ceiling, *gains]))
 
 
 def _trial(evidence: Evidence, attempt: Attempt) -> Trial:
-    after = f", with {evidence.after} fixed" if evidence.after else ""
-    make = partial(Trial, change=attempt.change.label + after, screened=attempt.speedup)
+    make = partial(Trial, change=attempt.change.label, screened=attempt.speedup)
     if is_proven(evidence, attempt):
         return make(outcome="confirmed")
     if found := attempt.confirmation:

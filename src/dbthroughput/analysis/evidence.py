@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct, field
 
 from dbthroughput.analysis.explanation import DatabaseAlone, Untested
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.symptoms import Finding, Symptoms
 from dbthroughput.backends.database import FieldLayout
 from dbthroughput.backends.format import Capability, Format
@@ -72,7 +71,6 @@ class Change(NamedTuple):
     rank: int = 0  # a higher one is harder to accept, and so comes later
     code: tuple[str, ...] = ()  # the lines to paste
     cause: str = ""
-    fix: Fix | None = None  # the same in a loader's own code
     relayout: Relayout | None = None
 
 
@@ -119,9 +117,8 @@ class Evidence(Struct):
     symptoms: Symptoms | None = None  # of a loader
     findings: list[Finding] = field(default_factory=list)
     same_batches: dict[str, bool | None] = field(default_factory=dict)  # by a change's label
-    after: str | None = None  # the cause whose fix all these experiments had
-    base: Fix = Fix("")  # that fix
-    later: "Evidence | None" = None  # what showed with the best fix in place
+    # The changes to a loader that failed, hung or changed its data, each with what happened.
+    rejected: list[tuple[Change, str]] = field(default_factory=list)
 
     @property
     def workload(self) -> Workload:
@@ -179,14 +176,6 @@ class Evidence(Struct):
         epoch = self.workload.cache_policy.epoch
         is_in_reach = epoch == "first" or (epoch == "every" and self.result.summary.wraps > 0)
         return is_in_reach and self.storage_matters
-
-    @property
-    def restarts_workers(self) -> bool:
-        """Whether a DataLoader was seen to start anew. Cold passes must, whatever its settings."""
-        facts, is_cold = self.result.data_loader, self.workload.cache_policy.is_cold
-        return bool(
-            facts and not facts.persistent_workers and self.result.summary.wraps and not is_cold
-        )
 
     @property
     def batch_seconds(self) -> float:

@@ -66,9 +66,9 @@ class Advice(Struct, frozen=True, kw_only=True):
     code: tuple[str, ...] = ()  # the lines that make the change in a loader
     cause: str | None = None  # its code
     on_first_records: bool = False  # the pairs could not cover the data
-    same_batches: bool | None = None  # whether a loader's first ones stay the same, given one seed
-    patch: str | None = None  # the lines as a unified diff
-    after: str | None = None  # the cause whose fix both sides of the pairs had
+    same_batches: bool | None = None  # of the first four in two passes, given the same random draws
+    patch: str | None = None  # only in files of 0.3.0: the lines as a unified diff
+    after: str | None = None  # only in files of 0.3.0: the cause that had been fixed first
     size_bytes: int | None = None  # about that of the copy, if it is one
 
 

@@ -7,7 +7,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dbthroughput.analysis.fixes import Fix, paste_of
 from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped, largest, share_of
 from dbthroughput.measure.survey import Span
 
@@ -45,9 +44,9 @@ class Cause(Struct, frozen=True, kw_only=True):
     line: int
     ceiling: float | None  # the most that a fix could speed the job up, if speed is what suffers
     fix: str
-    edit: tuple[str, ...] = ()  # the lines to paste; whether they were tried, the advice tells
-    patch: str | None = None  # the same as a unified diff
-    after: str | None = None  # the cause whose fix was in place when this one showed
+    edit: tuple[str, ...] = ()  # an example of the fix, which has not been tried on your code
+    patch: str | None = None  # only in files of 0.3.0: a unified diff, which may change the data
+    after: str | None = None  # only in files of 0.3.0: the cause that had been fixed first
 
 
 def hotspots_of(symptoms: Symptoms) -> tuple[Hotspot, ...]:
@@ -60,8 +59,7 @@ def hotspots_of(symptoms: Symptoms) -> tuple[Hotspot, ...]:
     return tuple(hotspot_of(symptoms, own) for own in groups if share_of(own) >= _SMALLEST_SHARE)
 
 
-def cause_of(finding: Finding, symptoms: Symptoms, base: Fix | None = None) -> Cause:
-    paste = paste_of(finding.fix, symptoms.place, base)
+def cause_of(finding: Finding, symptoms: Symptoms) -> Cause:
     return Cause(
         code=finding.cause,
         evidence=finding.what,
@@ -69,8 +67,7 @@ def cause_of(finding: Finding, symptoms: Symptoms, base: Fix | None = None) -> C
         line=finding.place.line,
         ceiling=symptoms.ceiling(finding),
         fix=finding.fix.sentence,
-        edit=paste.lines,
-        patch=paste.patch,
+        edit=finding.fix.example,
     )
 
 

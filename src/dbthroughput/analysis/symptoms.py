@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Place, source_of
 from dbthroughput.measure.survey import Holding, LoaderSettings, Sighting, Span, Survey
 
@@ -19,6 +18,14 @@ STARVED = 0.1  # a job that waits for less of its time keeps up, as in MLPerf St
 _BUSY_WORKERS = 0.6  # those that idle for longer are not what the job waits for
 _BUSY_IF_BEHIND = 0.4  # is enough, if they also take longer than the steps do
 _DOUBT, _LEAST_LEFT = 0.04, 0.01
+
+
+class Fix(NamedTuple):
+    """Advice in words. Only the user can tell whether an edit suits their code, so we make none."""
+
+    sentence: str
+    example: tuple[str, ...] = ()  # a few lines, which say what to mind
+    adds_workers: bool = False  # so explain's trials of more workers test it
 
 
 class Finding(NamedTuple):
@@ -44,7 +51,6 @@ class Symptoms(Struct, frozen=True, kw_only=True):
     has_steps: bool = True
     step_queuing: float | None = None  # the share of a step that a lighter loader may give back
     step_cores: float | None = None  # that a step keeps busy, where it computes on the CPU
-    is_function: bool = False
     is_in_background: bool = False
     cpus: Sequence[int] = (0,)  # that we ourselves may use
     machine_cpus: int = 1

@@ -46,7 +46,7 @@ def command(
 ) -> None:
     """Tell what limits a workload on PATH, and what would help.
 
-    With --job or --loader, it names the line that costs the time, and tries a fix.
+    With --job or --loader, it names the line that costs the time, and tries other settings.
     Describe your real workload with the options of run. The budget decides how
     long each experiment is. The cache is evicted only if --cache is cold or a size.
     """

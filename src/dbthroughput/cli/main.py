@@ -6,6 +6,8 @@ import click
 
 from dbthroughput import __version__
 from dbthroughput.cli.program import WRONG_USAGE, tell
+from dbthroughput.measure.jobs.stash import abandoned
+from dbthroughput.notices import warning_lines
 
 _COMMANDS = [
     *("run", "watch", "explain", "compare", "sweep", "report"),
@@ -39,7 +41,7 @@ def program(context: click.Context) -> None:
     """Measure how fast training data can be read, and find out what limits it.
 
     It times databases, on a disk or in a bucket. It also names the line that starves a training
-    script, and proves a fix. It never changes your data.
+    script. It never changes a database that it reads, and puts back what a --job writes.
 
     \b
     Start with: dbthroughput run PATH
@@ -48,3 +50,4 @@ def program(context: click.Context) -> None:
     if context.invoked_subcommand is None:  # click's releases differ on the status for this
         tell(context.get_help() + "\n")
         context.exit(WRONG_USAGE)
+    tell(warning_lines(abandoned()))

@@ -13,7 +13,7 @@ from dbthroughput.compat import Self
 from dbthroughput.document import Document
 from dbthroughput.errors import Error
 from dbthroughput.experiments.scripts import Scripts
-from dbthroughput.masking import printable
+from dbthroughput.masking import masked_command, printable
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.runs import Executor, measure
@@ -34,13 +34,14 @@ class Display(Listener):
 
         return progress_bar("Listing keys", total)
 
-    def starting(self, job: str) -> AbstractContextManager[object]:
+    def starting(self, workload: Workload) -> AbstractContextManager[object]:
+        files = "What it writes stands." if workload.keep_writes else "Its files will be put back."
         tell(
-            f"Starting {printable(job)}. Its set-up and its first steps do run. Then we take its "
-            "loader over, and end it without letting it save anything.\n"
+            f"Starting {printable(masked_command(workload.job or ''))}. Its set-up and its first "
+            f"steps do run, and then we take its loader over. {files}\n"
         )
         if not sys.stderr.isatty():
-            return super().starting(job)
+            return super().starting(workload)
         from dbthroughput.cli.widgets import stopwatch
 
         return stopwatch("Waiting for its training loader")
@@ -65,9 +66,9 @@ class ProgressDisplay(Display):
         self.__exit__()  # a terminal has room for one bar
         return super().listing(total)
 
-    def starting(self, job: str) -> AbstractContextManager[object]:
+    def starting(self, workload: Workload) -> AbstractContextManager[object]:
         self.__exit__()
-        return super().starting(job)
+        return super().starting(workload)
 
     def advanced(self, done: int, total: int) -> None:
         if not sys.stderr.isatty():
@@ -103,7 +104,7 @@ def measure_and_report(
         if group.rank == 0:
             raise
         raise click.exceptions.Exit(exit_status_of(error)) from None  # rank 0 tells the cause
-    result = judged(result)
+    result = scripts.with_warnings(judged(result))
     if is_gated:
         result = with_gate(result, min_rate, min_utilisation)
     # From rank 0 alone: a launcher may kill it, before it has reported, once another rank fails.

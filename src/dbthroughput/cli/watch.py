@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from dbthroughput.cli.options import GroupedCommand, flag, output_flags, profile
 from dbthroughput.cli.program import GATE_FAILED, IGNORED_AT_THE_START, INCONCLUSIVE, tell
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.experiments.watch import CannotStart, Request, watch_command, watch_process
-from dbthroughput.masking import printable
+from dbthroughput.masking import printable, remember_secrets
 from dbthroughput.measure import kinds
 from dbthroughput.measure.plan import check_fetch
 from dbthroughput.measure.profilers import sampler
@@ -104,6 +105,7 @@ def command(
     if duration and not pid:
         raise UsageError("--duration needs --pid; a command is watched until it ends")
     check_fetch(options["fetch"])
+    remember_secrets(shlex.join(words))
     written = [*outputs.paths, *filter(None, [profile])]
     check_destinations(written, _inputs_among(words, written))
     limit = options["max_waiting"]

@@ -25,6 +25,7 @@ from dbthroughput.experiments.pairing import (
     judge_pairs,
     run_pairs,
 )
+from dbthroughput.experiments.same_data import compare_data
 from dbthroughput.experiments.scripts import Scripts
 from dbthroughput.measure import kinds
 from dbthroughput.measure.options import (
@@ -90,11 +91,10 @@ def compare_paths(
     with Scripts(listener) as scripts:
         plans = with_cache_state(scripts.started_alike(plans), ["cache" in each for each in sides])
         found = compare_live(plans, count, terms, listener)
-        if not found.complete or not all(plan.workload.job for plan in plans):
-            return found
-        with Executor(listener) as executor:
-            same = executor.same_batches(plans[0], executor.first_batches(plans[1]))
-        return replace(found, same_batches=same)
+        if found.complete and all(plan.workload.job for plan in plans):
+            with Executor(listener) as executor:
+                found = replace(found, same_batches=compare_data(executor, *plans).is_same)
+    return scripts.with_warnings(found)
 
 
 def _is_saved(name: str, options: Options) -> bool:

@@ -12,8 +12,6 @@ from dbthroughput.analysis.evidence import (
     Attempt,
     Change,
     Confirmation,
-    Evidence,
-    is_proven,
     pass_seconds,
 )
 from dbthroughput.analysis.explanation import Explanation
@@ -49,7 +47,7 @@ DEFAULT_BUDGET = 60.0
 _LABS: dict[Subject, type[Lab]] = {READERS: ReadersLab, LOADER: LoaderLab, SCRIPT: LoaderLab}
 _CHANGES_TO_CONFIRM, _MOST_PAIRS = 3, 10
 _WORTH_CONFIRMING, _CLEAR_GAIN = 1.0, 1.2  # in one run, which is noisy
-_PLAIN_GAIN, _DECISIVE_GAIN = 1.3, 2.0
+_PLAIN_GAIN = 1.3
 _SHARE_FOR_SCREENING_A_PASS = 0.05
 _SHARE_FOR_A_PROOF = 0.25  # of a budget is still left when the screening is over
 _SLOWER_PASS = 1.5  # one side's pass may take this many of the other's before it is stopped
@@ -78,7 +76,8 @@ def explain(
     source_of.cache_clear()
     with Scripts(budget) as scripts, Executor(budget) as executor:
         plan = scripts.started(make_plan(workload, [*outputs, *filter(None, [profile])]))
-        return explain_plan(plan, min_rate, budget, executor, workload, profile)
+        explanation = explain_plan(plan, min_rate, budget, executor, workload, profile)
+    return scripts.with_warnings(explanation)
 
 
 def explain_plan(
@@ -99,8 +98,6 @@ def explain_plan(
     with closing(lab), suppress(KeyboardInterrupt):
         lab.split_time()
         _try_changes(lab)
-        if (fixed := _best_edit(evidence)) and lab.look_again(fixed):
-            _try_changes(lab)
         complete = True
     if profile:
         sampler.write(evidence.symptoms.survey if evidence.symptoms else Survey(), profile)
@@ -117,31 +114,18 @@ def _try_changes(lab: Lab) -> None:
     if evidence.symptoms and evidence.symptoms.waiting < STARVED:
         return
     for change in changes_to(evidence):
-        has_a_fix = any(_is_an_edit(x) and x.speedup >= _DECISIVE_GAIN for x in evidence.attempts)
-        if not has_a_fix or change.fix is None or change.fix.trial != "none":
-            _screen(lab, change)  # else settings are better tried with that fix in place
+        _screen(lab, change)
     waiting = most_promising(evidence.attempts)
     for index, attempt in enumerate(waiting):
-        is_looked_past = _is_an_edit(attempt) and not evidence.after
-        _confirm(lab, attempt, lab.budget.left / (len(waiting) - index + 2 * is_looked_past))
-
-
-def _is_an_edit(attempt: Attempt) -> bool:
-    return bool(attempt.change.fix and attempt.change.fix.trial != "none")
-
-
-def _best_edit(evidence: Evidence) -> Attempt | None:
-    proven = (x for x in evidence.attempts if _is_an_edit(x) and is_proven(evidence, x))
-    return max(proven, key=lambda x: x.confirmation.ratio if x.confirmation else 0, default=None)
+        _confirm(lab, attempt, lab.budget.left / (len(waiting) - index))
 
 
 def most_promising(attempts: Iterable[Attempt]) -> list[Attempt]:
-    """Returns one of each family. Clear gains come first: the fixes of a cause, and then the
-    easiest to accept."""
+    """Returns one of each family. Clear gains come first, and of those the easiest to accept."""
 
     def order(attempt: Attempt) -> tuple[float, ...]:
         is_slight = attempt.speedup < _CLEAR_GAIN
-        return is_slight, not _is_an_edit(attempt), attempt.change.rank, -attempt.speedup
+        return is_slight, attempt.change.rank, -attempt.speedup
 
     best: dict[str, Attempt] = {}
     for each in sorted(attempts, key=order):
@@ -156,7 +140,9 @@ def _screen(lab: Lab, change: Change) -> None:
     is_shuffled = change.settings.get("order") != "sequential" and evidence.result.is_shuffled
     if evidence.warms_itself and not is_shuffled:
         return lab.skip(change.label, _NO_FAIR_START)
-    if not lab.make_data_for(change):
+    if any(x.family == change.family for x, _ in evidence.rejected) or not lab.make_data_for(
+        change
+    ):
         return None
     try:
         plan = lab.trial_of(change)
@@ -169,13 +155,15 @@ def _screen(lab: Lab, change: Change) -> None:
     def measure() -> None:
         if doubt := lab.prepare(change):
             return lab.skip(change.label, doubt)
+        if harm := lab.harm_of(change):
+            return lab.reject(change.label, harm, change)
         total = (result := lab.measure(plan)).summary
         speedup = total.items_per_second / evidence.baseline.summary.items_per_second
         if evidence.needs_whole_passes and not total.wraps:  # it takes longer than this run did
             speedup = min(speedup, usual_pass / total.seconds)
         return evidence.attempts.append(Attempt(change, result, speedup))
 
-    return lab.attempt(change.label, lab.cost(plan), measure)
+    return lab.attempt(change.label, lab.cost(plan), measure, change)
 
 
 def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
@@ -194,7 +182,7 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
         sides = [side.for_passes(1, round(limit, 3)) for side in sides]
     is_plain = evidence.symptoms and attempt.speedup > _PLAIN_GAIN
     count = max(FEWEST_PAIRS, min(0 if is_plain else _MOST_PAIRS, int(seconds / pair_seconds) - 2))
-    is_the_first = not (evidence.after or any(x.confirmation for x in evidence.attempts))
+    is_the_first = not any(x.confirmation for x in evidence.attempts)
     if count * pair_seconds > lab.budget.left and is_the_first:
         lab.budget.reserved = 0  # without a proof, the time before it would be wasted
     if count * pair_seconds > lab.budget.left:
@@ -215,23 +203,9 @@ def _confirm(lab: Lab, attempt: Attempt, seconds: float) -> None:
         elif is_slight and evidence.storage_matters and not by_passes:
             lab.skip(what, _HEAD_START)
         else:
-            attempt.confirmation = (
-                _after_pasting(outcome, attempt, lab) if sides[1].edit else outcome
-            )
+            attempt.confirmation = outcome
 
-    return lab.attempt(what, count * pair_seconds, measure)
-
-
-def _after_pasting(outcome: Confirmation, attempt: Attempt, lab: Lab) -> Confirmation:
-    """No option makes an edit. Once it is pasted, only git still has the other side."""
-    fix, workload = attempt.change.fix, lab.plan.workload.without(RUN_LENGTH)
-    if lab.evidence.result.commit and not (workload.rev or (fix and fix.rechunked)):
-        return outcome._replace(
-            command=comparing_command(workload.replace(rev="HEAD"), workload, [])
-        )
-    return outcome._replace(
-        command=our_command("run", [workload.path], words_of(workload, OPTIONS))
-    )
+    return lab.attempt(what, count * pair_seconds, measure, attempt.change)
 
 
 def _of_rates(found: Comparison, sides: Sequence[Plan]) -> Confirmation:

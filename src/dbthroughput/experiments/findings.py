@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.hotspots import hotspot_of
-from dbthroughput.analysis.symptoms import STARVED, UNKNOWN, Finding, Symptoms, largest
+from dbthroughput.analysis.symptoms import STARVED, UNKNOWN, Finding, Fix, Symptoms, largest
 from dbthroughput.experiments.causes import causes
 from dbthroughput.measure.survey import Survey
 from dbthroughput.system import machine

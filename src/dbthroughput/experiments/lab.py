@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from dbthroughput.analysis.evidence import Attempt, Change, Evidence
+from dbthroughput.analysis.evidence import Change, Evidence
 from dbthroughput.analysis.explanation import Untested
 from dbthroughput.analysis.verdicts import judged
 from dbthroughput.backends.registry import Inapplicable
@@ -22,6 +22,7 @@ from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.shared_setup import Listener
+from dbthroughput.measure.workload import Workload
 from dbthroughput.storage.traffic import Traffic
 
 Value = TypeVar("Value")
@@ -67,9 +68,9 @@ class Budget(Listener):
             raise OutOfTime
 
     @contextmanager
-    def starting(self, job: str) -> Iterator[None]:
+    def starting(self, workload: Workload) -> Iterator[None]:
         started, stop_at, self._stop_at = self._clock(), self._stop_at, math.inf
-        with self._display.starting(job):
+        with self._display.starting(workload):
             yield
         self._started, self._stop_at = self._started + self._clock() - started, stop_at
 
@@ -92,6 +93,7 @@ class Lab(ABC):
     seconds: float  # of a short run
     # A run takes `overhead`, and `stretch` times its timed part, which lasts at least a batch.
     overhead, stretch, batch_seconds = 0.0, 1.0, 0.0
+    checking_seconds = 0.0  # that `harm_of` may take
 
     def __init__(
         self, plan: Plan, min_rate: float | None, budget: Budget, executor: Executor
@@ -125,10 +127,6 @@ class Lab(ABC):
     def close(self) -> None:
         """Removes what its trials needed."""
 
-    def look_again(self, fixed: Attempt) -> bool:
-        """Puts that change in place, and starts new evidence. Returns whether it could."""
-        return False
-
     def run(self, plan: Plan) -> RunLog:
         return self.executor.run(plan)
 
@@ -144,7 +142,11 @@ class Lab(ABC):
         return sum(map(self.cost, sides))
 
     def prepare(self, change: Change) -> str | None:
-        """Gets ready to try it. Returns why it would give the model other data, if it would."""
+        """Gets ready to try it. Returns why it cannot be tried, if it cannot."""
+        return None
+
+    def harm_of(self, change: Change) -> str | None:
+        """Says how it would give the model other data, if it would."""
         return None
 
     def measure(self, plan: Plan) -> Result:
@@ -156,21 +158,34 @@ class Lab(ABC):
     def skip(self, what: str, reason: str) -> None:
         self.evidence.untested.append(Untested(what, reason))
 
-    def attempt(self, what: str, seconds: float, experiment: Callable[[], Value]) -> Value | None:
+    def reject(self, what: str, reason: str, change: Change | None) -> None:
+        """Notes that an experiment went wrong, and which change it was trying."""
+        self.skip(what, reason)
+
+    def attempt(
+        self,
+        what: str,
+        seconds: float,
+        experiment: Callable[[], Value],
+        change: Change | None = None,
+    ) -> Value | None:
         """Makes an experiment of about that length if it fits. Else, or if it fails, notes why."""
         budget = self.budget
-        reason = f"the budget left no time for its {math.ceil(seconds)} s; raise --budget"
-        if seconds <= budget.left:
-            budget.allow(min(budget.left, 3 * seconds) + OVERRUN * budget.seconds)
-            try:
-                return experiment()
-            except Inapplicable:
-                return None
-            except OutOfTime:
-                reason = "it did not finish in the time that the budget had for it"
-            except Error as error:
-                reason = f"it failed: {error}"
-        self.skip(what, reason)
+        if seconds > budget.left:
+            self.skip(
+                what, f"the budget left no time for its {math.ceil(seconds)} s; raise --budget"
+            )
+            return None
+        allowed = min(budget.left, 3 * seconds) + OVERRUN * budget.seconds
+        budget.allow(allowed + (self.checking_seconds if change else 0))
+        try:
+            return experiment()
+        except Inapplicable:
+            pass
+        except OutOfTime:
+            self.reject(what, "it hung, or took far longer than the budget had for it", change)
+        except Error as error:
+            self.reject(what, f"it failed: {error}", change)
         return None
 
     def measure_ceilings(self) -> None:

@@ -8,15 +8,14 @@ from typing import Any
 
 from msgspec import structs
 
-from dbthroughput.analysis.evidence import Attempt, BatchCost, Change, Demand, Evidence, demand_of
-from dbthroughput.analysis.fixes import Fix, edit_of
+from dbthroughput.analysis.evidence import BatchCost, Change, Demand, Evidence, demand_of
 from dbthroughput.analysis.source import Place, source_of
-from dbthroughput.analysis.symptoms import STARVED, UNKNOWN
-from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.experiments.causes import WORKERS
 from dbthroughput.experiments.database_alone import time_database_alone
 from dbthroughput.experiments.findings import findings_of, symptoms_of
 from dbthroughput.experiments.lab import RUNS_IN_A_BUDGET, Lab
+from dbthroughput.experiments.same_data import compare_data
+from dbthroughput.hook.digests import BATCHES, DRAWS, PASSES
 from dbthroughput.measure.messages import LoaderTrial
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.result import Result, came_from_memory
@@ -31,10 +30,9 @@ _STRAGGLING = 12
 _SHARE_FOR_A_SET_UP = 0.12  # of the budget is left unused, since a script's set-up comes on top
 _LIMIT = 3  # a run of so many passes or samples is stopped at this many times its expected length
 _ROUNDS, _SHARE_FOR_ROUNDS = 4, 0.2
-_SHARE_FOR_A_SURVEY, _SHARE_FOR_LOOKING_AGAIN = 0.05, 0.2
+_SHARE_FOR_A_SURVEY = 0.05
 _SECONDS_FOR_ANY_FIRST_RUN = 60
 _PASSES_FOR_PERSISTENCE, _SECONDS_OF_PASSES = 3, 0.7
-_SAME_SAMPLES_WITHIN = 0.2  # each worker may drop its last batch
 _SEEDS_FOR_A_RUN = 10_000  # each of its passes takes one
 _LINES = "the loader's lines"
 
@@ -74,56 +72,14 @@ class LoaderLab(Lab):
         self._recognise(survey)
         time_database_alone(self, self._samples_in_a_pass)
         self.measure_ceilings()
-        facts = evidence.result.data_loader
-        if (
-            facts
-            and facts.num_workers
-            and not (facts.persistent_workers or evidence.restarts_workers)
-        ):
-            reason = "it matters only when a pass starts over with the data cached, and none did"
-            self.skip("persistent_workers=True", reason)
+        # Two passes of each side, and of the baseline again. A worker may repeat each draw.
+        a_pass = self.batch_seconds + (BATCHES + 2 * DRAWS) * max(
+            evidence.batch_seconds, evidence.cost.whole if evidence.cost else 0
+        )
+        self.checking_seconds = 3 * PASSES * a_pass
 
     def trial_of(self, change: Change, speedup: float = 1) -> Plan:
-        plan = self.trial(change.settings, speedup)
-        if not (change.fix and change.fix.trial != "none"):
-            return plan
-        if not (fix := change.fix.on_top_of(self.evidence.base)):
-            raise Inapplicable("both fixes change the same code")
-        return structs.replace(plan, edit=edit_of(fix))
-
-    def look_again(self, fixed: Attempt) -> bool:
-        first, fix, found = self.evidence, fixed.change.fix, fixed.confirmation
-        if not (fix and found) or _waiting(found.candidate, first.demand) < STARVED:
-            return False
-        if self.budget.left < _SHARE_FOR_LOOKING_AGAIN * self.budget.seconds:
-            return False
-        self._job, self._alone = (
-            structs.replace(x, edit=edit_of(fix)) for x in (self._job, self._alone)
-        )
-        self.seconds = max(_SHORTEST_RUN, self.budget.seconds / RUNS_IN_A_BUDGET)
-        self.batch_seconds = found.candidate.summary.first_batch_seconds or 0
-        if not (result := self._try("a second look", self._timed(self._alone))):
-            return False
-        later = self.evidence = first.later = Evidence(
-            result, first.demand, untested=first.untested
-        )
-        later.paced, later.after, later.base = (
-            first.paced and found.candidate,
-            fixed.change.cause,
-            fix,
-        )
-        self._recognise(self._survey())
-        # What would help any loader has been tried only now.
-        first.findings = [x for x in first.findings if not x.is_general or x.cause == later.after]
-        known = {each.cause for each in first.findings if each.cause != UNKNOWN}
-        assert first.symptoms
-        blamed = {first.symptoms.place_of_span(x) for each in first.findings for x in each.spans}
-        later.findings = [
-            x
-            for x in later.findings
-            if x.cause not in known and not (x.cause == UNKNOWN and x.place in blamed)
-        ]
-        return True
+        return self.trial(change.settings, speedup)
 
     def _survey(self) -> Survey:
         """Its tracing would slow a run whose rate counts, so it has one of its own."""
@@ -155,7 +111,6 @@ class LoaderLab(Lab):
             pass_seconds=batch_seconds * facts.batches if facts and facts.batches else whole,
             start_seconds=total.first_batch_seconds or self.batch_seconds,
             handoff=evidence.shares.get("handoff"),
-            is_function=bool(self.plan.workload.fetch),
             has_steps=bool(evidence.paced),
             step_queuing=self._script and self._script.step_queuing,
             step_cores=self._script and self._script.step_cores,
@@ -186,7 +141,7 @@ class LoaderLab(Lab):
             one += self.batch_seconds - making + making / max(1, speedup)
         passes = max(1, int(min(usual, _SECONDS_OF_PASSES) / one))
         # Workers that persist start once, which a job spreads over its epochs.
-        if "persistent_workers" in plan.workload.dataloader or (facts and facts.persistent_workers):
+        if facts and facts.persistent_workers:
             passes = max(passes, _PASSES_FOR_PERSISTENCE)
         return self._timed(plan).for_passes(passes, round(_LIMIT * passes * one, 3))
 
@@ -245,49 +200,45 @@ class LoaderLab(Lab):
         return starting + super().cost(plan, seconds + (0 if is_counted else priming))
 
     def prepare(self, change: Change) -> str | None:
-        """Each worker runs an IterableDataset in full, unless that divides itself among them."""
-        changed, facts = (
-            self._alone.with_options(**change.settings),
-            self.evidence.result.data_loader,
-        )
+        changed, symptoms = self._alone.with_options(**change.settings), self.evidence.symptoms
         if self._job.workload.step_time and not self.evidence.paced:
             return "the job's own pace was not measured"
-        symptoms, workers = (
-            self.evidence.symptoms,
-            changed.workload.dataloader.get("num_workers", 0),
-        )
-        if symptoms and symptoms.step_fills_the_cores and int(workers) > symptoms.workers:
+        workers = int(changed.workload.dataloader.get("num_workers", 0))
+        if symptoms and symptoms.step_fills_the_cores and workers > symptoms.workers:
             return "the real step keeps every core busy, so only the job itself can show the gain"
+        if self.plan.home and (files := self.plan.home.guard.irreversible()):
+            return f"it could change what the job writes to {files[0]}, which we cannot undo"
         if not self.executor.has_workers_for(changed):
             self.run(self._timed(changed, _SHORTEST_RUN))  # for what a loader does only once
-        if symptoms and (doubt := self._compare_batches(change)):
-            return doubt
+        return None
+
+    def harm_of(self, change: Change) -> str | None:
+        evidence, changed = self.evidence, self._alone.with_options(**change.settings)
+        evidence.same_batches[change.label], harm = compare_data(
+            self.executor, self._alone, changed
+        )
+        facts = evidence.result.data_loader
         if not (facts and facts.dataset == "iterable" and change.family == WORKERS):
-            return None
+            return harm
+        # Each worker runs an IterableDataset in full, unless that divides itself among them.
         sides = (self._timed(x).for_passes(1, self._longest / 2) for x in (self._alone, changed))
         old, new = (self.measure(side).summary for side in sides)
         if not (old.wraps and new.wraps):
-            return "its workers might repeat the samples, and no whole pass fitted to show"
-        if math.isclose(old.items, new.items, rel_tol=_SAME_SAMPLES_WITHIN):
-            return None
-        self.evidence.has_repeats = True
-        return f"a pass then has {new.items:,} samples, and not {old.items:,}"
+            return harm or "its workers might repeat the samples, and no whole pass fitted to show"
+        # Each worker may drop its last batch.
+        workers = max(facts.num_workers, int(changed.workload.dataloader["num_workers"]))
+        if abs(old.items - new.items) <= (workers - 1) * old.items / (old.batches or 1):
+            return harm
+        evidence.has_repeats = new.items > old.items
+        return f"a pass has {new.items:,} samples, and not {old.items:,}"
 
-    def _compare_batches(self, change: Change) -> str | None:
-        plan = structs.replace(
-            self._alone.with_options(**change.settings), edit=self.trial_of(change).edit
-        )
-        evidence, found = self.evidence, self.executor.first_batches(plan)
-        same = evidence.same_batches[change.label] = self.executor.same_batches(self._alone, found)
-        if not (
-            found.failure or (same is False and change.fix and change.fix.trial == "same batches")
-        ):
-            return None
-        evidence.findings = [  # its lines must not be pasted
-            each._replace(fix=Fix(each.fix.sentence)) if each.fix is change.fix else each
-            for each in evidence.findings
-        ]
-        return f"it failed with {found.failure}" if found.failure else "it changed the batches"
+    def reject(self, what: str, reason: str, change: Change | None) -> None:
+        """A change of the same kind that has passed may have been lucky."""
+        super().reject(what, reason, change)
+        if change:
+            attempts = self.evidence.attempts
+            attempts[:] = [each for each in attempts if each.change.family != change.family]
+            self.evidence.rejected.append((change, reason))
 
     def _allow_for_stragglers(self, survey: Survey) -> None:
         """A run must come by several, or its rate would be a matter of luck."""
@@ -385,7 +336,7 @@ class LoaderLab(Lab):
         primes = self._primes or bool(workload.step_time and self._start_is_slight)
         primes = primes and not (workload.passes or workload.report_interval)
         trial = plan.trial or LoaderTrial(next(self._seeds), False, primes)
-        return structs.replace(plan, trial=structs.replace(trial, edit=plan.edit))
+        return structs.replace(plan, trial=trial)
 
     def _timed(self, plan: Plan, seconds: float | None = None) -> Plan:
         seconds = round(seconds or self.seconds, 2)

@@ -21,6 +21,7 @@ from dbthroughput.backends.registry import Inapplicable, lookup
 from dbthroughput.errors import Error, UsageError
 from dbthroughput.experiments.coverage import covering, with_cache_state
 from dbthroughput.experiments.scripts import Scripts
+from dbthroughput.masking import masked_command
 from dbthroughput.measure.options import (
     command_of,
     flags_of,
@@ -106,7 +107,7 @@ def sweep(
     warnings += [each.about(entry.name) for entry in entries for each in entry.warnings]
     ranking = rank(cases)
     doubt = why_incomparable(results) if complete else None
-    return Sweep(
+    found = Sweep(
         command=command,
         fastest=cases[ranking[0].case].name if ranking and not doubt else None,
         why_inconclusive=doubt,
@@ -116,6 +117,7 @@ def sweep(
         warnings=tuple(warnings),
         complete=complete,
     )
+    return scripts.with_warnings(found)
 
 
 def _plan(
@@ -158,8 +160,7 @@ def _names(requests: Sequence[Request]) -> list[str]:
         ]
         names.append(
             " ".join([request.workload.path, *filter(None, flags)]).strip()
-            or request.workload.job
-            or ""
+            or masked_command(request.workload.job or "")
         )
     return distinct(names)
 

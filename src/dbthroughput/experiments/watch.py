@@ -187,7 +187,6 @@ def _with_causes(watch: Watch, main: Stream, processes: Sequence[Process], surve
         start_seconds=total.first_batch_seconds or 0,
         step_queuing=total.step_queuing,
         step_cores=total.step_cores,
-        is_function=facts.dataset is None,
         is_in_background=is_handed_over,
     )
     causes = tuple(cause_of(each, symptoms) for each in findings_of(symptoms))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass
 from functools import reduce
 from numbers import Integral
 from typing import Any, NamedTuple, Tuple
 
-from .notes import Refusal
+from .notes import Refusal, raise_unless_ours
+from .objects import attribute, is_a, is_array, mapping_of, sequence_of
 
 _MOST_FIELDS_ALIKE = 8  # more things of one kind in a list are its samples
 _MOST_LEVELS = 6
@@ -54,7 +54,8 @@ class SampleCounter:
             return self._size
         try:
             counts = {_length(reduce(_field, place, batch), self._axis) for place in self._places}
-        except (LookupError, TypeError):
+        except (LookupError, TypeError) as error:
+            raise_unless_ours(error)
             counts = set()
         if len(counts) == 1 and (count := counts.pop()) is not None:
             self._require_samples_first(batch)
@@ -98,16 +99,16 @@ class SampleCounter:
                 raise _cannot_tell("its first dimension varies, and so may be time")
 
 
-def _packed_samples(batch: object, may_sync: bool) -> int | None:
+def _packed_samples(item: object, may_sync: bool) -> int | None:
     """Sequences that are packed into one row show where each starts."""
-    if not isinstance(batch, Mapping):
+    if not (batch := mapping_of(item)):
         return None
     for name in _BOUNDS_OF_SEQUENCES:
         if len(shape := _shape_of(batch.get(name))) == 1 or shape[:-1] == (1,):
             return shape[-1] - 1
     if _shape_of(batch.get("position_ids"))[:-1] == (1,):
         positions = batch["position_ids"]
-        if not (may_sync or getattr(positions, "is_cpu", True)):
+        if not (may_sync or (is_array(positions) and attribute(positions, "is_cpu") is not False)):
             raise _cannot_tell("its sequences are packed into a row on the GPU")
         return int((positions == positions.min()).sum())
     return None
@@ -128,17 +129,15 @@ def _readings(item: Any, place: Place) -> list[_Reading] | None:
     if fields is None or len(place) == _MOST_LEVELS:
         count = _length(item)
         return [] if count is None else [_Reading(count, (place,))]
-    if not isinstance(item, (list, tuple)):
+    if sequence_of(item) is None:
         return _agreed(fields, place)
-    present = [each for each in item if each is not None]
-    kinds = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in present}
-    as_samples = [_Reading(len(item), (place,))] if len(kinds) <= 1 else []
-    if as_samples and len(item) > _MOST_FIELDS_ALIKE:
+    present = [each for each in fields.values() if each is not None]
+    kinds = {(type(x), x.dtype if is_array(x) else None, len(_shape_of(x))) for x in present}
+    as_samples = [_Reading(len(fields), (place,))] if len(kinds) <= 1 else []
+    if as_samples and len(fields) > _MOST_FIELDS_ALIKE:
         return as_samples
     as_fields = _agreed(fields, place) or []
-    return (
-        as_fields if as_fields and isinstance(item, tuple) and not place else as_samples + as_fields
-    )
+    return as_fields if as_fields and is_a(item, tuple) and not place else as_samples + as_fields
 
 
 def _agreed(fields: Mapping[Any, Any], place: Place) -> list[_Reading] | None:
@@ -170,31 +169,35 @@ def _walk(item: Any, place: Place) -> Iterator[tuple[Place, Any]]:
 def _fields_of(item: Any) -> Mapping[Any, Any] | None:
     if _own_count(item) is not None:
         return None
-    if isinstance(item, (list, tuple)):
-        return dict(enumerate(item))
-    return item if isinstance(item, Mapping) else vars(item) if is_dataclass(item) else None
+    items = sequence_of(item)
+    return mapping_of(item) if items is None else dict(enumerate(items))
 
 
 def _field(item: Any, key: Any) -> Any:
-    return vars(item)[key] if is_dataclass(item) else item[key]
+    return (sequence_of(item) or mapping_of(item) or {})[key]
 
 
 def _own_count(item: Any) -> int | None:
-    counts = (getattr(item, name, None) for name in _COUNTERS)
-    return next((int(count) for count in counts if isinstance(count, Integral)), None)
+    counts = (attribute(item, name) for name in _COUNTERS)
+    return next((int(count) for count in counts if is_a(count, Integral)), None)
+
+
+def _sizes_of(item: Any) -> list[Any] | tuple[Any, ...]:
+    """A size may be None, as in TensorFlow, whose shape is no tuple."""
+    shape = attribute(item, "shape")
+    return sequence_of(shape) or (attribute(shape, "as_list") or list)()
 
 
 def _shape_of(item: Any) -> tuple[int, ...]:
-    shape = getattr(item, "shape", None)
-    return () if shape is None else tuple(int(size or 0) for size in shape)
+    return tuple(int(size or 0) for size in _sizes_of(item))
 
 
 def _length(item: Any, axis: int = 0) -> int | None:
     if axis:
         return next(iter(_shape_of(item)[axis:]), None)
-    if isinstance(item, (list, tuple)):
-        return len(item)
+    if (items := sequence_of(item)) is not None:
+        return len(items)
     if (count := _own_count(item)) is not None:
         return count
-    shape = getattr(item, "shape", None)
-    return int(shape[0]) if shape is not None and len(shape) and shape[0] is not None else None
+    first = next(iter(_sizes_of(item)), None)
+    return None if first is None else int(first)

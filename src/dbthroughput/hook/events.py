@@ -7,6 +7,8 @@ import mmap
 import os
 import struct
 
+from .notes import open_file
+
 SLOTS = 1 << 16
 # The start and end of a fetch on the monotonic clock, its stream's samples so far or -1, the
 # stream, the kind with its flags, and last the event's own number, from 1.
@@ -24,7 +26,7 @@ USES_CUDA = 8
 
 class Ring:
     def __init__(self, path: str) -> None:
-        with open(path, "xb+") as file:
+        with open_file(path, "xb+") as file:
             # A page that found the disk full later would kill the job.
             os.posix_fallocate(file.fileno(), 0, FILE_BYTES)
             self.memory = mmap.mmap(file.fileno(), FILE_BYTES)

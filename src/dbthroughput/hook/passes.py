@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
-import random
 import signal
 import sys
 from contextlib import ExitStack
@@ -12,8 +10,9 @@ from functools import partial
 from time import perf_counter_ns
 from typing import Any, Callable, Iterator, NamedTuple
 
-from . import edits, probes, pytorch, survey
+from . import digests, pytorch, survey
 from .counting import SampleCounter
+from .objects import Looking
 from .pages import unmap
 
 UNMAP = signal.SIGWINCH  # any other process ignores it
@@ -44,22 +43,19 @@ class Passes:
     batch: object = None
     """A job holds each batch until the next has come, which changes what malloc gives back."""
     start_worker: Callable[[], object] | None = None
-    _edit: dict[str, Any] | None = None
-    _survey_share, _is_exact = 0.0, True
+    _survey_share = 0.0
 
     def __init__(self, build: Callable[[], Any]) -> None:
-        self._build = build
-        self._changes = ExitStack()  # those that a trial makes to PyTorch, and to the user's code
+        self._build, Looking.may_run_users_code = build, True
+        self._changes = ExitStack()  # those that a trial makes to PyTorch
         self._worker_starts: list[Callable[[], object]] = []
 
-    def prepare(self, folder: str, edit: dict[str, Any] | None, survey_share: float) -> None:
-        """Says what the next run tries, and how closely it is surveyed. Both use that folder."""
+    def prepare(self, folder: str, survey_share: float) -> None:
+        """Says how closely the next run is surveyed, and where its reports go."""
         self.release()
-        self._folder, self._edit, self._worker_starts = folder, edit, []
+        self._folder, self._worker_starts = folder, []
         survey.stop()
         self._survey_share = survey_share
-        if edit:
-            self._worker_starts.append(partial(edits.apply_in_a_worker, edit, folder, os.getpid()))
         if survey_share:
             self._worker_starts.append(partial(survey.start, folder, survey_share))
 
@@ -81,7 +77,9 @@ class Passes:
             self._built = self._build() if self._built is None else self._built
             survey.start(self._folder, self._survey_share)
         loader = self._current()
-        return pytorch.facts_of(loader) if pytorch.is_data_loader(loader) else None
+        if not pytorch.is_data_loader(loader):
+            return None
+        return {**pytorch.facts_of(loader), "batches": pytorch.length_of(loader)}
 
     def versions(self) -> dict[str, str]:
         modules = filter(None, map(sys.modules.get, _LIBRARIES))
@@ -108,26 +106,43 @@ class Passes:
         assert self._counter
         return Fetch(self._counter.count(batch), waited, self._counter.is_assuming)
 
-    def first_batches(self, most: int, seconds: float) -> dict[str, Any]:
-        """Digests them, with every generator that we can find seeded alike.
-
-        An edit that does not suit the loader fails here, and leaves it fit for other trials.
-        """
-        found: list[int | None] = []
+    def digests(self) -> dict[str, Any]:
+        """Returns the fields of `Digests`. After a failure, the loader is fit for other runs."""
         try:
-            _seed_generators(self._current(), self._epoch)
-            until = perf_counter_ns() + seconds * 1e9
-            while len(found) < most and self.fetch().samples is not None:
-                found.append(probes.digest(_on_the_cpu(self.batch)))
-                most = most if perf_counter_ns() < until else 0
+            return self._digests()
         except Exception as error:
-            if not self._edit:
-                raise
             cause = str(error).strip().rpartition("\n")[2]
             return {"failure": f"{type(error).__name__}: {cause}"}
         finally:
             self.release()
-        return {"digests": found if None not in found and self._is_exact else []}
+
+    def _digests(self) -> dict[str, Any]:
+        loader = self._current()
+        digests.seed_own_generators(loader, self._epoch)
+        is_torch = pytorch.is_data_loader(loader)
+        workers = max(1, loader.num_workers) if is_torch else 1
+        draws, is_indexed = digests.DRAWS * workers, False
+        if is_torch and (is_indexed := pytorch.kind_of(loader.dataset) != "iterable"):
+            name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+            probe = digests.Probe(getattr(loader, name), workers)
+            self._loader = pytorch.with_settings(loader, {name: probe})
+        found: dict[str, Any] = {"batches": [], "draws": [], "seeded_draws": [], "workers": workers}
+        positions = digests.file_positions() if workers > 1 else {}
+        for _ in range(digests.PASSES):
+            own: list[int] = []
+            count = 2 * draws + digests.BATCHES if is_indexed else max(draws, digests.BATCHES)
+            while len(own) < count and (batch := self._next()) is not _END:
+                own.append(digests.digest_of(pytorch.without_count(batch)))
+                for file, position in digests.file_positions().items() if positions else ():
+                    if positions.get(file, position) != position:
+                        found["shared_file"] = file.partition(" ")[2]
+            self.end_pass()
+            found["batches"].append(own[2 * draws * is_indexed :][: digests.BATCHES])
+            found["draws"].append([own[x:draws:workers] for x in range(workers)])
+            if is_indexed:
+                seeded = own[draws : 2 * draws]
+                found["seeded_draws"].append([seeded[x::workers] for x in range(workers)])
+        return found
 
     def end_pass(self) -> None:
         """Dropping a DataLoader's iterator ends its workers."""
@@ -179,7 +194,7 @@ class Passes:
         if anew:
             self._drop()
         if self._reseeds:
-            _seed_all(self._epoch)
+            digests.seed_globals(self._epoch)
         loader = self._current()
         pytorch.set_epoch(loader, self._epoch)
         self._epoch += 1
@@ -191,10 +206,7 @@ class Passes:
         if self._built is None:
             self._built = self._build()
         if self._loader is None:
-            loader, self._is_exact = self._built, True
-            if self._edit:
-                applied = edits.Applied(self._edit, self._folder, self._changes)
-                loader, self._is_exact = applied.changed(loader), applied.is_exact
+            loader = self._built
             # Always a copy, so that dropping it ends any workers that persist.
             if self._settings or pytorch.is_data_loader(loader):
                 loader = pytorch.counting(pytorch.with_settings(loader, self._settings))
@@ -210,33 +222,3 @@ class Passes:
         self.release()
         self._built = None
         gc.collect()
-
-
-def _on_the_cpu(batch: Any) -> Any:
-    if isinstance(batch, dict):
-        batch = list(batch.values())
-    if isinstance(batch, (list, tuple)):
-        return list(map(_on_the_cpu, batch))
-    return batch.cpu() if hasattr(batch, "is_cpu") else batch
-
-
-def _seed_generators(loader: Any, seed: int) -> None:
-    """Those that the user has made. The garbage collector does not know PyTorch's."""
-    numpy_random: Any = sys.modules.get("numpy.random")
-    for each in gc.get_objects():
-        if numpy_random and issubclass(type(each), numpy_random.BitGenerator):
-            each.state = type(each)(seed).state
-        elif type(each) is random.Random:
-            each.seed(seed)
-    for owner in (loader, getattr(loader, "sampler", None)):
-        if hasattr(generator := getattr(owner, "generator", None), "manual_seed"):
-            generator.manual_seed(seed)  # type: ignore[union-attr]
-
-
-def _seed_all(seed: int) -> None:
-    """With one seed, most loaders read the same samples again."""
-    random.seed(seed)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)

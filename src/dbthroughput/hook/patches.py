@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import os
 import sys
@@ -10,15 +11,17 @@ import threading
 import weakref
 from collections import deque
 from contextlib import suppress
+from itertools import count
+from os.path import abspath
 from time import monotonic_ns
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, GeneratorType
 from typing import Any, Callable, Iterator
 
 from . import notes, pytorch, survey
 from .events import BATCH, START
 from .notes import guarded, note
+from .objects import attribute, attributes, is_a, is_users
 from .recorder import Pass, Recorder, Source, is_idle, record_handover, thread, timed
-from .stacks import is_users
 
 _WRAPPED = "_dbthroughput_wrapped"
 _MOST_OPENED = 24
@@ -34,7 +37,8 @@ _passes: dict[int, tuple[weakref.ref[Any], Pass]] = {}
 def observe_pytorch(module: Any) -> None:
     """The fetcher's class is private, so this fails cleanly where a release differs."""
     base, fetcher = module.DataLoader, module._utils.fetch._BaseDatasetFetcher
-    make, make_fetcher = base.__init__, fetcher.__init__
+    iterator = module._BaseDataLoaderIter
+    make, make_fetcher, draw = base.__init__, fetcher.__init__, iterator._next_index
 
     @functools.wraps(make)
     def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
@@ -47,7 +51,14 @@ def observe_pytorch(module: Any) -> None:
         Recorder.is_worker = module._utils.worker.get_worker_info() is not None
         guarded(_OpenedFiles.start, dataset)
 
-    base.__init__, fetcher.__init__ = __init__, start_fetching
+    @functools.wraps(draw)
+    def _next_index(self: Any) -> Any:
+        indexes, own = draw(self), thread.fetching
+        if own and type(indexes) is list and own.dataset == id(attribute(self, "_dataset")):
+            own.sizes.append(len(indexes))
+        return indexes
+
+    base.__init__, fetcher.__init__, iterator._next_index = __init__, start_fetching, _next_index
     _observe_iterating(base)
     _start_survey()
     note("Patched", may_repeat=True)
@@ -59,12 +70,22 @@ def observe_accelerate(module: Any) -> None:
         _observe_iterating(getattr(module, name))
 
 
+def hide_from_the_compiler(module: Any) -> None:
+    """`torch.compile` would compile any frame of ours that runs inside a compiled function."""
+    folder = os.path.dirname(__file__)
+    waiting = [x.__code__ for x in gc.get_objects() if type(x) is FunctionType]
+    waiting = [code for code in waiting if code.co_filename.startswith(folder)]
+    while waiting:
+        module.skip_code(code := waiting.pop())
+        waiting += (each for each in code.co_consts if type(each) is CodeType)
+
+
 def observed_function(function: Any, name: str) -> Any:
-    if isinstance(function, (staticmethod, classmethod)):
+    if is_a(function, staticmethod, classmethod):
         return type(function)(observed_function(function.__func__, name))
     _start_survey()
     code = inspect.unwrap(function).__code__
-    facts = {"file": os.path.abspath(code.co_filename), "line": code.co_firstlineno, "name": name}
+    facts = {"file": abspath(code.co_filename), "line": code.co_firstlineno, "name": name}
     last_call: list[Callable[[], Any]] = []
     own = Pass(Source(facts, lambda: _Calls(last_call[0])))
 
@@ -76,7 +97,7 @@ def observed_function(function: Any, name: str) -> Any:
         guarded(_OpenedFiles.start, None)
         last_call[:] = [call] * Recorder.may_be_taken
         found = timed(own, BATCH, call)
-        if hasattr(found, "gi_frame"):
+        if type(found) is GeneratorType:
             return _Batches(found, Pass(own.source))
         return found
 
@@ -96,7 +117,7 @@ class _Calls:
 
     def __iter__(self) -> Iterator[Any]:
         with suppress(StopIteration):  # it may be an iterator's __next__
-            while not hasattr(found := self.call(), "gi_frame"):
+            while type(found := self.call()) is not GeneratorType:
                 yield found
             yield from found
 
@@ -116,6 +137,14 @@ class _Batches:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_dbthroughput")[0], name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._dbthroughput[0])
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A checkpoint gets the iterator itself, and so loads without us."""
+        return iter, self._dbthroughput[:1]
 
 
 def _observe_iterating(owner: type) -> None:
@@ -157,37 +186,39 @@ def _note_making(loader: Any, caller: FrameType) -> None:
     for owner in type(loader).__mro__:
         if issubclass(owner, pytorch.base_class()):
             _observe_iterating(owner)
-    place, key = _place_of(caller), id(loader)
-    if _package_of(caller) in _FRAMEWORKS:  # which make a loader again, with another sampler
-        others = ((each(), own) for each, own in list(_made.values()))
-        place = next(
-            (own for x, own in others if x is not None and x.dataset is loader.dataset), place
-        )
+    place, key, dataset = _place_of(caller), id(loader), attribute(loader, "dataset")
+    others = {id(attribute(each(), "dataset")): own for each, own in list(_made.values())}
+    if id(dataset) not in others:
+        # Its length would tell it apart best, but only the user's code knows that.
+        taken = set(map(pytorch.dataset_names.get, others))
+        names = (f"{type(dataset).__name__} of line {place[1]}, {number}" for number in count(1))
+        pytorch.dataset_names[id(dataset)] = next(name for name in names if name not in taken)
+    elif _package_of(caller) in _FRAMEWORKS:  # which make a loader again, with another sampler
+        place = others[id(dataset)]
     _made[key] = weakref.ref(loader, functools.partial(_made.pop, key)), place
 
 
 def _new_pass(loader: Any, caller: FrameType) -> Pass:
-    inner = vars(loader).get("base_dataloader", loader)
+    inner = attributes(loader).get("base_dataloader", loader)
     file, line = _made[id(inner)][1] if id(inner) in _made else _place_of(caller)
-    others = (each() for each, _ in list(_made.values()))
+    others, dataset = (each() for each, _ in list(_made.values())), attribute(inner, "dataset")
     facts = {
         "file": file,
         "line": line,
         "name": "DataLoader",
-        "dataset": pytorch.name_of(inner.dataset),
-        "num_workers": inner.num_workers,
+        "dataset": pytorch.name_of(dataset),
+        "num_workers": attribute(inner, "num_workers"),
         "shuffles": pytorch.shuffles(inner),
-        "is_iterable": pytorch.kind_of(inner.dataset) == "iterable",
+        "is_iterable": pytorch.kind_of(dataset) == "iterable",
     }
-    is_plain = pytorch.has_own_sampler(inner) and inner is loader
     source = Source(
         facts,
         (lambda: inner) if Recorder.may_be_taken else type(None),  # a reference would keep it alive
         pytorch.declared_size(inner),
-        pytorch.batch_sizes(inner) if is_plain else None,
     )
     source.has_shuffling_rival = any(pytorch.shuffles(x) for x in others if x is not None)
-    return Pass(source)
+    is_batched = attribute(inner, "batch_sampler") is not None and not facts["is_iterable"]
+    return Pass(source, id(dataset) if is_batched and pytorch.iterates_plainly(loader) else None)
 
 
 def _place_of(innermost: FrameType) -> tuple[str, int]:
@@ -205,7 +236,7 @@ def _place_of(innermost: FrameType) -> tuple[str, int]:
         return 1 if is_installed else 2 * (not is_users(file))
 
     found = min(frames, key=distance)
-    return os.path.abspath(found.f_code.co_filename), found.f_lineno
+    return abspath(found.f_code.co_filename), found.f_lineno
 
 
 def _package_of(frame: FrameType) -> str:
@@ -230,13 +261,12 @@ class _OpenedFiles:
                 _note_opening_by_h5py(files)
 
     @classmethod
-    def note(cls, path: object, mode: object, flags: int) -> None:
-        is_loading = Recorder.is_worker or thread.is_fetching
-        if not (
-            is_loading and cls.left[cls.dataset] and isinstance(path, (str, bytes, os.PathLike))
-        ):
+    def note(cls, path: Any, mode: object, flags: int) -> None:
+        is_loading = Recorder.is_worker or thread.fetching
+        is_path = type(path) in (str, bytes) or type(path).__module__.startswith("pathlib")
+        if not (is_loading and cls.left[cls.dataset] and is_path):
             return
-        name = os.path.abspath(os.fsdecode(path))
+        name = abspath(os.fsdecode(path))
         if not (flags & os.O_ACCMODE or name.endswith(_NO_DATA) or name.startswith("/proc/")):
             cls.left[cls.dataset] -= 1
             note("Opened", may_repeat=True, path=name, dataset=cls.dataset)
@@ -262,7 +292,8 @@ class _Handed(Pass):
     """A batch that was counted where it was fetched."""
 
     def __init__(self, source: Source, samples: int | None, index: int) -> None:
-        self.source, self.index, self._samples = source, index, samples
+        super().__init__(source)
+        self.index, self._samples = index, samples
 
     def count(self, batch: object) -> int | None:
         return self._samples

@@ -4,22 +4,32 @@ from __future__ import annotations
 
 import io
 import math
-import os
 import sys
 import zlib
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass
+from collections.abc import Iterator
+from os.path import abspath
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, Callable
 
-from .rechunk import place_of
-from .stacks import is_users, name_of
+from .notes import open_file, raise_unless_ours
+from .objects import (
+    attribute,
+    attributes,
+    file_of,
+    is_a,
+    is_array,
+    is_users,
+    is_users_class,
+    mapping_of,
+    sequence_of,
+)
+from .stacks import locals_of, name_of
 
 _MOST_HOLDINGS, _MOST_LEVELS, _FEW_ITEMS = 300, 4, 8
 _MOST_SIGHTINGS = 60  # of one kind, in one report
 _SOME_VALUES = 4096
-_SCALARS = (str, bytes, int, float, type(None))
+_SCALARS = (str, bytes, bool, int, float, type(None))
 _HANDLES = (
     "h5py._hl.files.File",
     "h5py._hl.group.Group",
@@ -36,9 +46,9 @@ def type_name(item: object) -> str:
 
 def digest(item: Any, crc: int = 0) -> int | None:
     """Returns None for what it cannot see into, or could read only by waiting for a GPU."""
-    if isinstance(item, _SCALARS):
-        return zlib.crc32(item if isinstance(item, bytes) else ascii(item).encode(), crc)
-    if _is_array(item):
+    if type(item) in _SCALARS:
+        return zlib.crc32(item if type(item) is bytes else ascii(item).encode(), crc)
+    if is_array(item):
         crc = zlib.crc32(f"{str(item.dtype).rpartition('.')[2]}{tuple(item.shape)}".encode(), crc)
         if hasattr(item, "is_cpu"):
             if not item.is_cpu or item.is_sparse:
@@ -60,34 +70,22 @@ def digest(item: Any, crc: int = 0) -> int | None:
 def contents(item: Any, weight: float = 1, level: int = 0) -> Counter[str]:
     """Counts what a sample or a batch is made of. Of a long list it looks at a few items."""
     found: Any = Counter()
-    if _is_array(item):
+    if is_array(item):
         size = item.numel() * item.element_size() if hasattr(item, "numel") else item.nbytes
         is_float = "float" in str(item.dtype)
         found.update(arrays=weight, bytes=weight * size, float_bytes=weight * size * is_float)
     elif level < _MOST_LEVELS and (parts := _parts_of(item)):
-        few = parts[:: max(1, len(parts) // _FEW_ITEMS)] if isinstance(item, list) else parts[:64]
+        few = parts[:: max(1, len(parts) // _FEW_ITEMS)] if is_a(item, list) else parts[:64]
         for part in few:
             found.update(contents(part, weight * len(parts) / len(few), level + 1))
     else:
-        found["numbers" if isinstance(item, (int, float)) else "objects"] = weight
+        found["numbers" if is_a(item, int, float) else "objects"] = weight
     return found  # type: ignore[no-any-return]
 
 
-def _is_array(item: object) -> bool:
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    kinds = [*((numpy.ndarray, numpy.generic) if numpy else ()), *([torch.Tensor] if torch else [])]
-    return isinstance(item, tuple(kinds)) and not getattr(item, "is_nested", False)
-
-
 def _parts_of(item: Any) -> Any:
-    """A mapping of another class may work out a value only when it is asked for."""
-    if isinstance(item, (list, tuple)):
-        return item
-    if isinstance(item, Mapping) and not isinstance(item, dict):
-        item = getattr(item, "__dict__", {}).get("data")
-    elif is_dataclass(item):
-        item = getattr(item, "__dict__", None)
-    return list(dict.values(item)) if isinstance(item, dict) else None
+    fields = mapping_of(item)
+    return sequence_of(item) if fields is None else list(fields.values())
 
 
 def holdings(dataset: object) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -96,16 +94,15 @@ def holdings(dataset: object) -> Iterator[tuple[Any, dict[str, Any]]]:
     for _ in range(_MOST_HOLDINGS):
         if not waiting:
             return
-        item, owner, attribute, path, level = waiting.popleft()
+        item, owner, held_as, path, level = waiting.popleft()
         is_container, is_handle = type(item) in (list, tuple, dict, set), _is_handle(item)
-        has_length = is_container or (_is_array(item) and item.ndim)
-        module: Any = sys.modules.get(type(owner).__module__)
+        has_length = is_container or (is_array(item) and item.ndim)
         facts = {
             "path": path,
-            "attribute": attribute,
+            "attribute": held_as,
             "type": type_name(item),
             "owner": type(owner).__name__,
-            "file": os.path.abspath(module.__file__) if _is_of_a_user(owner) else "",
+            "file": abspath(file) if is_users(file := file_of(type(owner))) else "",
             "length": len(item) if has_length else None,
             "function": f"{item.__module__}.{item.__qualname__}"
             if type(item) is FunctionType
@@ -113,16 +110,16 @@ def holdings(dataset: object) -> Iterator[tuple[Any, dict[str, Any]]]:
             "is_handle": is_handle,
         }
         yield item, facts
-        if level == _MOST_LEVELS or is_handle or _is_array(item):
+        if level == _MOST_LEVELS or is_handle or is_array(item):
             continue
         if type(item) in (list, tuple, dict):
             pairs = item.items() if type(item) is dict else enumerate(item)
             for _, (key, part) in zip(range(_FEW_ITEMS), pairs):
-                if isinstance(key, _SCALARS):
-                    waiting.append((part, owner, attribute, f"{path}[{key!r}]", level + 1))
-        elif not isinstance(item, (ModuleType, FunctionType, type)):
-            for name, part in _attributes(item).items():
-                if not (name.startswith("_") and not _is_of_a_user(item)):
+                if type(key) in _SCALARS:
+                    waiting.append((part, owner, held_as, f"{path}[{key!r}]", level + 1))
+        elif not is_a(item, ModuleType, FunctionType, type):
+            for name, part in list(attributes(item).items()):
+                if not (name.startswith("_") and not is_users_class(type(item))):
                     waiting.append((part, item, name, f"{path}.{name}", level + 1))
 
 
@@ -130,10 +127,10 @@ def fingerprint(dataset: object) -> int | None:
     """Ranks that each hold their own part of the data differ in it."""
     crc: int | None = 0
     for item, facts in holdings(dataset):
-        if _is_array(item) and item.ndim:
+        if is_array(item) and item.ndim:
             few = item[(slice(2),) * item.ndim]
             crc = digest(few, crc or 0) if getattr(item, "is_cpu", True) else None
-        elif isinstance(item, (*_SCALARS, os.PathLike, range)):
+        elif type(item) in (*_SCALARS, range) or type(item).__module__.startswith("pathlib"):
             crc = digest(str(item)[:1000], crc or 0)
         elif not (callable(item) or facts["length"] is not None or _is_transparent(item)):
             return None  # such as a table, which may be of other rows
@@ -143,19 +140,8 @@ def fingerprint(dataset: object) -> int | None:
 
 
 def _is_transparent(item: object) -> bool:
-    return _is_of_a_user(item) or type(item).__module__.startswith(("torch.utils.", "torchvision."))
-
-
-def _is_of_a_user(item: object) -> bool:
-    file = getattr(sys.modules.get(type(item).__module__), "__file__", None)
-    return bool(file and is_users(file))
-
-
-def _attributes(item: object) -> dict[str, Any]:
-    try:
-        return dict(object.__getattribute__(item, "__dict__"))
-    except AttributeError:
-        return {}
+    kind = type(item)
+    return is_users_class(kind) or kind.__module__.startswith(("torch.utils.", "torchvision."))
 
 
 def _is_handle(item: Any) -> bool:
@@ -169,20 +155,22 @@ def _is_handle(item: Any) -> bool:
         except sys.modules["lmdb"].Error:  # it is closed
             return False
     if name.endswith(".NpzFile"):
-        return item.zip is not None
-    is_closed = _attributes(item).get("closed") or _attributes(item).get("fp", True) is None
-    return name in _HANDLES and bool(item) and not is_closed
+        return attribute(item, "zip") is not None
+    if name not in _HANDLES:
+        return False
+    stored = attributes(item)
+    return bool(item) and not (stored.get("closed") or stored.get("fp", True) is None)
 
 
 def imported_names(namespace: dict[str, Any], names: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """Yields what these globals stand for, such as `np` for `numpy`."""
     for name in names:
-        item = namespace.get(name)
-        if isinstance(item, ModuleType):
-            yield name, item.__name__
+        item: Any = namespace.get(name)
+        if is_a(item, ModuleType):
+            yield name, str(attributes(item).get("__name__"))
         elif item is not None and item is getattr(sys.modules.get("lmdb"), "open", None):
             yield name, "lmdb.open"  # which does not know its module
-        elif isinstance(item, (type, FunctionType, type(len))):
+        elif is_a(item, type, FunctionType, type(len)):
             yield name, f"{item.__module__}.{item.__name__}"
 
 
@@ -203,7 +191,7 @@ class Sightings:
             if is_users(caller.f_code.co_filename) and not is_users(code.co_filename):
                 self._note(frame, _path_given(frame))
         elif event == "c_call" and argument.__name__ == "resize" and is_users(code.co_filename):
-            self._note(frame, _image_held(frame.f_locals))
+            self._note(frame, _image_held(locals_of(frame)))
 
     def _note(self, frame: FrameType | None, facts: dict[str, Any] | None) -> None:
         if not facts or self._counts[facts["type"]] >= _MOST_SIGHTINGS:
@@ -211,13 +199,13 @@ class Sightings:
         self._counts[facts["type"]] += 1
         while frame and not is_users(frame.f_code.co_filename):
             frame = None if frame.f_globals.get("__package__") == __package__ else frame.f_back
-        file = os.path.abspath(frame.f_code.co_filename) if frame else ""
+        file = abspath(frame.f_code.co_filename) if frame else ""
         self.found.append({**facts, "file": file, "line": frame.f_lineno if frame else 0})
 
 
 def _path_given(frame: FrameType) -> dict[str, Any] | None:
     given = [
-        x for each in frame.f_locals.values() for x in (each if type(each) is tuple else [each])
+        x for each in locals_of(frame).values() for x in (each if type(each) is tuple else [each])
     ]
     for each in given[:3]:
         is_path = type(each) is str or type(each).__module__.startswith("pathlib")
@@ -228,13 +216,16 @@ def _path_given(frame: FrameType) -> dict[str, Any] | None:
 
 def _chunked_read(variables: dict[str, Any], result: Any) -> dict[str, Any] | None:
     array: Any = variables.get("self")
-    if not (type(array).__name__ in ("Dataset", "Array") and _is_array(result) and array.chunks):
+    is_known = type(array).__name__ in ("Dataset", "Array") and not is_users_class(type(array))
+    if not (is_known and is_array(result) and array.chunks):
         return None
-    library, path, name = place_of(array)
+    if type(array).__module__.startswith("h5py."):
+        path, name = array.file.filename, array.name
+    else:
+        path, name = attribute(array.store, "root") or attribute(array.store, "path"), array.path
     return {
         "type": "ChunkedRead",
-        "library": library,
-        "path": path,
+        "path": str(path),
         "name": name,
         "shape": list(map(int, array.shape)),
         "chunks": list(map(int, array.chunks)),
@@ -263,7 +254,7 @@ def _image_resized(variables: dict[str, Any], image: Any) -> dict[str, Any] | No
 
 def _image_held(variables: dict[str, Any]) -> dict[str, Any] | None:
     """OpenCV's functions show a tracer no arguments, but the caller holds the image."""
-    shapes = [x.shape for x in variables.values() if _is_array(x) and x.ndim in (2, 3)]
+    shapes = [x.shape for x in variables.values() if is_array(x) and x.ndim in (2, 3)]
     size = max((tuple(shape[1::-1]) for shape in shapes), key=min, default=None)
     return {"type": "Decode", "format": None, "size": size} if size else None
 
@@ -290,7 +281,7 @@ def of_the_largest(batch: Any) -> dict[str, Any]:
 
 
 def _arrays_in(item: Any, level: int = 0) -> Iterator[Any]:
-    if _is_array(item):
+    if is_array(item):
         yield item
     elif level < _MOST_LEVELS:
         for part in (_parts_of(item) or ())[:_FEW_ITEMS]:
@@ -300,7 +291,8 @@ def _arrays_in(item: Any, level: int = 0) -> Iterator[Any]:
 def private_bytes() -> int | None:
     """It counts the pages that a forked worker has copied, which its resident size does not."""
     try:
-        with open("/proc/self/smaps_rollup") as lines:
+        with open_file("/proc/self/smaps_rollup") as lines:
             return next(1024 * int(x.split()[1]) for x in lines if x.startswith("Private_Dirty"))
-    except (OSError, StopIteration):
+    except (OSError, StopIteration) as error:
+        raise_unless_ours(error)
         return None

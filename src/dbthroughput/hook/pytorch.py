@@ -13,8 +13,12 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from .notes import Refusal
+from .objects import attribute, is_a
 
 _USUAL_PREFETCH_FACTOR = 2
+_NAME_FOR_WORKERS = "dbthroughput dataset"
+
+dataset_names: dict[int, str] = {}  # by id, as given when a DataLoader was made
 
 
 class Fetched(NamedTuple):
@@ -31,47 +35,78 @@ class Counted(NamedTuple):
 
 
 def is_data_loader(loader: object) -> bool:
+    """It believes one that only poses as such, as accelerate's do. That is not for `watch`."""
     data = sys.modules.get("torch.utils.data")
     return bool(data and isinstance(loader, data.DataLoader))
 
 
-def facts_of(loader: Any, with_length: bool = True) -> dict[str, Any]:
-    try:
-        batches = len(loader) if with_length else None
-    except (TypeError, NotImplementedError):
-        batches = None
+def facts_of(loader: Any) -> dict[str, Any]:
+    workers = attribute(loader, "num_workers") or 0
     return {
-        "batches": batches,
-        "num_workers": loader.num_workers,
-        "prefetch_factor": loader.prefetch_factor if loader.num_workers else None,
-        "persistent_workers": loader.persistent_workers,
+        "num_workers": workers,
+        "prefetch_factor": attribute(loader, "prefetch_factor") if workers else None,
+        "persistent_workers": attribute(loader, "persistent_workers") is True,
         "shuffles": shuffles(loader),
-        "dataset": kind_of(loader.dataset),
+        "dataset": kind_of(attribute(loader, "dataset")),
     }
+
+
+def length_of(loader: Any) -> int | None:
+    """Runs the user's code, so it is only for a loader that we have taken over."""
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError):
+        return None
 
 
 def base_class() -> Any:
     return sys.modules["torch.utils.data.dataloader"].DataLoader
 
 
+def sampler_of(loader: Any) -> Any:
+    batches = attribute(loader, "batch_sampler")
+    inner = attribute(batches, "batch_sampler")  # accelerate wraps it
+    sampler = attribute(batches if inner is None else inner, "sampler")
+    return attribute(loader, "sampler") if sampler is None else sampler
+
+
 def shuffles(loader: Any) -> bool:
-    batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)  # accelerate's
-    sampler = getattr(batches, "sampler", loader.sampler)
+    said = attribute(sampler := sampler_of(loader), "shuffle")
     in_order = type(sampler).__name__ in ("SequentialSampler", "_InfiniteConstantSampler")
-    return bool(getattr(sampler, "shuffle", not in_order))
+    return not in_order if said is None else said is not False
+
+
+def draws_all(loader: Any) -> bool:
+    """Whether it is known to draw as many indexes as its dataset has."""
+    data, sampler = sys.modules["torch.utils.data"], sampler_of(loader)
+    is_whole = type(sampler) in (data.SequentialSampler, data.RandomSampler)
+    is_plain = type(attribute(loader, "batch_sampler")) is data.BatchSampler
+    return is_plain and is_whole and attribute(sampler, "_num_samples") is None
 
 
 def name_of(dataset: Any) -> str:
-    """It tells datasets apart across processes. An iterable one's length may be costly."""
-    is_sized = kind_of(dataset) != "iterable" and hasattr(type(dataset), "__len__")
-    return f"{type(dataset).__name__} {len(dataset) if is_sized else ''}"
+    """Returns a name that tells it from the job's other datasets, in any of its processes."""
+    inherited = _settings_for_children().get(_NAME_FOR_WORKERS)
+    return dataset_names.get(id(dataset)) or inherited or type(dataset).__name__
+
+
+def name_for_workers(dataset: Any) -> None:
+    """A spawned worker gets a copy of the dataset, with another id."""
+    _settings_for_children()[_NAME_FOR_WORKERS] = name_of(dataset)
+
+
+def _settings_for_children() -> Any:
+    return vars(multiprocessing.current_process())["_config"]
 
 
 def fetches_batches(dataset: Any) -> bool:
-    """A Subset only passes them on."""
-    while isinstance(dataset, sys.modules["torch.utils.data"].Subset):
-        dataset = dataset.dataset
-    return getattr(type(dataset), "__getitems__", None) is not None
+    return getattr(type(_without_subsets(dataset)), "__getitems__", None) is not None
+
+
+def _without_subsets(dataset: Any) -> Any:
+    while is_a(dataset, sys.modules["torch.utils.data"].Subset):
+        dataset = attribute(dataset, "dataset")
+    return dataset
 
 
 def default_collate() -> Any:
@@ -85,23 +120,15 @@ def fetchers() -> list[Any]:
 
 
 def declared_size(loader: Any) -> int | None:
-    size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
-    return size if isinstance(size, int) else None
-
-
-def has_own_sampler(loader: Any) -> bool:
-    """Whether it is PyTorch's. To ask any other for its length might draw random numbers."""
-    length = getattr(getattr(loader.batch_sampler, "sampler", None), "__len__", None)
-    return str(getattr(length, "__module__", "")).startswith("torch.")
+    sizes = (attribute(x, "batch_size") for x in (loader, attribute(loader, "batch_sampler")))
+    return next((size for size in sizes if type(size) is int), None)
 
 
 def kind_of(dataset: Any) -> Literal["map", "concatenated", "iterable"]:
-    data = sys.modules["torch.utils.data"]
-    while isinstance(dataset, data.Subset):
-        dataset = dataset.dataset
-    if isinstance(dataset, data.IterableDataset):
+    data, dataset = sys.modules["torch.utils.data"], _without_subsets(dataset)
+    if is_a(dataset, data.IterableDataset):
         return "iterable"
-    return "concatenated" if isinstance(dataset, data.ConcatDataset) else "map"
+    return "concatenated" if is_a(dataset, data.ConcatDataset) else "map"
 
 
 def set_epoch(loader: Any, epoch: int) -> None:
@@ -117,7 +144,7 @@ def set_epoch(loader: Any, epoch: int) -> None:
 
 def counting(loader: Any) -> Any:
     """Has it count the samples that it collates, where only the shape of a batch would tell."""
-    if not _is_plain(loader) or loader.batch_sampler is None or batch_sizes(loader):
+    if not iterates_plainly(loader) or loader.batch_sampler is None or batch_sizes(loader):
         return loader
     return with_settings(loader, {"collate_fn": partial(_count_and_collate, loader.collate_fn)})
 
@@ -128,14 +155,18 @@ def _count_and_collate(collate: Callable[[Any], Any], samples: Any) -> Counted:
     return Counted(collate(samples), count)
 
 
-def _is_plain(loader: Any) -> bool:
+def without_count(batch: Any) -> Any:
+    return batch.batch if isinstance(batch, Counted) else batch
+
+
+def iterates_plainly(loader: Any) -> bool:
     return type(loader).__iter__ is sys.modules["torch.utils.data"].DataLoader.__iter__
 
 
 def batch_sizes(loader: Any) -> Callable[[int], int] | None:
     """Returns the size of a pass's nth batch, where the sampler settles that."""
     data, batches = sys.modules["torch.utils.data"], loader.batch_sampler
-    is_plain = _is_plain(loader) and type(batches) is data.BatchSampler
+    is_plain = iterates_plainly(loader) and type(batches) is data.BatchSampler
     if not is_plain or isinstance(loader.dataset, data.IterableDataset):
         return None
     try:
@@ -167,7 +198,7 @@ def with_settings(loader: Any, settings: Mapping[str, Any]) -> Any:
 @contextmanager
 def requiring_settings(loader: Any, settings: Mapping[str, Any]) -> Iterator[None]:
     """Goes around the first batch. A subclass may make another DataLoader, or use none."""
-    if not settings or _is_plain(loader):
+    if not settings or iterates_plainly(loader):
         yield
         return
     base, used = sys.modules["torch.utils.data"].DataLoader, []

@@ -6,12 +6,15 @@ import os
 import resource
 import sys
 import threading
+from collections import deque
 from time import monotonic_ns, thread_time_ns
+from types import GeneratorType
 from typing import Any, Callable
 
 from . import events, notes, survey
 from .counting import SampleCounter
 from .notes import Refusal, guarded, note
+from .objects import attribute, with_plain_tensors
 
 _MOST_STREAMS = 50  # beyond that, the loaders of one line count as one
 
@@ -26,19 +29,17 @@ class Source:
         facts: dict[str, Any],
         loader: Callable[[], Any],
         declared_size: int | None = None,
-        sizes: Callable[[int], int] | None = None,
     ) -> None:
         """`loader` returns what a takeover would iterate."""
-        self.facts, self.loader, self._sizes = facts, loader, sizes
+        self.facts, self.loader = facts, loader
         self.key = tuple(facts.values())
         given = int(notes.setting("batch_size") or 0) or None
         self._counter: SampleCounter | None = SampleCounter(given, declared_size, may_sync=False)
 
-    def count(self, batch: object, index: int) -> int | None:
-        if self._sizes:
-            return self._sizes(index)
+    def count(self, batch: object) -> int | None:
         try:
-            return self._counter.count(batch) if self._counter else None
+            with with_plain_tensors():
+                return self._counter.count(batch) if self._counter else None
         except Refusal:
             self._counter = None
             return None
@@ -47,12 +48,14 @@ class Source:
 class Pass:
     """One iteration of a source."""
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.index = source, 0
+    def __init__(self, source: Source, dataset: int | None = None) -> None:
+        """`dataset` is the id of one whose sampler tells the size of each batch."""
+        self.source, self.index, self.dataset = source, 0, dataset
+        self.sizes: deque[int] = deque()  # of the batches that are being made
 
     def count(self, batch: object) -> int | None:
         self.index += 1
-        return self.source.count(batch, self.index - 1)
+        return self.sizes.popleft() if self.sizes else self.source.count(batch)
 
 
 class Stream:
@@ -63,7 +66,7 @@ class Stream:
 
 
 class _Thread(threading.local):
-    is_fetching = False
+    fetching: Pass | None = None
     graph_nodes = 0
     # A background thread's last fetch, until it hands that on: with its samples and its index.
     fetched: tuple[int, Source, int | None, int] | None = None
@@ -82,7 +85,7 @@ class Recorder:
 
     def __init__(self) -> None:
         name = f"{os.getpid()}-{monotonic_ns()}"
-        self._ring = events.Ring(os.path.join(notes.FOLDER, name))
+        self._ring = events.Ring(f"{notes.FOLDER}/{name}")
         self._streams: dict[object, Stream] = {}
         self._main = threading.main_thread().ident
         self._takeover: Any = None
@@ -95,7 +98,7 @@ class Recorder:
             "Started",
             ring=name,
             rank=notes.rank(),
-            script=getattr(sys.modules.get("__main__"), "__file__", None),
+            script=attribute(sys.modules.get("__main__"), "__file__"),
             fetched_bytes=512 * (own.ru_inblock + ended.ru_inblock),
             children_seconds=ended.ru_utime + ended.ru_stime,
         )
@@ -143,18 +146,19 @@ class Recorder:
             self._takeover.note_batch(stream.number, samples)
 
     def _offer(self, own: Pass, stream: Stream, has_learnt: bool, is_ending: bool = False) -> None:
-        thread.is_fetching = True  # so that nothing is recorded after a takeover
+        thread.fetching = own  # so that nothing is recorded after a takeover
         self._takeover.offer(own, stream.number, has_learnt, is_ending)
-        thread.is_fetching = False
+        thread.fetching = None
 
     def _stream_for(self, source: Source, is_main: bool, has_grad: bool) -> Stream:
         if len(self._streams) >= _MOST_STREAMS:  # as where a dataset grows with each epoch
             source.key = source.key[:2]
             if known := self._streams.get((source.key, is_main, has_grad)):
                 return known
-        stream = self._streams[source.key, is_main, has_grad] = Stream(len(self._streams))
+        stream = Stream(len(self._streams))
         facts = {**source.facts, "is_on_main_thread": is_main, "has_grad": has_grad}
         note("Described", ring=self._name, stream=stream.number, facts=facts)
+        self._streams[source.key, is_main, has_grad] = stream
         if not is_main:
             Recorder.on_background_fetch()
         return stream
@@ -172,7 +176,7 @@ def _before(own: Pass) -> tuple[Stream, int, bool, int]:
 
 def is_idle() -> bool:
     """Only the outermost fetch counts, as where one loader wraps another."""
-    return not (thread.is_fetching or Recorder.is_worker or notes.State.is_off)
+    return not (thread.fetching or Recorder.is_worker or notes.State.is_off)
 
 
 def timed(own: Pass, kind: int, fetch: Callable[[], Any]) -> Any:
@@ -180,14 +184,14 @@ def timed(own: Pass, kind: int, fetch: Callable[[], Any]) -> Any:
     if not (begun := guarded(_before, own)):
         return fetch()
     recorder, outcome, batch = Recorder.current, events.END, None
-    thread.is_fetching = True
     try:
+        thread.fetching = own
         batch = fetch() if "dataset" in own.source.facts else survey.of_call(fetch)
         # A function that returns a generator starts a pass.
-        outcome = events.START if kind == events.START or hasattr(batch, "gi_frame") else kind
+        outcome = events.START if kind == events.START or type(batch) is GeneratorType else kind
         return batch
     finally:
-        thread.is_fetching = False
+        thread.fetching = None
         if recorder and recorder is Recorder.current:
             guarded(recorder.after, begun, own, outcome, batch)
 

@@ -14,17 +14,18 @@ import signal
 import struct
 import sys
 import threading
+from _thread import _count as count_threads
 from collections import defaultdict
 from time import CLOCK_THREAD_CPUTIME_ID, perf_counter, thread_time
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable, Tuple
 
+from .notes import raise_unless_ours
+from .objects import attribute, is_a, is_users
+
 Stack = Tuple[Tuple[str, int, str], ...]  # files, lines and functions, the outermost first
 
-_PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
-HELPERS = "_dbthroughput_helpers_"  # starts the name of a module that an edit brings along
 _OURS = os.path.dirname(__file__) + "/"
-_OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"  # a job may call `open_db`
 _METHODS_OF_TRANSFORMS = ("__call__", "forward")
 
 _TICK = signal.SIGURG  # a process without a handler ignores it
@@ -32,21 +33,30 @@ _TICK_SECONDS = 0.004  # the kernel looks at CPU timers about this often
 _TICKING, _STILL = struct.pack("4l", 0, 3_000_000, 0, 50_000), bytes(32)
 _TO_ONE_THREAD = 4
 _handler_of = sys.modules["_signal"].getsignal  # the public one takes twenty times as long
+# An older Python has any tracer write back the variables of each frame, as `locals_of` describes.
+_WRITES_LOCALS_BACK = sys.version_info < (3, 11)
 _JUST_ENTERED = 4  # bytes of code
 _LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
 _qualified_names: dict[tuple[str, int, str], str] = {}
 
 
-def is_users(file: str) -> bool:
-    is_installed = "-packages/" in file or file.startswith((*_PYTHONS_OWN, _OUR_PACKAGE))
-    return bool(file) and not (is_installed or HELPERS in file)
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Returns nothing for a frame whose variables another thread may share.
+
+    Before Python 3.13, a tracer that has read them has them written back afterwards, which would
+    undo what that thread has assigned meanwhile (bpo-30744).
+    """
+    code = frame.f_code
+    is_shared = code.co_cellvars or code.co_freevars not in ((), ("__class__",))
+    return {} if is_shared and sys.version_info < (3, 13) else frame.f_locals
 
 
 def name_of(frame: FrameType) -> str:
     code = frame.f_code
-    if code.co_name in _METHODS_OF_TRANSFORMS and "self" in code.co_varnames[:1]:
-        owner = type(frame.f_locals.get("self"))  # the method itself may be a base class's
+    is_method = code.co_name in _METHODS_OF_TRANSFORMS and "self" in code.co_varnames[:1]
+    if is_method and "self" in (variables := locals_of(frame)):
+        owner = type(variables["self"])  # the method itself may be a base class's
         return f"{owner.__module__}.{owner.__name__}.{code.co_name}"
     name = getattr(code, "co_qualname", None) or _qualified_name(code, frame.f_globals)
     return f"{frame.f_globals.get('__name__')}.{name}"
@@ -106,7 +116,7 @@ class Ticker:
         if old is self._handler or threading.current_thread() is not threading.main_thread():
             return
         self._set = None
-        if old != signal.SIG_DFL and not isinstance(getattr(old, "__self__", None), Ticker):
+        if old is not signal.SIG_DFL and not is_a(attribute(old, "__self__"), Ticker):
             return
         library = ctypes.CDLL("librt.so.1")
         event = struct.pack("Piii44x", 0, _TICK, _TO_ONE_THREAD, threading.get_native_id())
@@ -137,8 +147,8 @@ class Ticker:
                 stack = self._stacks.of(frame.f_back if frame.f_lasti <= _JUST_ENTERED else frame)
                 self.seconds[stack] += max(_TICK_SECONDS, now - self._last)
                 self._last = now
-        except Exception:  # it would be raised in the user's code
-            return
+        except Exception as error:  # it would be raised in the user's code
+            raise_unless_ours(error)
 
 
 class Tracer:
@@ -160,10 +170,12 @@ class Tracer:
 
     @staticmethod
     def is_free() -> bool:
-        """A debugger or a profiler may be at work."""
-        return sys.gettrace() is None and sys.getprofile() is None
+        """Whether no debugger or profiler is at work, and no thread could be disturbed."""
+        is_safe = not _WRITES_LOCALS_BACK or all(map(_only_passes_batches, threading.enumerate()))
+        return is_safe and sys.gettrace() is None and sys.getprofile() is None
 
     def start(self) -> None:
+        self._threads = count_threads()
         self._usage = resource.getrusage(resource.RUSAGE_THREAD)
         self._cpu, self._wall = thread_time(), perf_counter()
         sys.settrace(self._on_call)
@@ -195,14 +207,18 @@ class Tracer:
             going_on = frame.f_back if event == "return" else frame
             called = argument if event == "c_call" else None
             self._place = going_on, going_on.f_lineno if going_on else None, called
-        except Exception:  # it would be raised in the user's code
+        except Exception as error:  # it would be raised in the user's code
+            raise_unless_ours(error)
             self._allowance = 0
         self._cpu, self._wall = thread_time(), perf_counter()
         self.cost += self._wall - now + _SECONDS_FOR_AN_EVENT
-        if self.cost > self._allowance:
+        if self.cost > self._allowance or (_WRITES_LOCALS_BACK and self._has_new_threads()):
             self.is_cut = True
             self.stop()
             self._on_cut()
+
+    def _has_new_threads(self) -> bool:
+        return count_threads() > self._threads
 
     def _add(self, wall: float, cpu: float) -> None:
         frame, line, called = self._place
@@ -216,6 +232,13 @@ class Tracer:
         if new.ru_nvcsw > old.ru_nvcsw:  # or it has only waited for a free CPU
             has_fetched = new.ru_inblock + new.ru_majflt > old.ru_inblock + old.ru_majflt
             seconds[1 if has_fetched else 2] += max(0, wall - cpu)
+
+
+def _only_passes_batches(thread: threading.Thread) -> bool:
+    """Whether it is this thread, or one of a DataLoader's own, which run none of the job's code."""
+    module = str(attribute(attribute(thread, "_target"), "__module__"))
+    is_a_loaders = module.startswith(("multiprocessing.", "torch.utils.data."))
+    return is_a_loaders or thread is threading.current_thread()
 
 
 def _name_of_builtin(function: Any) -> str:

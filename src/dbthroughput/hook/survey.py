@@ -9,19 +9,21 @@ import atexit
 import functools
 import gc
 import heapq
-import json
 import os
 import resource
 import sys
 import threading
 from collections import Counter, defaultdict
-from contextlib import suppress
+from json import dumps
+from os import listdir, rename
+from os.path import abspath
 from time import monotonic_ns, perf_counter, process_time, thread_time
 from typing import Any, Callable, Iterator
 
 from . import probes, pytorch
-from .notes import rank
-from .stacks import Stack, Stacks, Ticker, Tracer, is_users
+from .notes import open_file, raise_unless_ours, rank
+from .objects import attribute, is_a, is_array, is_users, with_plain_tensors
+from .stacks import Stack, Stacks, Ticker, Tracer
 
 ENDING = ".report"
 # The share of the time that tracing and probes may take.
@@ -81,20 +83,23 @@ def of_call(fetch: Callable[[], Any]) -> Any:
     survey = _Process.folder and _guarded(_survey_of, None)
     if not survey:
         return fetch()
-    if isinstance(fetch, functools.partial):
-        survey.note_arguments([*fetch.args, *fetch.keywords.values()])
     return survey.around(fetch)
 
 
 def _guarded(work: Callable[..., Any], *arguments: Any) -> Any:
     """A fault ends the survey, and neither the job nor the timing of it."""
     try:
-        return work(*arguments)
+        with with_plain_tensors():
+            return work(*arguments)
     except Exception as error:
-        with suppress(OSError):
-            _write({"failure": f"{type(error).__name__}: {error}"})
-        _Process.folder = None
-        return None
+        raise_unless_ours(error)
+        cause = f"{type(error).__name__}: {error}"
+    try:
+        _write({"failure": cause})
+    except OSError as error:
+        raise_unless_ours(error)
+    _Process.folder = None
+    return None
 
 
 def _patch(module: Any) -> None:
@@ -121,29 +126,27 @@ def _patch(module: Any) -> None:
 
 def _note_pass(loader: Any) -> None:
     """It runs in the parent, before any worker is forked."""
+    pytorch.name_for_workers(dataset := attribute(loader, "dataset"))
     _Process.passes += 1
     _Process.handles = frozenset()
     if _Process.passes > _MOST_DATASETS:
         return
-    held = list(probes.holdings(loader.dataset))
+    held = list(probes.holdings(dataset))
     _Process.handles = frozenset(id(item) for item, facts in held if facts["is_handle"])
-    is_plain = pytorch.has_own_sampler(loader) and pytorch.kind_of(loader.dataset) != "iterable"
     facts = {
-        **pytorch.facts_of(loader, with_length=is_plain),
+        **pytorch.facts_of(loader),
         "batch_size": pytorch.declared_size(loader),
-        "in_order": getattr(loader, "in_order", None),
-        "collates": loader.collate_fn is not pytorch.default_collate(),
-        "fetches_batches": pytorch.fetches_batches(loader.dataset),
-        "draws_all": is_plain and len(loader.batch_sampler.sampler) == len(loader.dataset),
-        "fingerprint": probes.fingerprint(loader.dataset) if rank() is not None else None,
+        "in_order": attribute(loader, "in_order"),
+        "collates": attribute(loader, "collate_fn") is not pytorch.default_collate(),
+        "fetches_batches": pytorch.fetches_batches(dataset),
+        "draws_all": pytorch.draws_all(loader),
+        "fingerprint": probes.fingerprint(dataset) if rank() is not None else None,
     }
-    _write({"dataset": pytorch.name_of(loader.dataset), "loader": facts})
+    _write({"dataset": pytorch.name_of(dataset), "loader": facts})
 
 
 def _survey_of(fetcher: Any) -> _Survey | None:
-    name = fetcher and vars(fetcher).get("_dbthroughput")
-    if fetcher and not name:
-        name = fetcher._dbthroughput = pytorch.name_of(fetcher.dataset)
+    name = fetcher and pytorch.name_of(fetcher.dataset)
     if name not in _process.surveys and len(_process.surveys) < _MOST_DATASETS:
         _process.surveys[name] = _Survey(name, fetcher)
     return _process.surveys.get(name)
@@ -169,7 +172,6 @@ class _Survey:
         self._is_indexed = not self._is_stream and (
             fetcher.auto_collation and not pytorch.fetches_batches(fetcher.dataset)
         )
-        self._arguments: Any = None
         # A sampler gives each worker other indexes, so only a stream can repeat among them.
         self._digested = 0 if self._is_stream else _MOST_DIGESTS
         self._clear()
@@ -187,10 +189,6 @@ class _Survey:
         self._slowest: list[tuple[float, str]] = []
         self._sample_seconds: Counter[int] = Counter()  # by the power of two of microseconds
 
-    def note_arguments(self, arguments: list[Any]) -> None:
-        old, self._arguments = self._arguments, [x if type(x) is str else id(x) for x in arguments]
-        self.totals["other_arguments"] += old not in (None, self._arguments)
-
     def around(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
         """Returns or raises just what `fetch` does."""
         self._fetches += 1
@@ -198,8 +196,8 @@ class _Survey:
             return fetch(*arguments)
         _process.stacks.root, batch, self._tracer = sys._getframe(), None, None
         try:
-            begun = _guarded(self._begin, *arguments)
             try:
+                begun = _guarded(self._begin, *arguments)
                 batch = fetch(*(begun or arguments))
             finally:
                 self._halt()
@@ -253,7 +251,9 @@ class _Survey:
     def _end(self, batch: Any, fetcher: Any = None, indexes: Any = None) -> None:
         used = {name: value - self._before[name] for name, value in _readings().items()}
         start, tracer = perf_counter(), self._tracer
-        size = len(indexes) if isinstance(indexes, list) else 1
+        size = list.__len__(indexes) if is_a(indexes, list) else 1
+        if size > 1 and type(last := list.__getitem__(indexes, -1)) is int:
+            self._facts["highest_index"] = max(self._facts.get("highest_index", 0), last)
         if tracer:
             for name in ("seconds", "cpu_seconds", "process_seconds"):
                 used[name] = max(0, used[name] - tracer.cost)
@@ -263,7 +263,7 @@ class _Survey:
             self._needed = min(0.9 * self._most_credit, tracer.cost * (3 if tracer.is_cut else 1.3))
         # A full collection of garbage would make a straggler of any sample.
         if (
-            isinstance(indexes, _TimedIndexes)
+            type(indexes) is _TimedIndexes
             and not used["collections"]
             and not (tracer and 10 * tracer.cost > used["seconds"])
         ):
@@ -286,7 +286,7 @@ class _Survey:
         for index, start, end in zip(list.__iter__(indexes), indexes.marks, indexes.marks[1:]):
             self._sample_seconds[int(1e6 * (end - start)).bit_length()] += 1
             if len(self._slowest) < _MOST_STRAGGLERS or end - start > self._slowest[0][0]:
-                heapq.heappush(self._slowest, (end - start, str(index)[:80]))
+                heapq.heappush(self._slowest, (end - start, _spelt(index)))
                 if len(self._slowest) > _MOST_STRAGGLERS:
                     heapq.heappop(self._slowest)
 
@@ -323,13 +323,13 @@ class _Survey:
         return [
             {**facts, "is_inherited": is_forked and id(item) in _Process.handles}
             for item, facts in (probes.holdings(fetcher.dataset) if fetcher else ())
-            if not isinstance(item, (str, int, float, type(None)))
+            if not is_a(item, str, int, float, type(None))
         ]
 
     def report(self) -> None:
         names: dict[str, dict[str, str]] = defaultdict(dict)
         for code, namespace in list(_process.stacks.namespaces.items()):
-            file = os.path.abspath(code.co_filename)
+            file = abspath(code.co_filename)
             names[file].update(probes.imported_names(namespace, code.co_names))
         _process.stacks.namespaces.clear()
         found = {
@@ -338,7 +338,7 @@ class _Survey:
             "pass_id": self._seed or _Process.passes,
             "is_first": self._fetches == 1,
             "cpus": sorted(os.sched_getaffinity(0)),
-            "threads": len(os.listdir("/proc/self/task")),
+            "threads": len(listdir("/proc/self/task")),
             "totals": self.totals,
             "ticks": [(_described(stack), x) for stack, x in self._ticks.items()],
             "traced": [(_described(stack), *seconds) for stack, seconds in self._traced],
@@ -365,11 +365,17 @@ class _TimedIndexes(list):  # type: ignore[type-arg]
         self.marks.append(perf_counter())
 
 
+def _spelt(index: object) -> str:
+    is_plain = type(index) in (int, str) or is_array(index)
+    return str(index)[:80] if is_plain else f"a {type(index).__name__}"
+
+
 def _readings() -> dict[str, float]:
     try:
-        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+        with open_file("/proc/thread-self/schedstat", "rb", buffering=0) as file:
             queued = int(file.read(100).split()[1]) / 1e9
-    except OSError:
+    except OSError as error:
+        raise_unless_ours(error)
         queued = 0  # then it counts as waiting for something unknown
     return {
         "queued_seconds": queued,
@@ -382,16 +388,16 @@ def _readings() -> dict[str, float]:
 
 
 def _described(stack: Stack) -> list[tuple[str, int, str, bool]]:
-    return [(os.path.abspath(x) if is_users(x) else x, y, z, is_users(x)) for x, y, z in stack]
+    return [(abspath(x) if is_users(x) else x, y, z, is_users(x)) for x, y, z in stack]
 
 
 def _write(report: dict[str, Any]) -> None:
     """The command takes each file away once it has its final name."""
-    if (folder := _Process.folder) and len(os.listdir(folder)) < _MOST_UNREAD:
-        path = os.path.join(folder, f"{monotonic_ns():020}-{os.getpid()}")
-        with open(path, "w") as file:
-            file.write(json.dumps({"pid": os.getpid(), "rank": rank(), **report}))
-        os.rename(path, path + ENDING)
+    if (folder := _Process.folder) and len(listdir(folder)) < _MOST_UNREAD:
+        path = f"{folder}/{monotonic_ns():020}-{os.getpid()}"
+        with open_file(path, "w") as file:
+            file.write(dumps({"pid": os.getpid(), "rank": rank(), **report}))
+        rename(path, path + ENDING)
 
 
 def _forget_the_parent() -> None:

@@ -48,8 +48,8 @@ class Takeover:
         arrived, samples = self._last_batches.pop(stream, (None, None))
         step_ns = arrived and time.monotonic_ns() - arrived
         if pytorch.is_data_loader(loader) and pytorch.kind_of(loader.dataset) != "iterable":
-            with suppress(TypeError, NotImplementedError):  # some loops never ask beyond its length
-                is_ending = is_ending or own.index + 1 >= len(loader)
+            length = pytorch.length_of(loader)  # some loops never ask beyond that
+            is_ending = is_ending or (length is not None and own.index + 1 >= length)
         offer = {
             "pid": os.getpid(),
             "stream": stream,

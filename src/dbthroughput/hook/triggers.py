@@ -14,11 +14,20 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType, ModuleType
     from typing import Any
 
-# What to call in `patches`, once a module has been imported.
+# What to call, once a module has been imported.
 _LIBRARIES = {
-    "torch.utils.data.dataloader": "observe_pytorch",
-    "accelerate.data_loader": "observe_accelerate",
+    "torch.utils.data.dataloader": ("patches", "observe_pytorch"),
+    "accelerate.data_loader": ("patches", "observe_accelerate"),
+    "torch._dynamo.eval_frame": ("patches", "hide_from_the_compiler"),
 }
+_TRACKERS = {
+    "wandb": ("trackers", "disable_wandb"),
+    "mlflow.tracking._tracking_service.utils": ("trackers", "divert_mlflow"),
+}
+_UNGUARDED = (
+    b"dbthroughput: a service such as Slurm has started this process, so what it writes could not "
+    b"be undone. Start dbthroughput in there, as with: srun dbthroughput ...\n"
+)
 _MOST_CALLS_TO_TRACE = 50_000_000  # a wrong name must not slow a whole job
 
 
@@ -28,6 +37,11 @@ def install() -> None:
 
 def _install() -> None:
     os.close(os.open(os.path.join(FOLDER, NOTES), os.O_CREAT, 0o600))  # it shows that we ran
+    if setting("guarded") and not _is_guarded():
+        os.write(2, _UNGUARDED)
+        os._exit(1)
+    if setting("trial"):
+        _LIBRARIES.update(_TRACKERS)
     if root := setting("root"):
         from .revision import RevisionFinder
 
@@ -39,10 +53,15 @@ def _install() -> None:
         sys.settrace(_DefinitionWatcher(reference).on_call)
 
 
-def _patch(module: ModuleType) -> None:
-    from . import patches
+def _is_guarded() -> bool:
+    """Whether this process descends from the one that the guard started, and so has its filter."""
+    with open("/proc/self/status") as lines:
+        return {"NoNewPrivs:\t1\n", "Seccomp:\t2\n"} <= set(lines)
 
-    getattr(patches, _LIBRARIES[module.__name__])(module)
+
+def _patch(module: ModuleType) -> None:
+    ours, function = _LIBRARIES[module.__name__]
+    getattr(__import__(ours, globals(), level=1), function)(module)
 
 
 class _ImportWatcher(AmendingFinder):

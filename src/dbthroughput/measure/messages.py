@@ -27,7 +27,6 @@ class LoaderTrial(Message):
     drops_batches: bool = False  # where they are made, to time that without the hand-off
     is_primed: bool = False  # the clock starts after the run's first batch
     is_surveyed: bool = False
-    edit: dict[str, Any] | None = None  # as the hook applies it
 
 
 class Stretches(Message):
@@ -59,6 +58,7 @@ class Start(Message):
     leads_host: bool = True  # it is the first worker on its machine
     python_path: str | None = None  # the user's own
     reads_streams: bool = False
+    guard: int | None = None  # descriptor of the connection to the guard of a script's files
 
 
 class JobFacts(Message):
@@ -71,14 +71,24 @@ class JobFacts(Message):
     step_seconds: float | None
     samples_in_a_step: float | None
     has_other_ranks: bool
+    set_up_until_ns: int  # its first fetch for training, on the monotonic clock
     data_path: str | None = None
     step_queuing: float | None = None  # where its steps compete with its workers for cores
     step_cores: float | None = None  # that a step keeps busy, where it computes on the CPU
 
 
-class FirstBatches(Message):
-    digests: list[int] = []  # none if they cannot be compared
-    failure: str | None = None  # of an edit
+Draws = list[list[int]]  # digests, by worker
+
+
+class Digests(Message):
+    """The start of two passes of a loader. Each list has an entry for each pass."""
+
+    batches: list[list[int]] = []
+    draws: list[Draws] = []  # of one batch, again and again; of a stream, its batches
+    seeded_draws: list[Draws] = []  # the same, with the global generators seeded before each
+    workers: int = 0
+    shared_file: str | None = None  # whose position the workers have moved for each other
+    failure: str | None = None
 
 
 class Opened(Message):
@@ -155,7 +165,7 @@ class ListRecords(Message):
 
 
 class Digest(Message):
-    """Is answered with a loader's `FirstBatches`."""
+    """Is answered with a loader's `Digests`."""
 
 
 class Assign(Message):
@@ -243,7 +253,7 @@ Command = (Start | Open | ListRecords | Assign | CacheCommand | CheckCache | War
 
 class Done(Message):
     phases: dict[str, float]
-    answer: Opened | FirstBatches | Listing | RoundRead | Finished | Trimmed | float | None
+    answer: Opened | Digests | Listing | RoundRead | Finished | Trimmed | float | None
 
 
 class Listed(Message):

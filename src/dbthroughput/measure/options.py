@@ -37,6 +37,7 @@ _NEEDS_ONE_OF = {
     "batch_size": ["decode", "consumer", "step_time", "loader", "job"],
     "loader_arg": ["loader"],
     "fetch": ["job"],
+    "keep_writes": ["job"],
     "dataloader": ["loader", "job"],
     "loader_timeout": ["loader", "job"],
     "mlperf": ["step_time", "job"],
@@ -57,7 +58,7 @@ def make_workload(path: str | os.PathLike[str] | None, options: Mapping[str, Any
     if path is None and "job" not in values:
         raise UsageError("give a PATH, or a training command as --job 'COMMAND'")
     workload = Workload(path="" if path is None else kinds.PATH.convert(path), **values)
-    remember_secrets(f"{workload.path} {workload.job}", workload.loader_arg, workload.option)
+    remember_secrets(f"{workload.path} {workload.job or ''}", workload.loader_arg, workload.option)
     if workload.report_interval is None:
         workload = workload.replace(interval=workload.interval or DEFAULT_INTERVAL)
     if workload.duration is None and workload.passes is None:

@@ -13,6 +13,7 @@ from dbthroughput.backends.dataset import Dataset, Files, check_destinations, fi
 from dbthroughput.backends.format import Capability, NativeReading
 from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
+from dbthroughput.masking import masked_command
 from dbthroughput.measure.messages import DivisionKind, LoaderTrial, Stretches
 from dbthroughput.measure.options import flags_of
 from dbthroughput.measure.profilers import choose_profiler
@@ -43,7 +44,6 @@ class Plan(Struct, frozen=True):
     group: RankGroup
     revision: "Revision | None" = None
     trial: LoaderTrial | None = None
-    edit: dict[str, Any] | None = None  # to the loader's code, for its trials
     stretches: Stretches | None = None
     home: Any = None  # the `SharedSetup` that keeps its workers from run to run, if one does
     outputs: Sequence[Path] = ()  # that the command will write
@@ -193,7 +193,7 @@ def _find_revision(workload: Workload) -> "Revision | None":
 
 def _plan_loader(workload: Workload, group: RankGroup) -> Plan:
     if not workload.path:
-        return Plan(workload, Files(workload.job or "", ()), None, group)
+        return Plan(workload, Files(masked_command(workload.job or ""), ()), None, group)
     if not (files := files_at(workload.path)).parts:
         if own := workload.changed(["cache", "type"]):
             raise UsageError(f"{flag_of(next(iter(own)))} is for local files, and not for a URL")

@@ -49,6 +49,8 @@ class RunWorkers:
         resources.callback(os.close, self.lifeline)
         self._silences: Counter[int] = Counter()  # in milliseconds, by worker
         self._timetable = None
+        is_guarded = plan.workload.job and not plan.workload.keep_writes
+        self._guard = plan.home.guard.connection if is_guarded else None
         try:
             if plan.workload.workers > 1 and plan.workload.step_time:
                 from dbthroughput.measure.drivers.accelerator import timetable_bytes
@@ -56,7 +58,7 @@ class RunWorkers:
                 self._timetable = memory_file("dbthroughput-timetable")
                 resources.callback(os.close, self._timetable)
                 os.ftruncate(self._timetable, timetable_bytes(plan.workload.workers))
-            descriptors = [*self._key_list, *filter(None, [self._timetable])]
+            descriptors = [*self._key_list, *filter(None, [self._timetable, self._guard])]
             descriptors += [self.lifeline] if plan.workload.profile else []
             pool = WorkerPool(RUN_JOB, self._requests(), Reply, descriptors, plan.workload.python)
             self._pool = resources.enter_context(pool)
@@ -152,6 +154,7 @@ class RunWorkers:
                 plan.group.leads_host and worker == first,
                 os.environ.get("PYTHONPATH"),
                 plan.reads_streams,
+                self._guard,
             )
             for worker in range(first, first + plan.workload.workers)
         ]

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from dbthroughput.measure.messages import Digest, FirstBatches, LoaderTrial
+from dbthroughput.measure.messages import Digest, Digests, LoaderTrial
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.result import Result
@@ -58,27 +58,11 @@ class Executor(SharedSetup):
             (session := Session(plan, self, resources)).run()
         return session.log
 
-    def first_batches(self, plan: Plan) -> FirstBatches:
-        """Those of a loader, which are the same each time unless its code differs."""
-        trial = LoaderTrial(_SEED_FOR_BATCHES, edit=plan.edit)
+    def digests(self, plan: Plan) -> Digests:
+        """Digests a loader's first batches, with every generator that we can find seeded."""
+        seeded = replace(plan, trial=LoaderTrial(_SEED_FOR_BATCHES))
         with ExitStack() as resources:
-            (session := Session(replace(plan, trial=trial), self, resources)).open()
-            found: FirstBatches = session.workers.ask_first(Digest())
+            (session := Session(seeded, self, resources)).open()
+            found: Digests = session.workers.ask_first(Digest())
             session.finish_unread()
         return found
-
-    def same_batches(self, baseline: Plan, found: FirstBatches) -> bool | None:
-        """Returns None if not even the baseline gives the same ones twice."""
-        if not (found.digests and (usual := self.first_batches(baseline).digests)):
-            return None
-        if _start_alike(usual, found.digests):
-            return True
-        return (
-            False
-            if _start_alike(usual, again := self.first_batches(baseline).digests) and again
-            else None
-        )
-
-
-def _start_alike(one: list[int], other: list[int]) -> bool:
-    return all(x == y for x, y in zip(one, other, strict=False))

@@ -88,8 +88,8 @@ class Session:
         self._require_alike(
             len(self._plan.files.parts), "the ranks find different numbers of parts"
         )
-        job = self._workload.job if self._is_new else None
-        with self._listener.starting(job) if job else nullcontext():
+        starts_a_script = self._workload.job and self._is_new
+        with self._listener.starting(self._workload) if starts_a_script else nullcontext():
             self.workers.tell(Open())
         self._listener.opened(*describe_run(self._plan, self.log))
         self._require_alike(

@@ -29,7 +29,7 @@ class Listener:
         """Is entered while keys are listed, and gives a function that takes the count so far."""
         return nullcontext(lambda count: None)
 
-    def starting(self, job: str) -> AbstractContextManager[object]:
+    def starting(self, workload: Workload) -> AbstractContextManager[object]:
         """Is entered while a training script sets itself up."""
         return nullcontext()
 
@@ -72,6 +72,11 @@ class SharedSetup(ExitStack):
         self._idle.setdefault((_code_of(plan), forks), []).append(
             (workers, self.enter_context(ending))
         )
+
+    def end_idle_workers(self) -> None:
+        with ExitStack() as endings:
+            for _, ending in (each for kept in self._idle.values() for each in kept):
+                endings.push(ending)
 
     def has_workers_for(self, plan: Plan) -> bool:
         if plan.home not in (None, self):

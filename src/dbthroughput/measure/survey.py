@@ -52,7 +52,6 @@ class Opening(Sighting, frozen=True):
 
 
 class ChunkedRead(Sighting, frozen=True):
-    library: str
     path: str
     name: str
     shape: tuple[int, ...]
@@ -101,7 +100,6 @@ class LoaderSettings(Struct, frozen=True, kw_only=True):
     persistent_workers: bool = False
     shuffles: bool = False
     dataset: str = "map"
-    batches: int | None = None
     batch_size: int | None = None
     in_order: bool | None = None  # None where PyTorch has no such setting
     collates: bool = False  # in its own way
@@ -144,6 +142,7 @@ class Report(Struct, frozen=True, kw_only=True):
     sample: Contents | None = None
     shape: tuple[int, ...] = ()
     has_few_values: bool = False
+    highest_index: int = 0
     digests: list[int] = []
     slowest: list[tuple[float, str]] = []
     sample_seconds: list[tuple[int, int]] = []
@@ -182,7 +181,7 @@ class Survey:
         self.slowest: dict[str, float] = {}  # seconds, by index
         self.sample_seconds: Counter[int] = Counter()  # by the bits of their microseconds
         self.cpus: set[int] = set()
-        self.threads = 0
+        self.threads = self.highest_index = 0
         self.batch = self.sample = Contents()
         self.shape: tuple[int, ...] = ()  # of a batch's largest array
         self.has_few_values = False  # that array has, although they are floats
@@ -209,6 +208,7 @@ class Survey:
         self.slowest = dict(sorted(slowest.items(), key=lambda x: -x[1])[:_MOST_STRAGGLERS])
         self.sample_seconds.update(dict(report.sample_seconds))
         self.cpus.update(report.cpus)
+        self.highest_index = max(self.highest_index, report.highest_index)
         self.threads = max(self.threads, report.threads)
         if report.batch and report.batch.bytes >= self.batch.bytes:
             self.batch, self.sample = report.batch, report.sample or self.sample

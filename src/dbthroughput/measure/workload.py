@@ -32,7 +32,10 @@ RUN_LENGTH = ("interval", "report_interval", "repeat", "duration", "passes", "ru
 SET_BY_COMPARE = tuple(name for name in RUN_LENGTH if name != "passes")
 RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
-INCIDENTAL = ("python", "rev", "label", "seed", "warmup", "loader_timeout", *RUN_LENGTH)
+INCIDENTAL = (
+    *("python", "rev", "label", "seed", "warmup", "loader_timeout", "keep_writes"),
+    *RUN_LENGTH,
+)
 # A user's loader reads in its own way, and cannot obey these.
 OWN_READERS_ALONE = (
     *("engine", "lock", "option", *SELECTING, "order", "seed", "read", "threads", "shared_cursor"),
@@ -188,7 +191,10 @@ class Workload:
         None,
         kinds.COMMAND,
         "Start this training command, learn its step time, and time its loader. Its set-up and "
-        "first steps do run. PATH is then optional.",
+        "first steps do run, and the files that they change are put back. PATH is then optional.",
+    )
+    keep_writes: bool = _job(
+        False, kinds.FLAG, "Do not put the job's files back: what it overwrites is lost."
     )
     fetch: str | None = _job(
         None,

@@ -182,7 +182,7 @@ def summary_facts(result: Result) -> dict[str, str]:
         lines["Verified"] = (
             "yes, by the format's checks" if result.database.verified else unverified
         )
-    if not is_ours:
+    if not is_ours and (result.workload.keep_writes or not result.workload.job):
         lines["Caution"] = (
             "your loader opened the data itself, so we cannot promise it is unchanged"
         )

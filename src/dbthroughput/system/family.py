@@ -75,6 +75,18 @@ def _use_of_one(pid: int, own_cpu: bool = True) -> Use:
     return Use(ticks / os.sysconf("SC_CLK_TCK"), fetched, sum(map(int, fields[9:11])))
 
 
+def files_open_for_writing() -> set[Path]:
+    """Returns those of all the processes of this machine that we may look into."""
+    found = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):  # it may just have ended, or be another user's
+            for link in (process / "fd").iterdir():
+                with suppress(OSError):
+                    if link.lstat().st_mode & 0o200:
+                        found.add(link.readlink())
+    return found
+
+
 def is_alive(pid: int) -> bool:
     return _status_of(pid)[:1] not in ([], [b"Z"], [b"X"])
 

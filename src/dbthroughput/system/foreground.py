@@ -10,10 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-# The others either cannot be caught, concern only this process, or stop and continue it.
-_PASSED_ON = {
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGALRM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH, signal.SIGXCPU),
+# All but those that cannot be caught, that concern only this process, or that stop and continue it.
+_PASSED_ON = signal.valid_signals() - {
+    *(signal.SIGKILL, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ),
+    *(signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT),
 }
 _SECONDS_TO_REACH_ALL = 0.05  # a scheduler may signal a job's processes one by one
 
@@ -69,7 +69,9 @@ class ForegroundJob:
 
     def _pass_on(self) -> None:
         time.sleep(_SECONDS_TO_REACH_ALL)
-        numbers = [signal.sigwait({number}) for number in signal.sigpending() & _PASSED_ON]
+        numbers = []
+        while waiting := signal.sigpending() & _PASSED_ON:  # real-time signals queue up
+            numbers.append(signal.sigwait(waiting))
         status = Path(f"/proc/{self._witness.pid}/status").read_text()
         if pending := int(re.findall(r"ShdPnd:\s*(\w+)", status)[0], 16):
             old, self._witness = self._witness, _start_witness()

@@ -2,12 +2,13 @@
 
 import io
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterable
 
 from dbthroughput.errors import UsageError
-from dbthroughput.masking import masked_words
+from dbthroughput.masking import MASK, masked_words
 
 
 def shell_command(words: Iterable[str]) -> str:
@@ -19,6 +20,17 @@ def our_command(name: str, paths: Iterable[str], words: Iterable[str] = ()) -> s
     """Returns a dbthroughput command, in which no path can be taken for a flag."""
     arguments = (f"./{path}" if path.startswith("-") else path for path in paths if path)
     return shell_command(["dbthroughput", name, *arguments, *words])
+
+
+def with_variables(line: str) -> tuple[str, list[str]]:
+    """Makes a masked line of ours runnable, with a shell variable in place of each secret.
+
+    Returns the line and the variables. If one is not set, the shell says so and runs nothing.
+    """
+    first, *rest = line.split(MASK)  # a mask is always between single quotes
+    names = [f"SECRET{number}" for number in range(1, len(rest) + 1)]
+    pieces = (f"""'"${{{name}:?}}"'{text}""" for name, text in zip(names, rest, strict=True))
+    return re.sub(r"""''(?="\$\{)|(?<=\?\}")''""", "", first + "".join(pieces)), names
 
 
 def install_command(package: str) -> str:

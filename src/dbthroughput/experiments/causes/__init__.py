@@ -1,7 +1,7 @@
 """The known causes of slow reading. Each is a file here, whose name is its code.
 
 Its docstring says what happens and what helps, and goes into the reference. One that lies in a
-loader's code has `find(symptoms)`, which gives the line and a fix. One that a setting cures has
+loader's code has `find(symptoms)`, which gives the line and advice. One that a setting cures has
 `applies(evidence)` and `changes(evidence)`. None knows of budgets, pairs or formats.
 """
 
@@ -11,10 +11,12 @@ from types import ModuleType
 from typing import Any
 
 from dbthroughput.analysis.evidence import Change, Evidence
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.measure.options import flags_of
 
 WORKERS = "workers"  # the family of all changes to their number
+_WITHOUT_WORKERS = (
+    "persistent_workers=False, prefetch_factor=None, timeout=0, multiprocessing_context=None"
+)
 
 
 def causes() -> dict[str, ModuleType]:
@@ -31,13 +33,11 @@ def changes_to(evidence: Evidence) -> list[Change]:
         for change in cause.changes(evidence)
     ]
     found.sort(key=lambda change: ("workers" in change.settings, change.rank))
-    edits = [
-        Change(f"the fix of {each.cause}", {}, each.cause, cause=each.cause, fix=each.fix)
-        for each in evidence.findings
-        if each.fix.trial != "none"
+    # More workers are the fix of the first finding that asks for them.
+    asking = next((each.cause for each in evidence.findings if each.fix.adds_workers), None)
+    return [
+        x._replace(cause=asking) if asking and x.cause == "too-few-workers" else x for x in found
     ]
-    tuned = {each.fix.tuning: each.cause for each in reversed(evidence.findings)}
-    return edits + [each._replace(cause=tuned.get(each.cause, each.cause)) for each in found]
 
 
 def with_options(evidence: Evidence, family: str, rank: int = 0, **settings: Any) -> Change:
@@ -54,18 +54,16 @@ def with_data_loader(evidence: Evidence, family: str, rank: int = 0, **settings:
     # The other settings are refused without workers.
     kept = {} if settings.get("num_workers") == 0 else evidence.workload.dataloader
     label = ", ".join(f"{name}={text}" for name, text in new.items())
-    return Change(
-        label,
-        {"dataloader": {**kept, **new}},
-        family,
-        rank,
-        fix=Fix(label, arguments=tuple(new.items())),
-    )
+    code = ["# Where the DataLoader is made:", f"DataLoader(..., {label})"]
+    if settings.get("num_workers") == 0:
+        code[0] += " without workers, PyTorch refuses any other value of the rest."
+        code[1] = f"DataLoader(..., num_workers=0, {_WITHOUT_WORKERS})"
+    return Change(label, {"dataloader": {**kept, **new}}, family, rank, tuple(code))
 
 
 def with_workers(evidence: Evidence, count: int) -> Change:
     if not (facts := evidence.result.data_loader):
         return with_options(evidence, WORKERS, workers=count)
-    if count and not facts.num_workers and evidence.restarts_workers:
-        return with_data_loader(evidence, WORKERS, num_workers=count, persistent_workers=True)
+    if facts.persistent_workers and not count:
+        return with_data_loader(evidence, WORKERS, num_workers=0, persistent_workers=False)
     return with_data_loader(evidence, WORKERS, num_workers=count)

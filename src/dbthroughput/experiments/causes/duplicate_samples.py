@@ -1,41 +1,20 @@
 """Several workers or ranks deliver the same samples, so an epoch has each more than once.
 
-It is reported even if the job keeps up. The edit makes the epoch right, and so is not timed.
+It is reported even if the job keeps up. Each must be given its own part of the data.
 """
 
 import ast
-from collections.abc import Iterable
 from itertools import combinations
 
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.source import Place, source_of
-from dbthroughput.analysis.symptoms import Finding, Symptoms
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms
 from dbthroughput.measure.survey import Maker
 
 IS_A_WRONG_RESULT = True
 
 _FEWEST_SHARED, _BEYOND_CHANCE = 8, 10
-_SHARDED = '''
-    import itertools
-    import torch.distributed
-    import torch.utils.data
-
-
-    class Sharded(torch.utils.data.IterableDataset):
-        """Gives each worker its own samples. To give each its own files is quicker still."""
-
-        def __init__(self, dataset, rank=0, ranks=1):
-            self.dataset, self.rank, self.ranks = dataset, rank, ranks
-
-        def __iter__(self):
-            worker = torch.utils.data.get_worker_info()
-            own, workers = (worker.id, worker.num_workers) if worker else (0, 1)
-            first, stride = self.rank * workers + own, self.ranks * workers
-            return itertools.islice(self.dataset, first, None, stride)
-'''
-_BY_RANK = ", torch.distributed.get_rank(), torch.distributed.get_world_size()"
 _OWN_FILES = (
-    "# In __iter__, before any shuffling, and likewise by rank:",
+    "# In __iter__, and likewise by rank. All must list the files in one order, so shuffle later.",
     "worker = torch.utils.data.get_worker_info()",
     "files = files[worker.id :: worker.num_workers] if worker else files",
 )
@@ -60,12 +39,7 @@ def _in_streams(symptoms: Symptoms) -> Finding | None:
     )
     parts = [f"{symptoms.workers} workers"] * in_workers + [f"{len(firsts)} ranks"] * in_ranks
     what = f"yields the same samples in each of {' and '.join(parts)}, so an epoch repeats them"
-    fix = Fix("Give each its own part of the stream.", lines=_OWN_FILES)
-    is_in_step = all(_start_alike(digests[x], digests[y]) for x, y in pairs)
-    if is_in_step and symptoms.loader and (in_workers or symptoms.workers < 2):
-        fix = Fix(
-            fix.sentence, (), (("dataset", f"Sharded({{}}{_BY_RANK * in_ranks})"),), (_SHARDED,)
-        )
+    fix = Fix("Give each its own part of the stream.", _OWN_FILES)
     return Finding(what, _place_of_the_stream(symptoms), None, fix)
 
 
@@ -79,10 +53,6 @@ def _share_samples(one: list[int], other: list[int]) -> bool:
     """Samples that are often alike are so within one worker, too."""
     repeats = len(one) + len(other) - len(set(one)) - len(set(other))
     return len(set(one) & set(other)) >= max(_FEWEST_SHARED, _BEYOND_CHANCE * repeats)
-
-
-def _start_alike(one: Iterable[int], other: Iterable[int]) -> bool:
-    return all(x == y for x, y in zip(one, other, strict=False))
 
 
 def _place_of_the_stream(symptoms: Symptoms) -> Place:
@@ -110,4 +80,4 @@ def _in_samplers(symptoms: Symptoms) -> Finding | None:
         "DataLoader(dataset, ..., sampler=sampler)",
     )
     what = f"draws the whole dataset in each of {len(loaders)} ranks, so an epoch repeats it"
-    return Finding(what, symptoms.place, None, Fix("Give each rank its own part.", lines=lines))
+    return Finding(what, symptoms.place, None, Fix("Give each rank its own part.", lines))

@@ -6,8 +6,7 @@ It is reported even if the job keeps up, with the time that the free memory woul
 
 from itertools import pairwise
 
-from dbthroughput.analysis.fixes import Fix
-from dbthroughput.analysis.symptoms import Finding, Symptoms
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms
 from dbthroughput.measure.survey import Reading
 from dbthroughput.units import format_bytes, format_long_time
 
@@ -34,20 +33,18 @@ def find(symptoms: Symptoms) -> Finding | None:
         line = (
             f"# Bound self.{kept.attribute}, as with functools.lru_cache(maxsize=...), or drop it."
         )
-        fix = Fix("Keep only as much as fits.", lines=(line,))
+        fix = Fix("Keep only as much as fits.", (line,))
     elif copied:
         name = f"self.{copied.attribute}"
         how = f"holds {copied.length:,} Python objects in {name}, which each worker copies"
         lines = (
-            "# At the end of __init__; for dicts, one array for each key:",
+            "# For numbers or text of one type. An array makes one type of a mixture.",
             f"{name} = numpy.array({name})",
         )
-        fix = Fix("Hold them in a NumPy or Arrow array, which workers share.", lines=lines)
+        fix = Fix("Hold them in a NumPy or Arrow array, which workers share.", lines)
     elif symptoms.workers and _is_steady(readings):  # without workers, it may be the model's
         how = "has workers that keep something of each sample"
-        fix = Fix(
-            "Find what they keep, and bound it.", lines=("# Look for a global list or cache.",)
-        )
+        fix = Fix("Find what they keep, and bound it.", ("# Look for a global list or cache.",))
     else:
         return None
     for_a_sample = _growth(readings) / max(1, readings[-1].samples - readings[0].samples)

@@ -5,9 +5,8 @@ Nothing is tried, since only you know what the model needs of it.
 
 import re
 
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.hotspots import transform_of
-from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms, grouped
 from dbthroughput.measure.survey import Span
 
 TIER = 2
@@ -36,7 +35,7 @@ def _fix(name: str, function: str) -> Fix:
     if not function.endswith(".forward"):  # only a module is sure to take tensors
         return Fix(f"{sentence} write it for a whole batch on the GPU.")
     lines = (
-        f"# Take {name} out of the dataset, and call it in the loop. A batch shares its draws.",
+        f"# Take {name} out of the dataset. If it is random, a whole batch then gets one draw.",
         "batch = transform(batch.to(device, non_blocking=True))",
     )
-    return Fix(f"{sentence} on the GPU.", lines=lines)
+    return Fix(f"{sentence} on the GPU.", lines)

@@ -3,9 +3,9 @@
 More workers are tried, so that more reads are under way at once.
 """
 
-from dbthroughput.analysis.fixes import Fix
 from dbthroughput.analysis.hotspots import wait_of
-from dbthroughput.analysis.symptoms import Finding, Symptoms, grouped, share_of
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms, grouped, share_of
+from dbthroughput.experiments.causes.serial_loading import MIND_WORKERS
 
 TIER = 2
 
@@ -25,10 +25,9 @@ def find(symptoms: Symptoms) -> Finding | None:
     if not spans:
         return None
     if symptoms.loader:
-        arguments = (("num_workers", str(max(4, 2 * symptoms.workers))),)
-        fix = Fix(f"Read with more workers, {_CLOSER}.", (), arguments, tuning="too-few-workers")
+        fix = Fix(f"Read with more workers, {_CLOSER}.", MIND_WORKERS, adds_workers=True)
     else:
-        lines = ("# Read a batch's samples at once:", "samples = list(pool.map(read, indexes))")
-        fix = Fix(f"Read in several threads, {_CLOSER}.", lines=lines)
+        lines = ("# Each thread needs its own handle:", "samples = list(pool.map(read, indexes))")
+        fix = Fix(f"Read in several threads, {_CLOSER}.", lines)
     over_network = share_of(x for x in spans if waits[x] == "network") > share_of(spans) / 2
     return symptoms.finding(f"waits for {'the network' if over_network else 'storage'}", spans, fix)

@@ -1,10 +1,9 @@
 """A few samples take far longer than the rest, and hold up the batches behind them.
 
-Their indexes are named. Where PyTorch can, batches are tried in the order in which they are ready.
+Their indexes are named. A newer PyTorch can deliver batches in the order in which they are ready.
 """
 
-from dbthroughput.analysis.fixes import Fix
-from dbthroughput.analysis.symptoms import Finding, Symptoms, largest, share_of
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms, largest, share_of
 from dbthroughput.units import format_seconds
 
 TIER = 1
@@ -32,10 +31,11 @@ def find(symptoms: Symptoms) -> Finding | None:
         f"takes up to {format_seconds(named[0][1])} for a few samples, such as {indexes}, and "
         f"about {format_seconds(_seconds(usual))} for most: they are {share:.0%} of the time"
     )
-    fix = Fix("Shrink, prepare or drop those samples.", lines=(f"slow_indexes = [{indexes}]",))
+    fix = Fix("Shrink, prepare or drop those samples.", (f"slow_indexes = [{indexes}]",))
     if symptoms.loader and symptoms.loader.in_order and symptoms.workers > 1:
         sentence = "Shrink or prepare those samples, or let other batches pass them."
-        fix = Fix(sentence, arguments=(("in_order", "False"),), trial="any batches")
+        mind = "# The order of batches then differs from run to run, and slow samples come later."
+        fix = Fix(sentence, (mind, "DataLoader(..., in_order=False)"))
     spans = largest(symptoms.spans, symptoms.place_of_span)
     # The other workers stand still meanwhile.
     cost = min(symptoms.waiting, share * symptoms.busy * max(1, symptoms.workers))

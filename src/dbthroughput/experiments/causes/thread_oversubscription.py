@@ -1,35 +1,21 @@
 """Each worker starts a thread for every core, in BLAS, OpenMP or OpenCV, and they crowd each other.
 
-One thread in each worker is tried.
+One thread in each worker is enough.
 """
 
-from dbthroughput.analysis.fixes import Fix
-from dbthroughput.analysis.symptoms import Finding, Symptoms
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms
 from dbthroughput.experiments.causes.wide_handoff import MANY_ARRAYS
 
 _THREADS_OF_ANY_WORKER = 2  # one of them hands the batches over
 _NOTABLE_HELP, _NOTABLE_QUEUE = 0.3, 0.2
 _SPINNING_SECONDS = 0.1  # a new pool's threads spin for so long, even if they get no work
-_ONE_THREAD = """
-    import ctypes
-    import functools
-    import sys
-    import torch
-
-
-    def one_thread(worker_init_fn, worker):
-        if worker_init_fn:
-            worker_init_fn(worker)
-        torch.set_num_threads(1)
-        if "cv2" in sys.modules:
-            sys.modules["cv2"].setNumThreads(0)
-        with open("/proc/self/maps") as maps:  # NumPy and SciPy each bring their own OpenBLAS
-            paths = {line.split(maxsplit=5)[-1].strip() for line in maps if "openblas" in line}
-        for library in map(ctypes.CDLL, paths):
-            for name in ("openblas_set_num_threads", "scipy_openblas_set_num_threads"):
-                for ending in ("", "64_"):
-                    getattr(library, name + ending, int)(1)
-"""
+_FIX = Fix(
+    "Give each worker one thread.",
+    (
+        "# In a worker_init_fn. The order of a sum, and so its last bits, may change.",
+        "threadpoolctl.threadpool_limits(1)  # and cv2.setNumThreads(0), if you use OpenCV",
+    ),
+)
 
 
 def find(symptoms: Symptoms) -> Finding | None:
@@ -46,15 +32,9 @@ def find(symptoms: Symptoms) -> Finding | None:
         return None
     if not (helping > _NOTABLE_HELP * own and is_crowded):
         return None
-    fix = Fix(
-        "Give each worker one thread.",
-        arguments=(("worker_init_fn", "functools.partial(one_thread, {})"),),
-        helpers=(_ONE_THREAD,),
-        trial="any batches",  # the order of a sum changes its last bits
-    )
     what = (
         f"runs about {threads} threads in each of {workers} workers, on {symptoms.cores:g} cores: "
         f"they wait for a core {survey.share('queued_seconds'):.0%} of the time"
     )
     # Threads that spin while they wait for each other can waste nearly all of it.
-    return Finding(what, symptoms.place_of(symptoms.spans), symptoms.cost(1), fix, symptoms.spans)
+    return Finding(what, symptoms.place_of(symptoms.spans), symptoms.cost(1), _FIX, symptoms.spans)

@@ -1,22 +1,11 @@
 """The job may use fewer cores than it has workers, by its CPU affinity or its container's quota.
 
-If the job has narrowed its affinity itself, the workers are tried on all the cores it was given.
+The job may have narrowed its affinity itself, and its workers inherit that.
 """
 
-from dbthroughput.analysis.fixes import Fix
-from dbthroughput.analysis.symptoms import Finding, Symptoms
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms
 
 _NOTABLE_QUEUE = 0.25
-_ON_CORES = """
-    import functools
-    import os
-
-
-    def on_cores(cores, worker_init_fn, worker):
-        if worker_init_fn:
-            worker_init_fn(worker)
-        os.sched_setaffinity(0, cores)
-"""
 
 
 def find(symptoms: Symptoms) -> Finding | None:
@@ -33,15 +22,15 @@ def find(symptoms: Symptoms) -> Finding | None:
         return None
     if cores < allowed:
         line = f"# Such as: docker run --cpus {wanted + 1}, or a higher CPU limit in Kubernetes."
-        fix = Fix("Raise the container's quota of CPU time.", lines=(line,))
+        fix = Fix("Raise the container's quota of CPU time.", (line,))
     elif len(ours) > allowed:
         is_range = ours == list(range(len(ours)))
-        setter = f"functools.partial(on_cores, {range(len(ours)) if is_range else ours}, {{}})"
-        sentence = f"Let the workers use all {len(ours)} cores."
-        fix = Fix(sentence, (), (("worker_init_fn", setter),), (_ON_CORES,), trial="same batches")
+        line = f"os.sched_setaffinity(0, {range(len(ours)) if is_range else ours})"
+        mind = "# In a worker_init_fn, unless other ranks are meant to have those cores:"
+        fix = Fix(f"Let the workers use all {len(ours)} cores.", (mind, line))
     else:
         line = f"# Such as: taskset -c 0-{wanted - 1}, or srun --cpus-per-task={wanted + 1}."
-        fix = Fix("Start the job with more cores.", lines=(line,))
+        fix = Fix("Start the job with more cores.", (line,))
     what = (
         f"has {symptoms.workers} workers, but its {'quota' if cores < allowed else 'affinity'} "
         f"allows {cores:g} of the {symptoms.machine_cpus} cores: they wait for one "

@@ -1,10 +1,9 @@
 """Workers hand over batches of very many small objects, or of floats that were bytes.
 
-Many tensors are tried as one block. For the others, the edit is only suggested.
+A few arrays, of the narrowest type, cross between processes far more quickly.
 """
 
-from dbthroughput.analysis.fixes import Fix
-from dbthroughput.analysis.symptoms import Finding, Symptoms, share_of
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms, share_of
 from dbthroughput.measure.survey import Span
 from dbthroughput.units import format_bytes
 
@@ -14,31 +13,8 @@ MANY_ARRAYS = 24  # each crosses as a file of shared memory
 _MANY_OBJECTS, _LARGE_BATCH = 2000, 2 << 20
 _NOTABLE_PART = 0.35
 _WIDENING = r"\.collate$|\.(astype|float|div_?|stack|to_tensor)$|\.ToTensor\."
-_PACKED = '''
-    import functools
-    import io
-    import pickle
-    import torch.utils.data
-
-
-    class Packed:
-        """Leaves a worker as one block of bytes, and arrives as the batch that it holds."""
-
-        def __init__(self, batch):
-            self.batch = batch
-
-        def __reduce__(self):
-            pickler = pickle.Pickler(block := io.BytesIO())
-            pickler.dispatch_table = {torch.Tensor: lambda x: (torch.from_numpy, (x.numpy(),))}
-            pickler.dump(self.batch)
-            return pickle.loads, (block.getvalue(),)
-
-
-    def packed(collate, samples):
-        return Packed(collate(samples)) if torch.utils.data.get_worker_info() else collate(samples)
-'''
 _AS_BYTES = (
-    "# Have the dataset return its uint8 values as they are. Then, in the loop:",
+    "# Have the dataset return uint8. Whatever it did to the floats must move to the loop too:",
     "batch = batch.to(device, non_blocking=True).float() / 255",
 )
 _AS_ARRAYS = (
@@ -51,17 +27,12 @@ def find(symptoms: Symptoms) -> Finding | None:
     if not symptoms.workers:
         return None
     if batch.arrays >= MANY_ARRAYS:
-        fix = Fix(
-            "Hand each batch over as one block.",
-            arguments=(("collate_fn", "functools.partial(packed, {})"),),
-            helpers=(_PACKED,),
-            trial="same batches",
-        )
+        fix = Fix("Hand over fewer and larger arrays.", _AS_ARRAYS)
         what = f"hands over about {batch.arrays:,.0f} separate arrays in each batch"
         return Finding(what, symptoms.place, share, fix)
     if (objects := batch.numbers + batch.objects) >= _MANY_OBJECTS:
         what = f"hands over about {objects:,.0f} Python objects in each batch"
-        return Finding(what, symptoms.place, share, Fix("Put them into arrays.", lines=_AS_ARRAYS))
+        return Finding(what, symptoms.place, share, Fix("Put them into arrays.", _AS_ARRAYS))
     if batch.float_bytes >= _LARGE_BATCH and symptoms.survey.has_few_values:
         spans = symptoms.under(_WIDENING) + _operators(symptoms)
         own = [span for span in spans if any(frame.is_users for frame in span.stack)]
@@ -69,7 +40,7 @@ def find(symptoms: Symptoms) -> Finding | None:
         share = min(symptoms.waiting, share + symptoms.cost(share_of(set(spans))))
         if share < _NOTABLE_PART * symptoms.waiting:  # nearly every loader of images does it
             return None
-        fix = Fix("Hand over the bytes, and convert them on the GPU.", lines=_AS_BYTES)
+        fix = Fix("Hand over the bytes, and convert them on the GPU.", _AS_BYTES)
         return Finding(what, symptoms.place_of(own), share, fix, spans)
     return None
 

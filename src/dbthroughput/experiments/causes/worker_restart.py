@@ -1,23 +1,19 @@
 """A DataLoader starts its workers again for each epoch, which weighs where epochs are short.
 
-Workers that persist start once.
+Workers that persist start once. That is not tried, since it is safe only if the script leaves the
+dataset alone between epochs, and a trial does not run that part of the script.
 """
 
-from collections.abc import Iterator
-
-from dbthroughput.analysis.evidence import Change, Evidence, workers_of
-from dbthroughput.analysis.fixes import Fix
-from dbthroughput.analysis.symptoms import Finding, Symptoms
-from dbthroughput.experiments.causes import with_data_loader
+from dbthroughput.analysis.symptoms import Finding, Fix, Symptoms
 from dbthroughput.units import format_seconds
 
-
-def applies(evidence: Evidence) -> bool:
-    return evidence.restarts_workers and workers_of(evidence.result) > 0
-
-
-def changes(evidence: Evidence) -> Iterator[Change]:
-    yield with_data_loader(evidence, "persistent_workers", persistent_workers=True)
+_FIX = Fix(
+    "Make the epochs longer, or keep the workers if nothing changes the dataset between epochs.",
+    (
+        "# With persistent_workers=True, each worker keeps the dataset as it was in the first",
+        "# epoch. It never sees set_epoch, a new sample of the rows, or any other change to it.",
+    ),
+)
 
 
 def find(symptoms: Symptoms) -> Finding | None:
@@ -27,6 +23,4 @@ def find(symptoms: Symptoms) -> Finding | None:
         f"starts its workers again for each epoch of {format_seconds(symptoms.pass_seconds or 0)}, "
         f"whose first batch takes {format_seconds(symptoms.start_seconds)}"
     )
-    arguments = (("persistent_workers", "True"),)
-    fix = Fix("Keep the workers between epochs.", arguments=arguments, tuning="worker-restart")
-    return Finding(what, symptoms.place, symptoms.restart_share, fix)
+    return Finding(what, symptoms.place, symptoms.restart_share, _FIX)

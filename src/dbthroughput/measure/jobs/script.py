@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,22 +18,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dbthroughput.errors import Error, UsageError
-from dbthroughput.hook import notes
+from dbthroughput.hook import notes, trackers
 from dbthroughput.hook.passes import Fetch
 from dbthroughput.measure.compiled.loop import stop_requested
 from dbthroughput.measure.jobs import data
+from dbthroughput.measure.jobs.guard import start_guarded
 from dbthroughput.measure.jobs.recording import Recording
 from dbthroughput.measure.jobs.streams import Stream, StreamFacts
-from dbthroughput.measure.messages import Checkout, JobFacts
+from dbthroughput.measure.messages import JobFacts, Start
 from dbthroughput.measure.survey import take_reports
-from dbthroughput.measure.workload import Workload
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.core_time import CoreTime
 from dbthroughput.system.family import is_alive
 from dbthroughput.units import format_long_time
 
-# Quick steps are noisy, and with gradient accumulation many batches come before any step. But
-# with each further one, the script comes nearer to saving something.
+# Quick steps are noisy, and with gradient accumulation many batches come before any step.
 _STEPS, _MOST_STEPS, _LEAST_NS, _LONG_NS = 10, 40, 20_000_000, 10_000_000_000
 _POLL_SECONDS, _LINES_OF_OUTPUT = 0.1, 15
 _NS_IN_A_REQUEST = 10_000_000
@@ -65,7 +65,7 @@ class _Steps:
             self.taken.append((offer.step_ns, offer.samples))
 
     def is_training(self, facts: StreamFacts, offer: _Offer) -> bool:
-        """In doubt it is, since a training loop that we let run would write checkpoints."""
+        """In doubt it is, since a training loop that we let run could go on for days."""
         if self.learning > (0 if facts.has_grad else max(1, len(self.taken) / 2)):
             return True
         is_in_order = not (facts.shuffles or facts.is_iterable)
@@ -99,9 +99,9 @@ class Script(ExitStack):
     batch = None  # it stays in the script
     one_at_a_time = False
 
-    def __init__(self, workload: Workload, checkout: Checkout | None, scratch: str) -> None:
+    def __init__(self, start: Start, scratch: str) -> None:
         super().__init__()
-        self._workload, self._checkout = workload, checkout
+        self._workload, self._checkout, self._guard = start.workload, start.checkout, start.guard
         self._folder = Path(tempfile.mkdtemp(dir=scratch))
         self._fetched: deque[Fetch] = deque()
         self._sent_ns = 0
@@ -120,19 +120,22 @@ class Script(ExitStack):
             command = command.replace(f"{checkout.root}/", f"{checkout.folder}/")
             place = Path(checkout.folder + str(place).removeprefix(checkout.root))
             place = place if Path.cwd().is_relative_to(checkout.root) else Path.cwd()
-        environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
+        environment = {**os.environ, **trackers.VARIABLES, "PYTHONUNBUFFERED": "1"}
         with (folder / "output").open("wb") as output:
-            self._shell = subprocess.Popen(
+            start = partial(
+                subprocess.Popen,
                 ["/bin/sh", "-c", command],
                 cwd=place,
                 env=self._recording.environment(environment),
                 stdout=output,
                 stderr=output,
             )
+            guard = self._guard
+            self._shell = start_guarded(start, guard, str(folder.parent)) if guard else start()
         stream, steps = self._await_loader(listener, learns)
         self._dataset = stream.facts.dataset
         cores = steps.use_of_cores(bool(stream.facts.num_workers), stream.uses_cuda)
-        return replace(self._facts(stream.facts, steps.warm if learns else []), **cores)
+        return replace(self._facts(stream, steps.warm if learns else []), **cores)
 
     def data_path(self, facts: JobFacts) -> str | None:
         self._recording.poll()
@@ -145,7 +148,6 @@ class Script(ExitStack):
         found = take_reports(self._folder / notes.REPORTS)
         return [
             {name: each[name] for name in kept if name in each}
-            | {"totals": {"other_arguments": each.get("totals", {}).get("other_arguments", 0)}}
             for each in found
             if each.get("dataset") == self._dataset
         ]
@@ -184,6 +186,7 @@ class Script(ExitStack):
                 file = checkout.folder + file.removeprefix(checkout.root)
             fetch = f"{file}:{name}"
         settings = {"fetch": fetch or None, "batch_size": self._workload.batch_size, "survey": 1}
+        settings |= {"trial": 1, "guarded": self._guard}
         if checkout:
             settings |= {"root": checkout.root, "commit": checkout.commit, "copy": checkout.folder}
         return dict(settings)
@@ -243,8 +246,8 @@ class Script(ExitStack):
                 "it has no DataLoader, give --fetch FILE.py:FUNCTION"
             )
 
-    def _facts(self, facts: StreamFacts, steps: list[tuple[int, int | None]]) -> JobFacts:
-        checkout, folder = self._checkout, f"/proc/{self._pid}/cwd"
+    def _facts(self, stream: Stream, steps: list[tuple[int, int | None]]) -> JobFacts:
+        facts, checkout, folder = stream.facts, self._checkout, f"/proc/{self._pid}/cwd"
         script = self._file and os.path.realpath(Path(folder, self._file))
         files = [file for file in (script, os.path.realpath(facts.file)) if file]
         if checkout and not any(file.startswith(f"{checkout.folder}/") for file in files):
@@ -261,6 +264,7 @@ class Script(ExitStack):
             step_seconds=statistics.fmean(ns for ns, _ in steps) / 1e9 if steps else None,
             samples_in_a_step=statistics.fmean(sizes) if sizes else None,
             has_other_ranks=any(x.rank for x in self._recording.living),
+            set_up_until_ns=stream.started_ns or time.monotonic_ns(),
         )
 
     def _ask(self, *request: object) -> Any:

@@ -71,7 +71,7 @@ class Job:
             case messages.ListRecords():
                 return self.subject.list_records()
             case messages.Digest():
-                return self.subject.first_batches()
+                return self.subject.digests()
             case messages.Assign(listing):
                 self._assign(listing)
             case messages.CheckCache():

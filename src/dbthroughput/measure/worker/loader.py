@@ -23,7 +23,7 @@ from dbthroughput.measure.drivers.user_code import UserCode
 from dbthroughput.measure.kinds import typed_values
 from dbthroughput.measure.loaders.feed import Feed, LoaderFunction
 from dbthroughput.measure.loaders.watcher import Watcher
-from dbthroughput.measure.messages import FirstBatches, Listing, Opened, Start
+from dbthroughput.measure.messages import Digests, Listing, Opened, Start
 from dbthroughput.measure.profilers import SAMPLER, Profiler, format_of, sampler
 from dbthroughput.measure.subject import DataLoaderFacts
 from dbthroughput.measure.survey import take_reports
@@ -33,8 +33,6 @@ from dbthroughput.measure.worker.subject import OpenSubject
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import descendants, signal_descendants
-
-_BATCHES_TO_DIGEST, _SECONDS_TO_DIGEST = 4, 0.5
 
 
 class OpenLoader(OpenSubject):
@@ -64,7 +62,7 @@ class OpenLoader(OpenSubject):
         with self._meter.loading_code("open"):
             is_thorough, is_profiled = trial and trial.is_surveyed, workload.profiler == SAMPLER
             share = survey.THOROUGH if is_thorough else survey.LIGHT * is_profiled
-            passes.prepare(str(self._reports), trial.edit if trial else None, share)
+            passes.prepare(str(self._reports), share)
             # The seed differs only between the runs of one command.
             facts = passes.begin(
                 typed_values(workload.dataloader),
@@ -119,11 +117,9 @@ class OpenLoader(OpenSubject):
             return super().start_profiler(resources, lifeline)
         return sampler.Profiler(format_of(self._workload), partial(take_reports, self._reports))
 
-    def first_batches(self) -> FirstBatches:
+    def digests(self) -> Digests:
         with self._meter.loading_code():
-            return FirstBatches(
-                **self._passes.first_batches(_BATCHES_TO_DIGEST, _SECONDS_TO_DIGEST)
-            )
+            return Digests(**self._passes.digests())
 
     def reports(self) -> list[Any]:
         return list(take_reports(self._reports))

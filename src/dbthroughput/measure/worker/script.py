@@ -44,7 +44,7 @@ class OpenScript(OpenLoader):
         # The script must find what a shell would have given it.
         os.environ["PYTHONPATH"] = self._start.python_path or ""
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
-        self._script = self.enter_context(Script(self._workload, self._start.checkout, scratch))
+        self._script = self.enter_context(Script(self._start, scratch))
         return self._script
 
     def _set_up(self) -> JobFacts:

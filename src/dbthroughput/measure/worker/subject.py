@@ -10,7 +10,7 @@ from typing import Any
 from dbthroughput import __version__
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.user_code import UserCode
-from dbthroughput.measure.messages import FirstBatches, Listing, Opened, Start
+from dbthroughput.measure.messages import Digests, Listing, Opened, Start
 from dbthroughput.measure.profilers import Profiler, start_profiler
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread
@@ -70,8 +70,8 @@ class OpenSubject(ExitStack, ABC):
     def start_profiler(self, resources: ExitStack, lifeline: int) -> Profiler:
         return start_profiler(self._workload, resources, lifeline)
 
-    def first_batches(self) -> FirstBatches:
-        return FirstBatches()
+    def digests(self) -> Digests:
+        raise NotImplementedError
 
     def reports(self) -> list[Any]:
         """Returns those of a finished run's survey."""

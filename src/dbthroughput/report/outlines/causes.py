@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 from dbthroughput.analysis.explanation import Advice
-from dbthroughput.analysis.fixes import shown_path
 from dbthroughput.analysis.hotspots import Cause, Hotspot
+from dbthroughput.analysis.source import shown_path
 from dbthroughput.report.blocks import Block, Code, Command, Facts, Grid, Verbatim
 
 _MOST_HOTSPOTS = 5
-_BATCHES = {True: ", with the same batches", False: "; its batches differ", None: ""}
+_BATCHES = {
+    True: "; the first batches that we compared were the same",
+    False: "; its batches come in another order, or with other random draws",
+    None: "",
+}
 
 
 def advice_for(cause: Cause, advice: Sequence[Advice]) -> Advice | None:
@@ -25,7 +29,7 @@ def cause_blocks(causes: Sequence[Cause], advice: Sequence[Advice] = ()) -> Iter
             }
         )
         if lines := tried.code if tried else cause.edit:
-            yield Code(f"The lines{', for both fixes' * bool(cause.after and cause.patch)}:", lines)
+            yield Code("The change:" if tried else "An example, which we have not tried:", lines)
         if tried:
             yield Command("To measure it:", tried.command)
 

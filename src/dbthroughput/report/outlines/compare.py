@@ -73,7 +73,7 @@ def outline(comparison: Comparison) -> Outline:
 def _batches(comparison: Comparison) -> dict[str, str]:
     if comparison.same_batches is not None:
         same = "are the same" if comparison.same_batches else "differ"
-        return {"Batches": f"the first ones {same}, given the same seed"}
+        return {"Batches": f"the first ones that we compared {same}, given the same random draws"}
     if comparison.method == "unpaired" or not (
         comparison.complete and comparison.baseline.workload.job
     ):

@@ -7,7 +7,7 @@ from dbthroughput.analysis.symptoms import STARVED, least_step
 from dbthroughput.analysis.watched import JobLoader, Rank, Training, Watch
 from dbthroughput.report.blocks import Block, Facts, Grid, Outline, ShareChart, Verbatim
 from dbthroughput.report.outlines.causes import cause_blocks, hotspot_table
-from dbthroughput.system.shell import our_command
+from dbthroughput.system.shell import our_command, with_variables
 from dbthroughput.units import format_bytes, format_long_time, format_rate, format_seconds
 
 _MOST_RANKS_IN_A_CHART, _MOST_LOADERS = 8, 20
@@ -95,7 +95,10 @@ def _facts(watch: Watch) -> Iterator[tuple[str, str]]:
         yield "Status", "incomplete: the job was still running when this was written"
     if (total.waiting or 0) >= STARVED:
         fetch = ["--fetch", watch.fetch] if watch.fetch else []
-        yield "Next", Verbatim(our_command("explain", [], ["--job", watch.job, *fetch]))
+        job, secrets = with_variables(watch.job)
+        yield "Next", Verbatim(our_command("explain", [], ["--job", job, *fetch]))
+        if secrets:
+            yield "Secrets", f"first export {', '.join(secrets)}, with what the command had there"
 
 
 def _waiting(share: float, total: Training) -> str:
