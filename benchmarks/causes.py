@@ -1,11 +1,10 @@
-"""Whether the right line and cause are named, and whether a pasted fix gives what was promised."""
+"""Whether the right line and cause are named, and what finding them costs."""
 
 import io
 import json
 import os
 import shlex
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -50,42 +49,6 @@ def named() -> None:
         return [name, job.cause, f"{right} of {TRIES}"]
 
     print_table(["script", "cause", "right in watch"], map(row, NAMES))
-
-
-def _paste(folder: Path, advice: dict) -> None:
-    if patch := advice["patch"]:
-        git = ["git", "--git-dir=none", "apply", "-p0", "--unidiff-zero"]
-        subprocess.run(git, input=patch.encode(), cwd=folder, check=True)
-        return
-    subprocess.run([sys.executable, "-c", "\n".join(advice["code"])], cwd=folder, check=True)
-    (copy,) = folder.glob("*.rechunked.*")
-    copy.with_name(old := copy.name.replace(".rechunked", "")).rename(folder / f"{old}.old")
-    copy.rename(folder / old)
-
-
-def proved() -> None:
-    def rate(folder: Path, *flags: str) -> float:
-        return statistics.median(stopwatch(folder, *flags)["rate"] for _ in range(3))
-
-    def row(name: str) -> list[object]:
-        folder, line = _fresh(name, job := JOBS[name])
-        start, result = time.monotonic(), _result(folder, "explain")
-        cells = [
-            name,
-            f"{time.monotonic() - start:.0f} s",
-            "yes" if _is_right(result, job, line) else "no",
-        ]
-        advice = next((each for each in result["advice"] if each["cause"] == job.cause), None)
-        if not advice:
-            return [*cells, *[""] * 5]
-        usual, known = stopwatch(folder)["rate"], rate(folder, "--fixed")
-        _paste(folder, advice)
-        pasted, promised = rate(folder) / usual, advice["speedup"]
-        figures = promised, pasted, known / usual, promised / pasted, pasted * usual / known
-        return [*cells, *(f"{each:.2f}" for each in figures)]
-
-    titles = ["script", "took", "right", "promised", "pasted", "known fix", "promised / pasted"]
-    print_table([*titles, "pasted / known"], map(row, NAMES))
 
 
 def healthy() -> None:

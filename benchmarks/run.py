@@ -10,6 +10,7 @@ import diagnosis
 import epochs
 import formats
 import gate
+import guarding
 import loaders
 import overheads
 import parts
@@ -69,7 +70,7 @@ FIGURES = {
     "watch-cost": watching.cost,
     "job": watching.taken_over,
     "causes": causes.named,
-    "fixes": causes.proved,
+    "guard": guarding.cost,
     "blame": causes.healthy,
     "sampler": causes.cost,
     "release": release.release,

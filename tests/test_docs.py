@@ -18,5 +18,5 @@ def test_every_link_leads_somewhere():
 
 def test_the_manual_names_only_options_that_exist():
     known = set(re.findall(r"--[a-z-]+", PAGES[PROJECT / "docs/reference.md"]))
-    foreign = {"--adapter", "--cap-add", "--input", "--report", "--use", "--num", "--unidiff-zero"}
+    foreign = {"--adapter", "--cap-add", "--input", "--report", "--use", "--num"}
     assert set(re.findall(r"--[a-z][a-z-]+", "".join(PAGES.values()))) - known == foreign

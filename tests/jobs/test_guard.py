@@ -93,7 +93,7 @@ def python(source):
     return sys.executable, "-IS", "-c", textwrap.dedent(source)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), 50, 51, 62, 73, 198])
 def test_random_calls_work_as_without_us_and_are_all_undone(folder, tmp_path, state_home, seed):
     before, twin = state_of(folder.parent), filled(tmp_path / "twin/project")
     expected = subprocess.check_output([*python(RANDOM_CALLS), str(seed)], cwd=twin, text=True)
@@ -123,7 +123,8 @@ def test_libraries_that_write_from_c_are_heard(folder):
     source = """
         import sqlite3, h5py, lmdb, numpy
         with sqlite3.connect("runs.db") as runs:
-            runs.execute("create table if not exists runs (x)"), runs.execute("insert into runs values (1)")
+            runs.execute("create table if not exists runs (x)")
+            runs.execute("insert into runs values (1)")
         with h5py.File("log.h5", "a") as file:
             file[str(len(file))] = 1
         with lmdb.open("store") as store, store.begin(write=True) as writing:

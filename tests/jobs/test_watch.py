@@ -27,7 +27,7 @@ from support.jobs import FETCH, PYTHON, other_pythons, roles, watch, write_loop,
 
 COUNTING_SIGNALS = """
     seen = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGRTMIN + 1, signal.SIGPWR):
+    for number in (2, 10, 15, signal.SIGRTMIN + 1, signal.SIGPWR):
         signal.signal(number, lambda number, frame: seen.append(number))
     print(os.getpid(), flush=True)
     while not seen:

@@ -104,9 +104,9 @@ def _packed_samples(item: object, may_sync: bool) -> int | None:
     if not (batch := mapping_of(item)):
         return None
     for name in _BOUNDS_OF_SEQUENCES:
-        if len(shape := _shape_of(batch.get(name))) == 1 or shape[:-1] == (1,):
+        if name in batch and (len(shape := _shape_of(batch[name])) == 1 or shape[:-1] == (1,)):
             return shape[-1] - 1
-    if _shape_of(batch.get("position_ids"))[:-1] == (1,):
+    if "position_ids" in batch and _shape_of(batch["position_ids"])[:-1] == (1,):
         positions = batch["position_ids"]
         if not (may_sync or (is_array(positions) and attribute(positions, "is_cpu") is not False)):
             raise _cannot_tell("its sequences are packed into a row on the GPU")
@@ -178,6 +178,8 @@ def _field(item: Any, key: Any) -> Any:
 
 
 def _own_count(item: Any) -> int | None:
+    if type(item).__module__ in ("builtins", "numpy", "torch"):  # which have none
+        return None
     counts = (attribute(item, name) for name in _COUNTERS)
     return next((int(count) for count in counts if is_a(count, Integral)), None)
 

@@ -16,6 +16,7 @@ from typing import Any, Callable, ContextManager
 
 _PYTHONS_OWN = (os.path.dirname(os.__file__) + "/", os.path.join(sys.prefix, "bin/"), "<")
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"  # a job may call `open_db`
+_KEYS = {str, int}  # to look any other up would call its __hash__
 _IN_C = (GetSetDescriptorType, MemberDescriptorType)
 
 
@@ -82,14 +83,16 @@ _member: Callable[[type, str], Any] = lru_cache(maxsize=1024)(_find_member)
 
 def sequence_of(item: Any) -> list[Any] | tuple[Any, ...] | None:
     """Returns the items of a list or a tuple, whatever a subclass would make of them."""
-    kinds: Any = (list, tuple)
-    if type(item) in kinds:
-        return item  # type: ignore[no-any-return]
-    return next((base(base.__iter__(item)) for base in kinds if is_a(item, base)), None)
+    if not issubclass(kind := type(item), (list, tuple)):
+        return None
+    base: Any = list if issubclass(kind, list) else tuple
+    return item if kind is base else base(base.__iter__(item))  # type: ignore[no-any-return]
 
 
 def mapping_of(item: Any) -> Mapping[Any, Any] | None:
     """Returns the fields of a dictionary, a UserDict or a dataclass."""
+    if type(item) is dict and _KEYS.issuperset(map(type, item)):
+        return item
     if Looking.may_run_users_code and is_a(item, Mapping):
         return item  # type: ignore[no-any-return]
     if _member(type(item), "__dataclass_fields__") and not is_a(item, dict):
@@ -98,7 +101,7 @@ def mapping_of(item: Any) -> Mapping[Any, Any] | None:
         item = attributes(item).get("data")
     if not is_a(item, dict):
         return None
-    return {key: value for key, value in dict.items(item) if type(key) in (str, int)}
+    return {key: value for key, value in dict.items(item) if type(key) in _KEYS}
 
 
 def is_array(item: object) -> bool:

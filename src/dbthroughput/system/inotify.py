@@ -24,9 +24,6 @@ class Inotify:
             raise Error(f"cannot watch files: {cause}; raise fs.inotify.max_user_instances")
         self._folders: dict[int, Path] = {}
 
-    def fileno(self) -> int:
-        return self._descriptor
-
     def watch(self, folder: Path) -> None:
         """A folder that has been renamed must be given again, by its new name."""
         watch = self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _EVENTS)

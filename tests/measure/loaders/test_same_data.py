@@ -23,7 +23,8 @@ SOURCE = """
 
     class Rows(Dataset):
         def __init__(self, sample):
-            self.sample, self.chance, self.file = sample, numpy.random.default_rng(), open(__file__, "rb", 0)
+            self.sample, self.chance = sample, numpy.random.default_rng()
+            self.file = open(__file__, "rb", 0)
         def __len__(self): return 200
         def __getitem__(self, i): return self.sample(self, i)
 
@@ -31,11 +32,13 @@ SOURCE = """
         def __init__(self, samples): self.samples, self.chance = samples, random.Random()
         def __iter__(self):
             worker = get_worker_info()
-            return iter(self.samples(self, *((worker.id, worker.num_workers) if worker else (0, 1))))
+            place = (worker.id, worker.num_workers) if worker else (0, 1)
+            return iter(self.samples(self, *place))
 
     def rows(sample, **settings): return DataLoader(Rows(sample), 4, shuffle=True, **settings)
     def stream(samples): return DataLoader(Stream(samples), 4)
-    def reseed(worker): get_worker_info().dataset.chance = numpy.random.default_rng(torch.initial_seed())
+    def reseed(worker):
+        get_worker_info().dataset.chance = numpy.random.default_rng(torch.initial_seed())
     def loader(path): return eval(open(path).read())
 """
 CASES = {

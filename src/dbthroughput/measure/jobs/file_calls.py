@@ -155,25 +155,29 @@ def _filter() -> list[tuple[int, int, int, int]]:
 
 def _decoded(thread: int, letters: str, arguments: list[int]) -> tuple[list[str], int | None]:
     paths, flags, start = [], None, _AT_FDCWD
+    for letter, value in zip(letters, arguments, strict=False):
+        if letter == "p":
+            paths.append(_absolute(thread, start, _read(thread, value) if value else b""))
+        elif letter == "d":
+            start = ctypes.c_int(value).value
+        elif letter == "f":
+            flags = value & 0xFFFFFFFF
+        elif letter == "F":
+            (flags,) = struct.unpack_from("Q", _read(thread, value))
+        elif letter == "a":
+            family, name = struct.unpack_from("H108s", _read(thread, value).ljust(110))
+            if family == socket.AF_UNIX and name[0]:
+                paths.append(_absolute(thread, start, name))
+    return [_absolute(thread, start, b"")] if letters == "d" else paths, flags
+
+
+def _read(thread: int, address: int) -> bytes:
+    """Returns as much of its memory as a path can take, or as is mapped there."""
     memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
-        for letter, value in zip(letters, arguments, strict=False):
-            if letter == "p":
-                name = os.pread(memory, _LONGEST_PATH, value) if value else b""
-                paths.append(_absolute(thread, start, name))
-            elif letter == "d":
-                start = ctypes.c_int(value).value
-            elif letter == "f":
-                flags = value & 0xFFFFFFFF
-            elif letter == "F":
-                (flags,) = struct.unpack("Q", os.pread(memory, 8, value))
-            elif letter == "a":
-                family, name = struct.unpack("H108s", os.pread(memory, 110, value).ljust(110))
-                if family == socket.AF_UNIX and name[0]:
-                    paths.append(_absolute(thread, start, name))
+        return os.pread(memory, _LONGEST_PATH, address)
     finally:
         os.close(memory)
-    return [_absolute(thread, start, b"")] if letters == "d" else paths, flags
 
 
 def _absolute(thread: int, start: int, text: bytes) -> str:

@@ -11,6 +11,7 @@ import select
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -27,6 +28,7 @@ Process = TypeVar("Process")
 
 _SHARED_MEMORY, _NO_FILES = "/dev/shm/", ("/dev/", "/proc/", "/sys/")
 _NEW_ONLY = os.O_CREAT | os.O_EXCL
+_SECONDS_BETWEEN_EVENTS = 0.05
 _NO_REPLACE = 1  # a flag of renameat2
 # The libraries that write these survive being killed, and filling them again takes minutes. Each
 # has its variable, and its usual place.
@@ -64,6 +66,7 @@ class Guard:
         self._inbox, self._outbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._unguarded: tuple[str, ...] = ()
         self._shared_memory: set[str] = set()
+        self._real_folders: dict[str, Path] = {}
         self._caches = _cache_folders()
         self._prepared: dict[Entry, int] = {}  # with the time of its last change
         self._warnings: dict[str, Notice] = {}  # by code
@@ -84,6 +87,7 @@ class Guard:
     def note_set_up(self, ended_ns: int) -> None:
         """What a script has finished writing by then counts as data that it has prepared."""
         with self._lock:
+            self._journal.read_events()
             self._prepared = {
                 entry: entry.changed_ns
                 for entry in self._journal.entries.values()
@@ -138,11 +142,15 @@ class Guard:
 
     def _listen(self, listeners: set[int]) -> None:
         waiting, inbox = select.poll(), self._inbox.fileno()
-        for descriptor in (inbox, self._journal.inotify.fileno()):
-            waiting.register(descriptor, select.POLLIN)
+        waiting.register(inbox, select.POLLIN)
+        events_due = 0.0
         # A library's caller may exit without closing us, and Python would wait for this thread.
         while threading.main_thread().is_alive():
-            for descriptor, events in waiting.poll(1000):
+            if time.monotonic() > events_due:  # waking for each would double our cost
+                events_due = time.monotonic() + _SECONDS_BETWEEN_EVENTS
+                with self._lock:
+                    self._journal.read_events()
+            for descriptor, events in waiting.poll(1000 * _SECONDS_BETWEEN_EVENTS):
                 if descriptor == inbox:
                     scratch, received, *_ = socket.recv_fds(self._inbox, 4096, 1)
                     if not received:
@@ -151,9 +159,6 @@ class Guard:
                     self._unguarded += (f"{os.fsdecode(scratch)}/",)
                     listeners.update(received)
                     waiting.register(received[0], select.POLLIN)
-                elif descriptor not in listeners:
-                    with self._lock:
-                        self._journal.read_events()
                 elif events & select.POLLIN:
                     self._answer(descriptor)
                 else:  # all its processes have ended
@@ -195,21 +200,40 @@ class Guard:
         is_special = path.startswith(_NO_FILES) and not path.startswith(_SHARED_MEMORY)
         return is_special or path.startswith(self._unguarded) or not path.startswith("/")
 
+    def _real_folder(self, thread: int, path: str) -> Path | None:
+        """Returns None if the thread means another folder by that name, as in a container.
+
+        Raises the OSError that the kernel would, if the folder cannot be reached.
+        """
+        name = path.rstrip("/").rpartition("/")[0] + "/"
+        theirs = os.stat(f"/proc/{thread}/root{name}")  # noqa: PTH116
+        for is_fresh in (False, True):
+            if is_fresh:  # that costs more than all else
+                self._real_folders[name] = Path(os.path.realpath(name))
+            with suppress(KeyError, OSError):
+                if os.path.samestat(theirs, (real := self._real_folders[name]).lstat()):
+                    return real
+        return None
+
     def _carry_out(self, call: Call) -> int | None:
         """Returns 0 if we have done it in the job's place, and None if the kernel is to."""
-        journal, paths = self._journal, list(map(_without_links_above, call.paths))
+        journal, folders = self._journal, [self._real_folder(call.thread, x) for x in call.paths]
+        if None in folders:
+            self._warn(notices.NOT_UNDONE_ELSEWHERE.format(file=call.paths[-1]))
+            return None
+        paths = [x / _name_in(y) for x, y in zip(folders, call.paths, strict=True) if x]
         named = paths[0]
         is_exclusive = call.action == "open" and call.flags & _NEW_ONLY == _NEW_ONLY
-        if call.action in ("open", "truncate", "set attributes") and not is_exclusive:
-            paths = [Path(os.path.realpath(named))]
+        follows = call.action in ("open", "truncate", "set attributes") and not is_exclusive
+        if named.name == ".." or (follows and named.is_symlink()):
+            paths[0] = Path(os.path.realpath(named))
         if all(self._is_no_users_file(str(path)) for path in paths):
-            return None
-        if not all(_is_the_same_for(call.thread, path.parent) for path in paths):
-            self._warn(notices.NOT_UNDONE_ELSEWHERE.format(file=paths[-1]))
             return None
         is_moving = call.action == "rename" and journal.stash.lies_in(paths[0])
         if is_moving or any(map(journal.stash.holds, paths)):
             return errno.EACCES
+        if call.action in ("rename", "remove", "rmdir"):  # a folder may get a link in its place
+            self._real_folders.clear()
         journal.read_events()
         for name in self._shared_memory.intersection(call.paths):
             self._shared_memory.remove(name)
@@ -237,19 +261,8 @@ class Guard:
         return None
 
 
-def _without_links_above(path: str) -> Path:
-    """Raises the OSError that the kernel would, if its folder cannot be reached."""
-    named = Path(path)
-    os.stat(f"{named.parent}/")  # noqa: PTH116
-    if named.name == "..":
-        return Path(os.path.realpath(path))
-    return Path(os.path.realpath(named.parent), named.name)
-
-
-def _is_the_same_for(thread: int, folder: Path) -> bool:
-    """A process in a container of its own may mean another folder by that name."""
-    theirs = Path(f"/proc/{thread}/root{folder}")
-    return not theirs.exists() or (folder.exists() and folder.samefile(theirs))
+def _name_in(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
 
 
 def _is_in(path: Path, folders: Collection[Path]) -> bool:

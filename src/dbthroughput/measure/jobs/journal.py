@@ -49,6 +49,7 @@ class Journal:
         self.inotify = inotify.Inotify()
         self.stash = Stash(self._before_stashing)
         self._room = ROOM_FOR_COPIES
+        self._read_ns = 0  # the events that come next are no older
         self._hard_links: dict[tuple[int, int], os.stat_result] = {}  # as first seen
         self._expected: set[Path] = set()  # the job has asked to make them, which may fail
         self._stashes: set[Path] = set()
@@ -84,6 +85,8 @@ class Journal:
 
     def before_setting_attributes(self, path: Path) -> None:
         self._note_attributes(path, self._touched(path))
+        if stat.S_ISDIR(path.lstat().st_mode):
+            self.inotify.watch(path)  # as any folder is whose attributes are known
 
     def remove(self, path: Path, as_a_folder: bool) -> None:
         """Does what `unlink` or `rmdir` would."""
@@ -94,6 +97,8 @@ class Journal:
             raise _error(errno.ENOTEMPTY)
         with self._changing(path):
             if self._is_worth_keeping(path):
+                if is_a_folder:
+                    self.before_setting_attributes(path)
                 self._set_aside(path)
             else:
                 path.rmdir() if is_a_folder else path.unlink()
@@ -124,6 +129,7 @@ class Journal:
 
     def read_events(self, ours: Collection[Path] = ()) -> None:
         """Notes what other processes have done. We have just changed the names in `ours`."""
+        now = time.monotonic_ns()
         for path, kind in self.inotify.events():
             entry, is_expected = self.entries.get(path), path in self._expected
             self._expected.discard(path)
@@ -137,6 +143,7 @@ class Journal:
                     folder.is_shared = True
                 if entry:
                     self._share(path, entry)
+        self._read_ns = now
 
     def irreversible(self) -> Iterator[Path]:
         """Gives the files that the job has changed, and that were too large to copy."""
@@ -201,7 +208,7 @@ class Journal:
         if path not in self.entries:
             path.lstat()
             self.entries[path] = Entry(self._origin_of(path))
-        self.inotify.watch(path.parent)
+            self.inotify.watch(path.parent)
         self._check_for_other_hosts(path, entry := self.entries[path])
         entry.changed_ns, entry.when_closed = time.monotonic_ns(), None
         return entry
@@ -219,11 +226,11 @@ class Journal:
 
     def _enter_folder_of(self, path: Path) -> None:
         """A new or a missing name changes its folder's time."""
-        status = path.parent.stat()
-        entry = self.entries.get(path.parent) or Entry(self._origin_of(path.parent))
-        if not entry.before:
-            self.entries[path.parent], entry.before = entry, status
-            self.inotify.watch(path.parent)
+        entry = self.entries.get(folder := path.parent)
+        if not (entry and entry.before):
+            status = folder.stat()
+            self.entries.setdefault(folder, Entry(self._origin_of(folder))).before = status
+            self.inotify.watch(folder)
 
     def _before_stashing(self, folder: Path) -> None:
         self._enter_folder_of(folder)
@@ -294,7 +301,7 @@ class Journal:
         """An event does not say who caused it. But we know how often the job opened the file."""
         if not entry.writers:
             return self._share(path, entry)
-        entry.writers, entry.changed_ns = entry.writers - 1, time.monotonic_ns()
+        entry.writers, entry.changed_ns = entry.writers - 1, max(entry.changed_ns, self._read_ns)
         with suppress(OSError):
             entry.when_closed = None if entry.writers else _size_and_time(path.stat())
         return None

@@ -34,7 +34,7 @@ class Stash:
         self._numbers = count(1)
 
     def holds(self, path: Path) -> bool:
-        return not self._lists.keys().isdisjoint([path, *path.parents])
+        return f"{path}/".startswith(tuple(f"{folder}/" for folder in self._lists))
 
     def lies_in(self, path: Path) -> bool:
         return any(folder.is_relative_to(path) for folder in self._lists)
@@ -49,12 +49,13 @@ class Stash:
             except OSError as error:
                 if error.errno != errno.EXDEV:  # as between two mounts of one file system
                     raise
-        # A container's overlay cannot move a folder of its image.
-        self.note_kept(origin, place := self._place(self._home, origin))
-        place.mkdir()
-        shutil.copystat(path, place)
-        path.rmdir()
-        return place
+            # A container's overlay cannot move a folder of its image, so an empty one is made anew.
+            if path.is_dir() and not (path.is_symlink() or any(path.iterdir())):
+                place.mkdir()
+                shutil.copystat(path, place)
+                path.rmdir()
+                return place
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
     def copy_in(self, path: Path, origin: Path) -> Path:
         place = self._place(next(self._folders_for(path), self._home), origin)
