@@ -204,9 +204,8 @@ class Sightings:
 
 
 def _path_given(frame: FrameType) -> dict[str, Any] | None:
-    given = [
-        x for each in locals_of(frame).values() for x in (each if type(each) is tuple else [each])
-    ]
+    arguments = locals_of(frame, is_call=True).values()
+    given = [x for each in arguments for x in (each if type(each) is tuple else [each])]
     for each in given[:3]:
         is_path = type(each) is str or type(each).__module__.startswith("pathlib")
         if is_path and "." in (text := str(each)) and len(text) < 4096:

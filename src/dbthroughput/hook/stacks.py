@@ -36,19 +36,22 @@ _handler_of = sys.modules["_signal"].getsignal  # the public one takes twenty ti
 # An older Python has any tracer write back the variables of each frame, as `locals_of` describes.
 _WRITES_LOCALS_BACK = sys.version_info < (3, 11)
 _JUST_ENTERED = 4  # bytes of code
+_RESUMABLE = 0x3A0  # the flags of generators and coroutines
 _LONG_SECONDS, _SECONDS_FOR_AN_EVENT = 20e-6, 1e-6
 
 _qualified_names: dict[tuple[str, int, str], str] = {}
 
 
-def locals_of(frame: FrameType) -> dict[str, Any]:
+def locals_of(frame: FrameType, is_call: bool = False) -> dict[str, Any]:
     """Returns nothing for a frame whose variables another thread may share.
 
     Before Python 3.13, a tracer that has read them has them written back afterwards, which would
-    undo what that thread has assigned meanwhile (bpo-30744).
+    undo what that thread has assigned meanwhile (bpo-30744). A function that is just being called
+    has not shared its own variables yet, unless it is a generator that goes on.
     """
     code = frame.f_code
-    is_shared = code.co_cellvars or code.co_freevars not in ((), ("__class__",))
+    is_new = is_call and not code.co_flags & _RESUMABLE
+    is_shared = (code.co_cellvars and not is_new) or code.co_freevars not in ((), ("__class__",))
     return {} if is_shared and sys.version_info < (3, 13) else frame.f_locals
 
 
