@@ -1,5 +1,6 @@
 """The formats of rows: against their libraries, prefetched, relaid, and at ten times the size."""
 
+import gzip
 import json
 import os
 import shlex
@@ -286,3 +287,47 @@ def choosing() -> None:
 
     titles = ["format", "images: MB", "in order", "shuffled", "tokens: MB", "in order", "shuffled"]
     print_table(titles, map(row, _COPIES))
+
+
+def _as_records(kind: str) -> Callable[[Path, Arrays], object]:
+    def write(path: Path, arrays: Arrays) -> None:
+        source = rows.write_npz(path.with_suffix(".source"), arrays)
+        output_of(DBTHROUGHPUT, "convert", source, path, "--type", "numpy", "--to-type", kind)
+
+    return write
+
+
+_COMPRESSED: dict[str, Callable[[Path, Arrays], object]] = {
+    "hdf5": partial(rows.write_hdf5, rows=64, compression="gzip"),
+    "zarr": rows.write_zarr,
+    "parquet": partial(rows.write_parquet_rows, compression="zstd"),
+    "arrow": partial(rows.write_arrow, compression="zstd"),
+    "npz": partial(rows.write_npz, save=np.savez_compressed),
+    "jsonl": partial(rows.write_jsonl, compress=gzip.compress),
+    "leveldb": _as_records("leveldb"),
+    "rocksdb": _as_records("rocksdb"),
+}
+
+
+@on_one_cpu()
+def samples() -> None:
+    """A small compressed file, against one that has the same rows 40 times over."""
+
+    def rate(path: Path, order: str) -> float:
+        timing = {"cache": "warm", "warmup": 0.1, "duration": 0.3}
+        return dbthroughput.run(path, order=order, **timing).summary.items_per_second
+
+    def write(name: str, times: int, path: Path) -> None:
+        coarse = {"image": images(256)["image"] // 32, "label": np.arange(256)}  # for Snappy
+        _COMPRESSED[name](path, {x: np.concatenate([y] * times) for x, y in coarse.items()})
+
+    def table() -> Iterable[list[str]]:
+        for name in _chosen(_COMPRESSED):
+            small, large = (
+                _made(f"sample-{times}.{name}", partial(write, name, times)) for times in (1, 40)
+            )
+            for order in ["sequential", "shuffle"][: 1 if name in ("npz", "jsonl") else 2]:
+                found = compare(partial(rate, small, order), partial(rate, large, order), pairs=3)
+                yield [name, order, *found.cells(",.0f")]
+
+    print_table(["format", "order", "small", "40 times", *RATIO_TITLES], table())

@@ -52,6 +52,7 @@ FIGURES = {
     "libraries": arrays.libraries,
     "rows-prefetch": arrays.prefetch,
     "layouts": arrays.layouts,
+    "samples": arrays.samples,
     "rows-growth": arrays.growth,
     "choosing": arrays.choosing,
     "convert": records.convert,

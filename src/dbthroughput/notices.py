@@ -135,6 +135,12 @@ UNDECODED_FIELDS = _entry(
 )
 
 # The measurement.
+OUT_OF_BYTES = _entry(
+    "out-of-bytes",
+    "It ended early, so as not to fetch more from the store than is allowed. To allow more, give "
+    "--max-bytes with a larger size (the default is 1GB).",
+    "The bound on the bytes that are fetched from an object store ended the measurement early.",
+)
 FEW_BLOCKS = _entry(
     "few-blocks",
     "The records lie in {blocks}, so {effect}. convert --parts makes more.",

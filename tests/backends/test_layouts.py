@@ -204,5 +204,10 @@ def test_a_url_of_another_kind_is_refused_without_a_loader():
 def test_a_part_with_an_unusual_name_is_never_dropped_in_silence(make):
     folder = make("a.tfrecord", "_b.tfrecord")
     (folder / "TRAIN").write_bytes((folder / "a.tfrecord").read_bytes())
-    assert (items(), Dataset.find("d").left_out) == (20, ("d/_b.tfrecord",))
+    assert (items(), Dataset.find("d").left_out) == (30, ())
     assert items("d/*.tfrecord") == 20
+
+
+def test_a_name_with_an_underscore_is_no_part_among_numbered_ones(make):
+    make("part-0.tfrecord", "part-1.tfrecord", "_sample.tfrecord")
+    assert (items(), Dataset.find("d").left_out) == (20, ("d/_sample.tfrecord",))

@@ -5,15 +5,20 @@ import multiprocessing
 import os
 import random
 import re
+from datetime import timedelta
 from itertools import count
 
 import numpy as np
+import obstore
 import pyarrow as pa
 import pytest
+import zarr
 
 from dbthroughput import DatabaseError, compare, open_db, run
-from dbthroughput.storage.clients import client_for
-from support.buckets import KEY, SECRET, WEED, Proxy, server, settings_for, upload
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import make_plan
+from dbthroughput.storage.clients import client_for, in_our_words
+from support.buckets import KEY, SECRET, WEED, Proxy, client, server, settings_for, upload
 from support.commands import assert_refused, cli, warning_codes
 from support.databases import (
     ALL_WRITERS,
@@ -29,11 +34,13 @@ from support.databases import (
 from support.rows import (
     ROW_WRITERS,
     STREAMS,
+    needs_zarr_3,
     some_arrays,
     table_of,
     write_hugging_face,
     write_megatron,
     write_npy,
+    write_zarr,
 )
 
 pytestmark = pytest.mark.skipif(not WEED, reason="needs SeaweedFS")
@@ -268,7 +275,7 @@ def test_a_web_server_with_a_signed_address_and_one_that_ignores_ranges(bucket, 
         done = cli("run", url, "--passes", 1, "--checksum", "--format", "json")
         assert json.loads(done.stdout)["summary"]["crc32"] == crc_of(RECORDS * 2)
         assert "abcdefgh123" not in done.stdout + done.stderr
-        assert all(request.endswith("?sig=abcdefgh123") for request in proxy.requests)
+        assert [x for x in proxy.requests if not x.endswith("?sig=abcdefgh123")] == []
         assert cli("convert", url, bucket / "copy", "--to-type", "tar").returncode == 0
         assert sorted(os.listdir(bucket / "copy")) == ["train-0000.tar", "train-0001.tar"]  # noqa: PTH208
         proxy.fault = lambda request: "whole"
@@ -359,3 +366,114 @@ def test_a_stream_cut_between_batches_is_incomplete_and_is_not_copied(
     copying = cli("convert", f"{url}/cut", tmp_path / "new", "--type", "arrow", "--to-type", "lmdb")
     assert_refused(copying, 3, "lacks the mark of its end")
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("name", ["tar", "tfrecord", "parquet", "npy", "jsonl", "arrow file"])
+def test_a_presigned_address_and_a_key_that_may_only_get_are_enough(name, bucket, url_of, proxy):
+    url = url_of(path := WRITERS[name](bucket / "train-00000.bin"))
+    key = url.removeprefix("s3://data/")
+    signed = obstore.sign(client(proxy.port, "data"), "GET", key, timedelta(hours=1))
+    proxy.fault = lambda request: None if request.split("?")[0].endswith(key) else 403
+    counts = [run(each, passes=1).summary.items for each in (path, signed, url)]
+    assert counts == counts[:1] * 3
+
+
+def test_the_services_of_a_profile_give_the_endpoint(tmp_path, monkeypatch, proxy):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # making a client sends nothing
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(config := tmp_path / "config"))
+    config.write_text(
+        "[default]\nservices = lab\n[services lab]\ns3 =\n  endpoint_url = http://127.0.0.1:1\n"
+    )
+    assert client_for("s3://bucket").config["endpoint"] == "http://127.0.0.1:1"
+    config.write_text("[default]\nservices = gone\n")
+    with pytest.raises(OSError, match="section of services"):
+        client_for("s3://bucket")
+
+
+def test_an_escaped_slash_is_sent_as_it_was_typed(bucket, url_of, proxy):
+    url_of(shards(bucket, 1), "public")
+    address = f"/public/{bucket.name}%2Ftrain-0000.tar"
+    assert run(f"http://127.0.0.1:{proxy.port}{address}?a=b", passes=1).summary.items == 200
+    assert f"GET {address}?a=b" in proxy.requests
+
+
+def test_the_mark_of_an_empty_folder_is_no_file_but_an_empty_file_is(bucket, url_of, proxy):
+    url = url_of(write_files(bucket / "db", [(b"a", b"1"), (b"b", b"")]))
+    key = url.removeprefix("s3://data/")
+    client(proxy.target, "data").put(f"{key}/mark", b"")
+    proxy.fault = lambda request: 404 if request.endswith("/mark") else None  # it is "mark/"
+    assert run(url, type="files", passes=1).summary.items == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "root", "cause"),
+    [
+        ("status code: 400 <Code>ExpiredToken</Code>", "s3://a", "token has expired"),
+        ("status code: 400 Bad Request", "s3://a", "token may have expired"),
+        ("TokenRequest failed", "gs://a", "GOOGLE_SKIP_SIGNATURE"),
+        ("TokenRequest failed", "az://a", "AZURE_SKIP_SIGNATURE"),
+    ],
+)
+def test_a_fault_of_the_credentials_is_told_in_the_providers_terms(text, root, cause):
+    assert cause in str(in_our_words(RuntimeError(text), root))
+
+
+@needs_zarr_3
+@pytest.mark.parametrize("shard_rows", [None, 128])
+def test_zarr_on_a_web_server_is_read_whole_and_without_ranges_from_the_end(
+    shard_rows, bucket, url_of, proxy
+):
+    path = write_zarr(bucket / "db", some_arrays(), 16, 3, shard_rows)
+    url_of(path, "public")
+    url = f"http://127.0.0.1:{proxy.port}/public/{bucket.name}/db"
+    for inside in ["/image", ""]:
+        if not inside:  # a web server cannot list a group
+            assert_refused(cli("run", url), 3, "consolidate")
+            with pytest.warns(UserWarning, match="Consolidated"):
+                zarr.consolidate_metadata(str(path))
+            url_of(path, "public")
+        here, there = (run(f"{x}{inside}", passes=1, checksum=True) for x in (path, url))
+        assert there.summary.crc32 == here.summary.crc32
+
+
+@pytest.fixture
+def heavy(bucket, url_of):
+    """40 MB, in eight parts."""
+    records = by_position(some_records(50, 100_000))
+    for number in range(8):
+        write_tar(bucket / f"train-{number}.tar", [(x, y.ljust(100_000)) for x, y in records])
+    return url_of(bucket)
+
+
+@pytest.mark.parametrize("flags", [[], ["--workers", 2], ["--prefetch", 4], ["--runs", 2]])
+def test_a_run_ends_at_the_bound_on_bytes_and_says_so(flags, heavy, proxy):
+    bound = ["--max-bytes", "30MB", "--request-size", "1MiB"]
+    done = cli("run", heavy, "--duration", "60s", *bound, *flags, "--format", "json")
+    assert "out-of-bytes" in warning_codes(json.loads(done.stdout))
+    assert 15e6 < proxy.bytes < 32e6
+
+
+def test_the_default_bound_holds_unless_more_was_asked_for(heavy):
+    def bound(**options):
+        return make_plan(make_workload(heavy, options)).max_bytes
+
+    assert bound() == bound(workers=2) == 10**9
+    assert bound(passes=1) == bound(duration="9s") == bound(repeat=99) == float("inf")
+
+
+def test_the_commands_that_compare_give_no_verdict_beyond_the_bound(heavy, proxy):
+    bound = ["--max-bytes", "20MB", "--request-size", "1MiB"]
+    assert_refused(cli("compare", heavy, heavy, *bound), 3, "more bytes", "--max-bytes")
+    assert_refused(cli("run", heavy, "--order", "shuffle", *bound), 3, "listing", "--max-bytes")
+    swept = json.loads(
+        cli("sweep", heavy, "--vary", "prefetch=1,2", *bound, "--format", "json").stdout
+    )
+    assert (swept["fastest"], "out-of-bytes" in warning_codes(swept)) == (None, True)
+    proxy.bytes = 0
+    found = json.loads(cli("explain", heavy, "--max-bytes", "100MB", "--format", "json").stdout)
+    assert any("--max-bytes" in each["reason"] for each in found["untested"])
+    assert proxy.bytes < 110e6
+
+
+def test_inspect_takes_a_sample_of_a_bucket(heavy, proxy):
+    assert json.loads(cli("inspect", heavy, "--format", "json").stdout)["sampled"]

@@ -12,7 +12,14 @@ from dbthroughput.backends import part_search
 from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.path_patterns import join_paths
 from support.commands import assert_refused, cli, run_json, warning_codes
-from support.databases import some_records, write_files, write_lmdb, write_minidb, write_zip
+from support.databases import (
+    some_records,
+    write_files,
+    write_lmdb,
+    write_minidb,
+    write_tar,
+    write_zip,
+)
 
 RECORDS = some_records(5)
 PARTS = ("d/a.lmdb", "d/b.lmdb", "d/more/deep/c.lmdb")
@@ -160,3 +167,21 @@ def test_nothing_is_written_into_a_datasets_folder():
     assert_refused(cli("run", "d", "--output", "d/result.json"), 2, "part of the database")
     assert_refused(cli("convert", "d", "d/more/new", "--to-type", "lmdb"), 2, "part of the")
     assert_refused(cli("run", "d/*.lmdb", "--output", "json:d/b.lmdb"), 2, "part of the")
+
+
+@pytest.mark.parametrize("command", ["run", "inspect", "compare", "sweep", "convert"])
+def test_a_pattern_may_be_too_long_for_a_name(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [f"{'a' * 90}-{x}.tar" for x in ("one", "two", "three")]
+    for name in names:
+        write_tar(tmp_path / name, [(b"key", b"value")])
+    pattern = f"{{{','.join(names)}}}"
+    more = {
+        "run": ["--passes", 1, "--output", "result.json"],
+        "compare": [pattern, "--passes", 1, "--pairs", 6],
+        "sweep": ["--passes", 1, "--runs", 1],
+        "convert": ["copy", "--to-type", "tar"],
+    }
+    done = cli(command, pattern, *more.get(command, []))
+    assert done.returncode in (0, 1, 4), done.stderr
+    assert done.stdout

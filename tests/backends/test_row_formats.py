@@ -6,7 +6,9 @@ import json
 import os
 import re
 import shlex
+import struct
 import sys
+import zipfile
 
 import deltalake
 import h5py
@@ -17,6 +19,7 @@ import pytest
 import zarr
 
 from dbthroughput import DatabaseError, open_db, run
+from dbthroughput.backends.dataset import Dataset
 from support.commands import assert_refused, cli, other_process, run_json, warning_codes
 from support.databases import by_position, some_records, write_tar
 from support.rows import (
@@ -161,10 +164,14 @@ def test_a_group_for_each_sample(above, tmp_path):
         for number in range(5):
             file[f"{above}s{number}/points"] = np.ones((number + 1, 3))
             file[f"{above}s{number}"].attrs["label"] = number
-    assert rows_in(tmp_path / "db")[1] == {"points": [[1, 1, 1]] * 2, "@label": 1}
-    with open_db(tmp_path / "db") as database:
+    option = {"record": "group"}
+    with pytest.raises(DatabaseError, match=r"samples or splits.*--option record=group"):
+        open_db(tmp_path / "db")
+    assert rows_in(tmp_path / "db", option=option)[1] == {"points": [[1, 1, 1]] * 2, "@label": 1}
+    with open_db(tmp_path / "db", option=option) as database:
         assert database.get_many([b"s3", b"00000003"]) == [dict(database.cursor())[b"s3"], None]
-    assert run(tmp_path / "db", passes=1, order="shuffle", workers=2).summary.items == 5
+    found = run(tmp_path / "db", passes=1, order="shuffle", workers=2, option=option)
+    assert found.summary.items == 5
 
 
 @pytest.mark.parametrize("write", [write_hdf5, write_zarr])
@@ -185,9 +192,9 @@ def test_arrays_of_different_lengths_give_a_command_for_each(write, as_a_file, t
     assert counts_of_the_choices(path) == [20, 3, *as_a_file]
 
 
-def test_a_few_numbered_members_may_be_samples_or_fields(tmp_path):
+def test_a_few_numbered_members_may_be_samples_or_splits(tmp_path):
     path = write_hdf5(tmp_path / "db", {f"cam{n}/image": ARRAYS["image"] for n in range(3)})
-    assert counts_of_the_choices(path) == [3, 20]
+    assert counts_of_the_choices(path) == [3, 60, 1]
 
 
 def test_hdf5_files_without_labels_may_be_samples_or_shards(tmp_path):
@@ -382,3 +389,139 @@ def test_deletion_vectors_are_refused_by_name(tmp_path):
     protocol = {"minReaderVersion": 3, "minWriterVersion": 7, **features}
     (tmp_path / f"_delta_log/{1:020}.json").write_text(json.dumps({"protocol": protocol}))
     assert_refused(cli("run", tmp_path), 3, "deletion vectors", "--job")
+
+
+def hdf5_with(path, arrays):
+    return write_hdf5(path, {name: np.asarray(cells) for name, cells in arrays.items()})
+
+
+@pytest.mark.parametrize("write", [write_hdf5, write_zarr])
+def test_groups_with_arrays_of_one_name_are_never_the_columns_of_a_row(write, tmp_path):
+    scans = {f"{x}/{y}": np.ones((32, 4)) for x in ("ann", "bo", "cy") for y in ("image", "mask")}
+    assert counts_of_the_choices(write(tmp_path / "scans", scans)) == [3, 96, 1]
+    splits = {f"{x}/y": np.arange(rows) for x, rows in [("trainval", 40), ("test", 10)]}
+    assert counts_of_the_choices(write(tmp_path / "splits", splits)) == [2, 50, 1]
+
+
+def test_the_wells_of_a_plate_can_be_its_records(tmp_path):
+    wells = {f"{row}/{column}/0/0": np.ones((5, 4)) for row in "AB" for column in "123"}
+    assert counts_of_the_choices(write_zarr(tmp_path / "plate", wells))[:2] == [2, 6]
+
+
+def test_an_answer_is_offered_only_if_it_suits_every_part(tmp_path):
+    write_hdf5(tmp_path / "0.h5", ARRAYS | {"mean": np.ones(3)})
+    write_hdf5(tmp_path / "1.h5", ARRAYS | {"spread": np.ones(3)})
+    assert counts_of_the_choices(tmp_path) == [40, 2]
+
+
+def test_a_pickled_array_is_not_among_the_columns_that_are_offered(tmp_path):
+    path = write_npz(tmp_path / "a.npz", ARRAYS | {"notes": np.array([{}] * 20)})
+    assert counts_of_the_choices(path) == [20]
+
+
+def test_a_sparse_matrix_is_named(tmp_path):
+    matrix = {"X/data": [1, 2], "X/indices": [0, 1], "X/indptr": [0, 1, 2], "obs": [7, 8]}
+    path = hdf5_with(tmp_path / "db", matrix)
+    assert_refused(cli("run", path), 3, "X is a sparse matrix")
+    assert counts_of_the_choices(path) == [2, 1]
+
+
+def test_a_file_with_references_can_be_one_record_for_every_command(tmp_path):
+    with h5py.File(path := tmp_path / "db", "w") as file:
+        file["time"], file["wind"] = np.arange(3.0), np.ones((5, 3))
+        file["table"] = np.array([(1, "a")], [("n", "i4"), ("name", h5py.string_dtype())])
+        file["time"].make_scale()
+        file["wind"].dims[1].attach_scale(file["time"])
+    whole = [path, "--option", "record=file"]
+    assert cli("inspect", *whole).returncode == 0
+    assert run_json(*whole, "--decode", "auto", "--passes", 1)["summary"]["items"] == 1
+    copying = ["convert", path, tmp_path / "copy", *whole[1:], "--to-type", "lmdb"]
+    assert_refused(cli(*copying), 3, "wind@DIMENSION_LIST", "--exclude")
+    assert cli(*copying, "--exclude", "*@*").returncode == 0
+
+
+def test_a_named_type_is_no_damage_and_a_file_may_be_open_already(tmp_path):
+    with h5py.File(path := tmp_path / "db", "w") as file:
+        file["kind"] = np.dtype([("a", "i4"), ("b", "f4")])
+        file.create_dataset("rows", (7,), file["kind"])
+    with h5py.File(path):
+        assert rows_in(path) == [{"rows": {"a": 0, "b": 0}}] * 7
+    assert cli("convert", path, tmp_path / "c.npy", "--to-type", "numpy").returncode == 0
+    assert np.load(tmp_path / "c.npy")["rows"].dtype.names == ("a", "b")
+
+
+@pytest.mark.parametrize("way", ["virtual", "link"])
+def test_a_sample_that_lies_in_other_files_is_refused(way, tmp_path):
+    write_hdf5(tmp_path / "other.h5", {"x": np.ones(3, "i8")})
+    layout = h5py.VirtualLayout((3,), "i8")
+    layout[:] = h5py.VirtualSource("gone.h5", "x", (3,))
+    with h5py.File(path := tmp_path / "db", "w") as file:
+        for number in range(20):
+            file[f"s{number:02}/x"] = np.ones(3, "i8")
+        del file["s19/x"]
+        if way == "link":
+            file["s19/x"] = h5py.ExternalLink("other.h5", "x")
+        else:
+            file.create_virtual_dataset("s19/x", layout)
+    assert_refused(cli("inspect", path, "--verify"), 3, "lies in other files")
+    assert_refused(cli("convert", path, tmp_path / "c", "--to-type", "lmdb"), 3, "in other files")
+
+
+def test_inspect_counts_the_absent_chunks_of_zarr(tmp_path):
+    path = write_zarr(tmp_path / "db", {"x": np.arange(1, 41)}, rows=10)
+    (path / "x/2").unlink()
+    field = json.loads(cli("inspect", path, "--format", "json").stdout)["layout"][0]
+    assert (field["chunks"], field["absent_chunks"]) == (4, 1)
+
+
+def test_a_table_of_the_paths_of_images_is_not_taken_for_the_images(tmp_path):
+    kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    images = pa.array([{"bytes": None, "path": "/photos/1.jpg"}] * 3, kind)
+    path = write_arrow(tmp_path / "a.arrow", pa.table({"image": images}))
+    assert_refused(cli("run", path), 3, "only the paths", "/photos/1.jpg")
+    assert counts_of_the_choices(path) == [3]
+
+
+def test_the_header_of_llm_c_is_no_tokens(tmp_path):
+    header = np.zeros(256, "<i4")
+    header[:3] = 20240520, 1, 2048
+    (path := tmp_path / "a.bin").write_bytes(header.tobytes() + np.arange(2048, dtype="<u2").data)
+    assert counts_of_the_choices(path) == [2]
+    assert rows_in(path, option={"length": "4"})[0] == {"tokens": [0, 1, 2, 3]}
+
+
+def test_the_index_of_fairseq_has_no_documents(tmp_path):
+    sizes, offsets = np.array([3, 2], "<i4"), np.array([0, 6], "<i8")
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQ", 1, 8, 2)
+    (tmp_path / "a.idx").write_bytes(header + sizes.tobytes() + offsets.tobytes())
+    np.arange(5, dtype="<u2").tofile(tmp_path / "a.bin")
+    assert rows_in(tmp_path / "a.bin") == [{"tokens": [0, 1, 2]}, {"tokens": [3, 4]}]
+
+
+@pytest.mark.parametrize(
+    ("start", "name"),
+    [(b"CDF\x01", "NetCDF-3"), (b"MATLAB 5.0 MAT-file", "MATLAB file older than 7.3")],
+)
+def test_an_older_relative_of_hdf5_is_named(start, name, tmp_path):
+    (tmp_path / "data").write_bytes(start + bytes(200))
+    assert_refused(cli("run", tmp_path / "data"), 3, name)
+
+
+def test_a_zipped_zarr_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
+        archive.writestr(".zgroup", "{}")
+    assert_refused(cli("run", tmp_path / "data.zip"), 3, "zipped Zarr", "unzip")
+
+
+def test_a_small_compressed_array_is_decoded_in_every_pass(tmp_path):
+    path = write_hdf5(tmp_path / "db", {"x": np.arange(64)}, 64, compression="gzip")
+    with Dataset.find(str(path)).database(0, print) as database:
+        database.source("")  # as for timing
+        table = database.table("")
+        assert sum(batch.count for batch in table.batches(0)) == 64
+        with h5py.File(path, locking=False) as file:
+            chunk = file["x"].id.get_chunk_info(0)
+        with path.open("r+b") as file:
+            os.pwrite(file.fileno(), bytes(chunk.size), chunk.byte_offset)
+        with pytest.raises(OSError, match="filter"):
+            list(table.batches(0))

@@ -184,7 +184,7 @@ def test_ragged_tokens_and_groups_become_rows(tmp_path):
     with h5py.File(converted(write_megatron(tmp_path / "a.bin", sequences), "hdf5")) as file:
         assert [row.tolist() for row in file["tokens"]] == [each.tolist() for each in sequences]
     groups = write_hdf5(tmp_path / "db", {f"s{n}/x": np.ones((n, 3), "f2") for n in range(1, 4)})
-    table = pa.ipc.open_file(converted(groups, "arrow")).read_all()
+    table = pa.ipc.open_file(converted(groups, "arrow", "--option", "record=group")).read_all()
     assert table["__key__"].to_pylist() == ["s1", "s2", "s3"]
     assert table.schema.field("x").type == pa.list_(pa.list_(pa.float16(), 3))
 
@@ -296,3 +296,54 @@ def test_hugging_face_loads_the_copy_of_its_folder(tmp_path):
         1,
     )
     assert json.loads(cli("inspect", tmp_path / "db", "--format", "json").stdout)["records"] == 10
+
+
+def test_the_attributes_around_the_samples_are_kept(tmp_path):
+    with h5py.File(source := tmp_path / "db", "w") as file:
+        file.attrs["version"] = 2
+        file.create_group("data").attrs["task"] = "lift"
+        for number in range(20):
+            file[f"data/demo_{number}/actions"] = np.ones(5 + number, "f4")
+    with h5py.File(converted(source, "hdf5")) as file:
+        assert (file.attrs["version"], file["data"].attrs["task"]) == (2, "lift")
+    assert_refused(cli("convert", source, tmp_path / "c", "--to-type", "lmdb"), 3, "'@version'")
+
+
+@pytest.mark.parametrize("to_type", ["hdf5", "zarr", "arrow"])
+def test_the_names_of_an_enum_come_back(to_type, tmp_path):
+    with h5py.File(source := tmp_path / "db", "w") as file:
+        file.create_dataset("label", data=[0, 1], dtype=h5py.enum_dtype({"cat": 0, "dog": 1}))
+    with h5py.File(converted(converted(source, to_type), "hdf5", name="back.h5")) as file:
+        assert h5py.check_enum_dtype(file["label"].dtype) == {"cat": 0, "dog": 1}
+
+
+def test_parts_whose_attributes_differ_are_not_merged(tmp_path):
+    (source := tmp_path / "db").mkdir()
+    for number, scale in enumerate([0.1, 0.5]):
+        with h5py.File(write_hdf5(source / f"s{number}.h5", ARRAYS), "a") as file:
+            file["image"].attrs["scale"] = scale
+    command = ["convert", source, tmp_path / "c.h5", "--to-type", "hdf5", "--parts", 1]
+    assert_refused(cli(*command), 3, "'image@scale'", "the parts differ")
+    assert cli(*command, "--exclude", "image@scale").returncode == 0
+
+
+@pytest.mark.parametrize("cells", [[(3, 0.5)] * 2, [0.5, True], [0.5, 3], ["a"] * 6000 + [b"b"]])
+def test_values_of_mixed_types_come_back_as_they_were(cells, tmp_path):
+    records = [(b"%08d" % n, pickle.dumps({"x": cell})) for n, cell in enumerate(cells)]
+    copy = converted(write_lmdb(tmp_path / "db", records), "arrow")
+    with open_db(converted(copy, "lmdb", name="back")) as database:
+        assert [repr(pickle.loads(value)["x"]) for _, value in database.cursor()] == [
+            repr(cell) for cell in cells
+        ]
+
+
+def test_a_column_of_tensors_goes_into_parquet(tmp_path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((3, 2, 3), "f4"))
+    copy = converted(write_arrow(tmp_path / "db", pa.table({"x": tensors})), "parquet")
+    assert parquet.read_table(copy)["x"].combine_chunks().equals(tensors)
+
+
+def test_an_empty_object_goes_into_arrow_and_is_refused_by_name_elsewhere(tmp_path):
+    (source := tmp_path / "a.jsonl").write_text('{"text": "a", "meta": {}}\n' * 3)
+    assert pa.ipc.open_file(converted(source, "arrow")).read_all()["meta"].to_pylist() == [{}] * 3
+    assert_refused(cli("convert", source, tmp_path / "c", "--to-type", "parquet"), 3, "'meta'")

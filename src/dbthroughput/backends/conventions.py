@@ -38,7 +38,14 @@ _LOGGED_TABLES = [
     Convention("a Paimon table", ("snapshot/snapshot-*",)),
     Convention("the output of a Spark stream", ("_spark_metadata",)),
 ]
-_OWN_NAMES = {"_metadata", "_common_metadata", "_SUCCESS", "_temporary", "_delta_log"}
+_OWN_NAMES = {
+    "_metadata",
+    "_common_metadata",
+    "_SUCCESS",
+    "_temporary",
+    "_delta_log",
+    "_spark_metadata",
+}
 # The endings under which browsers, aria2, gsutil, rclone and rsync keep a file until it is whole.
 _UNFINISHED = re.compile(
     r"(.+?)(?:\.[0-9a-f]{8})?_?\.(?:part|partial|filepart|tmp|gstmp|crdownload|download|incomplete"
@@ -77,12 +84,9 @@ def finished_name(path: Path) -> Path | None:
     return path.with_name(found[1] or found[2]) if found else None
 
 
-def is_set_aside(path: Path, is_named: bool) -> bool:
-    """Spark, Hive and Dask keep their own files under such names, and some are valid Parquet.
-
-    If the user has named it, only the names that those programs use count.
-    """
-    return path.name in _OWN_NAMES if is_named else bool(re.fullmatch(r"_[^=]*", path.name))
+def is_set_aside(path: Path) -> bool:
+    """Whether Spark, Hive or Dask keeps a file of its own there. Some are valid Parquet."""
+    return path.name in _OWN_NAMES
 
 
 def is_uncommitted(path: Path) -> bool:

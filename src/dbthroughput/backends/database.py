@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec import Struct
 
 from dbthroughput.backends.cursor import Record
-from dbthroughput.backends.faults import Fault, ambiguous, describe_exception, errors_about
+from dbthroughput.backends.faults import Fault, describe_exception, errors_about
 from dbthroughput.backends.prefetcher import MappedFile, Prefetcher, RemoteRanges
 from dbthroughput.backends.source import PythonSource, RecordSource
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
@@ -40,7 +40,6 @@ class Opening(NamedTuple):
     decodes: bool = False  # values go to some codec or function, which parses them
     direct: bool = False  # records will be fetched through a `placer`
     is_alone: bool = True  # the dataset has no other part
-    named_as: Sequence[str] = ()  # the path and the flags with which a command gets the dataset
 
 
 KeyRange = tuple[bytes, bytes | None]  # from the first key, up to but without the second
@@ -60,6 +59,8 @@ class FieldLayout(Struct, frozen=True, kw_only=True):
     compression: str | None
     row_bytes: float  # in memory
     decoded_bytes: float  # for one row of a shuffle
+    chunks: int | None = None  # of a Zarr array; a shard counts as one
+    absent_chunks: int | None = None  # of those; they read as the fill value, at no cost
 
 
 def amplification(layout: Sequence[FieldLayout]) -> float | None:
@@ -104,7 +105,7 @@ class Database(ABC):
         self.path, self.options, self.warn = opening.path, opening.options, opening.warn
         self.lean, self.seeks, self.fields = opening.lean, opening.seeks, opening.fields
         self.decodes, self.reads_directly = opening.decodes, opening.direct
-        self.is_alone, self._named_as = opening.is_alone, opening.named_as
+        self.is_alone = opening.is_alone
         self.resources = ExitStack()
         self.missing: list[str] = []
         """The signs that records are missing, such as a log that ends too soon."""
@@ -197,7 +198,7 @@ class Database(ABC):
         return ()
 
     def attributes(self, table: str) -> Mapping[str, Any]:
-        """Returns those of the table itself."""
+        """Returns those of the table, and of what lies in and around it, each by its path."""
         return {}
 
     def count_in(self, table: str) -> int | None:
@@ -223,10 +224,6 @@ class Database(ABC):
         if notice.code not in self._warned_of:
             self._warned_of.add(notice.code)
             self.warn(notice)
-
-    def ask(self, doubt: str, choices: Mapping[str, Sequence[str]]) -> Fault:
-        """`choices` has the flags for each thing that a record could be."""
-        return ambiguous(doubt, {x: [*self._named_as, *flags] for x, flags in choices.items()})
 
     def explaining_errors(self) -> AbstractContextManager[None]:
         return errors_about(self.path, self.explain)

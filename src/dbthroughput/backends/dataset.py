@@ -235,7 +235,10 @@ class Dataset(Files, frozen=True):
             make = format.native_database
         own = Opening(location(self.parts[part]), self.options, warn, is_alone=len(self.parts) == 1)
         with errors_about(self.parts[part]):
-            return make(own._replace(named_as=self.named_as(), **opening))  # type: ignore[arg-type]
+            return make(own._replace(**opening))  # type: ignore[arg-type]
+
+    def with_more_options(self, more: Mapping[str, str]) -> "Dataset":
+        return replace(self, options={**self.options, **more})
 
     def named_as(self) -> list[str]:
         """Returns the path and the flags with which a command gets this dataset."""

@@ -30,12 +30,27 @@ class DatasetFault(Fault):
     """It is about the whole dataset, and not the part that was being read."""
 
 
+class Question(DatasetFault):
+    """The data could mean several things. `choices` has the backend's options for each."""
+
+    def __init__(self, doubt: str, choices: Mapping[str, Mapping[str, str]]) -> None:
+        super().__init__(doubt)
+        self.choices = choices
+
+
 def name_of_key(key: bytes) -> str:
     return repr(key[:80])[1:] + ("..." if len(key) > 80 else "")
 
 
 def repeated_key(key: bytes) -> Fault:
     return Fault(f"the key {name_of_key(key)} names several records; read them with a cursor")
+
+
+def attribute_fault(path: str, name: str, reason: str) -> Fault:
+    return Fault(
+        f"a copy would lose the attribute {f'{path}@{name}'!r}, since {reason}; name it in "
+        "--exclude to leave it out, or all with --exclude '*@*'"
+    )
 
 
 def ambiguous(doubt: str, commands: Mapping[str, Sequence[str]]) -> Fault:

@@ -24,6 +24,12 @@ _FILES = {
     "an ArrayRecord file": (rb"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", r"array_?record(-\d+-of-\d+)?"),
     "an MXNet RecordIO file": (rb"\x0a\x23\xd7\xce", r"rec"),
     "a safetensors file": (rb'...[\0-\5]\0{4}\{"', r"safetensors"),
+    "a NetCDF-3 file": (rb"CDF[\1\2\5]", r"nc3"),
+    "a MATLAB file older than 7.3": (rb"MATLAB 5\.0 MAT-f", r"(?!)"),
+    "a zipped Zarr store": (
+        rb"PK\x03\x04.{26}[^\0]*?(\.zgroup|\.zarray|\.zattrs|zarr\.json)",
+        r"zarr\.zip",
+    ),
     "a CSV file": (None, r"[ct]sv(\.(gz|zst|bz2))?"),
     "a video": (
         rb"....ftyp(?!hei|avi|mif|M4A)|\x1a\x45\xdf\xa3|RIFF....AVI ",
@@ -41,6 +47,7 @@ def refusal_of(path: Path) -> str | None:
     """Returns why we cannot read it, if it is of such a format or mostly holds such files."""
     remedy = "which we cannot read; time your own script with --job 'python train.py'"
     if name := other_format_of(path) if path.is_dir() else _format_of(path):
+        remedy += ", or unzip it" * ("zipped" in name)
         return f"it is {name}, {remedy}"
     if not path.is_dir():
         return None
@@ -55,7 +62,7 @@ def refusal_of(path: Path) -> str | None:
 
 
 def _format_of(path: Path) -> str | None:
-    start = file.read(0, 16) if (file := file_at(path)) else b""
+    start = file.read(0, 256) if (file := file_at(path)) else b""
     for name, (magic, ending) in _FILES.items():
         is_so_named = re.search(rf"\.({ending})$", path.name, re.IGNORECASE)
         if is_so_named or (magic and re.match(magic, start, re.DOTALL)):

@@ -14,6 +14,7 @@ from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import DatasetFault, Fault, errors_about
 from dbthroughput.backends.lazy_source import LazySource, Slot, blank_like
 from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.questions import asking_about
 from dbthroughput.backends.source import RecordSource
 from dbthroughput.compat import Self
 from dbthroughput.errors import DatabaseError
@@ -77,7 +78,7 @@ class OpenParts(ExitStack):
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
-        with ExitStack() as on_failure:
+        with asking_about(self.dataset), ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._open_all()
             on_failure.pop_all()

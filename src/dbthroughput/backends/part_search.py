@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +41,7 @@ _BY_GLOB = "name the parts with a quoted glob"
 
 # What people keep beside their data. A file that is named like the parts is never one of these.
 _COMPANION = re.compile(
-    r"_.*|[A-Z_-]+|[A-Z]\w*file|(?i:(readme|licen[cs]e|copying|notice|changelog)\b.*"
+    r"_[^.]*|[A-Z_-]+|[A-Z]\w*file|(?i:(readme|licen[cs]e|copying|notice|changelog)\b.*"
     r"|.*\.(md|rst|txt|log|html|pdf|ya?ml|toml|ini|cfg|xml|[ct]sv|py|pyc|ipynb|sh"
     r"|md5|sha\d*|crc|idx|index|np[yz]|(nd)?jsonl?(\.(gz|zstd?))?))"
 )
@@ -144,7 +144,7 @@ class _Search:
             raise Fault(f"{folder} lies over {MAX_DEPTH - 1} folders deep; {_BY_GLOB}")
         if (real := folder.resolve()) in self._searching:  # a link leads back up
             return False
-        if self._is_set_aside(folder) and folder != self._root:
+        if is_set_aside(folder) and folder != self._root:
             return False
         self._searching.add(real)
         before = len(self._claimed)
@@ -163,7 +163,8 @@ class _Search:
     def finish(self, name: str) -> Found:
         claimed = self._claimed
         # Spark's _metadata is valid Parquet, and a plug-in for ZIP may claim metadata.npz.
-        usable = {path: x for path, x in claimed.items() if not self._is_set_aside(path)} or claimed
+        is_apart = self._set_aside_among(claimed)
+        usable = {path: x for path, x in claimed.items() if not is_apart(path)} or claimed
         main = {x: y for x, y in usable.items() if y == self._named or not _is_companion_file(x)}
         are_companions, main = not main, main or usable
         backend, chosen = choose_parts(main, self._root, self._named, self._matched)
@@ -178,11 +179,11 @@ class _Search:
             if _look_of(path) in looks and path.suffix
         ]
         for path in self._others:
-            if path in claimed or self._is_set_aside(path):
+            if path in claimed or is_apart(path):
                 continue
             # A dataset_info.json may lie beside parts that end in .json.
-            is_apart = _is_companion_file(path) and family_of(path.name) not in families
-            if _seems_a_part(path, looks) and not is_apart:
+            is_a_note = _is_companion_file(path) and family_of(path.name) not in families
+            if _seems_a_part(path, looks) and not is_a_note:
                 raise DatabaseError(path, self._why_no_part(path, backend))
             if not (path.is_dir() or _is_companion_file(path)):
                 left_out.append(path)
@@ -231,8 +232,20 @@ class _Search:
             return "it matches only lock files"
         return f"it matches no database, but only such as {others[0]}"
 
-    def _is_set_aside(self, path: Path) -> bool:
-        return is_set_aside(path, is_named=path in self._matched)
+    def _set_aside_among(self, claimed: Collection[Path]) -> Callable[[Path], bool]:
+        """A name that starts with _ is not data among parts that one writer has numbered.
+
+        Among other names, such as the ids of videos, it is a part like the rest.
+        """
+
+        def is_marked(path: Path) -> bool:
+            names = os.path.relpath(path, self._root).split("/")
+            return path not in self._matched and any(re.fullmatch(r"_[^=]*", x) for x in names)
+
+        others = [os.path.relpath(x, self._root) for x in claimed if not is_marked(x)]
+        are_numbered = all(re.search(r"(^|[-_./=])\d+([-_./]|$)", name) for name in others)
+        is_spark = any(path.name == "_SUCCESS" for path in self._others)
+        return lambda path: is_set_aside(path) or ((are_numbered or is_spark) and is_marked(path))
 
     def _claim(self, path: Path, backend: Registration) -> None:
         self._claimed[path] = backend

@@ -18,6 +18,7 @@ from dbthroughput.backends.dataset import Dataset
 from dbthroughput.backends.faults import errors_about
 from dbthroughput.backends.format import Capability
 from dbthroughput.backends.prefetcher import Prefetcher
+from dbthroughput.backends.questions import asking_about
 from dbthroughput.backends.table import Table
 from dbthroughput.compat import Self
 from dbthroughput.errors import UsageError
@@ -53,8 +54,9 @@ class DatabaseReader:
         self._numbers = {location(path).absolute(): n for n, path in enumerate(dataset.parts)}
         self._tables: list[Sequence[str]] = []  # by part
         self._counts: list[int | None] = []
-        for number in range(len(dataset.parts)):
-            self._survey(number)
+        with asking_about(dataset):
+            for number in range(len(dataset.parts)):
+                self._survey(number)
 
     def tables(self) -> list[str]:
         """Returns the tables' names, in reading order. The default table's name is empty."""

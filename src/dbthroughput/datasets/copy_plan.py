@@ -14,7 +14,7 @@ from dbthroughput.backends.conventions import find_holes
 from dbthroughput.backends.cursor import Record
 from dbthroughput.backends.database import Database
 from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.faults import Fault, name_of_key
+from dbthroughput.backends.faults import Fault, attribute_fault, name_of_key
 from dbthroughput.backends.key_patterns import KeyPatterns
 from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.registry import Registration
@@ -26,6 +26,8 @@ from dbthroughput.errors import DatabaseError, UsageError
 from dbthroughput.records import bookkeeping
 from dbthroughput.system.channel import Message
 from dbthroughput.system.shell import shell_command
+
+FORM_ATTRIBUTE = "dbthroughput.samples"  # says how dictionaries were made into columns
 
 _FEWEST_DIGITS = 8
 
@@ -85,6 +87,8 @@ class CopyPlan:
         globs = list(map(os.fsencode, choices.exclude))
         self._excluded = KeyPatterns(globs) if globs else None
         self._refuse_to_lose_content()
+        if not self._as_rows:
+            self._refuse_to_lose_attributes()
         self._stale = self._stale_indexes()
         self._pieces = list(self._measured_pieces())
         counts = [piece.records for piece in self._pieces]
@@ -184,7 +188,7 @@ class CopyPlan:
         excluded = self._excluded
         with self._source.visit(piece.part) as database:
             records = database.records_to_copy(piece.table, self._as_rows)
-            if not self._as_rows and (attributes := database.attributes(piece.table)):
+            if not self._as_rows and (attributes := database.attributes(piece.table).get("")):
                 records = self._as_they_were(records, attributes)
             if excluded:
                 records = (each for each in records if not excluded.matches(each[0]))
@@ -196,7 +200,7 @@ class CopyPlan:
         self, rows: Iterable[Record], attributes: Mapping[str, Any]
     ) -> Iterable[Record]:
         """Rows that we made of dictionaries become those again."""
-        from dbthroughput.datasets.samples import FORM_ATTRIBUTE, restored  # with numpy
+        from dbthroughput.datasets.samples import restored  # with numpy
 
         choices, options = self._choices, self._source.dataset.options
         if FORM_ATTRIBUTE not in attributes or options["column"] or options["columns"]:
@@ -230,6 +234,21 @@ class CopyPlan:
                         f"part of a record; name it in --exclude to leave it out"
                         f"{database.way_to_keep_all}"
                     )
+
+    def kept_attributes(self, attributes: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        """Returns those that the user has not left out, by their owners."""
+        kept = {
+            path: {x: y for x, y in own.items() if not self.is_excluded(os.fsencode(f"{path}@{x}"))}
+            for path, own in attributes.items()
+        }
+        return {path: own for path, own in kept.items() if own}
+
+    def _refuse_to_lose_attributes(self) -> None:
+        for part, table in self._source.tables:
+            with self._source.visit(part) as database:
+                for path, own in self.kept_attributes(database.attributes(table)).items():
+                    for name in own.keys() - {FORM_ATTRIBUTE}:
+                        raise attribute_fault(path, name, f"{self._backend.name} has no attributes")
 
     def _stale_indexes(self) -> set[bytes]:
         """Returns the keys of the counts and lists of samples that the copy would make false."""

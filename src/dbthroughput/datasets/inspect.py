@@ -14,11 +14,13 @@ from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.datasets.inspection import Inspection, Level, PartFacts, TableFacts
 from dbthroughput.datasets.jobs import OnProgress, Progress, run_job
 from dbthroughput.records.bookkeeping import bookkeeping_keys
+from dbthroughput.storage import traffic
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel, Message
 
 _LARGEST_TO_COUNT_BYTES, _MOST_TO_COUNT, _SECONDS_TO_COUNT = 1e9, 5e6, 3
-_MOST_PARTS_TO_SAMPLE = 32
+_MOST_PARTS_TO_SAMPLE, _MOST_PARTS_TO_FETCH = 32, 4
+_MOST_TO_FETCH = 128e6  # a record may cost all of its row group
 
 Counts = dict[tuple[int, str], int | None]  # by the number of the part, and the table
 
@@ -41,6 +43,8 @@ def inspect(request: Inspect, command: str, on_progress: OnProgress) -> Inspecti
 
 def examine(request: Inspect, channel: Channel) -> None:
     dataset = request.dataset
+    if not request.verify:  # a scan of a few records need not read far ahead
+        traffic.pace.in_flight, traffic.pace.request_bytes = 2, 1 << 20
     with errors_about(dataset.name):
         cached = page_cache.cached_fraction(dataset.files())  # before we change it
         lengths, allocated = zip(*(part.sizes() for part in dataset.split()), strict=True)
@@ -49,7 +53,8 @@ def examine(request: Inspect, channel: Channel) -> None:
     with errors_about(dataset.name), OpenParts(dataset, channel.warn, request.tables) as opened:
         if request.verify and not request.allow_incomplete:
             opened.require_complete()
-        chosen = opened.parts[:: -(-len(opened.parts) // _MOST_PARTS_TO_SAMPLE)]
+        most = _MOST_PARTS_TO_FETCH if dataset.is_remote else _MOST_PARTS_TO_SAMPLE
+        chosen = opened.parts[:: -(-len(opened.parts) // most)]
         counts, descriptions = _survey(opened, request.verify)
         scatters = [x for part in chosen if (x := _scatter(opened, part)) is not None]
         with opened.visit(largest := opened.parts[sizes.index(max(sizes))]) as database:
@@ -124,8 +129,11 @@ def _examine_records(
         None,
         RecordStatistics(bookkeeping_keys(opened)),
     )
-    if verify or (sum(sizes) <= sampling.SMALL.bytes and (known or 0) <= sampling.SMALL.records):
-        limits = sampling.EVERYTHING if verify else sampling.SMALL
+    small = sampling.SMALL_IN_A_STORE if opened.dataset.is_remote else sampling.SMALL
+    if not verify:
+        traffic.allowance.bytes = traffic.allowance.spent + _MOST_TO_FETCH
+    if verify or (sum(sizes) <= small.bytes and (known or 0) <= small.records):
+        limits = sampling.EVERYTHING if verify else small
         whole = sampling.examine_all(opened, seen, limits, Progress(channel, "Reading", known))
     if whole is not None:
         sample, estimate = None, None

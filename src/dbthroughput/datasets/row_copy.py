@@ -12,10 +12,10 @@ from msgspec import Struct
 from dbthroughput import notices
 from dbthroughput.backends.cursor import Record, key_at
 from dbthroughput.backends.database import Database, Warn
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, attribute_fault
 from dbthroughput.backends.rows.arrays import ArrayBatch
 from dbthroughput.backends.rows.batch import Batch
-from dbthroughput.backends.rows.blocks import attribute_fault
+from dbthroughput.backends.rows.blocks import is_same_value
 from dbthroughput.backends.rows.columns import (
     CannotHold,
     Column,
@@ -26,11 +26,11 @@ from dbthroughput.backends.rows.columns import (
 )
 from dbthroughput.backends.rows.format import NewTable, RowWriting
 from dbthroughput.backends.rows.keyed import keyed_block
-from dbthroughput.backends.rows.table import Attributes, Row, RowTable
+from dbthroughput.backends.rows.table import TYPE_NOTE, Attributes, Row, RowTable
 from dbthroughput.backends.support.batches import in_batches
-from dbthroughput.datasets.copy_plan import Choices, Copier, CopyPlan, Tables
+from dbthroughput.datasets.copy_plan import FORM_ATTRIBUTE, Choices, Copier, CopyPlan, Tables
 from dbthroughput.datasets.jobs import Progress
-from dbthroughput.datasets.samples import FORM_ATTRIBUTE, KEY_FIELD, Samples, codec_of
+from dbthroughput.datasets.samples import KEY_FIELD, Samples, codec_of
 
 _ROWS_COMPARED_AT_ONCE = 256
 
@@ -40,6 +40,8 @@ class _Survey(Struct):
 
     count: int = 0
     attributes: Attributes = {}
+    source: RowTable | None = None  # whose rows came last
+    drops_attributes: bool = False
     habits: Mapping[str, Any] = {}
     bookkeeping: list[Record] = []
 
@@ -47,7 +49,7 @@ class _Survey(Struct):
 class RowCopier(Copier):
     def __init__(self, plan: CopyPlan, writer: RowWriting, choices: Choices, warn: Warn) -> None:
         self._plan, self._writer, self._choices, self._warn = plan, writer, choices, warn
-        self.reading_options = writer.reading_options
+        self.reading_options = dict(writer.reading_options)
         self._samples: dict[str, Samples] = {}  # by table, as the next two are
         self._columns: dict[str, dict[str, Column]] = {}
         self._schemas: dict[str, Any] = {}
@@ -69,6 +71,8 @@ class RowCopier(Copier):
                     for block in self._blocks(table, records, survey):
                         self._take_in(table, block, survey, progress)
                     self._settle_attributes(table, survey)
+                    if table and "splits" in self.reading_options:
+                        self.reading_options = {**self.reading_options, "splits": "on"}
 
     def write(self, path: Path, part: str, tables: Tables) -> None:
         new = []
@@ -91,6 +95,17 @@ class RowCopier(Copier):
             first = next((number for number, (x, y) in enumerate(pairs) if x != y), None)
         if first is not None:
             raise self.mismatch(key_at(first))
+        self._check_attributes(copy, table, survey)
+
+    def _check_attributes(self, copy: Database, table: str, survey: _Survey) -> None:
+        with copy.explaining_errors():
+            found = copy.attributes(table)
+        for path, own in survey.attributes.items():
+            # Without a group for the table, its paths start at the root.
+            theirs = found.get(path, {}) | ({} if table else found.get(path.lstrip("/"), {}))
+            for name, value in own.items():
+                if name not in theirs or not is_same_value(value, theirs[name]):
+                    raise attribute_fault(path, name, "it does not read back as it was")
 
     def _learn_samples(self, is_required: bool) -> None:
         if self._choices.values == "bytes":
@@ -106,7 +121,9 @@ class RowCopier(Copier):
                                 raise _NoSamples(
                                     "its values are no dictionaries of a kind that we unpack"
                                 )
-                            self._samples[table] = Samples(first, codec, self._plan.has_own_keys)
+                            self._samples[table] = Samples(
+                                first, codec, self._plan.has_own_keys, self._plan.has_lines
+                            )
                         self._samples[table].learn(batch)
         except Fault as fault:
             if is_required:
@@ -124,10 +141,12 @@ class RowCopier(Copier):
             else:
                 yield record
 
-    def _blocks(self, table: str, records: Iterable[Record], survey: _Survey) -> Iterator[Any]:
+    def _blocks(
+        self, table: str, records: Iterable[Record], survey: _Survey | None = None
+    ) -> Iterator[Any]:
         """Gives record batches or dictionaries of arrays, whichever the source has."""
         if samples := self._samples.get(table):
-            own = self._without_bookkeeping(records, survey.bookkeeping)
+            own = self._without_bookkeeping(records, survey.bookkeeping if survey else [])
             yield from map(samples.record_batch, in_batches(own))
             return
         for _, run in groupby(records, lambda record: id(getattr(record[1], "stretch", None))):
@@ -138,9 +157,8 @@ class RowCopier(Copier):
                 continue
             keys, rows = zip(first, *run, strict=True)  # noqa: B031
             source, batch, _ = row.stretch
-            if not survey.count:
-                self._has_rows, survey.attributes = True, source.attributes()
-                survey.habits = source.habits if self._plan.keeps_format else {}
+            if survey and source is not survey.source:
+                self._take_in_source(source, survey)
             chosen: Any = batch.select([each.index for each in rows])
             if not isinstance(chosen, ArrayBatch):
                 yield chosen.record_batch()
@@ -148,6 +166,24 @@ class RowCopier(Copier):
                 yield {KEY_FIELD: objects(list(map(os.fsdecode, keys))), **chosen.arrays}
             else:
                 yield chosen.arrays
+
+    def _take_in_source(self, source: RowTable, survey: _Survey) -> None:
+        """The rows of several parts can share one copy only if their attributes agree."""
+        everything = source.attributes()
+        found = self._plan.kept_attributes(everything)
+        if survey.source is None:
+            self._has_rows, survey.attributes = True, found
+            survey.habits = source.habits if self._plan.keeps_format else {}
+        for path in sorted(found.keys() | survey.attributes.keys()):
+            old, new = survey.attributes.get(path, {}), found.get(path, {})
+            for name in sorted(old.keys() | new.keys()):
+                if not (name in old and name in new and is_same_value(old[name], new[name])):
+                    reason = "the parts differ in it, and --parts merges them"
+                    raise attribute_fault(path, name, reason)
+        survey.drops_attributes |= sum(map(len, everything.values())) > sum(
+            map(len, found.values())
+        )
+        survey.source = source
 
     def _take_in(self, table: str, block: Any, survey: _Survey, progress: Progress) -> None:
         count = _batch_of(block).count
@@ -171,7 +207,7 @@ class RowCopier(Copier):
         kept: Attributes = {}
         for path, own in survey.attributes.items():
             for name, value in own.items():
-                if self._plan.is_excluded(os.fsencode(f"{path}@{name}")):
+                if name.startswith(TYPE_NOTE) and path in survey.habits:  # the type itself is kept
                     continue
                 if self._writer.holds_attributes:
                     kept.setdefault(path, {})[name] = value
@@ -181,16 +217,17 @@ class RowCopier(Copier):
             kept[""] = {FORM_ATTRIBUTE: self._samples[table].form(survey.bookkeeping)}
         elif table in self._samples:
             self._plan.dropped.update(key for key, _ in survey.bookkeeping)
-        survey.attributes = kept
+        survey.attributes, survey.source = kept, None
 
     def _fitted(self, table: str, records: Iterable[Record], survey: _Survey) -> Iterator[Any]:
         """Gives the blocks as the writer takes them."""
         columns = self._columns.get(table, {})
-        for block in self._blocks(table, records, _Survey(count=1)):
+        for block in self._blocks(table, records):
             if columns:
                 arrays = _arrays_of(block)
                 block = {name: conformed(arrays[name], x) for name, x in columns.items()}
-            if self._writer.takes_arrow and (columns or table in self._samples):
+            is_remade = columns or table in self._samples or survey.drops_attributes
+            if self._writer.takes_arrow and is_remade:
                 from dbthroughput.backends.rows.casts import as_record_batch, with_attributes
 
                 block = with_attributes(

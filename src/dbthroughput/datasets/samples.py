@@ -20,7 +20,7 @@ from dbthroughput.records import codecs
 from dbthroughput.records.recognition import recognize
 from dbthroughput.records.sample import Undecodable
 
-KEY_FIELD, FORM_ATTRIBUTE = "__key__", "dbthroughput.samples"
+KEY_FIELD = "__key__"
 
 _CODECS = {"pickle": "pickle", "msgpack": "msgpack", "JSON": "json"}  # by the kind of value
 _MOST_FIELDS = 10_000
@@ -49,10 +49,12 @@ def codec_of(value: bytes) -> str | None:
 class Samples:
     """`learn` sees all the records, and raises if columns would lose something of one."""
 
-    def __init__(self, first: bytes, codec: str, has_keys: bool) -> None:
+    def __init__(self, first: bytes, codec: str, has_keys: bool, are_lines: bool) -> None:
+        """In JSON Lines, an absent field counts as null, and 1 and 1.0 as one number."""
         from dbthroughput.backends.rows.arrow import arrow
 
         self._arrow, self._codec, self._has_keys = arrow, codec, has_keys
+        self._are_lines = are_lines
         self._protocol = first[1] if codec == "pickle" and first[0] == 0x80 else 4
         self._leaves: dict[str, Leaf] = {}
         self._arrays: dict[str, Column] = {}
@@ -85,18 +87,16 @@ class Samples:
         arrow = self._arrow
         try:
             array = arrow.array(cells)
-            kinds = array.type, self._types.get(name, array.type)
-            schemas = [arrow.schema([(name, kind)]) for kind in kinds[::-1]]
+            old = self._types.get(name, array.type)
+            schemas = [arrow.schema([(name, kind)]) for kind in (old, array.type)]
             self._types[name] = arrow.unify_schemas(schemas, promote_options="permissive").types[0]
         except (arrow.ArrowException, OverflowError, TypeError, ValueError) as error:
             raise Fault(f"the field {name!r} has no one type ({str(error)[:100]})") from None
-        # In JSON, a field that is absent may as well be null.
-        if (
-            self._codec != "json"
-            and repr(array.to_pylist()) != repr(cells)
-            and array.to_pylist() != cells
-        ):
-            raise Fault(f"the field {name!r} would not come back as it is")
+        # pyarrow makes one type of a mixture, both within a batch and between two.
+        is_kept = name == KEY_FIELD or self._are_lines or _fits(old, array.type)
+        back = array.to_pylist()
+        if not (is_kept and (repr(back) == repr(cells) or _is_same(cells, back, self._are_lines))):
+            raise Fault(f"the field {name!r} mixes types, and would not come back as it is")
 
     def _cells_of(self, records: Sequence[Record], is_learning: bool) -> dict[str, list[Any]]:
         rows = [self._flattened(key, value, is_learning) for key, value in records]
@@ -120,7 +120,7 @@ class Samples:
         found = list(_leaves_in(sample))
         leaves = {"/".join(leaf.path): leaf for leaf, _ in found}
         if is_learning:
-            if self._codec == "json" or not self._leaves:
+            if self._are_lines or not self._leaves:
                 self._leaves |= leaves
             elif leaves != self._leaves:
                 raise Fault(
@@ -131,6 +131,29 @@ class Samples:
                     f"the record {name_of_key(key)} has too many fields, or two of one name"
                 )
         return dict(zip(leaves, (cell for _, cell in found), strict=True))
+
+
+def _fits(one: Any, other: Any) -> bool:
+    """Whether two types of Arrow's are the same, wherever neither has seen only nulls."""
+    if "null" in (str(one), str(other)) or one == other:
+        return True
+    members = [
+        {kind.field(n).name: kind.field(n).type for n in range(kind.num_fields)}
+        for kind in (one, other)
+    ]
+    is_alike = one.id == other.id and members[0] and members[0].keys() == members[1].keys()
+    return bool(is_alike) and all(_fits(kind, members[1][x]) for x, kind in members[0].items())
+
+
+def _is_same(cell: Any, back: Any, is_json: bool) -> bool:
+    """Unlike ==, it tells 1 from 1.0 and True."""
+    if isinstance(cell, dict) and isinstance(back, dict):
+        has_the_keys = cell.keys() <= back.keys() if is_json else cell.keys() == back.keys()
+        return has_the_keys and all(_is_same(x, back[name], is_json) for name, x in cell.items())
+    if type(cell) is type(back) is list:
+        return all(_is_same(x, y, is_json) for x, y in zip(cell, back, strict=True))
+    is_a_number = is_json and type(cell) is int and type(back) is float
+    return cell == back if is_a_number else repr(cell) == repr(back)
 
 
 def _is_text(key: bytes) -> bool:

@@ -16,6 +16,7 @@ from dbthroughput.backends.open_parts import OpenParts, Part
 from dbthroughput.backends.table import Table
 from dbthroughput.datasets.jobs import Progress
 from dbthroughput.datasets.record_statistics import RecordStatistics
+from dbthroughput.storage.traffic import allowance
 
 
 class Limits(Struct, frozen=True):
@@ -29,6 +30,7 @@ class Limits(Struct, frozen=True):
 
 EVERYTHING = Limits(math.inf, math.inf, math.inf)
 SMALL = Limits(200_000, 256e6, 10)
+SMALL_IN_A_STORE = replace(SMALL, bytes=32e6)  # where bytes cost money
 _SAMPLE = Limits(50_000, 256e6, 3)
 _STRATUM = Limits(500, 16e6, 1)
 _SECONDS_TO_COUNT, _LEAST_SECONDS_TO_COUNT = 2, 0.2
@@ -61,9 +63,12 @@ def examine_sample(
 ) -> bool:
     """Returns whether the sample is spread out, and not some table's first records."""
     spread = True
+    limits = replace(_SAMPLE, bytes=SMALL_IN_A_STORE.bytes) if opened.dataset.is_remote else _SAMPLE
     for part, share in shares:
+        if seen.records and allowance.is_spent:
+            break
         with opened.visit(part) as database:
-            spread &= _sample_part(database, part.tables, _SAMPLE.times(share), seen, progress)
+            spread &= _sample_part(database, part.tables, limits.times(share), seen, progress)
     return spread
 
 
@@ -113,7 +118,7 @@ def _sample_part(
     for _, records in heapq.merge(*turns, key=lambda turn: turn[0]):
         _examine(records, seen, each, progress)
         spent = seen.records >= most_records or seen.bytes >= most_bytes
-        if spent or time.monotonic() > deadline:
+        if spent or allowance.is_spent or time.monotonic() > deadline:
             break
     return spread
 
@@ -125,7 +130,7 @@ def count_keys(table: Table, deadline: float, between: KeyRange | None = None) -
     if end is not None:
         keys = takewhile(lambda step: (step if isinstance(step, bytes) else step[0]) < end, keys)
     count = 0
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and not allowance.is_spent:
         if not (more := sum(1 for _ in islice(keys, _KEYS_BETWEEN_CLOCKS))):
             return count
         count += more
@@ -156,6 +161,8 @@ def _examine(
             return False
         seen.add(record)
         progress.add(1)
+        if allowance.is_spent:
+            return False
     return True
 
 

@@ -10,18 +10,20 @@ from dbthroughput.storage import location
 from dbthroughput.storage.traffic import USUAL_REQUEST_BYTES
 from dbthroughput.storage.urls import Url
 
-_IN_FLIGHT, _MOST_BYTES = 16, 2e9
+_IN_FLIGHT = 16
 
 
-def download_rate(dataset: Dataset, seconds: float) -> float | None:
+def download_rate(dataset: Dataset, seconds: float, most_bytes: float) -> float | None:
     """It keeps as many requests in flight as a tool for copying does, and drops what they bring."""
     started, fetched, flying = time.perf_counter(), 0, set["Future[memoryview]"]()
     for url, span in _requests(dataset):
+        if (most_bytes := most_bytes - (span[1] - span[0])) < 0:
+            break
         flying.add(url.store.start_getting(url.key, span))
         if len(flying) == _IN_FLIGHT:
             done, flying = wait(flying, return_when=FIRST_COMPLETED)
             fetched += sum(len(each.result()) for each in done)
-        if fetched and (time.perf_counter() - started > seconds or fetched > _MOST_BYTES):
+        if fetched and time.perf_counter() - started > seconds:
             break
     fetched += sum(len(each.result()) for each in flying)
     return fetched / (time.perf_counter() - started) or None

@@ -30,6 +30,7 @@ class FindCeilings(Message):
     seconds: float
     evict: bool
     from_memory: bool
+    most_bytes: float  # from a bucket
 
 
 class FoundCeilings(Message):
@@ -41,7 +42,7 @@ class FoundCeilings(Message):
 
 def find_ceilings(request: FindCeilings, channel: Channel) -> None:
     if request.dataset and request.dataset.is_remote:
-        return _find_for_a_bucket(request.dataset, request.seconds, channel)
+        return _find_for_a_bucket(request.dataset, request, channel)
     seconds, files = request.seconds, request.files.files()
     placing = _placing(request.dataset) if request.dataset else (None, ())
     with errors_about(request.files.name):
@@ -57,12 +58,12 @@ def find_ceilings(request: FindCeilings, channel: Channel) -> None:
     return None
 
 
-def _find_for_a_bucket(dataset: Dataset, seconds: float, channel: Channel) -> None:
+def _find_for_a_bucket(dataset: Dataset, request: FindCeilings, channel: Channel) -> None:
     from dbthroughput.experiments.bucket import download_rate
 
     dataset.expect_objects()
     with errors_about(dataset.name):
-        rate = download_rate(dataset, seconds)
+        rate = download_rate(dataset, request.seconds, request.most_bytes)
     channel.send(FoundCeilings({DOWNLOAD: rate} if rate else {}, None, (), traffic.so_far()))
 
 

@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms, ju
 from dbthroughput.analysis.estimates import RISK
 from dbthroughput.analysis.saved import load_documents
 from dbthroughput.backends.dataset import Dataset, check_destinations
-from dbthroughput.backends.path_patterns import is_url
+from dbthroughput.backends.path_patterns import is_pattern, is_url
 from dbthroughput.backends.registry import Detector
 from dbthroughput.errors import UsageError
 from dbthroughput.experiments.coverage import with_cache_state
@@ -38,8 +37,10 @@ from dbthroughput.measure.options import (
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.session import OutOfBytes
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.workload import MAX_RUNS, SET_BY_COMPARE
+from dbthroughput.notices import OUT_OF_BYTES
 from dbthroughput.system.shell import our_command
 
 Options = Mapping[str, Any]
@@ -100,7 +101,7 @@ def compare_paths(
 def _is_saved(name: str, options: Options) -> bool:
     """A result file may have any name, so a file that nothing else can read is taken for one."""
     path = Path(name)
-    if is_url(name) or path.is_dir():
+    if is_url(name) or is_pattern(name) or path.is_dir():
         return False
     if path.suffix.lower() == ".json" or path.is_fifo():
         return True
@@ -155,7 +156,7 @@ def compare_live(
     done: list[Pair] = []
     with Executor(listener, sides) as executor:
         pairing = choose_pairing(sides, executor)
-        with suppress(KeyboardInterrupt):
+        try:
             listener.advanced(0, pairs or _LOOKS[0])
             for count, pair in enumerate(run_pairs(pairing, pairs or MAX_RUNS), 1):
                 done.append(pair)
@@ -169,6 +170,13 @@ def compare_live(
                     found = judge_pairs(pairing, done, terms, command, _RISK_OF_A_LOOK)
                     if _is_settled(found):
                         return found
+        except KeyboardInterrupt:
+            pass
+        except OutOfBytes:
+            if len(done) < FEWEST_PAIRS:
+                raise
+            found = judge_pairs(pairing, done, terms, command, RISK / 2)
+            return replace(found, warnings=(*found.warnings, OUT_OF_BYTES))
     if not done:
         raise KeyboardInterrupt
     return judge_pairs(pairing, done, terms, command, complete=len(done) == pairs)

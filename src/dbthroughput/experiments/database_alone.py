@@ -7,6 +7,7 @@ from pathlib import Path
 from dbthroughput.analysis.evidence import Evidence
 from dbthroughput.analysis.explanation import DatabaseAlone
 from dbthroughput.backends.format import Capability
+from dbthroughput.backends.path_patterns import is_pattern
 from dbthroughput.backends.registry import lookup
 from dbthroughput.experiments.causes.serial_reads import CONCATENATING_CODE, code_for
 from dbthroughput.experiments.lab import Lab
@@ -59,7 +60,7 @@ def time_database_alone(lab: Lab, samples_in_a_pass: float | None) -> None:
 
 def _why_files_are_no_samples(plan: Plan, samples: float | None) -> str | None:
     """A file may be one sample, or all of them."""
-    if not Path(plan.files.name).is_dir():
+    if is_pattern(plan.files.name) or not Path(plan.files.name).is_dir():
         return "is no folder of samples"
     if samples is None:
         return "a file may hold many samples"

@@ -21,14 +21,16 @@ from dbthroughput.measure.pooling import pool_runs
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.session import OutOfBytes
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.workload import Workload
-from dbthroughput.storage.traffic import Traffic
+from dbthroughput.storage.traffic import USUAL_MAX_BYTES, Traffic
 
 Value = TypeVar("Value")
 
 OVERRUN = 0.1
 RUNS_IN_A_BUDGET = 60
+_SHARE_FOR_A_DOWNLOAD = 0.2  # of the bytes that may be fetched
 
 
 class OutOfTime(Exception):
@@ -182,6 +184,8 @@ class Lab(ABC):
             return experiment()
         except Inapplicable:
             pass
+        except OutOfBytes as error:
+            self.skip(what, str(error))
         except OutOfTime:
             self.reject(what, "it hung, or took far longer than the budget had for it", change)
         except Error as error:
@@ -195,13 +199,18 @@ class Lab(ABC):
             min(self.seconds, self.budget.seconds / RUNS_IN_A_BUDGET),
         )
         evicts = plan.workload.cache_policy.evicts
-        request = FindCeilings(plan.files, plan.dataset, seconds, evicts, evidence.from_memory)
+        left = max(0, plan.max_bytes - self.executor.requested_bytes)
+        most_bytes = min(left, USUAL_MAX_BYTES) * _SHARE_FOR_A_DOWNLOAD
+        request = FindCeilings(
+            plan.files, plan.dataset, seconds, evicts, evidence.from_memory, most_bytes
+        )
         job = partial(
             run_job, find_ceilings, request, FoundCeilings, plan.files, None, self.budget.waiting
         )
         if answer := self.attempt("the ceilings", seconds + 0.5, job):
             found = answer[0]
-            evidence.traffic += found.traffic or Traffic()
+            evidence.traffic += (traffic := found.traffic or Traffic())
+            self.executor.requested_bytes += traffic.bytes
             evidence.ceilings, evidence.scatter, evidence.layout = (
                 found.rates,
                 found.scatter,

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from dbthroughput.analysis.comparison import Terms
 from dbthroughput.analysis.evidence import Change, Evidence, demand_of
 from dbthroughput.backends.format import NativeReading
@@ -15,16 +17,25 @@ from dbthroughput.backends.registry import lookup
 from dbthroughput.backends.rows.format import RowWriting
 from dbthroughput.experiments.copies import Copies
 from dbthroughput.experiments.lab import OVERRUN, RUNS_IN_A_BUDGET, Lab, OutOfTime
-from dbthroughput.experiments.pairing import Pairing, choose_pairing, judge_pairs, run_pairs
+from dbthroughput.experiments.pairing import (
+    WHOLE_RUN_SECONDS,
+    Pairing,
+    choose_pairing,
+    judge_pairs,
+    run_pairs,
+)
 from dbthroughput.measure.plan import Plan, make_plan, replan
 from dbthroughput.measure.result import Result
 from dbthroughput.measure.run_log import RunLog
+from dbthroughput.measure.session import OutOfBytes
 from dbthroughput.measure.workload import PIPELINE, Workload
 from dbthroughput.storage.traffic import Traffic
 
 _SHORTEST_RUN, _WARMUP_SECONDS = 0.1, 0.1
 _RUNS_AS_GIVEN, _SHARE_AS_GIVEN, _RUNS_FOR_A_PASS = 3, 0.25, 6
 _SECONDS_FOR_ANY_FIRST_RUN = 10
+_RUNS_IN_THE_BYTES = 8 * RUNS_IN_A_BUDGET  # a change may well read many times as fast
+_SHARE_BEFORE_A_PROOF = 0.65  # of the bytes
 _SECONDS_OF_TURNS, _SECONDS_FOR_THE_BINDING, _SECONDS_FOR_A_REPLAY = 0.5, 1.5, 0.5
 _MOST_PAIRS_FOR_THE_BINDING, _SECONDS_FOR_A_COPY = 3, 3
 
@@ -44,10 +55,15 @@ class ReadersLab(Lab):
         demand = demand_of(plan.workload, result, self.min_rate)
         format = plan.dataset.backend.load() if plan.dataset else None
         self.evidence = Evidence(result, demand, format, plan.capabilities)
-        self.seconds = round(max(_SHORTEST_RUN, self.seconds / self.stretch), 2)
+        self.seconds /= self.stretch
+        if (remote := result.summary.remote) and remote.bytes:  # bytes are shared out as time is
+            rate = remote.bytes / result.summary.seconds
+            affordable = max(WHOLE_RUN_SECONDS, plan.max_bytes / rate / _RUNS_IN_THE_BYTES)
+            self.seconds = min(self.seconds, affordable)
+        self.seconds = round(max(_SHORTEST_RUN, self.seconds), 2)
 
     def split_time(self) -> None:
-        with suppress(OutOfTime):
+        with suppress(OutOfTime, OutOfBytes):
             self._repeat_as_given()
         self._time_cached_reads()
         self.measure_ceilings()
@@ -72,7 +88,11 @@ class ReadersLab(Lab):
 
     def trial_of(self, change: Change, speedup: float = 1) -> Plan:
         if not (relayout := change.relayout):
-            return super().trial_of(change, speedup)
+            plan = super().trial_of(change, speedup)
+            if plan.max_bytes < math.inf and speedup > 1:  # it spends them that much faster
+                seconds = round(max(_SHORTEST_RUN, self.seconds / speedup), 2)
+                return plan.with_options(interval=seconds, warmup=seconds / 2)
+            return plan
         format = lookup(relayout.type).load()
         assert isinstance(format, RowWriting)
         place = {"path": self.evidence.copies[relayout].path, "type": relayout.type, "table": ()}
@@ -97,11 +117,18 @@ class ReadersLab(Lab):
         return choose_pairing(sides, self.executor, self.seconds / 2, longest_pass=self.seconds)
 
     def run(self, plan: Plan) -> RunLog:
-        log = super().run(plan)
-        self._traffic += sum(
-            (each.traffic[1] for each in log.rounds.values() if each.traffic), Traffic()
-        )
-        return log
+        log = None
+        try:
+            return (log := super().run(plan))
+        except OutOfBytes as error:
+            log = error.log
+            raise
+        finally:
+            rounds = log.rounds.values() if log else ()
+            self._traffic += sum((each.traffic[1] for each in rounds if each.traffic), Traffic())
+
+    def measure(self, plan: Plan) -> Result:
+        return super().measure(replace(plan, max_bytes=plan.max_bytes * _SHARE_BEFORE_A_PROOF))
 
     def cost(self, plan: Plan, seconds: float | None = None) -> float:
         queueing = max(0, plan.workers / self.evidence.cores - 1)  # for their start
@@ -115,12 +142,19 @@ class ReadersLab(Lab):
 
     def _run_as_given(self) -> Result:
         plan, policy = self._unpaced, self.plan.workload.cache_policy
-        plan = plan.lasting(self.seconds / 4, 1, _WARMUP_SECONDS)
+        # From a fast store, a warm-up could spend all the bytes.
+        plan = plan.lasting(self.seconds / 4, 1, 0 if plan.files.is_remote else _WARMUP_SECONDS)
         plan = plan.with_options(repeat=None, duration=round(1.5 * self.seconds, 3))
         if policy.evicts:
             plan = plan.for_passes(1, round(_RUNS_FOR_A_PASS * self.seconds, 3))
         before = self.budget.spent
-        self._logs.append(self.run(plan))
+        try:
+            share = 1 if plan.needs_listing and not self._logs else _SHARE_AS_GIVEN
+            self._logs.append(self.run(replace(plan, max_bytes=plan.max_bytes * share)))
+        except OutOfBytes as error:  # it stands as that of `run` would
+            if self._logs or not (error.log and error.log.intervals):
+                raise
+            self._logs.append(error.log)
         result = self.result_of(plan, self._logs)
         last = result.runs[-1]
         self.batch_seconds = statistics.median(each.seconds for each in last.intervals)

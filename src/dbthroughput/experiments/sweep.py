@@ -34,9 +34,10 @@ from dbthroughput.measure.plan import Plan, check_readers, make_plan
 from dbthroughput.measure.pooling import pool
 from dbthroughput.measure.run_log import RunLog
 from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.session import OutOfBytes
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.measure.workload import OPTIONS, RUN_LENGTH, STEPS_IN_A_RUN, Workload
-from dbthroughput.notices import Notice
+from dbthroughput.notices import OUT_OF_BYTES, Notice
 from dbthroughput.units import distinct
 
 MAX_CASES = 1000
@@ -94,7 +95,7 @@ def sweep(
             raise UsageError(f"every case was skipped: {skipped[0].reason}")
         complete, plans = False, [entry.plan for entry in entries if entry.plan]
         with Executor(listener, plans) as executor, suppress(KeyboardInterrupt):
-            _measure(entries, executor)
+            had_the_bytes = _measure(entries, executor)
             complete = True
     if not (complete or any(entry.logs for entry in entries)):
         raise KeyboardInterrupt
@@ -107,6 +108,9 @@ def sweep(
     warnings += [each.about(entry.name) for entry in entries for each in entry.warnings]
     ranking = rank(cases)
     doubt = why_incomparable(results) if complete else None
+    if complete and not had_the_bytes:
+        warnings.append(OUT_OF_BYTES)
+        doubt = doubt or "not every run could be made within --max-bytes"
     found = Sweep(
         command=command,
         fastest=cases[ranking[0].case].name if ranking and not doubt else None,
@@ -165,7 +169,8 @@ def _names(requests: Sequence[Request]) -> list[str]:
     return distinct(names)
 
 
-def _measure(entries: Sequence[_Entry], executor: Executor) -> None:
+def _measure(entries: Sequence[_Entry], executor: Executor) -> bool:
+    """Returns whether the bytes that may be fetched were enough."""
     rounds = max(entry.workload.runs for entry in entries)
     turns = []
     for number in range(rounds):
@@ -178,8 +183,13 @@ def _measure(entries: Sequence[_Entry], executor: Executor) -> None:
             if entry.plan:
                 entry.plan = entry.plan if entry.logs else covering(entry.plan, executor).plan
                 entry.logs.append(executor.run(entry.plan.for_run(len(entry.logs))))
+        except OutOfBytes as error:
+            for each in entries:
+                each.error = str(error) if each.plan else each.error
+            return False
         except Error as error:
             entry.plan, entry.error, entry.warnings = None, str(error), error.warnings
+    return True
 
 
 def _case(entry: _Entry) -> Case:

@@ -188,6 +188,12 @@ def _request_size(value: Any) -> int:
     return size
 
 
+def _bytes(value: Any) -> int:
+    if (size := round(parse_size(value) if isinstance(value, str) else value)) < 10**6:
+        raise UsageError("it must be at least 1MB")
+    return size
+
+
 def _shard(value: Any) -> tuple[int, int]:
     parts = value.split("/") if isinstance(value, str) else value
     if len(parts) != 2:
@@ -200,6 +206,7 @@ def _shard(value: Any) -> tuple[int, int]:
 
 CACHE = Kind("|".join([*POLICIES, "SIZE"]), _cache)
 REQUEST_SIZE = Kind("SIZE", _request_size, lambda x: [str(x) if x % 2**20 else f"{x >> 20}MiB"])
+BYTES = Kind("SIZE", _bytes, lambda size: [spell_size(size)])
 SHARD = Kind("I/N", _shard, lambda shard: [f"{shard[0]}/{shard[1]}"])
 SIZE = Kind("HxW", _size, lambda size: [f"{size[0]}x{size[1]}"])
 TARGET = Kind("TYPE[:LAYOUT]", _target)

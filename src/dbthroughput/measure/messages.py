@@ -59,6 +59,7 @@ class Start(Message):
     python_path: str | None = None  # the user's own
     reads_streams: bool = False
     guard: int | None = None  # descriptor of the connection to the guard of a script's files
+    max_bytes: float | None = None  # that this worker may fetch from an object store
 
 
 class JobFacts(Message):
@@ -136,6 +137,7 @@ class RoundRead(Message):
     was_stopped: bool
     counters: Counters
     traffic: tuple[Traffic, Traffic] | None = None  # with an object store: timed, and in all
+    is_out_of_bytes: bool = False
 
 
 class Finished(Message):

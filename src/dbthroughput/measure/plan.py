@@ -1,5 +1,6 @@
 """Matches a workload with its backend, and refuses what cannot work before anything runs."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from dbthroughput.backends.registry import Inapplicable
 from dbthroughput.errors import UsageError
 from dbthroughput.masking import masked_command
 from dbthroughput.measure.messages import DivisionKind, LoaderTrial, Stretches
-from dbthroughput.measure.options import flags_of
+from dbthroughput.measure.options import DEFAULT_INTERVAL, DEFAULT_REPEAT, flags_of
 from dbthroughput.measure.profilers import choose_profiler
 from dbthroughput.measure.workload import (
     BACKEND_FLAGS,
@@ -28,7 +29,7 @@ from dbthroughput.measure.workload import (
     Workload,
     flag_of,
 )
-from dbthroughput.storage.traffic import USUAL_REQUEST_BYTES
+from dbthroughput.storage.traffic import USUAL_MAX_BYTES, USUAL_REQUEST_BYTES
 from dbthroughput.system.machine import memory_bytes
 from dbthroughput.system.ranks import RankGroup
 from dbthroughput.system.workers import require_release
@@ -47,6 +48,7 @@ class Plan(Struct, frozen=True):
     stretches: Stretches | None = None
     home: Any = None  # the `SharedSetup` that keeps its workers from run to run, if one does
     outputs: Sequence[Path] = ()  # that the command will write
+    max_bytes: float = math.inf  # that may be fetched from an object store
 
     @property
     def workers(self) -> int:
@@ -145,7 +147,8 @@ def make_plan(
 def replan(plan: Plan, workload: Workload) -> Plan:
     """Plans other options of our readers, for the dataset that has been found already."""
     assert plan.dataset
-    return _plan_reading(workload, plan.group, plan.dataset)
+    found = _plan_reading(workload, plan.group, plan.dataset)
+    return structs.replace(found, max_bytes=plan.max_bytes)
 
 
 def with_data(plan: Plan, path: str | None) -> Plan:
@@ -224,6 +227,11 @@ def _plan_reading(workload: Workload, group: RankGroup, found: Dataset | None = 
         },
     )
     plan = Plan(resolved, dataset, dataset, group)
+    if dataset.is_remote:
+        is_longer = plan.seconds > DEFAULT_INTERVAL * DEFAULT_REPEAT
+        is_asked_for = is_longer or workload.changed(["passes", "duration", "report_interval"])
+        usual = math.inf if is_asked_for else USUAL_MAX_BYTES
+        plan = structs.replace(plan, max_bytes=workload.max_bytes or usual)
     (_check_order_of_stream if dataset.is_stream else _check_order)(plan, registration.name)
     return plan
 

@@ -109,6 +109,14 @@ class RunLog(Struct):
         return Counters(*map(sum, zip(*by_worker, strict=True)))
 
     @property
+    def requested_bytes(self) -> int:
+        return sum(each.traffic[1].bytes for each in self.rounds.values() if each.traffic)
+
+    @property
+    def is_out_of_bytes(self) -> bool:
+        return any(each.is_out_of_bytes for each in self.rounds.values())
+
+    @property
     def bytes_read(self) -> int:
         counters = self.counters
         return bytes_or_a_guess(counters.bytes if self.knows_bytes else None, counters.items)

@@ -155,6 +155,7 @@ class RunWorkers:
                 os.environ.get("PYTHONPATH"),
                 plan.reads_streams,
                 self._guard,
+                plan.max_bytes / plan.workers if plan.max_bytes < math.inf else None,
             )
             for worker in range(first, first + plan.workload.workers)
         ]

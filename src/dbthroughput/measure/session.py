@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
-from dbthroughput.errors import DatabaseError, UsageError
+from dbthroughput.errors import DatabaseError, Error, UsageError
 from dbthroughput.measure.messages import (
     Assign,
     AttachProfiler,
@@ -30,13 +30,24 @@ from dbthroughput.measure.messages import (
 from dbthroughput.measure.plan import Plan
 from dbthroughput.measure.pooling import describe_run
 from dbthroughput.measure.result import FULLY_CACHED, is_notable_fetch
-from dbthroughput.measure.run_log import HeldRound
+from dbthroughput.measure.run_log import HeldRound, RunLog
 from dbthroughput.measure.run_workers import RunWorkers
 from dbthroughput.measure.shared_setup import SharedSetup
 from dbthroughput.measure.workload import OPTIONS, SELECTING
 
 # How long before the common start the word goes out, so that every reader has it in time.
 _NOTICE_NS, _NOTICE_NS_PER_READER = 2_000_000, 500_000
+
+
+class OutOfBytes(Error):
+    """A run was cut short, and so must not be set against whole ones."""
+
+    def __init__(self, log: RunLog | None = None) -> None:
+        super().__init__(
+            "it needs more bytes from the store than are allowed; give --max-bytes with a larger "
+            "size (the default is 1GB)"
+        )
+        self.log = log
 
 
 class Session:
@@ -78,6 +89,8 @@ class Session:
     def finish(self) -> None:
         self.finish_unread()
         if not any(self._group.exchange(bool(self.log.intervals))):
+            if any(self._group.exchange(self.log.is_out_of_bytes)):
+                raise OutOfBytes(self.log)
             cause = "the --decode function skipped every record, by returning None"
             raise DatabaseError(self._plan.files.name, cause)
 

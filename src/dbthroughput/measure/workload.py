@@ -33,14 +33,14 @@ SET_BY_COMPARE = tuple(name for name in RUN_LENGTH if name != "passes")
 RUN_ALONE = ("profile", "profiler", "checksum", "mpi")
 # Workloads that differ in nothing else measure the same thing.
 INCIDENTAL = (
-    *("python", "rev", "label", "seed", "warmup", "loader_timeout", "keep_writes"),
+    *("python", "rev", "label", "seed", "warmup", "loader_timeout", "keep_writes", "max_bytes"),
     *RUN_LENGTH,
 )
 # A user's loader reads in its own way, and cannot obey these.
 OWN_READERS_ALONE = (
     *("engine", "lock", "option", *SELECTING, "order", "seed", "read", "threads", "shared_cursor"),
     *("readahead", "decode", "resize", "to", "scale", "round", "verify_checksums", "checksum"),
-    *("block_size", "prefetch", "direct", "request_size"),
+    *("block_size", "prefetch", "direct", "request_size", "max_bytes"),
 )
 # Short for `--option NAME=VALUE`, with the defaults of the built-in backends. A workload keeps them
 # in `option`, and its fields of these names only mirror that.
@@ -147,6 +147,12 @@ class Workload:
         None,
         kinds.REQUEST_SIZE,
         "The most that a scan asks of an object store at once. Default: 8MiB.",
+    )
+    max_bytes: int | None = _readers(
+        None,
+        kinds.BYTES,
+        "The most that the command fetches from an object store. Default: 1GB, unless you ask for "
+        "whole passes or a longer run.",
     )
     mpi: bool = _readers(False, kinds.FLAG, "Divide the records among the ranks of mpiexec.")
     cache: str = _cache(

@@ -27,6 +27,7 @@ _TYPE_AND_CHANNELS = {
     "I": ("int32", 1),
     "F": ("float32", 1),
 }
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MOST_PIXELS = 89_478_485  # as in Pillow, whose own guard a user's code may switch off
 _TOO_LARGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
@@ -118,6 +119,11 @@ def _open(value: bytes) -> Image.Image:
     except _TOO_LARGE:
         pass
     except Exception:
+        if value[:4] in _TIFF_STARTS:
+            raise Undecodable(
+                "it is a TIFF that Pillow cannot open, as those with many channels are; decode it "
+                "with a function of your own, as in --decode mine.py:read_tiff"
+            ) from None
         raise WrongKind(f"it is no image that can be read ({', '.join(_FORMATS)})") from None
     raise Undecodable(f"the image declares over {_MOST_PIXELS:,} pixels")
 

@@ -24,13 +24,15 @@ _SIGNS = {
     r"BareRedirect|PermanentRedirect|AuthorizationHeaderMalformed": (
         "the bucket is in another region; set AWS_REGION"
     ),
+    r"ExpiredToken|InvalidToken|TokenRefreshRequired": "the token has expired; log in again",
     r"169\.254\.|metadata\.google|TokenRequest|[Cc]redential": (
         "no credentials were found or accepted; set the provider's variables, or for a public "
-        "bucket AWS_SKIP_SIGNATURE=true"
+        "bucket {provider}_SKIP_SIGNATURE=true"
     ),
     r"[Cc]ertificate": "the server's certificate is not trusted",
     r"MissingContentLength": "the server does not tell the size",
 }
+_PROVIDERS = {"gs": "GOOGLE", "az": "AZURE"}  # as their variables start
 _DENIED = "access is denied; check the credentials, and that they allow listing and getting"
 
 
@@ -81,7 +83,7 @@ def _aws_settings() -> dict[str, Any]:
             remedy = install_command("botocore")
             raise StoreError(f"reading AWS's files needs botocore; run: {remedy}") from None
         profile = (session := Session()).get_scoped_config()
-        settings = {"region": profile.get("region"), "endpoint": profile.get("endpoint_url")}
+        settings = {"region": profile.get("region"), "endpoint": _endpoint_in(profile, session)}
         is_unsigned = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1")
         if not (is_unsigned or os.environ.get("AWS_ACCESS_KEY_ID")):
             settings["credential_provider"] = _provider_of(session.get_credentials())
@@ -91,6 +93,15 @@ def _aws_settings() -> dict[str, Any]:
     ]:
         settings[name] = next(filter(None, map(os.environ.get, variables)), settings.get(name))
     return {name: value for name, value in settings.items() if value}
+
+
+def _endpoint_in(profile: dict[str, Any], session: Any) -> str | None:
+    """One that we missed would send the signed requests for a private store to AWS."""
+    sections = session.full_config.get("services", {})
+    if (name := profile.get("services")) and name not in sections:
+        raise StoreError("the profile names a section of services that AWS's files lack")
+    places = [sections.get(name, {}).get("s3"), profile.get("s3"), profile]
+    return next(filter(None, (each.get("endpoint_url") for each in places if each)), None)
 
 
 def _provider_of(credentials: Any) -> Callable[[], dict[str, Any]] | None:
@@ -107,7 +118,7 @@ def _provider_of(credentials: Any) -> Callable[[], dict[str, Any]] | None:
     return provide if credentials else None
 
 
-def in_our_words(error: Exception) -> StoreError:
+def in_our_words(error: Exception, root: str) -> StoreError:
     text, kind = str(error), type(error).__name__
     # A name in the address must not pass for a sign.
     has_metadata = "169.254." in text or "metadata.google" in text
@@ -120,13 +131,15 @@ def in_our_words(error: Exception) -> StoreError:
         return StoreError(_DENIED, errno.EACCES)
     for sign, cause in _SIGNS.items():
         if re.search(sign, text):
-            return StoreError(cause)
+            return StoreError(cause.format(provider=_PROVIDERS.get(root[:2], "AWS")))
     if kind in ("NotFoundError", "FileNotFoundError") or status == 404:
         return StoreError("no such object", errno.ENOENT)
     if kind == "NotSupportedError":
         return StoreError(_NO_RANGES)
     if status == 416:
         return StoreError("it has shrunk, or is empty", errno.ERANGE)
+    if status == 400:  # the answer to HEAD has no body that would say more
+        return StoreError("it refuses the request (HTTP 400); the token may have expired")
     if status:
         meaning = "is throttling" if status in (429, 503) else "has failed"
         return StoreError(

@@ -9,17 +9,19 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, BinaryIO, cast
 
 from dbthroughput.storage import Content, File, Folder, Ranges
 from dbthroughput.storage.clients import StoreError
 from dbthroughput.storage.store import Store
-from dbthroughput.storage.traffic import pace
+from dbthroughput.storage.traffic import allowance, pace
 
 _START_BYTES = 64 << 10
 _GROWTH = 4  # of a scan's requests, so that a look at the first record costs little
 _MOST_SCANS = 32  # of a thread
 _MOST_FILES = 20_000_000
+_ASKED_AT_ONCE = 32
 
 _thread = threading.local()
 
@@ -118,6 +120,8 @@ class _Scan:
         self._most_in_flight = min(pace.in_flight, 2 * self._most_in_flight)
         most = pace.in_flight if self._is_first else self._most_in_flight
         while (file := self._file) and len(self._in_flight) < most:
+            if allowance.is_spent and (self._in_flight or self._rest):
+                return
             if self._offset == (end := self._first_end if self._is_first else file.size()):
                 if self._is_first:
                     return
@@ -186,6 +190,11 @@ class RemoteFolder(Folder):
             if len(keys) > _MOST_FILES:
                 raise StoreError(f"it has over {_MOST_FILES:,} objects, which is the limit")
         keys -= {self._folder, *(key.rpartition("/")[0] for key in keys)}  # the marks of folders
+        empty = [key for key in keys if not (self._store.known[key] or (0,))[0]]
+        for first in range(0, len(empty), _ASKED_AT_ONCE):
+            some = empty[first : first + _ASKED_AT_ONCE]
+            marks = [self._store.start(partial(self._store.is_folder_mark, key)) for key in some]
+            keys -= {key for key, mark in zip(some, marks, strict=True) if mark.result()}
         self._names = sorted(key.removeprefix(self._prefix).encode() for key in keys)
         return self._names, ()
 

@@ -3,16 +3,18 @@
 import errno
 import os
 import random
+import re
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 from dbthroughput.storage.clients import StoreError, client_for, in_our_words
-from dbthroughput.storage.traffic import count
+from dbthroughput.storage.traffic import count, spend
 
 Value = TypeVar("Value")
 Span = tuple[int, int] | dict[str, int] | None  # as obstore takes a range
@@ -37,19 +39,37 @@ class Store:
         self.root, self.can_list = root, not root.startswith("http")
         self.known: dict[str, Facts | None] = {}  # None for one that is absent
         self._lock = threading.Lock()
+        self._deeper_clients: dict[str, Any] = {}
         self._pool = ThreadPoolExecutor(_MOST_THREADS, "request")
         self._asked: dict[tuple[str, Any], deque[Future[memoryview]]] = {}
 
-    def facts_of(self, key: str) -> Facts | None:
+    def facts_of(self, key: str, is_a_guess: bool = True) -> Facts | None:
+        """A guess at a file beside the data may be denied, which then tells that there is none."""
         if key not in self.known:
             try:
                 # A presigned address is good only for GET.
                 self.get(key, (0, 1)) if not self.can_list else self._head(key)
             except StoreError as error:
+                if is_a_guess and self.is_out_of_reach(error):
+                    return None
                 if error.errno not in (errno.ENOENT, errno.ERANGE):
                     raise
                 self.known[key] = Facts(0, "") if error.errno == errno.ERANGE else None
         return self.known[key]
+
+    def is_out_of_reach(self, error: StoreError) -> bool:
+        """Whether it is denied to credentials that work, as to a key that may only get."""
+        return error.errno == errno.EACCES and any(list(self.known.values()))
+
+    def is_folder_mark(self, key: str) -> bool:
+        """A listing leaves out the slash that ends the name of such an empty object."""
+        try:
+            self._head(key)
+        except StoreError as error:
+            if error.errno != errno.ENOENT:
+                raise
+            return True
+        return False
 
     def get(self, key: str, span: Span = None) -> memoryview:
         """Takes the answer from an earlier `ask_for`, if there is one."""
@@ -62,7 +82,7 @@ class Store:
                     del self._asked[key, str(span)]
             if future:
                 return future.result()
-        return self._get(key, span)
+        return self._get(key, span, self._spend_on(key, span))
 
     def ask_for(self, key: str, span: Span = None) -> None:
         future = self.start_getting(key, span)
@@ -72,7 +92,7 @@ class Store:
                 del self._asked[next(iter(self._asked))]
 
     def start_getting(self, key: str, span: Span) -> "Future[memoryview]":
-        return self.start(lambda: self._get(key, span))
+        return self.start(partial(self._get, key, span, self._spend_on(key, span)))
 
     def start(self, work: Callable[[], Value]) -> "Future[Value]":
         _require_first_process()
@@ -113,15 +133,37 @@ class Store:
     def _client(self) -> Any:
         return client_for(self.root)
 
+    def _place_of(self, key: str) -> tuple[Any, str]:
+        """On a web server, a key is spelt as in the address. obstore spells it anew.
+
+        It has no way to write an escaped slash, so all up to that goes into the client's root.
+        """
+        if self.can_list:
+            return self._client, key
+        if not (found := re.match(r"(?i)(.*%2F[^/]*)/?(.*)", key)):
+            return self._client, unquote(key)
+        origin, mark, query = self.root.partition("/?")
+        if (root := f"{origin}/{found[1]}{mark[1:]}{query}") not in self._deeper_clients:
+            self._deeper_clients[root] = client_for(root)
+        return self._deeper_clients[root], unquote(found[2])
+
     def _head(self, key: str) -> None:
         self.known[key] = _facts_in(self._retrying(lambda: self._client.head(key)))
 
-    def _get(self, key: str, span: Span) -> memoryview:
+    def _spend_on(self, key: str, span: Span) -> int:
+        """Returns the size of the answer, as far as that is known."""
+        facts = self.known.get(key)
+        spend(size := span[1] - span[0] if isinstance(span, tuple) else facts.size if facts else 0)
+        return size
+
+    def _get(self, key: str, span: Span, expected: int) -> memoryview:
         def attempt() -> memoryview:
             started = time.perf_counter_ns()
-            answer = self._client.get(key, options={"range": span} if span else None)
+            client, path = self._place_of(key)
+            answer = client.get(path, options={"range": span} if span else None)
             found, (first, end) = _facts_in(answer.meta), answer.range
             count(bytes=end - first, answers=1, first_byte_ns=time.perf_counter_ns() - started)
+            spend(max(0, end - first - expected))
             old = self.known[key] = self.known.get(key) or found
             if old.size != found.size or (
                 old.version and found.version and old.version != found.version
@@ -150,7 +192,7 @@ class Store:
             except StoreError as error:
                 fault = error
             except Exception as error:
-                fault = in_our_words(error)
+                fault = in_our_words(error, self.root)
             if not fault.may_pass:
                 raise fault from None
             if attempt < _ATTEMPTS:

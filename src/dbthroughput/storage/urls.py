@@ -15,7 +15,6 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 from types import SimpleNamespace
 from typing import BinaryIO
-from urllib.parse import unquote
 
 from dbthroughput.storage.clients import StoreError
 from dbthroughput.storage.objects import RemoteFile, RemoteFolder
@@ -24,6 +23,7 @@ from dbthroughput.storage.store import Facts, Store
 _URL = re.compile(r"(\w+://[^/]*)/?(.*)", re.DOTALL)
 _MOST_TO_SEARCH = 500_000
 _FEWEST_TO_LIST_FOR = 16
+_MARKS_OF_FOLDERS = ("zarr.json", ".zarray", ".zgroup")  # only Zarr can be read without a listing
 
 
 class _Catalogue:
@@ -48,11 +48,36 @@ class _Catalogue:
                 if is_known:
                     break
 
+    def facts_of(self, key: str) -> Facts | None:
+        """For a folder, a web server gives nothing, a refusal or a page."""
+        try:
+            found = self.store.facts_of(key)
+        except StoreError:
+            if not self._finds_marked(key):
+                raise
+            return None
+        if not found:
+            self._finds_marked(key)
+        return found
+
+    def _finds_marked(self, folder: str) -> bool:
+        if self.store.can_list or folder.rpartition("/")[2] in _MARKS_OF_FOLDERS:
+            return False
+        if is_marked := any(self.store.facts_of(f"{folder}/{x}") for x in _MARKS_OF_FOLDERS):
+            self.members[folder] = set()
+        return is_marked
+
     def look_into(self, folder: str) -> None:
         """Lists one page, which is all of a small folder."""
         if folder not in self.looked_into and not self.covers(folder) and self.store.can_list:
-            self.add(page := next(self.store.pages(folder), []))
             self.looked_into.add(folder)
+            try:
+                self.add(page := next(self.store.pages(folder), []))
+            except StoreError as error:
+                if self.store.is_out_of_reach(error):
+                    return
+                self.looked_into.remove(folder)
+                raise
             self.listed |= {folder} if self.store.is_last(page) else set()
 
     def list_all(self, folder: str, start: str = "") -> None:
@@ -111,7 +136,7 @@ class Url:
         self._path: str = path.strip("/")
         self._query = mark + query
         self.root = self._origin + "/" * bool(mark) + self._query
-        self.key = unquote(self._path) if is_web else self._path
+        self.key = self._path
         self.name = self._path.rpartition("/")[2]
         self.suffix = PurePosixPath(self.name).suffix
 
@@ -182,6 +207,8 @@ class Url:
         fixed = re.split(r"[*?[]", pattern)[0]
         if fixed == pattern:
             return iter([self / pattern] * (self / pattern).exists())
+        if (own := self.store.known.get(self.key)) and own.size:  # whose key may be for it alone
+            return iter(())
         folder, _, start = fixed.rpartition("/")
         base = self / folder
         self._catalogue.list_all(base.key, f"{base.key}/{start}".lstrip("/"))
@@ -211,7 +238,7 @@ class Url:
         if not self.key or self.key in catalogue.members:
             return None
         is_settled = self.key in self.store.known or catalogue.covers(self.key)
-        return self.store.known.get(self.key) if is_settled else self.store.facts_of(self.key)
+        return self.store.known.get(self.key) if is_settled else catalogue.facts_of(self.key)
 
     def file(self) -> RemoteFile:
         def successor() -> RemoteFile | None:

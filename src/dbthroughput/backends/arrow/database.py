@@ -22,6 +22,7 @@ from dbthroughput.backends.rows.arrow import (
     explain,
     has_keys_and_values,
     is_list,
+    require_embedded_files,
     width_of,
 )
 from dbthroughput.backends.rows.batch import KEY, VALUE, Batch
@@ -51,6 +52,8 @@ class ArrowDb(RowDatabase):
         self.tables = {name: self._table_of(files) for name, files in self._files.items()}
         if not self.tables:
             raise Fault("it has no records")
+        for name, table in self.tables.items():
+            require_embedded_files(table, self._files[name][0].schema, self.options)
         for file in chain(*self._files.values()):
             if not file.is_finished():
                 self.missing.append(sign := f"{file.path.name} lacks the mark of its end")

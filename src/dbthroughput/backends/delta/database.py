@@ -1,5 +1,6 @@
 """An open Delta Lake table. `deltalake` reads its log, and pyarrow the files that are live."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
@@ -68,6 +69,11 @@ def _read_log(path: Path, log: object) -> tuple[Any, int]:
 class DeltaDb(RowDatabase):
     def open(self) -> None:
         dataset, self._version = _snapshot_of(self.path)
+        if elsewhere := [name for name in dataset.files if re.match(r"\w+:/|/", name)]:
+            raise Fault(
+                f"it is a shallow clone, whose rows lie in another table's files, such as "
+                f"{elsewhere[0]}; give that table, or time this one with --job"
+            )
         if missing := [name for name in dataset.files if not (self.path / name).is_file()]:
             raise Fault(
                 f"its log lists {missing[0]}, which is missing; restore it from a good copy"

@@ -23,7 +23,7 @@ class Hdf5Format(RowFormat, FileFormat, RowWriting):
     endings = (".h5", ".hdf5")
     takes_arrow, writes_tables = False, True
     compressions, small_chunk_bytes = ("none", "gzip", "lzf", "zstd", "lz4"), 4 << 10
-    reading_options = {"record": "row"}  # noqa: RUF012
+    reading_options = {"record": "row", "splits": "off"}  # noqa: RUF012
 
     def recognises(self, file: File) -> bool:
         """MATLAB puts a header first. So does a tar, which this must not claim."""

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dbthroughput.backends.faults import needing
-from dbthroughput.backends.hdf5.database import BYTES_MARK, h5py
+from dbthroughput.backends.faults import attribute_fault, needing
+from dbthroughput.backends.hdf5.database import BYTES_MARK, h5py, is_reference
 from dbthroughput.backends.rows.blocks import (
     Appender,
-    attribute_fault,
     chunk_rows,
     fill,
     require_paths,
 )
 from dbthroughput.backends.rows.columns import Column, cannot_hold, objects
 from dbthroughput.backends.rows.format import Chunking, NewTable
+from dbthroughput.backends.rows.table import TYPE_NOTE
 
+_ENUM = f"{TYPE_NOTE}enum"  # has the names, in a format that has no enums
 _CHUNK_BYTES = 64 << 10
 
 
@@ -37,9 +38,11 @@ def write(path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
 
 def _prepare(file: Any, table: NewTable, chunking: Chunking) -> dict[str, Appender]:
     group = file.create_group(table.name, track_order=True) if table.name else file
-    appenders = {}
+    appenders, attributes = {}, {path: dict(own) for path, own in table.attributes.items()}
     for name, column in table.columns.items():
         dtype = _type_of(name, column, table.habits.get(name, {}).get("dtype"))
+        if dtype.kind in "iu" and (names := attributes.get(name, {}).pop(_ENUM, None)):
+            dtype = h5py.enum_dtype(json.loads(names), dtype)
         shape = () if column.is_ragged else column.fixed_shape
         settings = _compressing(chunking.compression)
         if (settings or chunking.rows or table.length is None) and all(shape):
@@ -51,9 +54,9 @@ def _prepare(file: Any, table: NewTable, chunking: Chunking) -> dict[str, Append
         if column.is_bytes:
             array.attrs[BYTES_MARK] = True
         appenders[name] = Appender(array, column, _store)
-    for path, attributes in table.attributes.items():
-        if path in ("", "/") or path in group:
-            _set_attributes(file if path == "/" else group[path or "."], path, attributes)
+    for path, own in attributes.items():
+        node = group[path or "."] if (path or ".") in group else group.create_group(path)
+        _set_attributes(node, path, own)
     return appenders
 
 
@@ -96,11 +99,11 @@ def _store(array: Any, start: int, rows: NDArray[Any]) -> None:
 
 def _set_attributes(node: Any, path: str, attributes: Mapping[str, Any]) -> None:
     for name, value in attributes.items():
-        if h5py.check_ref_dtype(getattr(value, "dtype", np.dtype(int))) or "LIST" in name.split(
-            "_"
-        ):
+        if is_reference(value):
             raise attribute_fault(path, name, "it refers to a place in the file")
         try:
             node.attrs[name] = value
         except (TypeError, ValueError):  # it is nested, as Zarr allows
-            node.attrs[name] = json.dumps(value)
+            raise attribute_fault(path, name, "HDF5 has no such value") from None
+        if isinstance(value, list) and repr(node.attrs[name].tolist()) != repr(value):
+            raise attribute_fault(path, name, "HDF5 would give all its items one type")

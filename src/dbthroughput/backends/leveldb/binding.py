@@ -31,7 +31,12 @@ class BindingTable(Table):
     is_sorted = True
 
     def __init__(
-        self, shadow: Path, verify_checksums: bool, lean: bool, resources: ExitStack
+        self,
+        shadow: Path,
+        verify_checksums: bool,
+        lean: bool,
+        cache_bytes: int,
+        resources: ExitStack,
     ) -> None:
         self._verify_checksums = verify_checksums
         # Without paranoid checks, a damaged log silently loses records.
@@ -39,6 +44,7 @@ class BindingTable(Table):
             os.fsencode(shadow),
             paranoid_checks=True,
             write_buffer_size=WRITE_BUFFER_BYTES,
+            lru_cache_size=cache_bytes,
             **(_LEAN if lean else {}),
         )
         resources.callback(self._database.close)

@@ -10,7 +10,7 @@ from dbthroughput.backends.leveldb.binding import EXTENSION, BindingTable
 from dbthroughput.backends.leveldb.folder import WRITE_BUFFER_BYTES, fill_shadow
 from dbthroughput.backends.leveldb.native_cursor import LevelDbCursor
 from dbthroughput.backends.source import RecordSource
-from dbthroughput.backends.support.shadowing import ADVICE, ShadowedDatabase
+from dbthroughput.backends.support.shadowing import ADVICE, ShadowedDatabase, block_cache_bytes
 from dbthroughput.backends.support.symbols import CFunctions, Signature
 from dbthroughput.backends.table import Table
 
@@ -21,6 +21,9 @@ _SIGNATURES: dict[str, Signature] = {
     "options_create": (c_void_p, []),
     "options_set_paranoid_checks": (None, [c_void_p, c_ubyte]),
     "options_set_write_buffer_size": (None, [c_void_p, c_size_t]),
+    "options_set_cache": (None, [c_void_p, c_void_p]),
+    "cache_create_lru": (c_void_p, [c_size_t]),
+    "cache_destroy": (None, [c_void_p]),
     "options_destroy": (None, [c_void_p]),
     "readoptions_create": (c_void_p, []),
     "readoptions_set_verify_checksums": (None, [c_void_p, c_ubyte]),
@@ -37,6 +40,7 @@ class LevelDb(ShadowedDatabase):
     def open(self) -> None:
         shadow, (contents, logs) = self._make_shadow(fill_shadow)
         self._table_files = contents.manifest.tables.values()
+        self._cache_bytes = block_cache_bytes(sum(file.size for file in self._table_files))
         last_record = next((log.last_record for log in reversed(logs) if log.size), b"")
         torn = [log.name for log in logs if log.is_torn]
         self._warn_of_logs(torn, None if torn else contents.missing_log(last_record))
@@ -67,7 +71,9 @@ class LevelDb(ShadowedDatabase):
         return status
 
     def _open_engine(self, shadow: Path) -> None:
-        self._table = BindingTable(shadow, self.verified, self.lean, self.resources)
+        self._table = BindingTable(
+            shadow, self.verified, self.lean, self._cache_bytes, self.resources
+        )
 
 
 class NativeLevelDb(LevelDb):
@@ -75,7 +81,7 @@ class NativeLevelDb(LevelDb):
         return self._store.cursor()
 
     def _open_engine(self, shadow: Path) -> None:
-        self._store = NativeStore(shadow, self.verified, self.resources)
+        self._store = NativeStore(shadow, self.verified, self._cache_bytes, self.resources)
 
 
 class StatusError(Exception):
@@ -87,13 +93,18 @@ def c_functions() -> CFunctions:
 
 
 class NativeStore:
-    def __init__(self, shadow: Path, verify_checksums: bool, resources: ExitStack) -> None:
+    def __init__(
+        self, shadow: Path, verify_checksums: bool, cache_bytes: int, resources: ExitStack
+    ) -> None:
         self._leveldb = leveldb = c_functions()
         self._resources = resources
         options = leveldb.options_create()
         resources.callback(leveldb.options_destroy, options)
         leveldb.options_set_paranoid_checks(options, True)
         leveldb.options_set_write_buffer_size(options, WRITE_BUFFER_BYTES)
+        cache = leveldb.cache_create_lru(cache_bytes)
+        resources.callback(leveldb.cache_destroy, cache)
+        leveldb.options_set_cache(options, cache)
         self._read_options = leveldb.readoptions_create()
         resources.callback(leveldb.readoptions_destroy, self._read_options)
         leveldb.readoptions_set_verify_checksums(self._read_options, verify_checksums)

@@ -40,6 +40,8 @@ class _Header(NamedTuple):
 
 
 class NumpyDb(TreeDatabase):
+    has_attributes = False
+
     def open(self) -> None:
         self._archive: zipfile.ZipFile | None = None
         self._readahead = self.options["readahead"] == "on"
@@ -68,12 +70,13 @@ class NumpyDb(TreeDatabase):
         rows = EqualRows(self, self.path, self._ranges, *layout, kind, names, bool(fields))
         self.tables = {DEFAULT_TABLE: rows}
 
+    def why_unreadable(self, item: _Header) -> str | None:
+        return (
+            "pickled objects, which could run code and are never loaded" * item.dtype.hasobject
+            or None
+        )
+
     def array_of(self, node: _Header) -> Array:
-        if node.dtype.hasobject:
-            raise Fault(
-                "it holds pickled objects, which could run code and are never loaded; time it "
-                "with --job, or leave that array out with --option columns"
-            )
         if node.member:
             assert self._archive
             return _Compressed(self._archive, node)

@@ -60,7 +60,7 @@ def _cells(name: str, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]
 
 def _write_array(file: IO[bytes], table: NewTable, types: dict[str, np.dtype[Any]]) -> None:
     (first, column), *others = table.columns.items()
-    if not (others or table.habits.get(first, {}).get("is_a_field")):
+    if not (others or column.dtype.names or table.habits.get(first, {}).get("is_a_field")):
         with _rows_in(file, types[first], column.fixed_shape) as counts:
             for block in table.blocks:
                 counts.append(len(block[first]))

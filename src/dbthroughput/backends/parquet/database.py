@@ -15,7 +15,13 @@ from dbthroughput.backends.parquet.layout import (
 )
 from dbthroughput.backends.parquet.remote import Window, ranges_of
 from dbthroughput.backends.prefetcher import RECORD_STAGE
-from dbthroughput.backends.rows.arrow import ArrowBatch, arrow, explain, from_row
+from dbthroughput.backends.rows.arrow import (
+    ArrowBatch,
+    arrow,
+    explain,
+    from_row,
+    require_embedded_files,
+)
 from dbthroughput.backends.rows.batch import KEY, Batch
 from dbthroughput.backends.rows.casts import attributes_in
 from dbthroughput.backends.rows.row_groups import field_layouts
@@ -51,6 +57,9 @@ class ParquetDb(RowDatabase):
         self.decoded_bytes = cache(lambda group: decoded_bytes(local, footer, group))
         self.verified = False  # pyarrow does not tell whether the pages have checksums
         self.tables = {DEFAULT_TABLE: _Rows(self, is_timed=False)}
+        require_embedded_files(
+            self.tables[DEFAULT_TABLE], footer.metadata.schema.to_arrow_schema(), self.options
+        )
 
     def source(self, name: str) -> RecordSource:
         if self.footer.value == "keyed":
@@ -111,7 +120,7 @@ class _Rows(GroupedTable):
     """One that `is_timed` scans in larger batches, and does not look for times that wrap."""
 
     def __init__(self, database: ParquetDb, is_timed: bool) -> None:
-        self._database, self._is_timed, footer = database, is_timed, database.footer
+        self._database, self.is_timed, footer = database, is_timed, database.footer
         self.first_rows, self.count = footer.first_rows, footer.first_rows[-1]
         self.kind, self.names = footer.value, [*footer.stored, *footer.partitions]
         if is_remote(database.path):
@@ -156,9 +165,9 @@ class _Rows(GroupedTable):
             self._database.warn_once(notice)
 
     def _reader_of(self, columns: list[str], is_scan: bool) -> GroupReader:
-        database, in_large_batches = self._database, is_scan and self._is_timed
+        database, in_large_batches = self._database, is_scan and self.is_timed
         window = Window(database.file.ranges(True, database.resources)) if self.is_remote else None
-        reader = database.reader(None if self._is_timed else database.int96_unit, window)
+        reader = database.reader(None if self.is_timed else database.int96_unit, window)
         leaves = database.footer.leaves if columns == database.footer.stored else [0]
         most_bytes = _BYTES_FOR_SCANNING if in_large_batches else _BYTES_FOR_VALUES
         most_rows = _ROWS_FOR_SCANNING if in_large_batches else _ROWS_FOR_VALUES

@@ -45,9 +45,7 @@ def write_file(path: Path, batches: Iterator[Any], chunking: Chunking) -> None:
 def _require_same_types(schema: Any) -> None:
     for field in schema:
         try:
-            parquet.write_table(
-                arrow.schema([field]).empty_table(), file := arrow.BufferOutputStream()
-            )
+            parquet.ParquetWriter(file := arrow.BufferOutputStream(), arrow.schema([field])).close()
         except arrow.ArrowException:
             raise cannot_hold("parquet", field.name, f"its type is {field.type}") from None
         (kind,) = parquet.read_schema(arrow.BufferReader(file.getvalue())).types

@@ -49,8 +49,9 @@ def utf8_name_of(path: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-def saved_options(shadow: Path) -> SavedOptions | None:
-    load = partial(rocksdict.Options.load_latest, str(shadow), ignore_unknown_options=True)
+def saved_options(shadow: Path, cache_bytes: int) -> SavedOptions | None:
+    settings: Any = {"ignore_unknown_options": True, "cache": rocksdict.Cache(cache_bytes)}
+    load = partial(rocksdict.Options.load_latest, str(shadow), **settings)
     try:
         families = load()[1]
         # That file gives the families rocksdict's comparator, but also has values unpickled.

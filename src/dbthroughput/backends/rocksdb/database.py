@@ -9,7 +9,12 @@ from dbthroughput.backends.database import Description, Strata
 from dbthroughput.backends.rocksdb import binding
 from dbthroughput.backends.rocksdb.shadow import DEFAULT_FAMILY, fill_shadow
 from dbthroughput.backends.source import PythonSource, RecordSource
-from dbthroughput.backends.support.shadowing import ADVICE, ShadowedDatabase, numbered_files
+from dbthroughput.backends.support.shadowing import (
+    ADVICE,
+    ShadowedDatabase,
+    block_cache_bytes,
+    numbered_files,
+)
 from dbthroughput.backends.table import DEFAULT_TABLE, Table
 
 
@@ -19,7 +24,8 @@ class RocksDb(ShadowedDatabase):
         shadow, self._contents = self._make_shadow(fill_shadow)
         self._warn_of_logs(self._contents.torn, self._contents.missing_log)
         self._shadow = shadow = self.resources.enter_context(binding.utf8_name_of(shadow))
-        if (options := binding.saved_options(shadow)) is None:
+        stored = sum(file.stat().st_size for file in shadow.glob("*.sst") if file.exists())
+        if (options := binding.saved_options(shadow, block_cache_bytes(stored))) is None:
             self.warn(notices.DEFAULT_OPTIONS)
         elif self._contents.reads_directly:
             self.reads_directly = True

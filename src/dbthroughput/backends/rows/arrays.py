@@ -42,6 +42,8 @@ def _spelt_out(item: Any) -> object:
     array = np.asarray(item)
     if array.dtype.kind in "OSU" and isinstance(item, np.ndarray | np.generic):
         return array.tolist()
+    if array.dtype.hasobject and array.dtype.names:  # as an HDF5 table with text is
+        return {name: item[name] for name in array.dtype.names}
     if array.dtype.hasobject:
         raise Fault(f"a cell holds a {type(item).__name__}, which cannot be made bytes")
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -135,6 +137,10 @@ class Array:
 
     def request(self, position: int) -> None:
         """Asks storage for that row, and does not wait."""
+
+    def chunk_counts(self) -> tuple[int, int] | None:
+        """Returns how many chunks it has, and how many are absent and so read as a fill value."""
+        return None
 
     def row_bytes(self) -> int:
         """Where rows differ, it is judged by the first."""
@@ -233,6 +239,8 @@ class ArrayTable(RowTable):
                 compression=array.compression,
                 row_bytes=(size := array.row_bytes()),
                 decoded_bytes=size * array.rows_decoded(),
+                chunks=(counts := array.chunk_counts() or (None, None))[0],
+                absent_chunks=counts[1],
             )
             for name, array in self.arrays.items()
         ]

@@ -1,16 +1,17 @@
 """Rows as pyarrow holds them, and their cells as plain values."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, islice, pairwise
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from dbthroughput.backends.faults import Fault, describe_exception, needing
+from dbthroughput.backends.faults import Fault, Question, describe_exception, needing
 from dbthroughput.backends.rows.batch import KEY, VALUE, Batch, Sizes, ValueKind
+from dbthroughput.backends.rows.table import RowTable
 from dbthroughput.backends.table import Fields
 
 with needing("pyarrow"):
@@ -175,7 +176,8 @@ def _plain(array: Any, arrays: bool = True) -> list[Any]:
         return [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
     kind = (array := unwrapped(array)).type
     if _types.is_struct(kind):
-        fields = zip(*(_plain(field, arrays) for field in array.flatten()), strict=True)
+        members = [_plain(field, arrays) for field in array.flatten()]
+        fields = zip(*members, strict=True) if members else [()] * len(array)
         return [dict(zip((x.name for x in kind), each, strict=True)) for each in fields]
     if _types.is_map(kind):  # its keys may repeat, or be of any type
         entries = _plain(array.values[array.offsets[0].as_py() : array.offsets[-1].as_py()], arrays)
@@ -226,6 +228,29 @@ def unwrapped(array: Any) -> Any:
     if isinstance(array, arrow.ExtensionArray):
         return unwrapped(array.storage)
     return array.dictionary_decode() if _types.is_dictionary(kind) else array
+
+
+def require_embedded_files(table: RowTable, schema: Any, options: Mapping[str, str]) -> None:
+    """Asks about a table that holds only the paths of its images or sounds, by its first rows."""
+    columns = [x.name for x in schema if x.name in table.names and _holds_files(_item_of(x.type))]
+    if options["column"] or options["columns"] or not columns:
+        return
+    for batch in islice(table.batches(0), 1):
+        for name in columns:
+            cells = cast(ArrowBatch, batch).stored.column(name)
+            while is_list(cells.type):
+                cells = cells.flatten()
+            elsewhere = cells.drop_null().filter(cells.drop_null().field("bytes").is_null())
+            if path := next(filter(None, elsewhere.field("path").to_pylist()), None):
+                raise Question(
+                    f"the column {name!r} holds only the paths of files, such as {path}. To time "
+                    "those, give their folder with --type files. This table is not your data",
+                    {"the table alone": {"columns": ",".join(table.names)}},
+                )
+
+
+def _item_of(kind: Any) -> Any:
+    return _item_of(kind.value_type) if is_list(kind) and not _types.is_map(kind) else kind
 
 
 def _holds_files(kind: Any) -> bool:

@@ -1,46 +1,49 @@
 """What the writers of rows share: names, chunks, and attributes as JSON."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, attribute_fault
 from dbthroughput.backends.rows.columns import Arrays, Column, cannot_hold
 from dbthroughput.backends.rows.format import NewTable
 from dbthroughput.backends.rows.table import BATCH_BYTES, LARGEST_ROW
-from dbthroughput.backends.rows.trees import SPLIT
 
 
 def as_json(path: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    def plain(item: Any) -> Any:
-        return item.decode() if isinstance(item, bytes) else item.tolist()
-
     found = {}
     for name, value in attributes.items():
         try:
-            found[name] = json.loads(json.dumps(value, default=plain))
+            found[name] = json.loads(json.dumps(value, default=_plain))
         except (AttributeError, TypeError, ValueError):
             raise attribute_fault(path, name, "it is not text or numbers") from None
     return found
 
 
-def attribute_fault(path: str, name: str, reason: str) -> Fault:
-    return Fault(
-        f"a copy would lose the attribute {f'{path}@{name}'!r}, since {reason}; name it in "
-        "--exclude to leave it out, or all with --exclude '*@*'"
-    )
+def is_same_value(one: Any, other: Any) -> bool:
+    """Compares two attributes. A number may have another width, as it must in JSON."""
+    try:
+        texts = {json.dumps(each, default=_plain, sort_keys=True) for each in (one, other)}
+    except (AttributeError, TypeError, ValueError):
+        texts = {repr(np.asarray(each).tolist()) for each in (one, other)}
+    return len(texts) == 1
+
+
+def _plain(item: Any) -> Any:
+    return item.decode() if isinstance(item, bytes) else item.tolist()
 
 
 def require_paths(format: str, tables: Sequence[NewTable]) -> None:
-    """In a tree, a table is a group that is named like a split, and a field's name is its path."""
+    """In a tree, a table is a group, and a field's name is its path."""
     for table in tables:
-        if (table.name or tables[1:]) and not SPLIT.fullmatch(table.name):
+        if (table.name or tables[1:]) and not re.fullmatch(r"[^./\0][^/\0]*", table.name):
             raise Fault(
-                f"{format} has tables only for splits such as train and test, and not for "
-                f"{table.name!r}; copy one with --table"
+                f"{format} cannot name a group after the table {table.name!r}; "
+                "copy one with --table"
             )
         for name in table.columns:
             is_a_group = any(other.startswith(f"{name}/") for other in table.columns)

@@ -66,15 +66,16 @@ def attributes_in(schema: Any, names: Sequence[str]) -> Attributes:
 
 
 def with_attributes(rows: Any, attributes: Attributes) -> Any:
-    if not attributes:
-        return rows
+    """Replaces all that it had."""
     plain = {path: as_json(path, own) for path, own in attributes.items()}
     texts = {
         path: {name: x if isinstance(x, str) else json.dumps(x) for name, x in own.items()}
         for path, own in plain.items()
     }
-    fields = [x.with_metadata(texts[x.name]) if x.name in texts else x for x in rows.schema]
-    schema = arrow.schema(fields, texts.get("", {}) | {_TYPED_ATTRIBUTES: json.dumps(plain)})
+    fields = [x.with_metadata(texts.get(x.name, {})) for x in rows.schema]
+    is_told = texts == plain and plain.keys() <= {"", *rows.schema.names}
+    typed = {} if is_told else {_TYPED_ATTRIBUTES: json.dumps(plain)}
+    schema = arrow.schema(fields, texts.get("", {}) | typed or None)
     return arrow.record_batch(rows.columns, schema=schema)
 
 
@@ -83,7 +84,7 @@ def as_arrays(rows: Any) -> Arrays:
     arrays: Arrays = {}
 
     def add(name: str, column: Any) -> None:
-        if _types.is_struct(column.type) and not column.null_count:
+        if _types.is_struct(column.type) and column.type.num_fields and not column.null_count:
             for field, inner in zip(column.type, column.flatten(), strict=True):
                 add(f"{name}/{field.name}", inner)
         elif name in arrays:

@@ -67,9 +67,8 @@ def _of_cells(name: str, cells: NDArray[Any]) -> Column:
         has_nul = is_text and "\0" in "".join(cells)
         return Column(TEXT if is_text else BYTES, (), (min(lengths), max(lengths)), has_nul)
     if not all(issubclass(kind, np.ndarray | np.generic) for kind in kinds):
-        raise CannotHold(
-            f"the field {name!r} mixes {' and '.join(sorted(x.__name__ for x in kinds))}"
-        )
+        names = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise CannotHold(f"the field {name!r} holds {names}, and not one kind of array or text")
     # Few cells differ in their type and shape.
     kept = {(x.dtype, x.shape) if x.dtype != object else id(x): x for x in cells}
     return merged(name, (column_of(name, np.asarray(cell)[None]) for cell in kept.values()))

@@ -22,8 +22,14 @@ TREE_OPTIONS = {
     "group": BackendOption(default="", help="The path of the group or array to read."),
     "record": BackendOption(
         default="auto",
-        choices=("auto", "row", "group", "file"),
-        help="A record is a row of the arrays, each member of the group, or the whole file.",
+        choices=("auto", "row", "group", "leaf", "file"),
+        help="A record is a row of the arrays, each member of the group, each group that holds "
+        "arrays, or the whole file.",
+    ),
+    "splits": BackendOption(
+        default="auto",
+        choices=("auto", "on", "off"),
+        help="Each group is a table. By default, only if all are named like train and test.",
     ),
 }
 SEEKING = Capability.DETECT | Capability.FETCH | Capability.RANGES

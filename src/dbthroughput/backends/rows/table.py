@@ -27,8 +27,11 @@ BATCH_BYTES, MOST_ROWS_IN_A_BATCH = 1 << 20, 65_536
 LARGEST_ROW = 2 << 30
 
 Finder = Callable[[int], tuple[Batch, int]]  # from a position to its batch, and its index in that
-# By the name of a field or group. The table's own are under "", and the file's under "/".
+# By the path of a field or group inside the table, whose own are under "". Any other path starts
+# with a slash.
 Attributes = dict[str, dict[str, Any]]
+
+TYPE_NOTE = "dbthroughput.type."  # starts the name of an attribute that stands for part of a type
 
 _LONGEST_KEY = 19
 _last_fetched = threading.local()
@@ -44,6 +47,9 @@ class RowTable(UnindexedTable):
     """So many rows are stored together."""
     habits: Mapping[str, Any] = {}
     """How it is stored, for a writer of the same format."""
+    find_attributes: Callable[[], Attributes] = dict
+    is_timed = False
+    """Then no decoded data is kept that a larger table would have had to decode again."""
     why_no_prefetch: str | None = "the place of a row in its files is not known"
 
     @abstractmethod
@@ -79,7 +85,7 @@ class RowTable(UnindexedTable):
         return ()
 
     def attributes(self) -> Attributes:
-        return {}
+        return self.find_attributes()
 
     def locator_at(self, position: int) -> bytes:
         return LOCATOR.pack(position // self.group_rows, position)
@@ -125,6 +131,17 @@ def _position_in(locator: bytes | None) -> int:
     return LOCATOR.unpack(locator)[1] if locator else 0
 
 
+class Stride(threading.local):
+    """Tells reading on, perhaps with a steady gap as under `--shard`, from a jump."""
+
+    _end = _gap = -1
+
+    def goes_on(self, first: int, end: int) -> bool:
+        gap, usual = first - self._end, self._gap
+        self._end, self._gap = end, gap
+        return gap == 0 or 0 < gap == usual
+
+
 class _Walk:
     """The batches of one group, which a finder goes on with while it can."""
 
@@ -168,11 +185,12 @@ class GroupedTable(RowTable):
 
     def walking(self, read: GroupReader, note_detour: Callable[[int, int], None]) -> Finder:
         # A thread keeps only its last walk alive, or each of many parts would hold a batch.
-        walks = weakref.WeakValueDictionary[int, _Walk]()
+        walks, stride = weakref.WeakValueDictionary[int, _Walk](), Stride()
 
         def find(position: int) -> tuple[Batch, int]:
             group = self.group_at(position)
-            if (walk := walks.get(group)) and walk.batch.first > position:
+            has_jumped = self.is_timed and not stride.goes_on(position, position + 1)
+            if (walk := walks.get(group)) and (has_jumped or walk.batch.first > position):
                 walk = None
             reached = walk.batch.first + walk.batch.count if walk else self.first_rows[group]
             note_detour(group, position - reached)
@@ -206,14 +224,18 @@ class Row:
 
 class RowDatabase(Database):
     tables: Mapping[str, RowTable]  # `open` sets them
+    is_timed = False  # see `RowTable`
 
     def table_names(self) -> Sequence[str]:
         return list(self.tables)
 
     def table(self, name: str) -> RowTable:
-        return copy.copy(self.tables[name])
+        table = copy.copy(self.tables[name])
+        table.is_timed = self.is_timed
+        return table
 
     def source(self, name: str) -> RecordSource:
+        self.is_timed = True
         if (table := self.table(name)).kind == "keyed":
             return super().source(name)
         return RowSource(table, gives_fields=self.fields and table.kind == "row")
@@ -249,8 +271,8 @@ class RowDatabase(Database):
             else ()
         )
 
-    def attributes(self, table: str) -> Mapping[str, Any]:
-        return self.tables[table].attributes().get("", {})
+    def attributes(self, table: str) -> Attributes:
+        return self.tables[table].attributes()
 
     def why_keys_fetch_values(self, name: str) -> str | None:
         return None

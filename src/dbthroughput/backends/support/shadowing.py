@@ -160,3 +160,11 @@ def link_tables(shadow: Path, tables: Collection[Path], in_use: bool, resources:
             resources.callback(os.close, descriptor)
             target = Path(f"/proc/self/fd/{descriptor}")
         (shadow / table.name).symlink_to(target)
+
+
+def block_cache_bytes(stored_bytes: int) -> int:
+    """Returns the engines' usual 8 MiB, or less for a small database.
+
+    That would otherwise be read from decoded blocks after one pass, as no large one is.
+    """
+    return max(1, min(8 << 20, stored_bytes // 32))

@@ -6,7 +6,7 @@ from pathlib import Path
 from dbthroughput.backends.database import Database, Opening
 from dbthroughput.backends.format import READAHEAD, BackendOption, Capability
 from dbthroughput.backends.rows.format import ROW_OPTIONS, RowFormat
-from dbthroughput.backends.tokens.index import BARE_OPTIONS, index_beside
+from dbthroughput.backends.tokens.index import BARE_OPTIONS, index_beside, llmc_header
 from dbthroughput.errors import DatabaseError, UsageError
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
@@ -24,7 +24,7 @@ class TokensFormat(RowFormat):
     }
 
     def detect(self, path: Path) -> bool:
-        return path.is_file() and bool(index_beside(path))
+        return path.is_file() and bool(index_beside(path) or llmc_header(path))
 
     def doubt(self, path: Path) -> str | None:
         if path.suffix != ".bin" and not (path.is_dir() and any(path.glob("*.bin"))):

@@ -12,14 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbthroughput.backends.database import Description
-from dbthroughput.backends.faults import Fault
+from dbthroughput.backends.faults import Fault, Question
 from dbthroughput.backends.rows.arrays import ArrayBatch
 from dbthroughput.backends.rows.batch import Batch
 from dbthroughput.backends.rows.columns import objects
 from dbthroughput.backends.rows.ranged import EqualRows, RangedTable
 from dbthroughput.backends.rows.table import RowDatabase, RowTable
 from dbthroughput.backends.table import DEFAULT_TABLE
-from dbthroughput.backends.tokens.index import BARE_OPTIONS, index_beside
+from dbthroughput.backends.tokens.index import (
+    BARE_OPTIONS,
+    LLMC_HEADER_BYTES,
+    index_beside,
+    llmc_header,
+)
 from dbthroughput.storage import File, Ranges, file_at
 
 _FIELD = "tokens"
@@ -51,22 +56,32 @@ class TokensDb(RowDatabase):
         return Description("Megatron" if self._index else None)
 
     def _windows(self, ranges: Ranges) -> RowTable:
-        if not (self.options["dtype"] and self.options["length"]):
+        start, dtype = 0, self.options["dtype"]
+        if header := llmc_header(self._data):
+            start, (own, tokens) = LLMC_HEADER_BYTES, header
+            if dtype not in ("", own):
+                raise Fault(f"its header says that its tokens are {own}; leave out dtype")
+            if ranges.size() != start + tokens * np.dtype(dtype := own).itemsize:
+                raise Fault(f"its header counts {tokens:,} tokens, but the file has another size")
+            if not self.options["length"]:
+                doubt = "llm.c's header does not tell a record's length"
+                raise Question(doubt, {"windows of 1,024 tokens": {"length": "1024"}})
+        if not (dtype and self.options["length"]):
             raise Fault(
                 "nothing in a bare file tells its tokens' type or a record's length, and no .idx "
                 f"of Megatron's lies beside it; give both, as in {BARE_OPTIONS}"
             )
-        dtype, length = np.dtype(self.options["dtype"]), int(self.options["length"])
-        if ranges.size() % dtype.itemsize:
+        kind, length = np.dtype(dtype), int(self.options["length"])
+        if ranges.size() % kind.itemsize:
             raise Fault(
                 f"its {ranges.size():,} bytes are no whole number of {dtype}: "
                 "it is truncated, or of another type"
             )
-        count, rest = divmod(ranges.size() // dtype.itemsize, length)
+        count, rest = divmod((ranges.size() - start) // kind.itemsize, length)
         if not count:
             raise Fault(f"it has only {rest:,} tokens, which is fewer than the length")
         self._left_out += [b"last-tokens"] * bool(rest)
-        return EqualRows(self, self._data, ranges, 0, (count, length), dtype, "row", [_FIELD])
+        return EqualRows(self, self._data, ranges, start, (count, length), kind, "row", [_FIELD])
 
     def _sequences(self, ranges: Ranges, path: Path) -> RowTable:
         if self.options["dtype"] or self.options["length"]:
@@ -74,21 +89,24 @@ class TokensDb(RowDatabase):
         index = _file(path).content(self._readahead, self.resources)
         header = index[: _HEADER.size].ljust(_HEADER.size, b"\0")
         version, code, count, documents = _HEADER.unpack(header)
-        if len(index) < _HEADER.size + 12 * count + 8 * documents:
+        first = _HEADER.size
+        if len(index) == first - 8 + 12 * count:  # fairseq's, which has no documents
+            first, documents = first - 8, 0
+        if len(index) < first + 12 * count + 8 * documents:
             raise _damaged(f"{path.name} is truncated")
         if version != 1 or code not in _TYPES:
             raise Fault(
                 f"{path.name} has the version {version} and the type {code}, which we do not know"
             )
         dtype = np.dtype(_TYPES[code])
-        sizes = np.frombuffer(index, "<i4", count, _HEADER.size)
-        starts = np.frombuffer(index, "<i8", count, _HEADER.size + 4 * count)
+        sizes = np.frombuffer(index, "<i4", count, first)
+        starts = np.frombuffer(index, "<i8", count, first + 4 * count)
         expected = int(starts[-1]) + int(sizes[-1]) * dtype.itemsize if count else 0
         if ranges.size() != expected:
             raise _damaged(
                 f"{self._data.name} has {ranges.size():,} bytes, but its index counts {expected:,}"
             )
-        self._left_out += [b"documents"] * (documents not in (1, count + 1))
+        self._left_out += [b"documents"] * (documents not in (0, 1, count + 1))
         return _Sequences(self, self._data, ranges, dtype, starts, sizes)
 
 

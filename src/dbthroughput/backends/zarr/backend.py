@@ -24,7 +24,7 @@ class ZarrFormat(RowFormat, RowWriting):
     options = TREE_OPTIONS
     takes_arrow, writes_tables, needs_chunks = False, True, True
     compressions, small_chunk_bytes = ("zstd", "none", "gzip", "lz4"), 32 << 10
-    reading_options = {"record": "row"}  # noqa: RUF012
+    reading_options = {"record": "row", "splits": "off"}  # noqa: RUF012
 
     def detect(self, path: Path) -> bool:
         return any((path / mark).is_file() for mark in MARKS)

@@ -3,9 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice, product
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,9 +15,10 @@ import numpy as np
 from dbthroughput.backends.database import Description
 from dbthroughput.backends.faults import Fault, describe_exception, needing
 from dbthroughput.backends.rows.arrays import Array
+from dbthroughput.backends.rows.table import TYPE_NOTE
 from dbthroughput.backends.rows.trees import TreeDatabase, is_array
 from dbthroughput.backends.zarr import MARKS
-from dbthroughput.storage import folders_in, is_remote
+from dbthroughput.storage import folder_at, folders_in, is_remote
 from dbthroughput.storage.traffic import pace
 from dbthroughput.system.shell import install_command
 
@@ -37,6 +39,7 @@ _MOST_CHUNKS_TO_ASK_FOR, _MOST_BYTES_AT_ONCE = 64, 256 << 20
 _PICKLED = (
     "an array holds pickled objects, which could run code and are never loaded; time it with --job"
 )
+_CHUNK_NAME = re.compile(rb"c?[\d./]*")
 _BLOSC_HEADER = 16  # it ends with the length of the whole chunk
 
 
@@ -54,6 +57,7 @@ class ZarrDb(TreeDatabase):
         has_no_group = (self.path / ".zarray").is_file() or _metadata(self.path).get(
             "node_type"
         ) == "array"
+        self._consolidated = None if has_no_group else _members_on_a_web_server(self.path)
         settings: dict[str, object] = (
             {} if IS_ZARR_2 or has_no_group else {"use_consolidated": False}
         )
@@ -69,6 +73,9 @@ class ZarrDb(TreeDatabase):
 
     def names_in(self, group: Any) -> list[str]:
         """The library passes over a member whose metadata is missing, and so would lose it."""
+        if self._consolidated is not None:
+            paths = (x.rpartition("/") for x in self._consolidated)
+            return sorted({name for above, _, name in paths if above == group.path})
         names = sorted(folders_in(self.path / group.path))
         for name in (names := [name for name in names if not name.startswith(".")]):
             if not any((self.path / group.path / name / mark).is_file() for mark in MARKS):
@@ -77,6 +84,13 @@ class ZarrDb(TreeDatabase):
 
     def array_of(self, node: Any) -> Array:
         return _Array(self.path / node.path, node, self._version)
+
+    def notes_on_type(self, node: Any) -> Mapping[str, Any]:
+        metadata = _metadata(self.path / node.path)
+        notes = {name: metadata.get(name) for name in ("fill_value", "dimension_names")}
+        has_fill = notes["fill_value"] not in (None, 0, "", "0", [0, 0])
+        notes["fill_value"] = notes["fill_value"] if has_fill and node.dtype.kind in "iuf" else None
+        return {TYPE_NOTE + name: json.dumps(x) for name, x in notes.items() if x is not None}
 
     def whole(self, node: Any) -> Any:
         return _Array(self.path / node.path, node, self._version).read_any(...)[()]
@@ -114,6 +128,21 @@ class ZarrDb(TreeDatabase):
 def _metadata(folder: Path) -> dict[str, Any]:
     files = (file for mark in MARKS if (file := folder / mark).is_file())
     return dict(json.loads(next(files).read_bytes()))
+
+
+def _members_on_a_web_server(store: Path) -> list[str] | None:
+    """It cannot be listed, so only consolidated metadata can name them."""
+    if not is_remote(store) or cast("Url", store).store.can_list:
+        return None
+    if (store / ".zmetadata").is_file():
+        keys = json.loads((store / ".zmetadata").read_bytes())["metadata"]
+        return [key.rpartition("/")[0] for key in keys if "/" in key]
+    if consolidated := _metadata(store).get("consolidated_metadata"):
+        return list(consolidated["metadata"])
+    raise Fault(
+        "a web server cannot be listed, and the group has no consolidated metadata; give the "
+        "address of one of its arrays"
+    )
 
 
 def _codecs_in(metadata: Any) -> list[str]:
@@ -166,6 +195,18 @@ class _Array(Array):
                 continue
             with suppress(FileNotFoundError), (self._folder / name).open("rb", 0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
+    def chunk_counts(self) -> tuple[int, int] | None:
+        """A shard counts as one."""
+        folder = folder_at(self._folder)
+        if not folder or (is_remote(self._folder) and not cast("Url", self._folder).store.can_list):
+            return None
+        pieces = zip(
+            self.shape, getattr(self._node, "shards", None) or self._node.chunks, strict=True
+        )
+        expected = prod(-(-size // (piece or 1)) for size, piece in pieces)
+        stored = sum(bool(_CHUNK_NAME.fullmatch(name)) for name in folder.list()[0])
+        return expected, max(0, expected - stored)
 
     def rows_at_once(self) -> int:
         """From a bucket, the library fetches the chunks of one read side by side."""

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import Any
 
 from dbthroughput.storage.clients import StoreError
-from dbthroughput.storage.store import Span
 from dbthroughput.storage.traffic import pace
 from dbthroughput.storage.urls import Url
 
@@ -21,9 +20,20 @@ class _Objects(Mapping[str, bytes]):
             raise KeyError(key)
         return content
 
-    def part_of(self, key: str, span: Span) -> bytes | None:
+    def part_of(self, key: str, bounds: Mapping[str, int] | None) -> bytes | None:
+        """`bounds` has a start and an end, an offset, or a suffix, which Azure would refuse."""
+        url, span = self._root / key, None
         try:
-            return bytes(self._root.store.get((self._root / key).key, span))
+            if bounds and "end" in bounds:
+                span = bounds["start"], bounds["end"]
+            elif bounds:
+                if not (facts := url.store.facts_of(url.key, is_a_guess=False)):
+                    return None
+                span = (
+                    bounds.get("offset", max(0, facts.size - bounds.get("suffix", 0))),
+                    facts.size,
+                )
+            return bytes(url.store.get(url.key, span))
         except StoreError as error:
             if error.errno != errno.ENOENT:
                 raise
@@ -41,14 +51,30 @@ def store_at(root: Url, zarr: Any) -> Any:
     if zarr.__version__.startswith("2."):
         return zarr.storage.KVStore(objects)
 
-    class Store(zarr.storage.MemoryStore):  # type: ignore[misc]
+    class Store(zarr.abc.store.Store):  # type: ignore[misc]
+        """It can only get. A ready-made store has other ways to read, which would find nothing."""
+
+        supports_writes = supports_deletes = supports_partial_writes = supports_listing = False
+
         async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
-            # It has an offset, a suffix, or a start and an end.
-            span: Any = byte_range and asdict(byte_range)
-            span = (span["start"], span["end"]) if span and "end" in span else span
-            found = await asyncio.wrap_future(root.store.start(lambda: objects.part_of(key, span)))
+            reading = root.store.start(
+                lambda: objects.part_of(key, byte_range and asdict(byte_range))
+            )
+            found = await asyncio.wrap_future(reading)
             prototype = prototype or zarr.buffer.default_buffer_prototype()
             return None if found is None else prototype.buffer.from_bytes(found)
+
+        async def get_partial_values(self, prototype: Any, key_ranges: Any) -> Any:
+            return await asyncio.gather(*(self.get(x, prototype, y) for x, y in key_ranges))
+
+        async def exists(self, key: str) -> bool:
+            return (root / key).is_file()
+
+        def _refuse(self, *arguments: object) -> Any:
+            raise NotImplementedError
+
+        set = delete = set_partial_values = list = list_prefix = list_dir = _refuse
+        __eq__, __hash__ = object.__eq__, object.__hash__
 
     zarr.config.set({"async.concurrency": pace.in_flight})
     return Store(read_only=True)

@@ -24,7 +24,7 @@ def write(path: Path, tables: Sequence[NewTable], chunking: Chunking) -> None:
     store = (_library.DirectoryStore if IS_ZARR_2 else _library.storage.LocalStore)(path)
     is_bare = (
         not tables[0].name and list(tables[0].columns) == [BARE] and habits.get("is_root", True)
-    )
+    ) and tables[0].attributes.keys() <= {BARE}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that other programs may not know some types yet
         settings = {} if IS_ZARR_2 else {"zarr_format": version}
@@ -56,17 +56,15 @@ def _prepare(
         except (TypeError, ValueError) as error:
             raise cannot_hold("zarr", name, f"the library refuses it ({error})") from None
     for path, attributes in table.attributes.items():
-        if (node := arrays[BARE] if root is None else _node(root, table.name, path)) is not None:
-            node.attrs.update(as_json(path, attributes))
+        node = arrays[BARE] if root is None else _node(root, table.name, path)
+        node.attrs.update(as_json(path, attributes))
     return {name: Appender(array, table.columns[name]) for name, array in arrays.items()}
 
 
 def _node(root: Any, table: str, path: str) -> Any:
-    """`path` is relative to the table's group, or "/" for the root."""
-    if path == "/":
-        return root
-    group = root[table] if table else root
-    return group.get(path) if path else group
+    """Makes a group for attributes whose own has no arrays."""
+    whole = (path if path.startswith("/") else f"{table}/{path}").strip("/")
+    return root if not whole else root[whole] if whole in root else root.create_group(whole)
 
 
 def _create(

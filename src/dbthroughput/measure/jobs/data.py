@@ -66,11 +66,11 @@ def describe(path: str, seen: Collection[Path]) -> DataFacts:
     dataset = Dataset.find_if_any(path)
     if dataset:
         files = dataset.files()
-    elif Path(path).is_dir():
+    elif os.path.isdir(path):  # noqa: PTH112  # a pattern may be too long for a name
         entries = filter(os.DirEntry.is_file, walk(os.fsencode(path)))
         files = [Path(os.fsdecode(x.path)) for x in islice(entries, _MOST_FILES_TO_LIST + 1)]
     else:
-        files = [Path(path)] if Path(path).exists() else sorted(seen)
+        files = [Path(path)] if os.path.lexists(path) else sorted(seen)
     is_whole = bool(dataset) or len(files) <= _MOST_FILES_TO_LIST
     endings = Counter(file.suffix[1:] for file in files).most_common(1)
     return DataFacts(

@@ -16,6 +16,8 @@ from dbthroughput.measure.worker.cache import CacheWork
 from dbthroughput.measure.worker.meter import Meter
 from dbthroughput.measure.worker.readers import ReaderThread, all_at_once, nanoseconds
 from dbthroughput.measure.worker.subject import OpenSubject
+from dbthroughput.notices import OUT_OF_BYTES
+from dbthroughput.storage.traffic import allowance
 from dbthroughput.system import page_cache
 from dbthroughput.system.channel import Channel
 from dbthroughput.system.family import fork_keeper
@@ -134,8 +136,11 @@ class Job:
         has_more = not all(reader.schedule.finished for reader in self._readers)
         if not has_more:
             self._send_profile()
+        if is_spent := allowance.is_spent:
+            self._channel.warn(OUT_OF_BYTES)
+        was_stopped = stop_requested() and not is_spent
         return messages.RoundRead(
-            has_more, stop_requested(), self.meter.counters, self.meter.requests()
+            has_more, was_stopped, self.meter.counters, self.meter.requests(), is_spent
         )
 
     def _finish(self) -> messages.Finished:

@@ -1,5 +1,6 @@
 """Opens the dataset in a worker, and gives each reader a driver over its share of the records."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -10,7 +11,13 @@ from dbthroughput.backends.faults import DatasetFault, Fault
 from dbthroughput.backends.format import Format, NativeReading
 from dbthroughput.backends.open_parts import OpenParts
 from dbthroughput.backends.registry import Inapplicable
-from dbthroughput.measure.compiled.loop import UNLIMITED, Loop, stop_on_sigterm, stop_requested
+from dbthroughput.measure.compiled.loop import (
+    UNLIMITED,
+    Loop,
+    request_stop,
+    stop_on_sigterm,
+    stop_requested,
+)
 from dbthroughput.measure.compiled.share import ReaderShare
 from dbthroughput.measure.drivers.driver import Driver
 from dbthroughput.measure.drivers.records import NoRecords, PipelineDriver, RecordDriver, Wraparound
@@ -48,6 +55,8 @@ class OpenRecords(OpenSubject):
         self._opened = OpenParts(self._dataset, channel.warn)
         traffic.pace.in_flight = max(1, start.workload.prefetch)
         traffic.pace.request_bytes = start.workload.request_size or traffic.USUAL_REQUEST_BYTES
+        traffic.allowance.bytes = start.max_bytes or math.inf
+        traffic.allowance.on_spent = request_stop
         self._dataset.expect_objects()
         self._has_reopened = False
         self._wraparounds: dict[int, tuple[Wraparound, ReaderThread]] = {}  # by share
@@ -82,6 +91,11 @@ class OpenRecords(OpenSubject):
 
     def list_records(self) -> Listing:
         def progress(records: int) -> None:
+            if traffic.allowance.is_spent:
+                raise DatasetFault(
+                    "listing its records for this order would fetch more than is allowed; give "
+                    "--order blocks, a --limit, or --max-bytes with the size of the data and more"
+                )
             if stop_requested():
                 raise DatasetFault("the worker process was stopped by SIGTERM")
             self._channel.send_progress(Listed(records))

@@ -138,7 +138,11 @@ def _layout(found: Inspection) -> list[Grid]:
         for each in found.layout[:_MOST_FIELDS]
     ]
     titles = ["field", "stored", "compression", "in a row", "decoded for one"]
-    return [Grid("Layout", titles, "<<<>>", rows)] if rows else []
+    if any(each.chunks for each in found.layout):
+        titles.append("absent chunks")
+        for row, each in zip(rows, found.layout, strict=False):
+            row.append(f"{each.absent_chunks:,} of {each.chunks:,}" if each.chunks else "")
+    return [Grid("Layout", titles, "<<<>>>"[: len(titles)], rows)] if rows else []
 
 
 def _bookkeeping(found: Inspection) -> list[Grid]:
