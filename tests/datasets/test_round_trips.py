@@ -139,7 +139,13 @@ def test_columns_come_back(to_type, tmp_path):
         (folder := tmp_path / str(next(_numbers))).mkdir()
         if back := there_and_back(write_arrow(folder / "source.arrow", table), "arrow", to_type):
             found = pa.ipc.open_file(back).read_all()
-            assert found.select(table.column_names).equals(table)
+            assert found.to_pydict() == table.to_pydict()
+            for field in table.schema:
+                kind = found.schema.field(field.name).type
+                if pa.types.is_list(field.type):  # lists of one length become an axis of an array
+                    assert kind.value_type == field.type.value_type
+                else:
+                    assert kind == field.type
             assert (found.schema.metadata or {}) == (table.schema.metadata or {})
             copied.append(back)
 
