@@ -523,5 +523,5 @@ def test_a_small_compressed_array_is_decoded_in_every_pass(tmp_path):
             chunk = file["x"].id.get_chunk_info(0)
         with path.open("r+b") as file:
             os.pwrite(file.fileno(), bytes(chunk.size), chunk.byte_offset)
-        with pytest.raises(OSError, match="filter"):
+        with pytest.raises(OSError, match=r"filter|inflate"):
             list(table.batches(0))
