@@ -13,6 +13,7 @@ import obstore
 import pyarrow as pa
 import pytest
 import zarr
+from pyarrow import parquet
 
 from dbthroughput import DatabaseError, compare, open_db, run
 from dbthroughput.measure.options import make_workload
@@ -477,3 +478,12 @@ def test_the_commands_that_compare_give_no_verdict_beyond_the_bound(heavy, proxy
 
 def test_inspect_takes_a_sample_of_a_bucket(heavy, proxy):
     assert json.loads(cli("inspect", heavy, "--format", "json").stdout)["sampled"]
+
+
+def test_opening_parts_with_images_does_not_fetch_the_rows_of_each(bucket, url_of, proxy):
+    for number in range(10):
+        images = [{"bytes": os.urandom(100_000), "path": "a.jpg"} for _ in range(10)]
+        parquet.write_table(pa.table({"image": images}), bucket / f"train-{number}.parquet")
+    with open_db(url_of(bucket)) as database:
+        assert database.count() == 100
+    assert proxy.bytes < 5e6

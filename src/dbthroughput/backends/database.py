@@ -184,6 +184,9 @@ class Database(ABC):
     def verify(self, tables: Sequence[str], limit: int | None) -> None:
         """Raises for damage in their first `limit` records that the engine would read through."""
 
+    def ask_about_content(self) -> None:
+        """Raises a `Question` that only records can show. It reads some, so one part is asked."""
+
     # What it knows beyond a scan, for `inspect`. By default each answer is unknown.
 
     def describe(self) -> Description:

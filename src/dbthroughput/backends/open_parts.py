@@ -207,6 +207,8 @@ class OpenParts(ExitStack):
                 with database.explaining_errors():
                     known_tables |= dict.fromkeys(database.table_names())
                     self._survey(part)
+                    if number == 0:
+                        database.ask_about_content()
                 reserved += database.descriptors_to_come
                 # Counting takes longer the more there are, so it is done ever less often.
                 if room and number == next_count:

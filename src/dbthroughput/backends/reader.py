@@ -146,6 +146,8 @@ class DatabaseReader:
         with part.database.explaining_errors():
             self._tables.append(part.database.table_names())
             self._counts.append(part.database.count())
+            if number == 0:
+                part.database.ask_about_content()
         self.warnings += [notice.about(self._dataset.parts[number]) for notice in found]
 
     def _part(self, number: int, keep: bool = True, warn: Warn = lambda notice: None) -> "_Part":

@@ -52,12 +52,14 @@ class ArrowDb(RowDatabase):
         self.tables = {name: self._table_of(files) for name, files in self._files.items()}
         if not self.tables:
             raise Fault("it has no records")
-        for name, table in self.tables.items():
-            require_embedded_files(table, self._files[name][0].schema, self.options)
         for file in chain(*self._files.values()):
             if not file.is_finished():
                 self.missing.append(sign := f"{file.path.name} lacks the mark of its end")
                 self.warn(notices.MISSING_PARTS.format(signs=sign))
+
+    def ask_about_content(self) -> None:
+        for name, table in self.tables.items():
+            require_embedded_files(table, self._files[name][0].schema, self.options)
 
     def count(self) -> int | None:
         return None if self._is_remote else super().count()

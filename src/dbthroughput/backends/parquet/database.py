@@ -57,9 +57,10 @@ class ParquetDb(RowDatabase):
         self.decoded_bytes = cache(lambda group: decoded_bytes(local, footer, group))
         self.verified = False  # pyarrow does not tell whether the pages have checksums
         self.tables = {DEFAULT_TABLE: _Rows(self, is_timed=False)}
-        require_embedded_files(
-            self.tables[DEFAULT_TABLE], footer.metadata.schema.to_arrow_schema(), self.options
-        )
+
+    def ask_about_content(self) -> None:
+        schema = self.footer.metadata.schema.to_arrow_schema()
+        require_embedded_files(self.tables[DEFAULT_TABLE], schema, self.options)
 
     def source(self, name: str) -> RecordSource:
         if self.footer.value == "keyed":
