@@ -117,15 +117,13 @@ class ReadersLab(Lab):
         return choose_pairing(sides, self.executor, self.seconds / 2, longest_pass=self.seconds)
 
     def run(self, plan: Plan) -> RunLog:
-        log = None
         try:
-            return (log := super().run(plan))
+            log = super().run(plan)
         except OutOfBytes as error:
-            log = error.log
+            self._traffic += error.log.traffic if error.log else Traffic()
             raise
-        finally:
-            rounds = log.rounds.values() if log else ()
-            self._traffic += sum((each.traffic[1] for each in rounds if each.traffic), Traffic())
+        self._traffic += log.traffic
+        return log
 
     def measure(self, plan: Plan) -> Result:
         return super().measure(replace(plan, max_bytes=plan.max_bytes * _SHARE_BEFORE_A_PROOF))

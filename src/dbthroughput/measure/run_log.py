@@ -24,6 +24,7 @@ from dbthroughput.measure.result import (
     is_notable_fetch,
 )
 from dbthroughput.notices import Notice
+from dbthroughput.storage.traffic import Traffic
 
 
 class HeldRound(NamedTuple):
@@ -109,8 +110,9 @@ class RunLog(Struct):
         return Counters(*map(sum, zip(*by_worker, strict=True)))
 
     @property
-    def requested_bytes(self) -> int:
-        return sum(each.traffic[1].bytes for each in self.rounds.values() if each.traffic)
+    def traffic(self) -> Traffic:
+        """All that its workers have asked of an object store, timed or not."""
+        return sum((each.traffic[1] for each in self.rounds.values() if each.traffic), Traffic())
 
     @property
     def is_out_of_bytes(self) -> bool:

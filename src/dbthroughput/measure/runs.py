@@ -67,7 +67,7 @@ class Executor(SharedSetup):
         if bound < math.inf:  # a run that fails does not tell what it has fetched
             self.requested_bytes = bound
         log = self._run(replace(plan, max_bytes=bound - before))
-        spent = sum(plan.group.exchange(log.requested_bytes))
+        spent = sum(plan.group.exchange(log.traffic.bytes))
         self.requested_bytes = before + spent
         if any(plan.group.exchange(log.is_out_of_bytes)):
             self.requested_bytes = max(bound, self.requested_bytes)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dbthroughput.backends.conventions import family_of
 from dbthroughput.backends.dataset import Dataset
-from dbthroughput.backends.path_patterns import is_lock_file, join_paths
+from dbthroughput.backends.path_patterns import is_lock_file, is_pattern, join_paths
 from dbthroughput.measure.result import DataFacts
 from dbthroughput.storage import walk
 from dbthroughput.system import page_cache
@@ -66,11 +66,13 @@ def describe(path: str, seen: Collection[Path]) -> DataFacts:
     dataset = Dataset.find_if_any(path)
     if dataset:
         files = dataset.files()
-    elif os.path.isdir(path):  # noqa: PTH112  # a pattern may be too long for a name
+    elif is_pattern(path):
+        files = sorted(seen)
+    elif Path(path).is_dir():
         entries = filter(os.DirEntry.is_file, walk(os.fsencode(path)))
         files = [Path(os.fsdecode(x.path)) for x in islice(entries, _MOST_FILES_TO_LIST + 1)]
     else:
-        files = [Path(path)] if os.path.lexists(path) else sorted(seen)
+        files = [Path(path)] if Path(path).exists() else sorted(seen)
     is_whole = bool(dataset) or len(files) <= _MOST_FILES_TO_LIST
     endings = Counter(file.suffix[1:] for file in files).most_common(1)
     return DataFacts(
