@@ -292,9 +292,17 @@ def choosing() -> None:
 def _as_records(kind: str) -> Callable[[Path, Arrays], object]:
     def write(path: Path, arrays: Arrays) -> None:
         source = rows.write_npz(path.with_suffix(".source"), arrays)
-        output_of(DBTHROUGHPUT, "convert", source, path, "--type", "numpy", "--to-type", kind)
+        flags = ["--to-type", kind, *["--renumber"] * (kind == "tfrecord")]
+        output_of(DBTHROUGHPUT, "convert", source, path, "--type", "numpy", *flags)
 
     return write
+
+
+def _delta_in_groups(path: Path, arrays: Arrays) -> None:
+    """By default a larger table would have larger row groups."""
+    table = pa.table({name: cells.tolist() for name, cells in arrays.items()})
+    settings = rows.deltalake.WriterProperties(max_row_group_size=64, compression="ZSTD")
+    rows.deltalake.write_deltalake(path, table, writer_properties=settings)
 
 
 _COMPRESSED: dict[str, Callable[[Path, Arrays], object]] = {
@@ -304,9 +312,13 @@ _COMPRESSED: dict[str, Callable[[Path, Arrays], object]] = {
     "arrow": partial(rows.write_arrow, compression="zstd"),
     "npz": partial(rows.write_npz, save=np.savez_compressed),
     "jsonl": partial(rows.write_jsonl, compress=gzip.compress),
+    "delta": _delta_in_groups,
+    "tar.gz": _as_records("tar"),
+    "tfrecord.gz": _as_records("tfrecord"),
     "leveldb": _as_records("leveldb"),
     "rocksdb": _as_records("rocksdb"),
 }
+_STREAMS = ("npz", "jsonl", "tar.gz", "tfrecord.gz")
 
 
 @on_one_cpu()
@@ -326,7 +338,7 @@ def samples() -> None:
             small, large = (
                 _made(f"sample-{times}.{name}", partial(write, name, times)) for times in (1, 40)
             )
-            for order in ["sequential", "shuffle"][: 1 if name in ("npz", "jsonl") else 2]:
+            for order in ["sequential", "shuffle"][: 1 if name in _STREAMS else 2]:
                 found = compare(partial(rate, small, order), partial(rate, large, order), pairs=3)
                 yield [name, order, *found.cells(",.0f")]
 
