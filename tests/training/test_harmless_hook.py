@@ -125,7 +125,7 @@ RAISING_EVERYWHERE = """
     clean_epochs = 0
     while clean_epochs < 3:
         for each in profiler._process.profilers.values():
-            each._due = each._report_at = 0  # or it would look into few fetches
+            each._credit.look_at = each._report_at = 0  # or it would look into few fetches
         try:
             raised = None
             sys.setprofile(handler)

@@ -2,20 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
 
 from dbthroughput.system import machine
-from dbthroughput.training.causes import Cause, causes
+from dbthroughput.training.causes import tiers
 from dbthroughput.training.hotspots import hotspot_of
 from dbthroughput.training.profile import Profile
 from dbthroughput.training.symptoms import UNKNOWN, Finding, Fix, Symptoms, largest, share_of
-from dbthroughput.training.thresholds import NOTABLE_SHARE, STARVED
-
-_SMALL_BESIDE = 0.2  # of the share of the most costly line
-_NEARLY = 0.75  # a general fix that saves this much of a vague cause's time comes before it
+from dbthroughput.training.thresholds import MOST, NOTABLE_SHARE, SOME, STARVED
 
 
 def symptoms_of(profile: Profile, **facts: Any) -> Symptoms:
@@ -36,8 +32,10 @@ def findings_of(symptoms: Symptoms) -> list[Finding]:
     if not symptoms.profile.total("fetches"):
         return []
     found: list[Finding] = []
-    for _, tier in groupby(sorted(causes().items(), key=_tier_of), key=_tier_of):
-        own = [x._replace(cause=code) for code, cause in tier if (x := cause.find(symptoms))]
+    for tier in tiers():
+        own = [
+            x._replace(cause=code) for code, cause in tier.items() if (x := cause.find(symptoms))
+        ]
         found += [each for each in own if _is_notable(each, symptoms)]
         claimed = {span for each in found if not each.is_vague for span in each.spans}
         symptoms = replace(symptoms, spans=[x for x in symptoms.spans if x not in claimed])
@@ -46,10 +44,6 @@ def findings_of(symptoms: Symptoms) -> list[Finding]:
     known = max((each.share or 0 for each in found if each.spans), default=0)
     is_large = unknown and _is_notable(unknown, symptoms) and 2 * (unknown.share or 0) > known
     return _ranked([*found, unknown] if unknown and is_large else found)
-
-
-def _tier_of(cause: tuple[str, Cause]) -> int:
-    return cause[1].TIER
 
 
 def _is_notable(finding: Finding, symptoms: Symptoms) -> bool:
@@ -77,13 +71,13 @@ def _ranked(findings: Sequence[Finding]) -> list[Finding]:
     costly = sorted((x for x in findings if x.share), key=lambda each: -(each.share or 0))
     lines, general = ([x for x in costly if x.is_general == kind] for kind in (False, True))
     most = max((each.share or 0 for each in lines), default=0)
-    lines = [each for each in lines if (each.share or 0) >= _SMALL_BESIDE * most]
+    lines = [each for each in lines if (each.share or 0) >= SOME * most]
     exact = {span for each in lines if not each.is_vague for span in each.spans}
     # Where a more exact cause accounts for most of the same time, a vague one follows it.
     lines.sort(key=lambda x: x.is_vague and 2 * share_of(exact & {*x.spans}) > share_of(x.spans))
     split = next((at for at, each in enumerate(lines) if each.is_vague), len(lines))
     whole = [each for each in lines[split:] if not each.spans]  # of the loader as a whole
-    whole += (x for x in general if not split and (x.share or 0) > _NEARLY * most)
+    whole += (x for x in general if not split and (x.share or 0) > MOST * most)
     wrong = [each for each in harms if each.is_wrong_result]
     ranked = [*wrong, *lines[:split], *whole, *harms, *lines[split:], *general]
     return list({each.cause: each for each in ranked}.values())

@@ -33,7 +33,7 @@ from dbthroughput.training.hook.orders import NEVER, Orders
 from dbthroughput.training.hook.trial import SHOW_STACK
 from dbthroughput.training.loaders import key_for
 from dbthroughput.training.messages import LoaderKey, Trial, WhatIf
-from dbthroughput.training.recording import Recording
+from dbthroughput.training.recording import Failed, Recording, Refused, Uncounted
 from dbthroughput.training.timeline import Stream
 from dbthroughput.units import format_long_time
 
@@ -145,6 +145,11 @@ class Job:
             found.append([x for x in streams if x.facts.is_on_main_thread] or streams)
         return list(filter(None, found))
 
+    @property
+    def uncounted(self) -> list[str | None]:
+        """Why the samples of some batches are unknown. None means that they are only assumed."""
+        return [each.cause for each in self.recording.noted(Uncounted)]
+
     def cpu_of_loops(self) -> float:
         """Returns the CPU time of the processes that train, without their workers."""
         self._cpu_seconds |= {x.pid: y for x in self.recording.living if (y := cpu_of(x.pid))}
@@ -172,9 +177,9 @@ class Job:
         self.cpu_of_loops()
         if events or self.orders.paused_ns:
             self.heard_at = time.monotonic()
-        if recording.refusal:
-            raise UsageError(recording.refusal)
-        if recording.failures:
+        if refusals := recording.noted(Refused):
+            raise UsageError(refusals[0].cause)
+        if recording.noted(Failed):
             self.fail(recording.why_no_loader(None))
         if self.status:
             self.fail(f"the job {how_it_ended(self.status)}")

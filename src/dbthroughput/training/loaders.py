@@ -8,10 +8,8 @@ from msgspec.structs import asdict, replace
 from dbthroughput.training.hook.trial import key_of
 from dbthroughput.training.messages import LoaderKey
 from dbthroughput.training.recording import Process
-from dbthroughput.training.thresholds import DOUBT_SECONDS, FEWEST_BATCHES
+from dbthroughput.training.thresholds import DOUBT_SECONDS, FEW, FEWEST_BATCHES
 from dbthroughput.training.timeline import Stream
-
-_FEW = 3  # turns or passes can be chance, as where a script looks at its data before it trains
 
 
 def training_among(streams: Sequence[Stream]) -> list[Stream]:
@@ -37,7 +35,7 @@ def is_certain(main: Stream, is_named: bool) -> bool:
     """
     if main.learning_steps or is_named:
         return main.batches >= FEWEST_BATCHES or has_had_its_time(main)
-    return main.passes > _FEW or has_had_its_time(main)
+    return main.passes > FEW or has_had_its_time(main)
 
 
 def has_had_its_time(main: Stream) -> bool:
@@ -88,4 +86,4 @@ def _takes_turns(stream: Stream, main: Stream) -> bool:
     is_alike = (
         stream.facts.has_grad and stream.facts.is_on_main_thread == main.facts.is_on_main_thread
     )
-    return is_alike and stream.turns >= max(_FEW, (stream.batches - stream.first_batches) / 2)
+    return is_alike and stream.turns >= max(FEW, (stream.batches - stream.first_batches) / 2)

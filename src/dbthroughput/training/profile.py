@@ -11,10 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from dbthroughput.training.hook.profiler import ENDING
+from dbthroughput.training.thresholds import CLEAR_RATIO, SOME
 
 _MOST_OBSERVATIONS, _MOST_PROCESSES, _MOST_READINGS, _MOST_STRAGGLERS = 1000, 256, 100, 32
-_SAME_COST = 0.75, 1.35  # of a traced fetch, against any
-_SEEN_ENOUGH = 0.2
 
 
 class Frame(NamedTuple):
@@ -300,7 +299,7 @@ class Profile:
         # Traces tell where it waits, unless they came by too little of the waiting.
         waited = sum(sum(table.values()) for table in times.traced[1:])
         whole = waited + sum(times.traced[0].values())
-        factor = (1 - busy) / waited if waited > _SEEN_ENOUGH * (1 - busy) * whole else 0
+        factor = (1 - busy) / waited if waited > SOME * (1 - busy) * whole else 0
         stacks = {*cpu, *(stack for table in times.traced[1:] for stack in table)}
         helped, spans = self.helped / (1 - busy or 1), []
         for stack in stacks:
@@ -312,11 +311,11 @@ class Profile:
 
     def _cpu_table(self) -> dict[Stack, float]:
         """Traces are exact to the line, but slow Python down, and can miss what is rare."""
-        times, (low, high) = self._times, _SAME_COST
+        times = self._times
         traced, totals = times.traced[0], times.totals
         usual = totals["traces"] * totals["cpu_seconds"] / (totals["fetches"] or 1)
-        is_true = low * usual < sum(traced.values()) < high * usual and not totals["cut_traces"]
-        if is_true or not times.ticks:
+        is_as_costly = usual / CLEAR_RATIO < sum(traced.values()) < usual * CLEAR_RATIO
+        if (is_as_costly and not totals["cut_traces"]) or not times.ticks:
             return traced
         scale = sum(times.ticks.values()) / (totals["traced_cpu"] or 1)
         return _with_builtins(_with_operators(times.ticks, traced, scale), traced)

@@ -5,10 +5,11 @@ import mmap
 import os
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -22,6 +23,7 @@ from dbthroughput.training.profile import take_reports
 from dbthroughput.training.stalls import StallSampler
 from dbthroughput.training.timeline import Pauses, Stream, StreamFacts, Timeline
 
+Note = TypeVar("Note")
 _PAUSE_FOR_EACH_SECOND_OF_SAMPLING = 200
 
 
@@ -74,6 +76,10 @@ class Described(_Note):
 class Opened(_Note):
     path: str
     dataset: str | None
+
+
+_OfATrial = Refused | Uncounted | Loaded | Epoch | Parsed
+_AnyNote = Patched | Defined | Failed | Started | Described | Opened | _OfATrial
 
 
 class Process:
@@ -159,14 +165,7 @@ class Recording:
         self.origin_ns = time.monotonic_ns()
         self._keeps_batches = keeps_batches
         self.pauses, self._polled_ns = Pauses(), self.origin_ns
-        self.refusal: str | None = None
-        self.uncounted: list[str | None] = []
-        self.code: dict[str, str] = {}
-        self.epochs: list[Epoch] = []
-        self.parsed: list[Parsed] = []
-        self.failures: dict[str, None] = {}
-        self.opened: dict[str | None, dict[str, None]] = {}  # the files read for each dataset
-        self.has_pytorch = self.has_function = False
+        self._notes: dict[type, list[Any]] = defaultdict(list)
         self._processes: dict[str, _HookedProcess] = {}  # by ring
         self._notes_read, self._is_profiled = 0, bool(settings.get("profiles"))
         (folder / notes.REPORTS).mkdir()
@@ -180,9 +179,13 @@ class Recording:
         (new := self.folder / "new").write_bytes(os.fsencode(value))
         new.rename(self.folder / notes.SETTINGS / name)
 
+    def noted(self, kind: type[Note]) -> list[Note]:
+        """Returns the notes of that kind which the hook has left so far."""
+        return self._notes[kind]
+
     def opened_by(self, streams: Iterable[Stream]) -> list[str]:
         datasets = {each.facts.dataset for each in streams}
-        return [path for name in datasets for path in self.opened.get(name, ())]
+        return [each.path for each in self.noted(Opened) if each.dataset in datasets]
 
     def take_reports(self) -> list[Any]:
         """Returns the profiler's new reports, and one of ours if the job is in a stall."""
@@ -192,10 +195,6 @@ class Recording:
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         paths = [hook.__path__[0], *filter(None, [base.get("PYTHONPATH")])]
         return {**base, "PYTHONPATH": os.pathsep.join(paths), notes.VARIABLE: str(self.folder)}
-
-    @property
-    def has_python(self) -> bool:
-        return (self.folder / notes.NOTES).exists()
 
     @property
     def all(self) -> list[_HookedProcess]:
@@ -230,52 +229,31 @@ class Recording:
             file.seek(self._notes_read)
             for line in filter(lambda line: line.endswith(b"\n"), file):
                 self._notes_read += len(line)
-                kinds = Patched | Defined | Failed | Started | Described | Opened
-                of_a_trial = Refused | Uncounted | Loaded | Epoch | Parsed
-                self._take(msgspec.convert(json.loads(line), kinds | of_a_trial))
+                self._take(msgspec.convert(json.loads(line), _AnyNote))
 
-    def _take(self, note: _Note | Epoch | Parsed) -> None:
-        match note:
-            case Patched():
-                self.has_pytorch = True
-            case Defined():
-                self.has_function = True
-            case Failed():
-                self.failures[note.cause] = None
-            case Started():
-                timeline = Timeline(self.origin_ns, self.pauses)
-                self._processes[note.ring] = _HookedProcess(note, self.folder, timeline)
-            case Described():
-                stream = Stream(note.facts, log=[] if self._keeps_batches else None)
-                self._processes[note.ring].timeline.streams[note.stream] = stream
-            case Refused():
-                self.refusal = note.cause
-            case Uncounted():
-                self.uncounted.append(note.cause)
-            case Loaded():
-                self.code = note.files
-            case Epoch():
-                self.epochs.append(note)
-            case Parsed():
-                self.parsed.append(note)
-            case Opened():
-                self.opened.setdefault(note.dataset, {})[note.path] = None
+    def _take(self, note: _AnyNote) -> None:
+        self._notes[type(note)].append(note)
+        if isinstance(note, Started):
+            timeline = Timeline(self.origin_ns, self.pauses)
+            self._processes[note.ring] = _HookedProcess(note, self.folder, timeline)
+        elif isinstance(note, Described):
+            stream = Stream(note.facts, log=[] if self._keeps_batches else None)
+            self._processes[note.ring].timeline.streams[note.stream] = stream
 
     def why_no_loader(self, fetch: str | None) -> str:
         """Says what to do about it, too."""
-        if self.failures:
-            return f"Our hook failed, and turned itself off ({next(iter(self.failures))})."
-        if not self.has_python:
+        if failures := self.noted(Failed):
+            return f"Our hook failed, and turned itself off ({failures[0].cause})."
+        if not (self.folder / notes.NOTES).exists():
             return (
                 "No Python 3.8 or later ran our hook. Start it without -I, -E or -S, keep "
                 "PYTHONPATH when you add to it, and for a container or another host, run "
                 "dbthroughput in there."
             )
-        if fetch and self.has_function:
+        if fetch and self.noted(Defined):
             return f"The job never called {fetch}."
         if fetch:
             return f"The job never ran a def of {fetch}; name the file that has the def."
-        sign = (
-            "iterated no DataLoader" if self.has_pytorch else "did not import PyTorch's DataLoader"
-        )
+        has_pytorch = self.noted(Patched)
+        sign = "iterated no DataLoader" if has_pytorch else "did not import PyTorch's DataLoader"
         return f"The job {sign}. Name the function that gives its batches: --fetch FILE.py:FUNCTION"

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dbthroughput.system.reference import Reference
+from dbthroughput.training.thresholds import SLIGHT
 from dbthroughput.training.timeline import Stream, StreamFacts
 
 _LOADERS = re.compile(r"(torch/utils/data/dataloader|accelerate/data_loader)\.py$")
 _VALIDATING = re.compile(r"(^|_)(val|valid|validate|validation|eval|evaluate|evaluation)(_|$)")
-# The job runs on while its stack is read, so now and then a fetch appears under another line.
-_RARE = 0.05  # of the samples
 
 
 class StackFrame(NamedTuple):
@@ -75,7 +74,8 @@ def streams_in(stacks: Sequence[Stack], fetch: str | None, sample_ns: float) -> 
             count = steps[stack] + (early[stack] if owner else 0)
             stepping[owner] += count
             learning[owner] += count * _learns(stack)
-    rare = {place for place, count in blocked.items() if count < _RARE * len(stacks)}
+    # The job runs on while its stack is read, so now and then a fetch appears under another line.
+    rare = {place for place, count in blocked.items() if count < SLIGHT * len(stacks)}
     for place in sorted(rare, key=blocked.__getitem__):
         # It was misread if another line leads it, or if it has no steps of its own.
         mates = [

@@ -20,14 +20,13 @@ from dbthroughput.training.profile import (
     own_place,
 )
 from dbthroughput.training.source import source_of
+from dbthroughput.training.thresholds import BUSY_IF_BEHIND, BUSY_WORKERS, SLIGHT
 from dbthroughput.training.timeline import Stream
 
 Key = TypeVar("Key", bound=Hashable)
 
 UNKNOWN = "unknown"  # the code of a costly line that no cause accounts for
-_NOTABLE_REST = 0.05
-_BUSY_WORKERS = 0.6  # those that idle for longer are not what the job waits for
-_BUSY_IF_BEHIND = 0.4  # is enough, if they also take longer than the steps do
+_WORKERS_FOR_A_CORE = 4  # the most that we try, however much they wait
 
 
 class Setting(NamedTuple):
@@ -120,7 +119,8 @@ class Symptoms(Struct, frozen=True, kw_only=True):
 
     def more_workers(self) -> Setting | None:
         """Returns as many as would feed the steps, within the cores, or more where they wait."""
-        most = max(1, round(self.cores / max(0.25, self.profile.busy + self.profile.helped)))
+        working = self.profile.busy + self.profile.helped
+        most = max(1, round(self.cores / max(1 / _WORKERS_FOR_A_CORE, working)))
         step = (1 - self.waiting) * self.batch_seconds if self.has_steps else 0
         needed = math.ceil(self.making_seconds / step) if step else most
         count = min(most, max(needed, 2 * self.workers, 1))
@@ -148,7 +148,7 @@ class Symptoms(Struct, frozen=True, kw_only=True):
 
     def cost(self, share: float) -> float:
         """Turns a share of the time to make batches into the share of the job's that it costs."""
-        enough = min(_BUSY_WORKERS, max(_BUSY_IF_BEHIND, 1 - self.waiting))
+        enough = min(BUSY_WORKERS, max(BUSY_IF_BEHIND, 1 - self.waiting))
         has_slack = self.workers and self.busy < enough * (1 - self.restart_share)
         return 0 if has_slack else min(self.waiting, share * self.busy)
 
@@ -160,7 +160,7 @@ class Symptoms(Struct, frozen=True, kw_only=True):
         share, whose = share_of(spans), "workers'" if self.workers else "loading"
         there = largest((x for x in spans if self.place_of_span(x) == place), self.row_of)
         what += f": {share_of(there):.0%} of the {whose} time"
-        if share >= share_of(there) + _NOTABLE_REST:
+        if share >= share_of(there) + SLIGHT:
             what += f", and {share:.0%} with similar lines"
         return Finding(what, place, self.cost(share), fix, spans)
 

@@ -21,9 +21,11 @@ from dbthroughput.training.stretch import (
     steady,
     with_usual_steps,
 )
-from dbthroughput.training.thresholds import FEWEST_BATCHES, MOST_BATCHES, PATIENCE
+from dbthroughput.training.thresholds import FEW, FEWEST_BATCHES, PATIENCE
 from dbthroughput.training.timeline import Batch, Stream
 from dbthroughput.units import format_long_time
+
+_MOST_BATCHES = 200_000  # a trial keeps the times of each, so it ends after this many
 
 
 class Timing:
@@ -118,7 +120,7 @@ class Timing:
     def _streams(self) -> list[list[Stream]]:
         for main, *others in (ranks := self._job.ranks()):
             if any(each.batches and each.samples is None for each in (main, *others)):
-                raise UsageError(next(filter(None, self._job.recording.uncounted), ""))
+                raise UsageError(next(filter(None, self._job.uncounted), ""))
             while self._awaits_a_pass and main.log and not main.log[0].is_first:
                 del main.log[0]
         return ranks
@@ -158,21 +160,21 @@ class Timing:
             return all(each.is_full for each, *_ in found)
         lead.passes = lead.passes or int(bool(self.pass_samples))  # even if its start is left out
         # Under gradient accumulation, many batches come before any step.
-        has_steps = lead.totals.batches >= FEWEST_BATCHES and not 0 < main.learning_steps < 3
+        has_steps = lead.totals.batches >= FEWEST_BATCHES and not 0 < main.learning_steps < FEW
         # Data that is read in order may stall anywhere, as where a buffer is refilled.
         is_typical = main.facts.shuffles or lead.passes or not main.passes
         # After a long set-up, a longer stretch costs little more.
         least = max(trial.least_seconds, min(self._meter.phases["set_up"], trial.most_seconds / 3))
         is_settled = lead.error <= trial.precision and lead.nanoseconds >= 1e9 * least
         is_late = self._seconds >= trial.most_seconds and len(log) >= FEWEST_BATCHES
-        return bool(has_steps and is_settled and is_typical) or is_late or len(log) > MOST_BATCHES
+        return bool(has_steps and is_settled and is_typical) or is_late or len(log) > _MOST_BATCHES
 
     def _conclude(self) -> None:
         intervals, warn, counters = self.intervals, self._channel.warn, self._meter.counters
         intervals.close()
-        if None in self._job.recording.uncounted:
+        if None in self._job.uncounted:
             warn(notices.ASSUMED_BATCH_SIZE)
-        if any(self._job.recording.uncounted):
+        if any(self._job.uncounted):
             warn(notices.COUNTED_BATCHES)
         if self.main.missed_batches:
             warn(notices.MISSED_BATCHES)

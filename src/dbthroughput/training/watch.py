@@ -26,7 +26,7 @@ from dbthroughput.training.hook.events import SLOTS
 from dbthroughput.training.hotspots import cause_of, hotspots_of
 from dbthroughput.training.loaders import is_handed_over, training_among, why_no_training
 from dbthroughput.training.profile import Profile, Profiles
-from dbthroughput.training.recording import Process, Recording
+from dbthroughput.training.recording import Failed, Process, Recording
 from dbthroughput.training.source import source_of
 from dbthroughput.training.timeline import Stream
 from dbthroughput.training.waiting import concluded, ranks_of
@@ -107,7 +107,7 @@ class _Watcher:
 
     def result(self, exit_status: int | None = None) -> Watch:
         recording, processes = self._recording, self._recording.processes()
-        faults = [*recording.failures, *filter(None, [self._fault])]
+        faults = [*(each.cause for each in recording.noted(Failed)), *filter(None, [self._fault])]
         warnings = [notices.HOOK_FAILED.format(cause=cause) for cause in faults[:1]]
         if any(stream.missed_batches for each in processes for stream in each.streams):
             warnings.append(notices.MISSED_BATCHES)

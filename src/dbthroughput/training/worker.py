@@ -28,8 +28,9 @@ from dbthroughput.training import flame_graph, loaders
 from dbthroughput.training.data import DataFinder
 from dbthroughput.training.hook.checking import EPOCHS
 from dbthroughput.training.job import Job, JobFailed
-from dbthroughput.training.messages import Observed, Trial
+from dbthroughput.training.messages import Epoch, Observed, Parsed, Trial
 from dbthroughput.training.profile import Profiles
+from dbthroughput.training.recording import Loaded
 from dbthroughput.training.thresholds import FEWEST_TRACES
 from dbthroughput.training.timeline import Stream
 from dbthroughput.training.timing import Timing
@@ -155,7 +156,8 @@ class TrialWorker:
             self._data.due = 0
             self._data.look(job.recording.opened_by([main]), [x.pid for x in job.recording.living])
         path = self._data.path
-        self._code.files |= job.recording.code
+        for loaded in job.recording.noted(Loaded):
+            self._code.files |= loaded.files
         if self._workload.job:
             script = os.path.realpath(job.folder / (job.recording.all[0].script or main.facts.file))
             files = script, os.path.realpath(main.facts.file)
@@ -176,10 +178,10 @@ class TrialWorker:
         observed.is_in_background = loaders.is_handed_over(main, job.recording.processes())
         observed.longest_batch, observed.has_ended = self._timing.longest_batch, job.status == 0
         observed.pass_samples = self._timing.pass_samples
-        observed.counts_batches = any(job.recording.uncounted)
+        observed.counts_batches = any(job.uncounted)
         if self._trial.is_profiled and not stop_requested():
             self._experiment("trace")
-        observed.reports, observed.parsed = job.reports[:], job.recording.parsed
+        observed.reports, observed.parsed = job.reports[:], job.recording.noted(Parsed)
         if self._workload.profile and not self._start.worker:
             self._send_profile(main)
         if self._trial.replays and job.status is None and not stop_requested():
@@ -190,7 +192,7 @@ class TrialWorker:
         job, deadline = self._job, time.monotonic() + self._trial.most_seconds
 
         def has_all_epochs() -> bool:
-            counts = Counter(each.rank for each in job.recording.epochs if not each.loader)
+            counts = Counter(each.rank for each in job.recording.noted(Epoch) if not each.loader)
             is_whole = len(counts) >= len(job.ranks()) and min(counts.values()) >= EPOCHS
             return is_whole or time.monotonic() > deadline
 
@@ -235,7 +237,7 @@ class TrialWorker:
     def _finish(self) -> messages.Finished:
         job, observed, intervals = self._job, self._observed, self._timing.intervals
         job.end()
-        observed.loaders, observed.epochs = job.settings.loaders or [], job.recording.epochs
+        observed.loaders, observed.epochs = job.settings.loaders or [], job.recording.noted(Epoch)
         is_endless = observed.stream is not None and not observed.stream.passes
         return messages.Finished(
             crc32=0,

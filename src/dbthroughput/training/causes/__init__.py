@@ -1,25 +1,35 @@
 """The known causes of a starved job. Each is a file here, whose name is its code.
 
-Its docstring says what happens and what helps, and goes into the reference. It has a `TIER`, and
-`find(symptoms)`, which returns a `Finding` or None. It recognises what the code does, and a
-library's name may only choose the wording. If the finding's fix has a trial, `explain` makes that
-on the real job, and withdraws the cause if it gains nothing.
+Its docstring says what happens and what helps, and goes into the reference. Its `find(symptoms)`
+returns a `Finding` or None. It recognises what the code does, and a library's name may only choose
+the wording. If the finding's fix has a trial, `explain` makes that on the real job, and withdraws
+the cause if it gains nothing.
 """
 
 import pkgutil
 from importlib import import_module
-from typing import Protocol, cast
+from types import ModuleType
 
-from dbthroughput.training.symptoms import Finding, Symptoms
+# A line's time can fit several causes, so the more exact ones are asked first. Each tier sees only
+# the time that earlier ones have left unexplained. The causes that are not listed come first.
+_LATER_TIERS = (
+    ("oversized-decode", "repeated-work"),
+    ("discarded-work",),
+    ("python-lists", "storage", "straggler"),
+    ("row-lookup", "wide-handoff"),
+    ("per-sample-indexing",),
+    ("slow-transform",),
+    ("costly-handoff", "serial-loading", "too-few-workers", "too-many-workers"),
+)
 
 
-class Cause(Protocol):
-    TIER: int
-    """It sees only the time that causes of lower tiers have left unexplained."""
-
-    def find(self, symptoms: Symptoms) -> Finding | None: ...
-
-
-def causes() -> dict[str, Cause]:
+def causes() -> dict[str, ModuleType]:
     names = (each.name for each in pkgutil.iter_modules(__path__))
-    return {x.replace("_", "-"): cast(Cause, import_module(f"{__name__}.{x}")) for x in names}
+    return {name.replace("_", "-"): import_module(f"{__name__}.{name}") for name in names}
+
+
+def tiers() -> list[dict[str, ModuleType]]:
+    """Returns the causes by their codes, in the order in which they are asked."""
+    first = causes()
+    later = [{code: first.pop(code) for code in tier} for tier in _LATER_TIERS]
+    return [first, *later]

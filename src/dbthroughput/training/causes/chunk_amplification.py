@@ -9,8 +9,6 @@ from dbthroughput.training.profile import Line
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
 from dbthroughput.training.thresholds import LEAST_WASTE
 
-TIER = 0
-
 _CHUNKS = Fix(
     "Store it with a chunk for each sample.",
     (

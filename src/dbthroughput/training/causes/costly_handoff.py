@@ -7,8 +7,6 @@ Loading in the main process is tried.
 from dbthroughput.training.symptoms import Finding, Fix, Setting, Symptoms
 from dbthroughput.units import format_seconds
 
-TIER = 8
-
 
 def find(symptoms: Symptoms) -> Finding | None:
     waited = (symptoms.waiting - symptoms.restart_share) * symptoms.batch_seconds

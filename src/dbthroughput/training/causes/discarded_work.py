@@ -8,13 +8,9 @@ from collections.abc import Sequence
 
 from dbthroughput.training.profile import Line, Span
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, largest
-from dbthroughput.training.thresholds import LEAST_WASTE
+from dbthroughput.training.thresholds import BYTES_A_SECOND, FEWEST_VALUES, LEAST_WASTE
 from dbthroughput.units import format_bytes
 
-TIER = 3
-
-_FEWEST_VALUES = 4096  # for a sample; making fewer costs little beside the calls themselves
-_BYTES_A_SECOND = 10e9  # what a line makes faster than this is a view of something that was there
 _FIX = Fix(
     "Select first, so that it makes only what is needed.",
     (
@@ -31,7 +27,7 @@ def find(symptoms: Symptoms) -> Finding | None:
 
 def wasteful(symptoms: Symptoms, least: float = LEAST_WASTE) -> list[Span]:
     """Returns the spans of the lines that make at least so many times the values of the batch."""
-    needed = max(least * symptoms.profile.batch.values, _FEWEST_VALUES * symptoms.batch_size)
+    needed = max(least * symptoms.profile.batch.values, FEWEST_VALUES * symptoms.batch_size)
     return [x for x in symptoms.spans if _made(symptoms, symptoms.line_of(x))[0] >= needed]
 
 
@@ -48,6 +44,6 @@ def _made(symptoms: Symptoms, line: Line) -> tuple[float, float]:
     """Returns the values and the bytes that it makes or reads for a batch."""
     batch = symptoms.profile.batch
     read = line.read_bytes * min(1, batch.values / (batch.bytes or 1)), line.read_bytes
-    is_real = line.made_bytes < _BYTES_A_SECOND * line.seconds
+    is_real = line.made_bytes < BYTES_A_SECOND * line.seconds
     values, size = max(read, (line.made_values, line.made_bytes) if is_real else read)
     return symptoms.for_a_batch(values), symptoms.for_a_batch(size)

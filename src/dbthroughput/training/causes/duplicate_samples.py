@@ -9,10 +9,8 @@ from itertools import combinations
 from dbthroughput.training.profile import Place, WorkerPass
 from dbthroughput.training.source import source_of
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
+from dbthroughput.training.thresholds import BEYOND_CHANCE
 
-TIER = 0
-
-_FEWEST_SHARED, _BEYOND_CHANCE = 8, 10
 _OWN_FILES = (
     "# In __iter__, and likewise by rank. All must list the files in one order, so shuffle later.",
     "worker = torch.utils.data.get_worker_info()",
@@ -53,7 +51,7 @@ def _are_of_one_pass(one: WorkerPass, other: WorkerPass, firsts: dict[int | None
 def _share_samples(one: list[int], other: list[int]) -> bool:
     """Returns whether two workers share more samples than the repeats within each explain."""
     repeats = len(one) + len(other) - len(set(one)) - len(set(other))
-    return len(set(one) & set(other)) >= max(_FEWEST_SHARED, _BEYOND_CHANCE * repeats)
+    return len(set(one) & set(other)) >= BEYOND_CHANCE * max(1, repeats)
 
 
 def _place_of_the_stream(symptoms: Symptoms) -> Place:

@@ -7,14 +7,15 @@ would last.
 
 from dbthroughput.training.profile import Reading
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
+from dbthroughput.training.thresholds import (
+    BATCHES_IN_FLIGHT,
+    LARGE_GROWTH,
+    LONG_GROWTH,
+    MANY_ITEMS,
+    NOTABLE_GROWTH,
+)
 from dbthroughput.units import format_bytes, format_long_time
 
-TIER = 0
-
-_NOTABLE_BYTES, _BATCHES_IN_FLIGHT = 24 << 20, 6
-_MANY_ITEMS = 50_000
-# A buffer or a cache may still be filling, unless it has grown for so long, or grown so large.
-_MANY_SAMPLES, _SHARE_OF_MEMORY = 2000, 0.05
 _CONTAINERS = ("builtins.list", "builtins.dict", "builtins.tuple", "builtins.set")
 
 
@@ -22,17 +23,14 @@ def find(symptoms: Symptoms) -> Finding | None:
     profile, loader = symptoms.profile, symptoms.loader
     # The first batch has allocated what all will need.
     readings = max((x for x in profile.memory.values() if len(x) > 1), key=_growth, default=None)
-    if (
-        not readings
-        or _growth(readings) < _NOTABLE_BYTES + _BATCHES_IN_FLIGHT * profile.batch.bytes
-    ):
+    if not readings or _growth(readings) < NOTABLE_GROWTH + BATCHES_IN_FLIGHT * profile.batch.bytes:
         return None
     if not _goes_on(readings, symptoms.free_memory):
         return None
     kept = max(profile.growing.values(), key=lambda x: x.length or 0, default=None)
     held = (x for x in profile.holdings.values() if x.type in _CONTAINERS and symptoms.workers)
     copied = max(
-        (x for x in held if (x.length or 0) >= _MANY_ITEMS),
+        (x for x in held if (x.length or 0) >= MANY_ITEMS),
         key=lambda x: x.length or 0,
         default=None,
     )
@@ -78,5 +76,5 @@ def _goes_on(readings: list[Reading], free_memory: int) -> bool:
     samples = readings[-1].samples - readings[0].samples
     late = [each for each in readings if each.samples <= readings[-1].samples - samples / 4][-1:]
     pace = _growth([*late, readings[-1]]) / max(1, readings[-1].samples - late[0].samples)
-    is_long = samples >= _MANY_SAMPLES or _growth(readings) >= _SHARE_OF_MEMORY * free_memory
+    is_long = samples >= LONG_GROWTH or _growth(readings) >= LARGE_GROWTH * free_memory
     return len(readings) > 2 and is_long and 3 * pace > _growth(readings) / max(1, samples)

@@ -6,8 +6,6 @@ It is reported even if the job keeps up. Each worker must open the file itself.
 
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
 
-TIER = 0
-
 OPENING_ONCE = (
     "# Keep only the path in __init__, and open the file for reading in each process:",
     "if self.opened_by != os.getpid():",

@@ -11,8 +11,6 @@ from dbthroughput.training.causes.discarded_work import wasteful
 from dbthroughput.training.messages import WhatIf
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, largest
 
-TIER = 1
-
 _LEAST_SCALE = 2  # the smallest by which a JPEG decoder shrinks
 _DECODING = r"^PIL\.\w*ImageFile\.|ImagePlugin\.|(^|\.)(imread|imdecode|decode_\w+|read_image)$"
 _SHRINKING = r"(?i)resize|thumbnail|interpolate"

@@ -5,11 +5,8 @@ Doing that once for a whole batch spares most of them.
 
 from dbthroughput.training.profile import Span, own_place
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, largest
+from dbthroughput.training.thresholds import LARGE_BATCH, MOST, SMALL_SAMPLE
 
-TIER = 6
-
-_MOSTLY = 0.7  # of a line's time, in tiny stretches
-_LARGE_BATCH, _SMALL_SAMPLE = 8, 16 << 10  # samples, and values
 _FIX = Fix(
     "Do that once for a whole batch.",
     (
@@ -23,7 +20,7 @@ _FIX = Fix(
 
 def find(symptoms: Symptoms) -> Finding | None:
     size, batch = symptoms.batch_size, symptoms.profile.batch
-    if not (symptoms.loader and size >= _LARGE_BATCH and 0 < batch.values < size * _SMALL_SAMPLE):
+    if not (symptoms.loader and size >= LARGE_BATCH and 0 < batch.values < size * SMALL_SAMPLE):
         return None
     spans = tiny_calls(symptoms)
     own = largest((span for span in spans if own_place(span.stack)), symptoms.row_of)
@@ -43,7 +40,7 @@ def tiny_calls(symptoms: Symptoms) -> list[Span]:
     def is_tiny(span: Span) -> bool:
         line, place = symptoms.line_of(span), own_place(span.stack)
         has_arrays = line.takes_arrays or line.shape or "-packages/" in span.stack[-1].file
-        is_tiny = has_arrays and line.tiny_seconds > _MOSTLY * line.seconds and place not in opening
+        is_tiny = has_arrays and line.tiny_seconds > MOST * line.seconds and place not in opening
         return 2 * span.cpu > span.share and bool(is_tiny or not place)
 
     return list(filter(is_tiny, symptoms.spans))

@@ -5,11 +5,8 @@ They can stay in arrays, as a Hugging Face dataset gives them `with_format("nump
 
 from dbthroughput.training.profile import Span, own_place
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
+from dbthroughput.training.thresholds import MANY_NUMBERS, SECONDS_FOR_A_NUMBER
 
-TIER = 4
-
-_MANY_NUMBERS = 64  # in a sample
-_SECONDS_FOR_A_NUMBER = 3e-6  # a line that takes longer does more than to convert them
 _MIND = "# Mind that + joins two lists, but adds two arrays: use numpy.concatenate."
 _WITH_FORMAT = Fix(
     'Have the dataset give arrays, with with_format("numpy").',
@@ -24,11 +21,11 @@ def find(symptoms: Symptoms) -> Finding | None:
         line = symptoms.line_of(span)
         if not own_place(span.stack):  # then PyTorch is collating
             return symptoms.profile.sample.numbers
-        converts = line.seconds < _SECONDS_FOR_A_NUMBER * line.numbers
+        converts = line.seconds < SECONDS_FOR_A_NUMBER * line.numbers
         count = symptoms.for_a_batch(line.numbers) / symptoms.batch_size
         return count if converts and not symptoms.transform_of(span) else 0
 
-    if not (spans := [span for span in symptoms.spans if numbers(span) >= _MANY_NUMBERS]):
+    if not (spans := [span for span in symptoms.spans if numbers(span) >= MANY_NUMBERS]):
         return None
     is_arrow = any(symptoms.is_under(span, r"^datasets\.") for span in spans)
     what = "takes the numbers of each sample through Python lists"

@@ -12,8 +12,6 @@ from dbthroughput.training.messages import WhatIf
 from dbthroughput.training.profile import Place, Site, SiteKey, Span
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, share_of
 
-TIER = 0
-
 _MIND = "sample = numpy.array(self.file[i])  # a copy, or sample /= 255 would pile up"
 
 

@@ -13,14 +13,9 @@ from dbthroughput.training.messages import Cached, WhatIf
 from dbthroughput.training.profile import Site, SiteKey, Span
 from dbthroughput.training.source import source_of
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, grouped, share_of
-from dbthroughput.training.thresholds import FEWEST_TRACES, NOTABLE_SHARE
+from dbthroughput.training.thresholds import FEW, NOTABLE_SHARE, OFTEN, SLIGHT
 from dbthroughput.units import format_bytes
 
-TIER = 1
-
-_FEWEST_REPEATS = FEWEST_TRACES // 2 - 1
-_OFTEN = 4  # a result that an epoch needs this many times is worth keeping
-_SMALLEST_SHARE = 0.03  # a cheaper function is not worth its cache
 _CACHING = (
     "# Once in each process. Copy a result before you change it, or the change will pile up.",
     "if key not in self.cache:",
@@ -49,7 +44,7 @@ def find(symptoms: Symptoms) -> Finding | None:
     found = _finding(symptoms, symptoms.spans, often, lambda key: pure[key].distinct)
     if found and (found.share or 0) >= NOTABLE_SHARE and found.fix.trial not in symptoms.useless:
         return found
-    later = [x for x, y in pure.items() if y.within_an_epoch + y.in_later_epochs >= _FEWEST_REPEATS]
+    later = [x for x, y in pure.items() if y.within_an_epoch + y.in_later_epochs >= FEW]
     found = _finding(symptoms, profile.spans(), later, None)
     return found and found._replace(is_vague=True)
 
@@ -67,10 +62,10 @@ def repeats_of(site: Site, keys: Sequence[object]) -> Repeats:
 
 def recurs(symptoms: Symptoms, site: Site, repeats: Repeats) -> bool:
     """Returns whether one epoch needs the same result often."""
-    is_often = _OFTEN * repeats.within_an_epoch >= repeats.seen or (
-        _runs_in_an_epoch(symptoms, site) >= _OFTEN * repeats.distinct
+    is_often = OFTEN * repeats.within_an_epoch >= repeats.seen or (
+        _runs_in_an_epoch(symptoms, site) >= OFTEN * repeats.distinct
     )
-    return is_often and repeats.within_an_epoch >= _FEWEST_REPEATS
+    return is_often and repeats.within_an_epoch >= FEW
 
 
 def what_to_cache(symptoms: Symptoms, key: SiteKey) -> list[Cached]:
@@ -123,7 +118,7 @@ def _finding(
     `distinct` gives the number of a site's results, unless each sample has its own.
     """
     groups = grouped(spans, lambda span: _outermost(span, keys)).items()
-    costly = {key: own for key, own in groups if key and share_of(own) >= _SMALLEST_SHARE}
+    costly = {key: own for key, own in groups if key and share_of(own) >= SLIGHT}
     if not costly:
         return None
     size, sites = 0.0, symptoms.profile.sites

@@ -7,8 +7,6 @@ Arrays that are taken from the frame once are far quicker to index.
 from dbthroughput.training.causes.per_sample_indexing import tiny_calls
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
 
-TIER = 5
-
 _FIX = Fix(
     "Take the columns as arrays once, and index those.",
     (

@@ -4,10 +4,8 @@ It is reported even if the job keeps up. The sampler must be told each epoch, wi
 """
 
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
+from dbthroughput.training.thresholds import FEW
 
-TIER = 0
-
-_FEWEST_DIGESTS = 3  # a script that peeks at a batch has its workers make two each
 _FIX = Fix(
     "Call the sampler's set_epoch before each epoch, or stop seeding it alike for each.",
     ("for epoch in range(epochs):", "    loader.sampler.set_epoch(epoch)"),
@@ -20,10 +18,10 @@ def find(symptoms: Symptoms) -> Finding | None:
     digests = symptoms.profile.digests
     first = next(iter(digests), None)
     starts = [
-        tuple(own[:_FEWEST_DIGESTS])
+        tuple(own[:FEW])
         for each, own in digests.items()
         if first and (each.rank, each.worker) == (first.rank, first.worker)
-        if len(own) >= _FEWEST_DIGESTS
+        if len(own) >= FEW
     ]
     is_seen = len(starts) > 1 == len(set(starts)) and symptoms.stream.first_batches > 1
     if not (is_seen or symptoms.repeats_order):

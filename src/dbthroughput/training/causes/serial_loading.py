@@ -6,8 +6,6 @@ A DataLoader is tried with workers. Where the step needs the same cores, they ca
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
 from dbthroughput.units import format_seconds
 
-TIER = 8
-
 MIND_WORKERS = (
     "# Each worker copies the dataset. It must not share an open file or a random generator with",
     "# the others, and an IterableDataset must give each its own part. explain checks for these.",

@@ -7,8 +7,6 @@ import math
 
 from dbthroughput.training.symptoms import Finding, Fix, Setting, Symptoms
 
-TIER = 0
-
 _LONGEST = 1024  # that --dataloader takes
 
 

@@ -6,8 +6,6 @@ Nothing is tried, since only you know what the model needs of it.
 from dbthroughput.training.hotspots import hotspot_of
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, grouped
 
-TIER = 7
-
 
 def find(symptoms: Symptoms) -> Finding | None:
     """Finds an object that the user's code calls, or a line from array to array."""

@@ -6,8 +6,6 @@ More reads must be under way at once, or the data must be closer.
 from dbthroughput.training.hotspots import wait_of
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, grouped, share_of
 
-TIER = 4
-
 _FIX = Fix(
     "Read with more workers or threads, copy the data to a local disk, or pack its files.",
     ("# Each thread needs its own handle:", "samples = list(pool.map(read, indexes))"),

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from dbthroughput.training.profile import Profile
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, largest, share_of
+from dbthroughput.training.thresholds import (
+    MOST_STRAGGLERS,
+    MUCH,
+    STRAGGLER_SECONDS,
+    STRAGGLER_TIMES,
+)
 from dbthroughput.units import format_seconds
 
-TIER = 4
-
-_DOUBLINGS = 4  # a straggler takes more than 16 times as long as the usual sample
-_LONG_SECONDS = 0.02  # any sample can lose its CPU for less than this
-_MOST_OF_ALL, _LEAST_SHARE, _NAMED = 0.15, 0.3, 5
+_NAMED = 5
 
 
 class _Tail(NamedTuple):
@@ -37,7 +39,7 @@ def find(symptoms: Symptoms) -> Finding | None:
     # Any sample can be slow once, on a busy machine or a cold disk.
     named = [(index, own[0]) for index, own in tail.slowest.items() if len(own) > 1][:_NAMED]
     # Another cause may have accounted for them, as for the misses of a cache of chunks.
-    if not named or 1 - share_of(profile.spans()) + share_of(symptoms.spans) < _LEAST_SHARE:
+    if not named or 1 - share_of(profile.spans()) + share_of(symptoms.spans) < MUCH:
         return None
     indexes = ", ".join(index for index, _ in named)
     what = (
@@ -59,13 +61,13 @@ def find(symptoms: Symptoms) -> Finding | None:
 def _tail_of(profile: Profile) -> _Tail | None:
     counts, total = sorted(profile.sample_seconds.items()), profile.sample_seconds.total()
     usual = next((x for x, _ in counts if 2 * sum(n for y, n in counts if y <= x) >= total), 0)
-    least = max(_LONG_SECONDS, _seconds(usual + _DOUBLINGS))
+    least = max(STRAGGLER_SECONDS, STRAGGLER_TIMES * _seconds(usual))
     slow = [(bits, count) for bits, count in counts if _seconds(bits) >= least]
-    if not 2 <= sum(count for _, count in slow) <= _MOST_OF_ALL * total:
+    if not 2 <= sum(count for _, count in slow) <= MOST_STRAGGLERS * total:
         return None
     share = sum(_seconds(x) * n for x, n in slow) / sum(_seconds(x) * n for x, n in counts)
     slowest = {index: own for index, own in profile.slowest.items() if own[0] >= least}
-    return _Tail(_seconds(usual), share, slowest) if share >= _LEAST_SHARE else None
+    return _Tail(_seconds(usual), share, slowest) if share >= MUCH else None
 
 
 def _seconds(bits: int) -> float:

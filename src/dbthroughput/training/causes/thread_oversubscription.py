@@ -3,14 +3,9 @@
 One thread in each worker is enough.
 """
 
-from dbthroughput.training.causes.wide_handoff import MANY_ARRAYS
-from dbthroughput.training.symptoms import Finding, Fix, Symptoms
+from dbthroughput.training.symptoms import Finding, Fix, Symptoms, share_of
+from dbthroughput.training.thresholds import MANY_ARRAYS, MUCH, SOME, SPINNING_SECONDS
 
-TIER = 0
-
-_THREADS_OF_ANY_WORKER = 2  # one of them hands the batches over
-_NOTABLE_HELP, _NOTABLE_QUEUE = 0.3, 0.2
-_SPINNING_SECONDS = 0.1  # a new pool's threads spin for so long, even if they get no work
 _FIX = Fix(
     "Give each worker one thread.",
     (
@@ -23,16 +18,14 @@ _FIX = Fix(
 def find(symptoms: Symptoms) -> Finding | None:
     profile, workers = symptoms.profile, symptoms.workers
     own = profile.total("cpu_seconds")
-    helping = profile.total("process_seconds") - own - workers * _SPINNING_SECONDS
-    threads = profile.threads - _THREADS_OF_ANY_WORKER + 1
-    is_crowded = (
-        workers * threads > symptoms.cores and profile.share("queued_seconds") > _NOTABLE_QUEUE
-    )
+    helping = profile.total("process_seconds") - own - workers * SPINNING_SECONDS
+    threads = profile.threads - 1  # one only hands the batches over
+    is_crowded = workers * threads > symptoms.cores and profile.share("queued_seconds") > SOME
     # Other threads may be doing the work in its place, or handing batches over.
-    is_delegated = sum(span.share for span in symptoms.under(r"^threading\.|^concurrent\.")) > 0.25
+    is_delegated = share_of(symptoms.under(r"^threading\.|^concurrent\.")) > MUCH
     if workers < 2 or threads < 2 or is_delegated or profile.batch.arrays >= MANY_ARRAYS:
         return None
-    if not (helping > _NOTABLE_HELP * own and is_crowded):
+    if not (helping > MUCH * own and is_crowded):
         return None
     what = (
         f"runs about {threads} threads in each of {workers} workers, on {symptoms.cores:g} cores: "

@@ -4,10 +4,7 @@ The job may have narrowed its affinity itself, and its workers inherit that.
 """
 
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
-
-TIER = 0
-
-_NOTABLE_QUEUE = 0.25
+from dbthroughput.training.thresholds import SOME
 
 
 def find(symptoms: Symptoms) -> Finding | None:
@@ -20,7 +17,7 @@ def find(symptoms: Symptoms) -> Finding | None:
         queued = max(
             queued, 1 - profile.share("cpu_seconds") - sum(x.storage for x in symptoms.spans)
         )
-    if queued < _NOTABLE_QUEUE:
+    if queued < SOME:
         return None
     if cores < allowed:
         line = f"# Such as: docker run --cpus {wanted + 1}, or a higher CPU limit in Kubernetes."

@@ -6,8 +6,6 @@ More workers are tried.
 from dbthroughput.training.causes.serial_loading import MIND_WORKERS
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
 
-TIER = 8
-
 
 def find(symptoms: Symptoms) -> Finding | None:
     is_serial = not symptoms.workers and symptoms.has_steps  # which is serial-loading

@@ -5,8 +5,6 @@ One for each core is tried.
 
 from dbthroughput.training.symptoms import Finding, Fix, Setting, Symptoms
 
-TIER = 8
-
 
 def find(symptoms: Symptoms) -> Finding | None:
     cores, queued = max(1, int(symptoms.cores)), symptoms.profile.share("queued_seconds")

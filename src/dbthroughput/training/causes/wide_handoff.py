@@ -5,13 +5,9 @@ A few arrays, of the narrowest type, cross between processes far more quickly.
 
 from dbthroughput.training.profile import Span
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, share_of
+from dbthroughput.training.thresholds import MANY_ARRAYS, MANY_BYTES, MANY_OBJECTS, MUCH
 from dbthroughput.units import format_bytes
 
-TIER = 5
-
-MANY_ARRAYS = 24  # each crosses as a file of shared memory
-_MANY_OBJECTS, _LARGE_BATCH = 2000, 2 << 20
-_NOTABLE_PART = 0.35
 _WIDENING = r"\.collate$|\.(astype|float|div_?|stack|to_tensor)$|\.ToTensor\."
 _AS_BYTES = (
     "# Have the dataset return uint8. Whatever it did to the floats must move to the loop too:",
@@ -30,15 +26,15 @@ def find(symptoms: Symptoms) -> Finding | None:
         fix = Fix("Hand over fewer and larger arrays.", _AS_ARRAYS)
         what = f"hands over about {batch.arrays:,.0f} separate arrays in each batch"
         return Finding(what, symptoms.place, share, fix)
-    if (objects := batch.numbers + batch.objects) >= _MANY_OBJECTS:
+    if (objects := batch.numbers + batch.objects) >= MANY_OBJECTS:
         what = f"hands over about {objects:,.0f} Python objects in each batch"
         return Finding(what, symptoms.place, share, Fix("Put them into arrays.", _AS_ARRAYS))
-    if batch.float_bytes >= _LARGE_BATCH and symptoms.profile.has_few_values:
+    if batch.float_bytes >= MANY_BYTES and symptoms.profile.has_few_values:
         spans = symptoms.under(_WIDENING) + _operators(symptoms)
         own = [span for span in spans if any(frame.is_users for frame in span.stack)]
         what = f"turns bytes into floats, and hands over {format_bytes(batch.bytes)} a batch"
         share = min(symptoms.waiting, share + symptoms.cost(share_of(set(spans))))
-        if share < _NOTABLE_PART * symptoms.waiting:  # nearly every loader of images does it
+        if share < MUCH * symptoms.waiting:  # nearly every loader of images does it
             return None
         fix = Fix("Hand over the bytes, and convert them on the GPU.", _AS_BYTES)
         return Finding(what, symptoms.place_of(own), share, fix, spans)

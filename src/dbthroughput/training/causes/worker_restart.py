@@ -7,8 +7,6 @@ they are advised only if the real job's data stays the same with them.
 from dbthroughput.training.symptoms import Finding, Fix, Setting, Symptoms
 from dbthroughput.units import format_seconds
 
-TIER = 0
-
 _FIX = Fix(
     "Make the epochs longer, or keep the workers if nothing changes the dataset between epochs.",
     (

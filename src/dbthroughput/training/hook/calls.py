@@ -16,13 +16,12 @@ from os.path import abspath
 from types import CodeType, FrameType
 from typing import Any
 
+from ..thresholds import COSTLY_SECONDS, TINY_SECONDS
 from .notes import open_file
 from .objects import attribute, raise_unless_ours
 from .stacks import RESUMABLE, Stacks, locals_of, name_of
 from .values import Contents, fingerprint, is_path, is_undecoded
 
-_COSTLY_SECONDS = 30e-6  # looking at the values of anything quicker would take longer than it does
-_TINY_SECONDS = 100e-6  # of work between two events
 _OWN_BYTES = 32  # that we read to count the others
 _MOST_OBSERVATIONS = 200  # of one site, in one report
 
@@ -102,7 +101,7 @@ class Calls:
         top = self._running[-1] if self._running else None
         if line := top and top.own and top.own.line:
             line.seconds += seconds
-            line.tiny_seconds += seconds * (seconds < _TINY_SECONDS)
+            line.tiny_seconds += seconds * (seconds < TINY_SECONDS)
         if event == "call":
             self._enter(frame, top)
         elif top and top.frame is frame and event == "line" and top.own is top:
@@ -131,7 +130,7 @@ class Calls:
         own, code = call.own, call.frame.f_code
         if own is call:
             self._leave_line(call, result)
-        if self._clock - call.called_at < _COSTLY_SECONDS:
+        if self._clock - call.called_at < COSTLY_SECONDS:
             return
         if own and own is not call and not any(x.frame.f_code is code for x in self._running):
             self._note_made(own, code, result)
@@ -162,7 +161,7 @@ class Calls:
         outputs = [y for x, y in variables.items() if call.identities.get(x) != id(y)]
         outputs += [] if result is None else [result]
         site = self._site(code.co_filename, call.number, "", None) if outputs else None
-        is_costly = self._clock - call.reached_at >= _COSTLY_SECONDS
+        is_costly = self._clock - call.reached_at >= COSTLY_SECONDS
         if is_costly or not line.made_values:
             inputs = Contents(list(call.inputs.values()), opens_objects=False)
             line.takes_arrays |= bool(inputs.arrays)
@@ -187,7 +186,7 @@ class Calls:
             own.line.shape = contents.shape
 
     def _count_reads(self, call: _Running | None) -> None:
-        if self._clock - self._read_at >= _COSTLY_SECONDS:
+        if self._clock - self._read_at >= COSTLY_SECONDS:
             before, self._bytes_read, self._read_at = self._bytes_read, _bytes_read(), self._clock
             if call and call.line:
                 call.line.read_bytes += max(0, self._bytes_read - before - _OWN_BYTES)

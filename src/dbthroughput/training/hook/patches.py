@@ -8,7 +8,6 @@ import inspect
 import os
 import sys
 import weakref
-from collections import deque
 from contextlib import suppress
 from itertools import count
 from os.path import abspath
@@ -16,18 +15,15 @@ from time import monotonic_ns
 from types import CodeType, FrameType, FunctionType, GeneratorType
 from typing import Any, Callable, Iterator
 
-from . import checking, loop, notes, profiler, pytorch
+from . import checking, handovers, loop, notes, opened_files, profiler, pytorch
 from .events import BATCH, START
 from .notes import guarded, note
 from .objects import attribute, attributes, is_a, is_users
-from .recorder import Pass, Recorder, Source, is_idle, record_handover, thread, timed
+from .recorder import Pass, Recorder, Source, is_idle, thread, timed
 from .stacks import Stacks, is_main_thread
 from .trial import Trial
-from .values import is_path
 
 _WRAPPED = "_dbthroughput_wrapped"
-_MOST_OPENED = 24
-_NO_DATA = (".py", ".pyc", ".so", ".pth", "/METADATA")
 _FRAMEWORKS = ("torch", "accelerate", "transformers", "lightning", "pytorch_lightning")
 _OUR_PACKAGE = __name__.partition(".")[0]
 
@@ -50,7 +46,7 @@ def observe_pytorch(module: Any) -> None:
         # Where workers are threads, all threads get a worker's information.
         is_own = is_main_thread() and Recorder.current
         thread.is_worker = not is_own and module._utils.worker.get_worker_info() is not None
-        guarded(_OpenedFiles.start, dataset)
+        guarded(opened_files.listen, dataset)
         if trial and trial.what_if:  # a worker may have been spawned, or started ahead
             trial.what_if.apply()
 
@@ -83,7 +79,7 @@ def observe_pytorch(module: Any) -> None:
     _observe_making(base)
     if trial:
         iterator.__init__ = start_iterating
-        _observe_handovers()  # now, so that not even the first is missed
+        handovers.observe()  # now, so that not even the first is missed
         # Killed processes leave their sockets behind, so those go into the trial's own folder.
         pytorch.settings_for_children().setdefault("tempdir", os.path.dirname(notes.FOLDER))
     if trial and trial.check:
@@ -151,7 +147,7 @@ def observed_function(function: Any, name: str) -> Any:
             _take_over_if_told(facts, _Calls(functools.partial(fetch, *arguments, **keywords)))
         if inspect.isgeneratorfunction(function):
             return observed_pass(source, call)
-        guarded(_OpenedFiles.start, None)
+        guarded(opened_files.listen, None)
         found = timed(calls, BATCH, call)
         return _Batches(found, Pass(source)) if type(found) is GeneratorType else found
 
@@ -170,7 +166,7 @@ def facts_of_function(function: Any, name: str) -> dict[str, Any]:
 
 def observed_pass(source: Source, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
     """Starts a pass of a loader that is no DataLoader."""
-    guarded(_OpenedFiles.start, None)
+    guarded(opened_files.listen, None)
     own = Pass(source)
     return _Batches(timed(own, START, start), own)
 
@@ -325,104 +321,4 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-class _OpenedFiles:
-    """Notes the first files that are read for each dataset, too briefly to be seen from outside."""
-
-    dataset: str | None = None
-    left: dict[str | None, int] = {}  # noqa: RUF012
-    is_listening = False
-
-    @classmethod
-    def start(cls, dataset: Any) -> None:
-        cls.dataset = None if dataset is None else pytorch.name_of(dataset)
-        cls.left.setdefault(cls.dataset, _MOST_OPENED)
-        if not cls.is_listening:
-            cls.is_listening = True
-            sys.addaudithook(_on_audit)
-            if files := sys.modules.get("h5py._hl.files"):
-                _note_opening_by_h5py(files)
-
-    @classmethod
-    def note(cls, path: Any, mode: object, flags: int) -> None:
-        is_loading = thread.is_worker or thread.fetching
-        if not (is_loading and cls.left[cls.dataset] and is_path(path)):
-            return
-        name = abspath(os.fsdecode(path))
-        if not (flags & os.O_ACCMODE or name.endswith(_NO_DATA) or name.startswith("/proc/")):
-            cls.left[cls.dataset] -= 1
-            note("Opened", may_repeat=True, path=name, dataset=cls.dataset)
-
-
-def _on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open":
-        guarded(_OpenedFiles.note, *arguments)
-
-
-def _note_opening_by_h5py(files: Any) -> None:
-    """Notes the files that h5py opens in C, which raises no audit event."""
-
-    @functools.wraps(make := files.make_fid)
-    def make_fid(name: Any, mode: Any, *arguments: Any, **keywords: Any) -> Any:
-        guarded(_OpenedFiles.note, name, mode, os.O_RDONLY if mode == "r" else os.O_RDWR)
-        return make(name, mode, *arguments, **keywords)
-
-    files.make_fid = make_fid
-
-
-class _Handed(Pass):
-    """A batch that was counted where it was fetched."""
-
-    def __init__(self, source: Source, samples: int | None, index: int, is_replayed: bool) -> None:
-        super().__init__(source)
-        self.index, self._samples, self.is_replayed = index, samples, is_replayed
-
-    def count(self, batch: object) -> int | None:
-        return self._samples
-
-
-def _observe_handovers() -> None:
-    """Times queues and futures, in which a loop that is fed by a thread waits."""
-    from concurrent.futures import Future
-    from queue import Queue
-
-    if not hasattr(Queue.put, _WRAPPED):
-        _observe_handover(Queue, "put", "get")
-        _observe_handover(Future, "set_result", "result")
-
-
-def _observe_handover(owner: type, giving: str, taking: str) -> None:
-    give, take = getattr(owner, giving), getattr(owner, taking)
-    handed: weakref.WeakKeyDictionary[Any, deque[Any]] = weakref.WeakKeyDictionary()
-
-    def note_giving(carrier: Any, item: object) -> None:
-        handed.setdefault(carrier, deque(maxlen=10_000)).append((id(item), thread.fetched))
-        thread.fetched = None
-
-    def note_taking(carrier: Any, item: object, start: int) -> None:
-        # The loop may have been waiting for the first one before we had wrapped anything.
-        waiting = handed.get(carrier, deque())
-        if id(item) in [identity for identity, _ in list(waiting)]:
-            while (found := waiting.popleft())[0] != id(item):
-                continue
-            kind, *facts = found[1]
-            record_handover(_Handed(*facts), kind, start)
-
-    @functools.wraps(give)
-    def giver(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if thread.fetched and thread.fetched[0] != START and arguments and is_idle():
-            guarded(note_giving, self, arguments[0])
-        return give(self, *arguments, **keywords)
-
-    @functools.wraps(take)
-    def taker(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        start, found = monotonic_ns(), take(self, *arguments, **keywords)
-        if is_main_thread() and is_idle():
-            guarded(note_taking, self, found, start)
-        return found
-
-    setattr(giver, _WRAPPED, None)
-    setattr(owner, giving, giver)
-    setattr(owner, taking, taker)
-
-
-Recorder.on_background_fetch = _observe_handovers
+Recorder.on_background_fetch = handovers.observe

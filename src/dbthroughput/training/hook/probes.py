@@ -1,4 +1,4 @@
-"""Describes what a dataset holds, and the memory of its process. It only looks."""
+"""Describes what a dataset holds. It only looks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from os.path import abspath
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .notes import open_file
 from .objects import (
     attribute,
     attributes,
@@ -19,7 +18,6 @@ from .objects import (
     is_array,
     is_users,
     is_users_class,
-    raise_unless_ours,
 )
 from .values import SCALARS, fingerprint, is_path
 
@@ -127,13 +125,3 @@ def imported_names(namespace: dict[str, Any], names: tuple[str, ...]) -> Iterato
             yield name, "lmdb.open"  # which does not know its module
         elif is_a(item, type, FunctionType, type(len)):
             yield name, f"{item.__module__}.{item.__name__}"
-
-
-def private_bytes() -> int | None:
-    """Returns the dirty memory, which unlike the resident size shows a fork's copies."""
-    try:
-        with open_file("/proc/self/smaps_rollup") as lines:
-            return next(1024 * int(x.split()[1]) for x in lines if x.startswith("Private_Dirty"))
-    except (OSError, StopIteration) as error:
-        raise_unless_ours(error)
-        return None

@@ -1,15 +1,10 @@
-"""Looks into the making of batches, in whichever process makes them, and leaves reports of that.
-
-Whatever costs more than a few clock readings is paid for from a credit. That grows with the time
-that batches take to make, so a loader that costs the job little is also looked into little.
-"""
+"""Looks into the making of batches, in whichever process makes them, and leaves reports of that."""
 
 from __future__ import annotations
 
 import atexit
 import functools
 import gc
-import heapq
 import os
 import resource
 import sys
@@ -21,30 +16,25 @@ from json import dumps
 from os import listdir, rename
 from os.path import abspath
 from time import monotonic_ns, perf_counter, process_time, thread_time
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
+from ..thresholds import TINY_SECONDS
 from . import probes, pytorch
 from .calls import Calls
+from .credit import EARLY_PASSES, Credit
+from .memory import Gauge
 from .notes import open_file, rank
-from .objects import attribute, is_a, is_array, raise_unless_ours, with_plain_tensors
+from .objects import attribute, is_a, raise_unless_ours, with_plain_tensors
+from .samples import Digests, SampleTimes, TimedIndexes
 from .stacks import Stack, Stacks, Ticker, Tracer, is_main_thread
 from .trial import Trial
-from .values import Contents, fingerprint
+from .values import Contents
 
 ENDING = ".report"
-_SHARE = 0.004  # of that time, that tracing and probes may take
-_EARLY_SHARE, _EARLY_SECONDS = 0.02, 10  # so that even a short job shows its causes
-_MOST_CREDIT = 0.03  # seconds; a new process starts with half of this
-_SECONDS_BEFORE_A_TRACE = 0.1  # of making batches
-# Looking into a fetch takes up to a few hundred microseconds, so of quick ones only some are.
-_SHARE_FOR_LOOKING, _LONGEST_LOOK = 2.5, 400e-6  # the former is a multiple of that share
 _FIRST_REPORT, _LAST_REPORT = 0.2, 20  # the seconds between two of them
 _MOST_UNREAD = 2000  # the command has died
-_MOST_DIGESTS, _MOST_STRAGGLERS, _MOST_DATASETS = 256, 8, 50
-_COMPARED_PASSES = 6  # the first ones, of whose start we keep digests
+_MOST_DATASETS = 50
 _LONGEST_TRACE = 3  # seconds, where a trial has ordered it
-_NOTABLE_BYTES = 8 << 20
-_TIMED_SAMPLE = 100e-6  # the timing of a quicker one would weigh
 
 
 class _Process:
@@ -166,25 +156,19 @@ class _Profiler:
     def __init__(self, name: str | None, fetcher: Any) -> None:
         worker = fetcher and sys.modules["torch.utils.data"].get_worker_info()
         self._identity = {"dataset": name, "worker": worker.id if worker else None}
-        # Workers that start anew for each short epoch must not each spend as much.
-        self._credit = _MOST_CREDIT / 2 / max(1, _Process.passes - 1) ** 2
-        self._for_digests, self._needed = self._credit / 2, 0.0  # the latter for the next trace
-        self._born = self._due = perf_counter()
-        # Until then memory is read often, so that even a short job shows whether it grows.
-        self._early_until = self._born + _EARLY_SECONDS if _Process.passes < 2 else 0
-        self._seconds = self._credited = 0.0  # of making batches, and of that, paid into the credit
-        self._report_at = self._weigh_at = self._touched = self._usual_seconds = 0.0
-        self._fetches = self._size = self._private_bytes = 0
+        self._credit, self._memory = Credit(_Process.passes), Gauge(_Process.passes < 2)
+        self._report_at = self._usual_seconds = 0.0
+        self._fetches = self._size = 0
         # All workers of a pass have the same seed. Those that persist count their passes on.
         self._pass_id = (worker.seed - worker.id if worker else 0) + 1000 * _Process.passes
         self._passes = _Process.passes - 1
         self.fetcher: Callable[[], Any] = lambda: None
-        self._digested = 0
         self._is_slow = self._was_traced = False
         self._is_stream = not fetcher or hasattr(fetcher, "dataset_iter")
         self._is_indexed = not self._is_stream and (
             fetcher.auto_collation and not pytorch.fetches_batches(fetcher.dataset)
         )
+        self._digests = Digests(self._is_stream, self._credit.seconds / 2)
         self._clear()
         if fetcher:
             self._facts["holdings"] = self._holdings(fetcher, bool(worker))
@@ -199,8 +183,7 @@ class _Profiler:
         self._traced: list[tuple[Stack, list[float]]] = []
         self._calls = Calls(_process.stacks)
         self._facts: dict[str, Any] = {"digests": []}
-        self._slowest: list[tuple[float, str]] = []
-        self._sample_seconds: Counter[int] = Counter()  # by the power of two of microseconds
+        self._times = SampleTimes()
 
     def note_fetcher(self, fetcher: Any) -> None:
         """Notes the start of a pass, since each pass has a new fetcher."""
@@ -210,7 +193,7 @@ class _Profiler:
             self.report()
         self.fetcher, self._passes = weakref.ref(fetcher), self._passes + 1
         self._pass_id += 1
-        self._digested = 0 if self._passes <= _COMPARED_PASSES else _MOST_DIGESTS
+        self._digests.start_pass(self._passes <= EARLY_PASSES)
 
     def around(self, fetch: Callable[..., Any], *arguments: Any) -> Any:
         """Returns or raises just what `fetch` does."""
@@ -219,11 +202,11 @@ class _Profiler:
         if Trial.current and Trial.current.orders.traces and self._fetches > 1:
             self._time_again(Trial.current, *arguments[:1])
             return self._trace_twice(fetch, arguments)
-        is_due = start >= self._due or self._digested < _MOST_DIGESTS
+        is_due = start >= self._credit.look_at or self._digests.wanted
         batch = self._look_into(fetch, arguments, False) if is_due else fetch(*arguments)
         self.totals["all_fetches"] += 1
         self.totals["all_seconds"] += (seconds := perf_counter() - start)
-        self._seconds += seconds
+        self._credit.making += seconds
         if is_due and start >= self._report_at:
             _guarded(self._report_when_due, *arguments[:1])
         return batch
@@ -265,30 +248,24 @@ class _Profiler:
     def _begin(self, is_ordered: bool, fetcher: Any = None, indexes: Any = None) -> tuple[Any, ...]:
         if is_ordered and (self.totals or self._facts["digests"]):
             self.report()
-        now = perf_counter()
-        is_early = self._seconds < _EARLY_SECONDS and _Process.passes < _COMPARED_PASSES
-        earned = (_EARLY_SHARE if is_early else _SHARE) * (self._seconds - self._credited)
-        self._credit, self._credited = min(_MOST_CREDIT, self._credit + earned), self._seconds
+        now, credit = perf_counter(), self._credit
+        credit.earn(_Process.passes)
         self._collate, cpu = None, thread_time()
-        # The first fetch would spend it all on imports.
-        is_due = self._credit > self._needed and not self._was_traced and self._fetches > 1
-        is_due = is_due and self._seconds > _SECONDS_BEFORE_A_TRACE
+        is_due = credit.allows_a_trace and not self._was_traced and self._fetches > 1
         self._was_traced = (is_due or is_ordered) and Tracer.is_free()
-        if fetcher and (self._was_traced or self._fetches == 1 or self._digested < _MOST_DIGESTS):
+        if fetcher and (self._was_traced or self._fetches == 1 or self._digests.wanted):
             self._collate = fetcher, fetcher.collate_fn
             fetcher.collate_fn = functools.partial(self._keep_samples, fetcher.collate_fn)
         tick = functools.partial(_process.ticker.start, self._ticks)
         if self._was_traced:
-            allowance = _LONGEST_TRACE if is_ordered else self._credit
+            allowance = _LONGEST_TRACE if is_ordered else credit.seconds
             self._tracer = Tracer(_process.stacks, allowance, self._calls.on_event, tick)
             self._calls.begin()
-        if (self._is_slow or self._credit > 0) and type(indexes) is list and self._is_indexed:
-            indexes = _TimedIndexes(indexes, self._tracer)
+        if (self._is_slow or credit.seconds > 0) and type(indexes) is list and self._is_indexed:
+            indexes = TimedIndexes(indexes, self._tracer)
         self._before = _readings()
         # Starting the timer and ending the look cost about twice as much again.
-        cost = min(_LONGEST_LOOK, 3 * (self._before["cpu_seconds"] - cpu))
-        weight = min(1, max(0.1, 4 * self._seconds / (now - self._born)))  # of loading, in the job
-        self._due = now + cost / (_SHARE_FOR_LOOKING * _SHARE * weight)
+        credit.note_look(now, 3 * (self._before["cpu_seconds"] - cpu))
         (self._tracer.start if self._tracer else tick)()
         return (fetcher, indexes) if fetcher else ()
 
@@ -315,69 +292,33 @@ class _Profiler:
             self.totals.update(traces=1, cut_traces=int(tracer.is_cut))
             self.totals.update(traced_cpu=tracer.cpu, traced_fetches=part)
             self._traced += tracer.seconds.items()
-            self._credit -= 0 if is_ordered else tracer.cost
-            self._needed = min(0.9 * _MOST_CREDIT, tracer.cost * (3 if tracer.is_cut else 1.3))
+            self._credit.seconds -= 0 if is_ordered else tracer.cost
+            self._credit.expect_traces_like(tracer.cost, tracer.is_cut)
         else:
             self._usual_seconds = used["seconds"]
         # A full collection of garbage would make a straggler of any sample.
-        if type(indexes) is _TimedIndexes and not used["collections"]:
-            self._note_times(indexes)
+        if type(indexes) is TimedIndexes and not used["collections"]:
+            self._times.add(indexes)
         if not is_ordered:
             self.totals.update(used, fetches=1, samples=size)
-        self._is_slow, self._size = used["seconds"] > _TIMED_SAMPLE * size, size
+        self._is_slow, self._size = used["seconds"] > TINY_SECONDS * size, size
         if (tracer or self._fetches == 1) and "batch" not in self._facts:
             contents = Contents(pytorch.without_count(batch))
             self._facts.update(batch=contents.facts(), has_few_values=contents.has_few_values())
             self._facts["sample"] = Contents(self._samples[0]).facts() if self._samples else {}
-        self._credit -= perf_counter() - start
-        if self._digested < _MOST_DIGESTS and not is_ordered:
-            self._note_digests((self._samples or [batch]) if self._is_stream else [indexes])
-
-    def _note_times(self, indexes: _TimedIndexes) -> None:
-        for index, start, end in zip(list.__iter__(indexes), indexes.marks, indexes.marks[1:]):
-            self._sample_seconds[int(1e6 * max(0, end - start)).bit_length()] += 1
-            if len(self._slowest) < _MOST_STRAGGLERS or end - start > self._slowest[0][0]:
-                heapq.heappush(self._slowest, (end - start, _spelt(index)))
-                if len(self._slowest) > _MOST_STRAGGLERS:
-                    heapq.heappop(self._slowest)
-
-    def _note_digests(self, items: list[Any]) -> None:
-        """Digests a stream's first samples, or the indexes of a pass's first few batches.
-
-        Only the start of a pass can be compared, so they have an allowance of their own.
-        """
-        until = perf_counter() + self._for_digests
-        for item in items[: _MOST_DIGESTS - self._digested]:
-            self._digested += 1 if self._is_stream else _MOST_DIGESTS // 4
-            if (found := fingerprint(item)) is not None:
-                self._facts["digests"].append(found)
-            if self._is_stream and perf_counter() > until:
-                self._digested = _MOST_DIGESTS
-                break
-        self._for_digests = until - perf_counter()
+        self._credit.seconds -= perf_counter() - start
+        if self._digests.wanted and not is_ordered:
+            items = (self._samples or [batch]) if self._is_stream else [indexes]
+            self._facts["digests"] += self._digests.of(items)
 
     def _report_when_due(self, fetcher: Any = None) -> None:
-        now = perf_counter()
-        self._weigh(fetcher)
+        now, before = perf_counter(), self._memory.bytes
+        if self._memory.update():
+            self._facts["memory"] = [self._fetches * self._size, self._memory.bytes]
+        if self._memory.bytes != before and fetcher and self._fetches > 1:
+            self._facts["holdings"] = self._holdings(fetcher, is_forked=False)
         self.report()
-        self._report_at = now + max(_FIRST_REPORT, min(_LAST_REPORT, (now - self._born) / 3))
-
-    def _weigh(self, fetcher: Any) -> None:
-        """Reads the private memory, which is slow, if new pages have been touched."""
-        start, cpu, usage = perf_counter(), thread_time(), resource.getrusage(resource.RUSAGE_SELF)
-        touched = 4096 * usage.ru_minflt + 1024 * usage.ru_maxrss
-        is_early = start < self._early_until
-        if self._fetches == 1 and not is_early:  # it may be a worker of a short epoch
-            self._weigh_at = start + 2
-        if touched >= self._touched + _NOTABLE_BYTES:
-            if start < self._weigh_at:
-                return
-            if fetcher and self._fetches > 1:
-                self._facts["holdings"] = self._holdings(fetcher, is_forked=False)
-            self._private_bytes, self._touched = probes.private_bytes() or 0, touched
-            self._weigh_at = start + 2 * (thread_time() - cpu) / (_SHARE * (20 if is_early else 1))
-        if self._private_bytes:
-            self._facts["memory"] = [self._fetches * self._size, self._private_bytes]
+        self._report_at = now + max(_FIRST_REPORT, min(_LAST_REPORT, (now - self._credit.born) / 3))
 
     def _holdings(self, fetcher: Any, is_forked: bool) -> list[dict[str, Any]]:
         return [
@@ -396,6 +337,7 @@ class _Profiler:
             **self._identity,
             **self._facts,
             **self._calls.facts(),
+            **self._times.facts(),
             "pass_id": self._pass_id,
             "is_first": self._fetches == 1,
             "cpus": sorted(os.sched_getaffinity(0)),
@@ -404,8 +346,6 @@ class _Profiler:
             "ticks": [(_described(stack), x) for stack, x in self._ticks.items()],
             "traced": [(_described(stack), *seconds) for stack, seconds in self._traced],
             "names": names,
-            "slowest": self._slowest,
-            "sample_seconds": list(self._sample_seconds.items()),
         }
         self._clear()
         _write(found)
@@ -419,26 +359,6 @@ def _note_own_files(fetcher: Any) -> None:
             Stacks.defining.update(probes.files_defining(item))
         elif facts["is_callable"]:
             Stacks.transforms.update(probes.files_defining(item))
-
-
-class _TimedIndexes(list):  # type: ignore[type-arg]
-    """Indexes that time each sample as they are iterated. The dataset is left as it is."""
-
-    def __init__(self, indexes: list[Any], tracer: Tracer | None) -> None:
-        super().__init__(indexes)
-        self.marks: list[float] = []
-        self._tracer = tracer
-
-    def __iter__(self) -> Iterator[Any]:
-        for index in (*super().__iter__(), self):
-            self.marks.append(perf_counter() - (self._tracer.cost if self._tracer else 0))
-            if index is not self:
-                yield index
-
-
-def _spelt(index: object) -> str:
-    is_plain = type(index) in (int, str) or is_array(index)
-    return str(index)[:80] if is_plain else f"a {type(index).__name__}"
 
 
 def _readings() -> dict[str, float]:
