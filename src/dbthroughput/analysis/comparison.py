@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from dbthroughput.analysis import estimates
-from dbthroughput.analysis.estimates import Estimate, Total
+from dbthroughput.analysis.estimates import Estimate
 from dbthroughput.analysis.verdicts import why_incomparable
 from dbthroughput.analysis.warnings import (
     cache_history,
@@ -151,9 +151,7 @@ def judge(
         by_rounds = method == "turns" and are_ours(baseline, candidate)
         pairs = zip(baseline.runs, candidate.runs, strict=True)
         samples = [_sample(*pair, by_rounds) for pair in pairs]
-    estimate = estimates.of_totals(
-        _totals(baseline), _totals(candidate), method != "unpaired", risk
-    )
+    estimate = estimates.of_results(baseline, candidate, method != "unpaired", risk)
     runs = min(len(baseline.runs), len(candidate.runs))
     complete = baseline.complete and candidate.complete
     # Stopping once the numbers look good would void the interval.
@@ -199,10 +197,6 @@ def verdict_on(estimate: Estimate, tolerance: float) -> Verdict:
     if estimate.low is not None and estimate.low > 1 - tolerance:
         return "pass"
     return "inconclusive"
-
-
-def _totals(result: Result) -> list[Total]:
-    return [Total(run.summary.items, run.summary.seconds) for run in result.runs]
 
 
 def _sample(baseline: Run, candidate: Run, by_rounds: bool) -> PairOfRates:

@@ -88,5 +88,5 @@ def rank(cases: Sequence[Case]) -> tuple[Place, ...]:
 
 
 def _clearly_slower(result: Result, other: Result) -> bool:
-    high = estimates.unpaired(other.rates, result.rates).high
+    high = estimates.of_results(other, result, are_paired=False).high
     return high is not None and high < 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dbthroughput.analysis.comparison import FEWEST_PAIRS, Comparison, Terms
 from dbthroughput.analysis.diagnosis import conclude
-from dbthroughput.analysis.estimates import paired
+from dbthroughput.analysis.estimates import Total, of_rate
 from dbthroughput.analysis.evidence import (
     Attempt,
     Change,
@@ -186,6 +186,5 @@ def _of_passes(found: Comparison, sides: Sequence[Plan]) -> Confirmation:
     ]
     command = comparing_command(sides[0].workload, sides[1].workload, ["--pairs", str(len(ratios))])
     was_cut = not found.baseline.workload.passes
-    return Confirmation(
-        *paired(ratios), command, found.candidate, was_cut, found.ratio if was_cut else None
-    )
+    mean = of_rate([Total(ratio, 1) for ratio in ratios])
+    return Confirmation(*mean, command, found.candidate, was_cut, found.ratio if was_cut else None)
