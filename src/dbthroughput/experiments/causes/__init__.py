@@ -1,8 +1,8 @@
 """The known causes of slow reading. Each is a file here, whose name is its code.
 
-Its docstring says what happens and what helps, and goes into the reference. It has
-`applies(evidence)` and `changes(evidence)`, and knows nothing of budgets, pairs or formats. The
-causes of a starved job are in `training/causes`.
+Its docstring says what happens and what helps, and goes into the reference. Its
+`changes(evidence)` yields what to try, or nothing if the cause is not there. It knows nothing of
+budgets, pairs or formats. The causes of a starved job are in `training/causes`.
 """
 
 import pkgutil
@@ -26,7 +26,6 @@ def changes_to(evidence: Evidence) -> list[Change]:
     found = [
         change._replace(cause=code)
         for code, cause in causes().items()
-        if cause.applies(evidence)
         for change in cause.changes(evidence)
     ]
     return sorted(found, key=lambda change: ("workers" in change.settings, change.rank))

@@ -12,14 +12,10 @@ from dbthroughput.measure.workload import BACKEND_FLAGS
 from dbthroughput.system.shell import shell_command
 
 
-def applies(evidence: Evidence) -> bool:
-    """Returns False for formats of rows, whose options say what a record is."""
-    has_own = evidence.workload.option.keys() - BACKEND_FLAGS.keys()
-    return bool(has_own) and not isinstance(evidence.format, RowFormat)
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
-    for name, option in evidence.format.options.items() if evidence.format else ():
+    if not evidence.format or isinstance(evidence.format, RowFormat):
+        return  # the options of a format of rows say what a record is
+    for name, option in evidence.format.options.items():
         for value in () if name in BACKEND_FLAGS else option.choices:
             if value != evidence.workload.option.get(name):
                 label = shell_command(["--option", f"{name}={value}"])

@@ -9,11 +9,8 @@ from dbthroughput.analysis.evidence import Change, Evidence
 from dbthroughput.experiments.causes import with_backend_option
 
 
-def applies(evidence: Evidence) -> bool:
-    return evidence.workload.verify_checksums
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
-    is_default = evidence.format and evidence.format.options["verify_checksums"].default == "on"
-    label = "--option verify_checksums=off" if is_default else "without --verify-checksums"
-    yield with_backend_option(evidence, label, "verify_checksums", "off")
+    if evidence.workload.verify_checksums:
+        is_default = evidence.format and evidence.format.options["verify_checksums"].default == "on"
+        label = "--option verify_checksums=off" if is_default else "without --verify-checksums"
+        yield with_backend_option(evidence, label, "verify_checksums", "off")

@@ -10,10 +10,6 @@ from dbthroughput.experiments.causes import WORKERS, with_options
 from dbthroughput.measure.workload import MAX_WORKERS
 
 
-def applies(evidence: Evidence) -> bool:
-    return evidence.workload.shared_cursor or evidence.workload.threads > 1
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
     workload = evidence.workload
     if workload.shared_cursor:

@@ -14,15 +14,13 @@ _MOST_CHUNKS = 200_000  # listing more takes a loader long, and Zarr has a file 
 _SLOW_ROW_SECONDS, _SECONDS_FOR_A_BYTE = 20e-6, 0.2e-9  # Arrow takes a third of this
 
 
-def applies(evidence: Evidence) -> bool:
+def changes(evidence: Evidence) -> Iterator[Change]:
     workload = evidence.workload
     is_open_to_it = workload.shuffles_records and workload.read == "records"
     has_rows = isinstance(evidence.format, RowFormat) and not workload.option.get("column")
     is_local = not evidence.result.summary.remote
-    return is_open_to_it and has_rows and is_local and evidence.reading_share > _WORTH_CHANGING
-
-
-def changes(evidence: Evidence) -> Iterator[Change]:
+    if not (is_open_to_it and has_rows and is_local and evidence.reading_share > _WORTH_CHANGING):
+        return
     format, own, layout = evidence.format, evidence.result.database.type or "", evidence.layout
     row_bytes = max(1, sum(each.row_bytes for each in layout))
     if isinstance(format, RowWriting) and (amplification(layout) or 0) >= _LEAST_WASTE:

@@ -12,11 +12,9 @@ _IN_A_SHUFFLE, _IN_A_SCAN = (16, 64, 256), (4, 16)
 _REQUEST_SIZES = (1 << 20, 32 << 20)
 
 
-def applies(evidence: Evidence) -> bool:
-    return bool(evidence.result.summary.remote) and evidence.workload.read == "records"
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
+    if not (evidence.result.summary.remote and evidence.workload.read == "records"):
+        return
     workload = evidence.workload
     counts = _IN_A_SHUFFLE if workload.shuffles_records else _IN_A_SCAN
     for count in (count for count in counts if count > workload.prefetch):

@@ -10,10 +10,7 @@ from dbthroughput.backends.format import NativeReading
 from dbthroughput.experiments.causes import with_options
 
 
-def applies(evidence: Evidence) -> bool:
-    is_bare = evidence.workload.engine == "python" and not evidence.workload.has_pipeline
-    return is_bare and isinstance(evidence.format, NativeReading)
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
-    yield with_options(evidence, "engine", engine="native")
+    is_bare = evidence.workload.engine == "python" and not evidence.workload.has_pipeline
+    if is_bare and isinstance(evidence.format, NativeReading):
+        yield with_options(evidence, "engine", engine="native")

@@ -11,11 +11,9 @@ from dbthroughput.experiments.causes import with_options
 _WORTH_CHANGING = 0.05
 
 
-def applies(evidence: Evidence) -> bool:
-    return evidence.workload.order != "sequential" and evidence.reading_share > _WORTH_CHANGING
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
+    if not (evidence.workload.order != "sequential" and evidence.reading_share > _WORTH_CHANGING):
+        return
     if evidence.workload.order != "blocks":
         yield with_options(evidence, "order", rank=1, order="blocks")
     label = "--order sequential" + (" --prefetch 0" if evidence.workload.prefetch else "")

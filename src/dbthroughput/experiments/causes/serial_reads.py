@@ -25,16 +25,13 @@ CONCATENATING_CODE = (
 )
 
 
-def applies(evidence: Evidence) -> bool:
+def changes(evidence: Evidence) -> Iterator[Change]:
     workload = evidence.workload
     is_open_to_it = workload.order != "sequential" and workload.read == "records"
     can = Capability.PREFETCH in evidence.capabilities and workload.prefetch < USUAL_PREFETCH
-    return is_open_to_it and can and evidence.storage_matters and not evidence.result.summary.remote
-
-
-def changes(evidence: Evidence) -> Iterator[Change]:
-    change = with_options(evidence, "prefetch", rank=-1, prefetch=USUAL_PREFETCH)
-    yield change._replace(code=code_for(evidence.result))
+    if is_open_to_it and can and evidence.storage_matters and not evidence.result.summary.remote:
+        change = with_options(evidence, "prefetch", rank=-1, prefetch=USUAL_PREFETCH)
+        yield change._replace(code=code_for(evidence.result))
 
 
 def code_for(result: Result, direct: bool = False) -> tuple[str, ...]:

@@ -10,12 +10,8 @@ from dbthroughput.analysis.evidence import Change, Evidence
 from dbthroughput.experiments.causes import WORKERS, with_options
 
 
-def applies(evidence: Evidence) -> bool:
-    return bool(evidence.more_workers())
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
     more, needed = evidence.more_workers(), evidence.demand.rate if evidence.demand else math.inf
     enough = [count for count in more if evidence.data_rates.get(count, 0) >= needed]
-    for count in dict.fromkeys([more[0], *enough[:1], more[-1]]):
+    for count in dict.fromkeys([*more[:1], *enough[:1], *more[-1:]]):
         yield with_options(evidence, WORKERS, workers=count)

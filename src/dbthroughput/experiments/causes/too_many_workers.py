@@ -9,9 +9,6 @@ from dbthroughput.analysis.evidence import Change, Evidence
 from dbthroughput.experiments.causes import WORKERS, with_options
 
 
-def applies(evidence: Evidence) -> bool:
-    return evidence.workload.workers > evidence.fitting_workers()
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
-    yield with_options(evidence, WORKERS, workers=evidence.fitting_workers())
+    if evidence.workload.workers > evidence.fitting_workers():
+        yield with_options(evidence, WORKERS, workers=evidence.fitting_workers())

@@ -9,11 +9,8 @@ from dbthroughput.analysis.evidence import Change, Evidence
 from dbthroughput.experiments.causes import with_backend_option
 
 
-def applies(evidence: Evidence) -> bool:
-    uses_the_cache = not (evidence.workload.direct or evidence.result.summary.remote)
-    return bool(evidence.workload.readahead) and uses_the_cache and evidence.storage_matters
-
-
 def changes(evidence: Evidence) -> Iterator[Change]:
-    other = "off" if evidence.workload.readahead == "on" else "on"
-    yield with_backend_option(evidence, f"--readahead {other}", "readahead", other)
+    uses_the_cache = not (evidence.workload.direct or evidence.result.summary.remote)
+    if evidence.workload.readahead and uses_the_cache and evidence.storage_matters:
+        other = "off" if evidence.workload.readahead == "on" else "on"
+        yield with_backend_option(evidence, f"--readahead {other}", "readahead", other)
