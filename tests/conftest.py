@@ -1,3 +1,5 @@
+import functools
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -44,6 +46,16 @@ def _fork_server():
 def _quick_workers(request, monkeypatch):
     if not request.node.get_closest_marker("fresh_workers"):
         monkeypatch.setattr(launch, "Popen", forking.popen)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_entry_points():
+    """Each command reads those of every package. They change only with the path."""
+    find = importlib.metadata.entry_points
+    cached = functools.cache(lambda *path, **wanted: find(**wanted))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(importlib.metadata, "entry_points", lambda **x: cached(*sys.path, **x))
+        yield
 
 
 @pytest.fixture(params=ENGINES)
