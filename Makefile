@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 # The tests start thousands of processes, which must not each compile the source.
 # Many of them sleep, so there are more at a time than there are cores.
 test: $(VENV)/.installed-test
-	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m compileall -q src tests/support
 	$(BIN)/pytest --numprocesses 4 --dist worksteal -m "not torch" $(TESTS)
 
 # Each of these imports PyTorch several times, which takes longer than all else that it does.

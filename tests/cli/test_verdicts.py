@@ -18,6 +18,8 @@ from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
 from dbthroughput.measure.runs import Executor
 from dbthroughput.measure.shared_setup import Listener
+from dbthroughput.training.messages import Trial
+from dbthroughput.training.trials import Trials
 from support.commands import cli
 from support.databases import (
     ALL_WRITERS,
@@ -116,6 +118,7 @@ def test_a_loader_is_compared_by_whole_passes():
 
 def test_data_that_cannot_be_covered_gets_no_verdict(monkeypatch):
     monkeypatch.setattr(coverage, "_LONGEST_PASS_SECONDS", 0.05)
+    monkeypatch.setattr(Trials.__init__, "__defaults__", (Trial(most_seconds=0.3),))
     flags = [".", "--loader", "mine:endless", "--duration", "20ms"]
     assert json_of("run", *flags, "--min-rate", 1, status=4)["verdict"] == "inconclusive"
     assert json_of("sweep", *flags, "--runs", 1, status=4)["fastest"] is None

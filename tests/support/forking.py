@@ -21,13 +21,15 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _PRELOADED = """measure.worker.server training.worker measure.drivers.pipeline
 datasets.convert datasets.generate datasets.row_copy
 datasets.inspect datasets.sampling experiments.ceilings backends.plugin backends.rows.trees
-backends.lmdb.database backends.leveldb.database backends.rocksdb.database records.recognition"""
+records.recognition system.git"""
+_OF_EACH_FORMAT = ["backend", "database", "writer"]
 _BACKENDS = Path(backends.__path__[0])
 _LIBRARIES = ["h5py", "hdf5plugin", "pandas", "pyarrow.compute", "pyarrow.parquet", "zarr"]
 
 
 def start_server():
-    formats = [f"backends.{x.parent.name}.backend" for x in _BACKENDS.glob("*/backend.py")]
+    files = (x for name in _OF_EACH_FORMAT for x in _BACKENDS.glob(f"*/{name}.py"))
+    formats = [f"backends.{file.parent.name}.{file.stem}" for file in files]
     ours = [f"dbthroughput.{name}" for name in _PRELOADED.split() + formats]
     _CONTEXT.set_forkserver_preload(ours + _LIBRARIES)
     forkserver.ensure_running()
