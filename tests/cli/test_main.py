@@ -49,11 +49,11 @@ def test_backends_lists_engines_and_versions():
 
 
 def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path, monkeypatch):
-    briefly = {"warmup": 0, "duration": "20ms"}
+    briefly = {"warmup": "1ms", "duration": "20ms"}
     monkeypatch.setattr(demo, "run", lambda path, **options: run(path, **options | briefly))
     plugin("broken", "1 / 0")
     done = cli("demo", cwd=tmp_path)
-    rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +[\d,.]+$", done.stdout, re.M)
+    rows = re.findall(r"^(\w+) +(\w+) +[\d,.]+ +[\d,.]+$", done.stdout, re.M)
     assert rows == [
         (kind, e)
         for kind in sorted([*ALL_WRITERS, "arrow", "hdf5", "numpy", "zarr"])
