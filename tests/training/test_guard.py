@@ -175,6 +175,24 @@ def test_files_on_another_file_system_and_shared_memory(tmp_path):
         ]
 
 
+@pytest.mark.parametrize("padding", ["", "x" * 150], ids=["short", "long"])
+def test_shared_memory_from_before_the_job_is_put_back(tmp_path, padding):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", suffix=padding) as old:
+        old.write(b"a dataset"), old.flush()
+        source = f"""
+            import contextlib, os
+            create = lambda: os.open({old.name!r}, os.O_CREAT | os.O_EXCL | os.O_RDWR)
+            with contextlib.suppress(FileExistsError):
+                create()
+            for _ in range(2):
+                os.unlink({old.name!r}), os.write(create(), b"new")
+        """
+        with guarded(tmp_path) as run:
+            run(*python(source))
+            assert Path(old.name).read_bytes() == b"new"
+        assert (run.warnings, Path(old.name).read_bytes()) == ([], b"a dataset")
+
+
 def kept_in(warning):
     return Path(warning.message.rpartition(" is kept as ")[2].removesuffix(".")).read_text()
 

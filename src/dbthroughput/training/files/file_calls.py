@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from dbthroughput.errors import Error
+from dbthroughput.training.files import shared_memory
 
 Action = Literal["open", "truncate", "create", "remove", "rmdir", "rename", "set attributes"]
 
@@ -66,11 +67,16 @@ _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
-_RECEIVE, _SEND, _SET_FLAGS, _SYNC_WAKE_UP, _CONTINUE = 0xC0502100, 0xC0182101, 0x40082104, 1, 1
+_SEND, _SET_FLAGS, _SYNC_WAKE_UP, _CONTINUE = 0xC0182101, 0x40082104, 1, 1
 _NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 
 _COLUMN, _ARCHITECTURE, _SECCOMP = _MACHINES.get(os.uname().machine, (0, 0, 0))
 _BY_NUMBER = {own: x[2:] for x in _CALLS.values() if (own := x[:2][_COLUMN])}
+_OF_SHARED_MEMORY = {
+    number: (action == "remove", letters.index("p"), letters.find("f"))
+    for number, (action, letters) in _BY_NUMBER.items()
+    if action == "remove" or (action == "open" and "f" in letters)
+}
 
 
 class Call(NamedTuple):
@@ -109,14 +115,13 @@ def pause_file_calls() -> int:
     return listener
 
 
-def receive(listener: int) -> Call | None:
-    """Returns the next paused call, or None if its thread has gone meanwhile.
+def receive(listener: int, own_memory: set[str]) -> Call | None:
+    """Returns the next paused call, or None if it needs no answer.
 
-    Raises OSError, after failing the call, if we may not read the thread's memory.
+    The shared memory that the job makes and removes is only noted in `own_memory`. Raises OSError,
+    after failing the call, if we may not read the thread's memory.
     """
-    try:
-        notification = fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
-    except FileNotFoundError:
+    if not (notification := shared_memory.receive(listener, _OF_SHARED_MEMORY, own_memory)):
         return None
     identity, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
     action, letters = _BY_NUMBER[number]

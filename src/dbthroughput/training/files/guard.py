@@ -166,7 +166,7 @@ class Guard:
 
     def _answer(self, listener: int) -> None:
         try:
-            call = file_calls.receive(listener)
+            call = file_calls.receive(listener, self._shared_memory)
         except PermissionError:
             self._warn(notices.WRITES_REFUSED)
             return
@@ -186,16 +186,8 @@ class Guard:
 
     def _is_harmless(self, call: Call) -> bool:
         """Returns whether the call touches no file of the user's."""
-        # A DataLoader makes and removes shared memory for each tensor, so this must be quick.
-        if len(call.paths) == 1 and (path := call.paths[0]).startswith(_SHARED_MEMORY):
-            if call.action == "remove" and path in self._shared_memory:
-                self._shared_memory.remove(path)
-                return True
-            is_new = call.action == "open" and call.flags & _NEW_ONLY == _NEW_ONLY
-            if is_new and path.count("/") == 3 and not os.access(path, os.F_OK):
-                self._shared_memory.add(path)
-            return path in self._shared_memory or path.startswith(self._unguarded)
-        return all(map(self._is_no_users_file, call.paths))
+        is_own_memory = len(call.paths) == 1 and call.paths[0] in self._shared_memory
+        return is_own_memory or all(map(self._is_no_users_file, call.paths))
 
     def _is_no_users_file(self, path: str) -> bool:
         is_special = path.startswith(_NO_FILES) and not path.startswith(_SHARED_MEMORY)

@@ -1,0 +1,3 @@
+def receive(
+    listener: int, calls: dict[int, tuple[bool, int, int]], ours: set[str]
+) -> bytes | None: ...
