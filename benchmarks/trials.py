@@ -110,9 +110,11 @@ def gains() -> None:
 
     def row(job: Job) -> list[str]:
         found = job.tried("explain")
-        gains = {x["change"]: x["screened"] for x in found["trials"]}
-        gains = {x["change"]: x["speedup"] for x in found["advice"]} or gains
-        gains = {x: y for x, y in gains.items() if " " not in x}  # one setting, and no what-if
+        advised, tried = (
+            {x["change"]: x[gain] for x in found[kind] if " " not in x["change"]}  # one setting
+            for kind, gain in [("advice", "speedup"), ("trials", "screened")]
+        )
+        gains = advised or tried
         if not gains:
             return [job.name, "nothing was tried"]
         change = max(gains, key=gains.__getitem__)

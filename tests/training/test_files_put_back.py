@@ -131,6 +131,19 @@ def test_a_warning_reaches_the_result(tmp_path, monkeypatch):
     assert [x["code"] for x in warnings if "results.zip" in x["message"]] == ["not-undone"]
 
 
+@pytest.mark.parametrize(("step", "is_slowed"), [("open('log', 'w')", True), ("pass", False)])
+def test_a_job_that_the_guard_slows_is_said_to_be(tmp_path, step, is_slowed):
+    source = f"""
+        def get_batch():
+            return [0] * 9
+        while get_batch():
+            {step}; sum(range(10_000))
+    """
+    write_script(tmp_path, source)
+    done = cli("run", *JOB, "--duration", "0.5s")
+    assert (done.returncode, "[slowed-by-guard]" in done.stderr) == (0, is_slowed)
+
+
 def test_keep_writes_and_watch_let_them_stand(tmp_path):
     write(tmp_path, has_run=False)
     assert "What it writes stands" in cli("run", *JOB, *SHORT, "--keep-writes").stderr

@@ -67,6 +67,9 @@ class RunLog(Struct):
             case Finished():
                 self.finished[worker] = done.answer
 
+    def warn(self, notice: Notice) -> None:
+        self.warnings = {**self.warnings, notice.code: notice}
+
     def add_intervals(self, worker: int, timed: Timed) -> list[Interval]:
         """Returns the new ones."""
         reader = self.first_worker + worker, timed.thread

@@ -16,7 +16,7 @@ from dbthroughput.measure.runs import Executor, SameData
 from dbthroughput.measure.session import Session
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.training.messages import LoaderKey, Observed, Trial
-from dbthroughput.training.thresholds import CLEAR_RATIO
+from dbthroughput.training.thresholds import CLEAR_RATIO, SLIGHT
 
 if TYPE_CHECKING:
     from dbthroughput.training.files.guard import Guard
@@ -146,6 +146,8 @@ class Trials(Executor):
             if self._guard:
                 self._guard.note_set_up(facts.set_up_until_ns)
             yield session
+            if self._guard and (load := self._guard.load) >= SLIGHT:
+                session.log.warn(notices.SLOWED_BY_THE_GUARD.format(share=load))
         if session.log.finished:
             observed = observed_in(session.log)
             self._found.setdefault(_job_of(plan), (observed.loaders, facts.data_path))
@@ -179,8 +181,7 @@ def _note_busy(log: RunLog, step: float | None) -> None:
         if totals.replayed_ns > (1 if may_queue else CLEAR_RATIO) * busy:
             busy = min(timed.until, totals.replayed_ns)
         elif 0 < CLEAR_RATIO * totals.replayed_ns < busy:
-            notice = notices.SHARED_CORES.format(share=totals.replayed_ns / busy)
-            log.warnings = {**log.warnings, notice.code: notice}
+            log.warn(notices.SHARED_CORES.format(share=totals.replayed_ns / busy))
         if step or not may_queue:
             totals.steps = totals.batches
             totals.busy_ns = busy

@@ -61,6 +61,9 @@ def start_guarded(start: Callable[[], Process], connection: int, scratch: str) -
 class Guard:
     """Keeps a job's files. It lives in the job's ancestor, whom Yama lets read its memory."""
 
+    _cpu_clock: int  # of the thread that answers the job
+    _set_up: tuple[float, float]  # the wall clock and that one, when the last set-up ended
+
     def __init__(self) -> None:
         self._journal, self._lock = Journal(), threading.Lock()
         self._inbox, self._outbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -87,12 +90,19 @@ class Guard:
     def note_set_up(self, ended_ns: int) -> None:
         """Notes the end of a set-up. Files that were finished by then count as prepared data."""
         with self._lock:
+            self._set_up = time.monotonic(), time.clock_gettime(self._cpu_clock)
             self._journal.read_events()
             self._prepared = {
                 entry: entry.changed_ns
                 for entry in self._journal.entries.values()
                 if entry.origin is None and entry.changed_ns < ended_ns and not entry.writers
             }
+
+    @property
+    def load(self) -> float:
+        """The share of a core that it has used since the last set-up."""
+        wall, cpu = self._set_up
+        return (time.clock_gettime(self._cpu_clock) - cpu) / (time.monotonic() - wall)
 
     @property
     def has_prepared_files(self) -> bool:
@@ -126,6 +136,7 @@ class Guard:
         return is_compiled or _is_in(path, self._caches)
 
     def _serve(self) -> list[Notice]:
+        self._cpu_clock = time.pthread_getcpuclockid(threading.get_ident())
         listeners: set[int] = set()
         try:
             self._listen(listeners)
