@@ -39,7 +39,7 @@ def test_a_file_of_schema_1_opens_whole_and_renders_in_every_format(file):
 def test_a_file_cut_anywhere_is_refused(file, tmp_path):
     content = file.read_bytes().rstrip()
     (tmp_path / "cut").write_bytes(content)
-    for size in reversed([*range(100), *range(100, len(content), 499), len(content) - 1]):
+    for size in reversed([*range(500), *range(500, len(content), 499), len(content) - 1]):
         os.truncate(tmp_path / "cut", size)
         with pytest.raises(DatabaseError, match="not valid JSON"):
             load_documents(tmp_path / "cut")

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from dbthroughput import __version__, run
-from dbthroughput.cli import demo, program
+from dbthroughput import __version__
+from dbthroughput.cli import program
 from dbthroughput.cli.main import _COMMANDS
 from dbthroughput.measure.workload import OPTIONS, flag_of
 from support.commands import cli, started
@@ -48,12 +48,10 @@ def test_backends_lists_engines_and_versions():
     assert "lacks" not in listing
 
 
-def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path, monkeypatch):
-    briefly = {"warmup": "1ms", "duration": "20ms"}
-    monkeypatch.setattr(demo, "run", lambda path, **options: run(path, **options | briefly))
+def test_demo_prints_one_table_despite_a_broken_plugin(plugin, tmp_path):
     plugin("broken", "1 / 0")
     done = cli("demo", cwd=tmp_path)
-    rows = re.findall(r"^(\w+) +(\w+) +[\d,.]+ +[\d,.]+$", done.stdout, re.M)
+    rows = re.findall(r"^(\w+) +(\w+) +[\d,]+ +[\d,.]+$", done.stdout, re.M)
     assert rows == [
         (kind, e)
         for kind in sorted([*ALL_WRITERS, "arrow", "hdf5", "numpy", "zarr"])
