@@ -221,13 +221,6 @@ SHARED_CORES = _entry(
     "too, as where both need the same cores, and that does not count as waiting.",
     "Loading slows the job's steps, so a faster loader would gain more than the waiting.",
 )
-SLOWED_BY_THE_GUARD = _entry(
-    "slowed-by-guard",
-    "The job writes files or hands over tensors so often that keeping its files took {share:.0%} "
-    "of a core. That slowed it, which can overstate its waiting and a gain. For its waiting, use "
-    "watch. If you can spare its files, give --keep-writes.",
-    "Keeping a job's files took at least 5% of a core, and slowed the job.",
-)
 NO_BACKWARD_PASS = _entry(
     "no-backward-pass",
     "We saw no backward pass of PyTorch's, so the loop that we timed may come before training, as "

@@ -131,17 +131,44 @@ def test_a_warning_reaches_the_result(tmp_path, monkeypatch):
     assert [x["code"] for x in warnings if "results.zip" in x["message"]] == ["not-undone"]
 
 
-@pytest.mark.parametrize(("step", "is_slowed"), [("open('log', 'w')", True), ("pass", False)])
-def test_a_job_that_the_guard_slows_is_said_to_be(tmp_path, step, is_slowed):
-    source = f"""
-        def get_batch():
-            return [0] * 9
-        while get_batch():
-            {step}; sum(range(10_000))
-    """
-    write_script(tmp_path, source)
-    done = cli("run", *JOB, "--duration", "0.5s")
-    assert (done.returncode, "[slowed-by-guard]" in done.stderr) == (0, is_slowed)
+WRITING_OFTEN = """
+    import sys, time
+    def get_batch():
+        return [0] * 9
+    began = time.monotonic()
+    while get_batch():
+        sum(range(10_000))
+        if time.monotonic() < began + float(sys.argv[1]):
+            open("log", "w")
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("run", "--duration", "0.5s", "--min-rate", 1),
+        ("explain", "--budget", "4s"),
+        ("sweep", "--duration", "0.4s", "--runs", 1, "--vary", "label=a,b"),
+    ],
+    ids=lambda words: words[0],
+)
+def test_a_job_that_the_guard_slows_gets_no_verdict(tmp_path, command):
+    write_script(tmp_path, WRITING_OFTEN)
+    done = cli(*command, "--job", f"{PYTHON} train.py inf", *FETCH, "--format", "json")
+    found = json.loads(done.stdout)
+    assert done.returncode == 4
+    assert "--keep-writes" in found.get("result", found)["why_inconclusive"]
+    assert not found.get("advice")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "flags"), [("inf", ["--keep-writes"]), ("0.3", ["--warmup", "0.5s"])]
+)
+def test_only_writes_that_are_guarded_and_timed_count_against_a_trial(tmp_path, seconds, flags):
+    write_script(tmp_path, WRITING_OFTEN)
+    job = "--job", f"{PYTHON} train.py {seconds}", *FETCH
+    done = cli("run", *job, "--duration", "0.5s", *flags, "--format", "json")
+    assert (done.returncode, json.loads(done.stdout)["summary"]["held_up"]) == (0, None)
 
 
 def test_keep_writes_and_watch_let_them_stand(tmp_path):

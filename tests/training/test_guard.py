@@ -193,6 +193,34 @@ def test_shared_memory_from_before_the_job_is_put_back(tmp_path, padding):
         assert (run.warnings, Path(old.name).read_bytes()) == ([], b"a dataset")
 
 
+def test_locks_and_tensors_in_shared_memory_are_freed_without_holding_the_job_up(tmp_path):
+    source = """
+        import multiprocessing, os, time
+        from multiprocessing.shared_memory import SharedMemory
+        import _multiprocessing
+        _multiprocessing.SemLock(1, 1, 1, f"/leaked-{os.getpid()}", False)
+        SharedMemory(create=True, size=1).unlink()  # which starts its tracker
+        time.sleep(0.5), print(os.getpid(), began := time.monotonic_ns())
+        while time.monotonic_ns() < began + 4e8:
+            multiprocessing.get_context("fork").Lock(), SharedMemory(create=True, size=1).unlink()
+        print(time.monotonic_ns())
+    """
+    with guarded(tmp_path) as run:
+        pid, *span = map(int, run(*python(source)).split())
+        assert (leaked := Path(f"/dev/shm/sem.leaked-{pid}")).exists()
+        assert run.guard.held_up(*span) == 0
+    assert (run.warnings, leaked.exists()) == ([], False)
+
+
+def test_old_shared_memory_is_kept_from_a_write_through_a_new_link(tmp_path):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as old:
+        old.write(b"a dataset"), old.flush()
+        link = Path(f"{old.name}-link")
+        with guarded(tmp_path) as run:
+            run("sh", "-c", f"ln {old.name} {link} && echo more >>{link}")
+        assert (Path(old.name).read_bytes(), link.exists()) == (b"a dataset", False)
+
+
 def kept_in(warning):
     return Path(warning.message.rpartition(" is kept as ")[2].removesuffix(".")).read_text()
 

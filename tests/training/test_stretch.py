@@ -41,6 +41,15 @@ def test_of_short_epochs_only_whole_ones_after_the_first_count():
     assert milliseconds(batches) == 20
 
 
+def test_a_stretch_after_a_warm_up_needs_no_start_of_an_epoch():
+    assert milliseconds(epoch([1000] + [0] * 49, 10, ends=False)[20:], batches=100) == 10
+
+
+def test_the_rest_of_an_epoch_is_not_taken_for_its_length():
+    batches = epoch([0] * 100, 10)[90:] + epoch([1000] + [0] * 49, 10, ends=False)
+    assert milliseconds(batches, batches=100) == 20
+
+
 def test_all_of_a_job_that_has_ended_counts_but_its_compiling():
     batches = epoch([200] + [0] * 19, 10)
     batches[0].step = 9e9

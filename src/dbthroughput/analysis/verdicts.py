@@ -42,7 +42,7 @@ def judged(result: Result, command: CommandName = "run") -> Result:
 
 
 def unmet_conditions(result: Result) -> str | None:
-    """Says how a run did not get the cache that it was asked for."""
+    """Says how a run did not go as asked, as where it did not get its state of the cache."""
     found = (check(run, "run") for run in result.each_run() for check in UNMET_CONDITIONS)
     return next((notice.message for notice in found if notice), None)
 

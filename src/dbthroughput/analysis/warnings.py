@@ -33,6 +33,7 @@ _HELD_WITHIN, _LEAST_HELD_BYTES = 1.25, 16e6
 _LARGE_DATABASE_BYTES = 100e6
 _SMALL_COVERAGE = 0.1
 _NOTABLE_START = 0.15
+_NOTABLY_HELD_UP = 0.08  # beyond that, a change could seem to gain a tenth by sparing our guard
 _NOTABLE_HEAD_START = 1.2
 _UNSTEADY_SPREAD = 0.2
 _AMPLIFICATION = 4
@@ -51,7 +52,7 @@ Arguments = ParamSpec("Arguments")
 CommandName = Literal["run", "compare", "sweep", "explain"]
 Check = Callable[[Result, CommandName], Notice | None]
 
-UNMET_CONDITIONS: list[Check] = []  # the run did not get the cache that it was asked for
+UNMET_CONDITIONS: list[Check] = []  # the run did not go as asked, so it supports no verdict
 OF_A_RUN: list[Check] = []
 OF_AN_EXPLANATION: list[Callable[["Evidence"], Notice | None]] = []
 
@@ -188,6 +189,18 @@ def _read_while_paused(result: Result, command: CommandName) -> str | None:
     return (
         "Threads went on reading while the clock stood still to trim the cache, so this rate is "
         "too high. Leave --cache out, and limit the memory of a container instead."
+    )
+
+
+@warning("slowed-by-guard", UNMET_CONDITIONS, OF_A_RUN)
+def _slowed_by_guard(result: Result, command: CommandName) -> str | None:
+    """Keeping a job's files paused it for over 8% of the time. The status is 4."""
+    if (share := result.summary.held_up or 0) <= _NOTABLY_HELD_UP:
+        return None
+    return (
+        f"The job changes files so often that keeping the old ones paused it for {share:.0%} of "
+        "the time, so these figures are not its own. Use watch, or in a copy of your files that "
+        "you can spare, give --keep-writes."
     )
 
 

@@ -235,6 +235,7 @@ class DriverTotals(Message):
     first_batches: int = 0
     first_batch_ns: int = 0
     waited_ns: int = 0
+    held_up_ns: int = 0  # by the guard of a job's files
     # Of an accelerator.
     steps: int = 0
     starved_ns: int = 0

@@ -271,6 +271,7 @@ def _of_batches(plan: Plan, logs: Sequence[RunLog]) -> dict[str, Any]:
         else None,
         "utilisation": stepping / (stepping + starved_ns / 1e9) if is_known else None,
         "waiting": min(1, tally.waited_ns / 1e9 / whole) if plan.workload.source else None,
+        "held_up": tally.held_up_ns / 1e9 / whole if tally.held_up_ns else None,
         "ceiling": plan.workers * items / tally.replayed_ns * 1e9 if tally.replayed_ns else None,
     }
 

@@ -115,6 +115,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     utilisation: float | None = None  # the accelerators' busy share, under --job or --step-time
     waiting: float | None = None  # the share of the time for which a loop was blocked on its loader
     ceiling: float | None = None  # a job's items a second while a few batches were replayed to it
+    held_up: float | None = None  # the share of the time for which keeping its files paused a job
     low: float | None = None  # with high, the 95% interval of a job's rate
     high: float | None = None
     epoch_seconds: float | None = None  # for one pass, where the run shows that

@@ -155,6 +155,8 @@ def conclude(
 def _verdict(evidence: Evidence) -> str:
     total, lost = evidence.result.summary, evidence.symptoms.waiting
     rate, waiting = format_rate(total.items_per_second), total.waiting or 0
+    if doubt := evidence.result.why_inconclusive:
+        return f"The trial is inconclusive. {doubt}"
     if evidence.min_rate:
         outcome = "reaches" if total.items_per_second >= evidence.min_rate else "falls short of"
         return f"At {rate} items/s, it {outcome} the {format_rate(evidence.min_rate)} asked for."

@@ -115,6 +115,9 @@ class _Lab:
         self._check_the_order()
         if evidence.symptoms.waiting < STARVED:
             return
+        if evidence.result.why_inconclusive:
+            self._skip("any fix", "the job as it is gave no figure to compare with")
+            return
         chosen: list[Attempt] = []
         while finding := next((x for x in evidence.findings if x.fix.trial not in tried), None):
             tried.add(trial := finding.fix.trial)

@@ -80,6 +80,7 @@ class Observed(Struct, kw_only=True):
     counts_batches: bool = False
     lacks_traces: bool = False  # since the job has ended first
     has_ended: bool = False  # by itself
+    timed_ns: tuple[int, int, int] = (0, 0, 0)  # from when to when, and how long it ran in between
     longest_batch: float = 0  # in seconds
     pass_samples: int | None = None  # in a whole epoch of one rank
     reports: list[Any] = []  # of the profiler

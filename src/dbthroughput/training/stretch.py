@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from msgspec.structs import replace
 
@@ -67,12 +67,19 @@ def steady(batches: list[Batch], facts: StreamFacts, is_whole: bool) -> list[Bat
     body = [x for index, x in enumerate(batches) if index >= warm_up + size and index not in heads]
     body = in_whole_steps(body)
     whole = [head for start in starts if len(head := batches[start : start + size]) == size]
-    if not (body and whole):
+    if not body:
         return batches if len(starts) > FEWEST_BATCHES else []  # an iterator for each step
-    extra = _nanoseconds(whole[-1]) - size * _nanoseconds(body) / len(body)
+    # After --warmup, no epoch may have started yet.
+    extra = _nanoseconds(whole[-1]) - size * _nanoseconds(body) / len(body) if whole else 0
     extra += sum(batch.ending for batch in body)
-    length = ends[0] if ends else facts.batches or math.inf
+    length = len(first_epoch(batches)) or facts.batches or math.inf
     return [replace(x, waited=x.waited + max(0, extra) / length, ending=0) for x in body]
+
+
+def first_epoch(batches: list[Batch]) -> list[Batch]:
+    """Returns the batches of the first epoch that is whole, if there is one."""
+    begun = list(dropwhile(lambda batch: not batch.is_first, batches))
+    return begun[: next((index for index, batch in enumerate(begun, 1) if batch.is_last), 0)]
 
 
 def in_whole_steps(batches: list[Batch]) -> list[Batch]:
@@ -94,6 +101,7 @@ class Intervals:
         self.totals, self.samples, self.passes, self.nanoseconds = DriverTotals(), 0, 0, 0.0
         self.latencies = Histogram() if workload.latency else None
         self.waits: list[int] = []  # under MPI, that of each batch
+        self.since_ns = self.until_ns = 0  # when the first batch and the last arrived
         self._samples, self._open_ns = 0, 0.0
 
     @classmethod
@@ -135,6 +143,7 @@ class Intervals:
         self._samples, self._open_ns = self._samples + batch.samples, self._open_ns + nanoseconds
         self.nanoseconds, self.passes = self.nanoseconds + nanoseconds, self.passes + batch.is_last
         self.samples += batch.samples
+        self.since_ns, self.until_ns = self.since_ns or batch.arrived, batch.arrived
         totals.batches += 1
         totals.waited_ns += round(batch.waited + batch.ending)
         if batch.is_first:

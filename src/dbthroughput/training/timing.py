@@ -17,6 +17,7 @@ from dbthroughput.training.messages import Trial
 from dbthroughput.training.stretch import (
     Intervals,
     batches_of,
+    first_epoch,
     in_whole_steps,
     steady,
     with_usual_steps,
@@ -145,8 +146,9 @@ class Timing:
         for streams in self._streams():
             log = batches_of(streams)
             self.longest_batch = max([self.longest_batch, *(x.nanoseconds / 1e9 for x in log)])
-            if end := next((at for at, batch in enumerate(log, 1) if batch.is_last), None):
-                self.pass_samples = self.pass_samples or sum(batch.samples for batch in log[:end])
+            self.pass_samples = (
+                self.pass_samples or sum(x.samples for x in first_epoch(log)) or None
+            )
             log = log if has_ended or (log and log[-1].is_last) else log[:-1]
             stretch = steady(log, streams[0].facts, has_ended or bool(workload.passes))
             found.append((Intervals.of(stretch or log * is_last, workload), streams[0], log))

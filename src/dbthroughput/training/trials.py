@@ -16,7 +16,7 @@ from dbthroughput.measure.runs import Executor, SameData
 from dbthroughput.measure.session import Session
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.training.messages import LoaderKey, Observed, Trial
-from dbthroughput.training.thresholds import CLEAR_RATIO, SLIGHT
+from dbthroughput.training.thresholds import CLEAR_RATIO
 
 if TYPE_CHECKING:
     from dbthroughput.training.files.guard import Guard
@@ -108,6 +108,11 @@ class Trials(Executor):
         trial = replace(trial, replays=trial.replays and is_real)
         with self._started(replace(plan, trial=trial)) as session:
             yield session
+        if self._guard and workload.job and session.log.complete:
+            since, until, running = observed_in(session.log).timed_ns
+            share = min(1, self._guard.held_up(since, until) / (running or 1))
+            for timed in session.log.totals.values():
+                timed.tally.held_up_ns = round(share * timed.until)
         if is_real and session.log.complete:
             step = observed_in(session.log).replayed_step
             if trial.replays and step is None:  # the job ended first
@@ -146,8 +151,6 @@ class Trials(Executor):
             if self._guard:
                 self._guard.note_set_up(facts.set_up_until_ns)
             yield session
-            if self._guard and (load := self._guard.load) >= SLIGHT:
-                session.log.warn(notices.SLOWED_BY_THE_GUARD.format(share=load))
         if session.log.finished:
             observed = observed_in(session.log)
             self._found.setdefault(_job_of(plan), (observed.loaders, facts.data_path))

@@ -178,6 +178,8 @@ class TrialWorker:
         observed.is_in_background = loaders.is_handed_over(main, job.recording.processes())
         observed.longest_batch, observed.has_ended = self._timing.longest_batch, job.status == 0
         observed.pass_samples = self._timing.pass_samples
+        span = self._timing.intervals.since_ns, self._timing.intervals.until_ns
+        observed.timed_ns = *span, job.recording.pauses.running(*span)
         observed.counts_batches = any(job.uncounted)
         if self._trial.is_profiled and not stop_requested():
             self._experiment("trace")

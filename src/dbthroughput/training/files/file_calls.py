@@ -11,17 +11,18 @@ import os
 import re
 import socket
 import struct
+import time
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from dbthroughput.errors import Error
-from dbthroughput.training.files import shared_memory
+from dbthroughput.training.files import notifications
 
 Action = Literal["open", "truncate", "create", "remove", "rmdir", "rename", "set attributes"]
 
 # For each call: its number on x86-64 and on ARM64, what it does, and a letter for each argument.
 # `p` is a path, and `d` the descriptor that it starts from, or that stands in its place. `f` is the
-# flags, `F` points to them, and `a` points to a socket's address.
+# flags, `F` points to them, `a` points to a socket's address, and `s` is a hard link's source.
 _CALLS: dict[str, tuple[int, int | None, Action, str]] = {
     "openat": (257, 56, "open", "dpf"),
     "open": (2, None, "open", "pf"),
@@ -32,8 +33,8 @@ _CALLS: dict[str, tuple[int, int | None, Action, str]] = {
     "mkdirat": (258, 34, "create", "dp"),
     "mknod": (133, None, "create", "p"),
     "mknodat": (259, 33, "create", "dp"),
-    "link": (86, None, "create", "-p"),
-    "linkat": (265, 37, "create", "--dp"),
+    "link": (86, None, "create", "sp"),
+    "linkat": (265, 37, "create", "-sdp"),
     "symlink": (88, None, "create", "-p"),
     "symlinkat": (266, 36, "create", "-dp"),
     "bind": (49, 200, "create", "-a"),
@@ -67,16 +68,31 @@ _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
-_SEND, _SET_FLAGS, _SYNC_WAKE_UP, _CONTINUE = 0xC0182101, 0x40082104, 1, 1
-_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
 
 _COLUMN, _ARCHITECTURE, _SECCOMP = _MACHINES.get(os.uname().machine, (0, 0, 0))
 _BY_NUMBER = {own: x[2:] for x in _CALLS.values() if (own := x[:2][_COLUMN])}
-_OF_SHARED_MEMORY = {
-    number: (action == "remove", letters.index("p"), letters.find("f"))
-    for number, (action, letters) in _BY_NUMBER.items()
-    if action == "remove" or (action == "open" and "f" in letters)
-}
+
+
+class _Places(NamedTuple):
+    """Which arguments of a call for shared memory hold a name that exists, a new one, and flags."""
+
+    old: int | None = None
+    new: int | None = None
+    flags: int | None = None
+
+
+def _places_of(action: Action, letters: str) -> _Places | None:
+    if action == "remove":
+        return _Places(old=letters.index("p"))
+    if "s" in letters:  # `sem_open` prepares a lock under another name
+        return _Places(old=letters.index("s"), new=letters.index("p"))
+    if action == "open" and "f" in letters:
+        return _Places(new=letters.index("p"), flags=letters.index("f"))
+    return None
+
+
+_OF_SHARED_MEMORY = {x: places for x, call in _BY_NUMBER.items() if (places := _places_of(*call))}
 
 
 class Call(NamedTuple):
@@ -87,6 +103,7 @@ class Call(NamedTuple):
     action: Action
     paths: list[str]
     flags: int
+    heard_ns: int
 
 
 def pause_file_calls() -> int:
@@ -115,34 +132,27 @@ def pause_file_calls() -> int:
     return listener
 
 
-def receive(listener: int, own_memory: set[str]) -> Call | None:
-    """Returns the next paused call, or None if it needs no answer.
+def receive(listener: int, connection: int, own_memory: set[str]) -> Call | None:
+    """Returns the next paused call, or None once the job has ended or `connection` has hung up.
 
     The shared memory that the job makes and removes is only noted in `own_memory`. Raises OSError,
     after failing the call, if we may not read the thread's memory.
     """
-    if not (notification := shared_memory.receive(listener, _OF_SHARED_MEMORY, own_memory)):
+    if not (received := notifications.receive(listener, connection, _OF_SHARED_MEMORY, own_memory)):
         return None
-    identity, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+    heard_ns, (identity, thread, number, arguments) = time.monotonic_ns(), received
     action, letters = _BY_NUMBER[number]
     try:
         paths, flags = _decoded(thread, letters, arguments)
     except PermissionError:
-        answer(listener, identity, errno.EPERM)
+        notifications.answer(listener, identity, errno.EPERM)
         raise
     except (OSError, OverflowError):  # a bad address or descriptor, which the kernel will refuse
         paths, flags = [], 0
     if action == "remove" and flags and flags & _AT_REMOVEDIR:
         action = "rmdir"
     usual = os.O_WRONLY | os.O_CREAT | os.O_TRUNC if action == "open" else 0  # those of `creat`
-    return Call(identity, thread, action, paths, usual if flags is None else flags)
-
-
-def answer(listener: int, identity: int, error: int | None) -> None:
-    """Lets a paused call go on, or else has it return with this errno; 0 is success."""
-    response = _RESPONSE.pack(identity, 0, -(error or 0), _CONTINUE if error is None else 0)
-    with suppress(FileNotFoundError):  # its thread has been killed
-        fcntl.ioctl(listener, _SEND, response)
+    return Call(identity, thread, action, paths, usual if flags is None else flags, heard_ns)
 
 
 def _filter() -> list[tuple[int, int, int, int]]:

@@ -12,7 +12,8 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from typing import TypeVar
 
 from dbthroughput import notices
 from dbthroughput.notices import Notice
-from dbthroughput.training.files import file_calls
+from dbthroughput.training.files import file_calls, notifications
 from dbthroughput.training.files.file_calls import Call
 from dbthroughput.training.files.journal import Entry, Journal
 
@@ -29,6 +30,8 @@ Process = TypeVar("Process")
 _SHARED_MEMORY, _NO_FILES = "/dev/shm/", ("/dev/", "/proc/", "/sys/")
 _NEW_ONLY = os.O_CREAT | os.O_EXCL
 _SECONDS_BETWEEN_EVENTS = 0.05
+_SLICE_NS, _ANY_THREAD = 100_000_000, 0
+_MOST_JOBS = 1000  # before Linux 5.8, we do not hear that one has ended
 _NO_REPLACE = 1  # a flag of renameat2
 # The libraries that write these survive being killed, and filling them again takes minutes. Each
 # has its variable, and its usual place.
@@ -61,9 +64,6 @@ def start_guarded(start: Callable[[], Process], connection: int, scratch: str) -
 class Guard:
     """Keeps a job's files. It lives in the job's ancestor, whom Yama lets read its memory."""
 
-    _cpu_clock: int  # of the thread that answers the job
-    _set_up: tuple[float, float]  # the wall clock and that one, when the last set-up ended
-
     def __init__(self) -> None:
         self._journal, self._lock = Journal(), threading.Lock()
         self._inbox, self._outbox = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -73,6 +73,7 @@ class Guard:
         self._caches = _cache_folders()
         self._prepared: dict[Entry, int] = {}  # with the time of its last change
         self._warnings: dict[str, Notice] = {}  # by code
+        self._held_ns: dict[int, Counter[int]] = defaultdict(Counter)  # by slice, and thread
         # Ctrl-C is raised only in the main thread, so it cannot cut the work of these short.
         self._threads = ThreadPoolExecutor(2, "guard")
         self._serving = self._threads.submit(self._serve)
@@ -90,7 +91,6 @@ class Guard:
     def note_set_up(self, ended_ns: int) -> None:
         """Notes the end of a set-up. Files that were finished by then count as prepared data."""
         with self._lock:
-            self._set_up = time.monotonic(), time.clock_gettime(self._cpu_clock)
             self._journal.read_events()
             self._prepared = {
                 entry: entry.changed_ns
@@ -98,11 +98,14 @@ class Guard:
                 if entry.origin is None and entry.changed_ns < ended_ns and not entry.writers
             }
 
-    @property
-    def load(self) -> float:
-        """The share of a core that it has used since the last set-up."""
-        wall, cpu = self._set_up
-        return (time.clock_gettime(self._cpu_clock) - cpu) / (time.monotonic() - wall)
+    def held_up(self, since_ns: int, until_ns: int) -> int:
+        """Returns for how long we paused the job in that time, to keep its files.
+
+        Its threads run side by side, so in each slice of the time only the worst one counts.
+        """
+        with self._lock:
+            slices = map(self._held_ns.get, range(since_ns // _SLICE_NS + 1, until_ns // _SLICE_NS))
+            return sum(max(each.values()) for each in slices if each)
 
     @property
     def has_prepared_files(self) -> bool:
@@ -136,61 +139,59 @@ class Guard:
         return is_compiled or _is_in(path, self._caches)
 
     def _serve(self) -> list[Notice]:
-        self._cpu_clock = time.pthread_getcpuclockid(threading.get_ident())
-        listeners: set[int] = set()
+        answering = ThreadPoolExecutor(_MOST_JOBS, "guard")
         try:
-            self._listen(listeners)
+            jobs = [answering.submit(self._answer_all, each) for each in self._listeners()]
         finally:
-            for listener in listeners:  # any process that is left can now change no name
-                os.close(listener)
+            self._inbox.shutdown(socket.SHUT_RDWR)
+            answering.shutdown()
             self._inbox.close()
             for name in self._shared_memory:
                 Path(name).unlink(missing_ok=True)
             with self._lock:
                 self._journal.undo(lambda path, _: self._is_cached(path), is_over=True)
                 warnings = self._journal.close()
+        for job in jobs:
+            job.result()
         return [*self._warnings.values(), *warnings]
 
-    def _listen(self, listeners: set[int]) -> None:
-        waiting, inbox = select.poll(), self._inbox.fileno()
-        waiting.register(inbox, select.POLLIN)
-        events_due = 0.0
+    def _listeners(self) -> Iterator[int]:
+        """Yields the descriptor of each new job, and reads the journal's events meanwhile."""
         # A library's caller may exit without closing us, and Python would wait for this thread.
         while threading.main_thread().is_alive():
-            if time.monotonic() > events_due:  # waking for each would double our cost
-                events_due = time.monotonic() + _SECONDS_BETWEEN_EVENTS
-                with self._lock:
-                    self._journal.read_events()
-            for descriptor, events in waiting.poll(1000 * _SECONDS_BETWEEN_EVENTS):
-                if descriptor == inbox:
-                    scratch, received, *_ = socket.recv_fds(self._inbox, 4096, 1)
-                    if not received:
-                        return
-                    os.set_inheritable(received[0], False)
-                    self._unguarded += (f"{os.fsdecode(scratch)}/",)
-                    listeners.update(received)
-                    waiting.register(received[0], select.POLLIN)
-                elif events & select.POLLIN:
-                    self._answer(descriptor)
-                else:  # all its processes have ended
-                    waiting.unregister(descriptor)
+            with self._lock:
+                self._journal.read_events()
+            if _is_readable(self._inbox.fileno(), _SECONDS_BETWEEN_EVENTS):
+                scratch, received, *_ = socket.recv_fds(self._inbox, 4096, 1)
+                if not received:
+                    return
+                os.set_inheritable(received[0], False)
+                self._unguarded += (f"{os.fsdecode(scratch)}/",)
+                yield received[0]
 
-    def _answer(self, listener: int) -> None:
-        try:
-            call = file_calls.receive(listener, self._shared_memory)
-        except PermissionError:
-            self._warn(notices.WRITES_REFUSED)
-            return
-        if not call:
-            return
-        outcome = None
-        if not self._is_harmless(call):
-            try:
+    def _answer_all(self, listener: int) -> None:
+        with open(listener, "rb", 0):  # once it is closed, a process that is left changes no name
+            while True:
+                try:
+                    call = file_calls.receive(listener, self._inbox.fileno(), self._shared_memory)
+                except PermissionError:
+                    self._warn(notices.WRITES_REFUSED)
+                    continue
+                if not call:
+                    return
                 with self._lock:
-                    outcome = self._carry_out(call)
-            except OSError as error:  # what we cannot keep, the job may not change
-                outcome = error.errno or errno.EIO
-        file_calls.answer(listener, call.id, outcome)
+                    self._answer(listener, call)
+
+    def _answer(self, listener: int, call: Call) -> None:
+        try:
+            outcome = None if self._is_harmless(call) else self._carry_out(call)
+        except OSError as error:  # what we cannot keep, the job may not change
+            outcome = error.errno or errno.EIO
+        took, held = time.monotonic_ns() - call.heard_ns, self._held_ns[call.heard_ns // _SLICE_NS]
+        held[call.thread] += took
+        if _is_readable(listener):  # another thread has waited behind this one
+            held[_ANY_THREAD] += took
+        notifications.answer(listener, call.id, outcome)
 
     def _warn(self, notice: Notice) -> None:
         self._warnings.setdefault(notice.code, notice)
@@ -263,6 +264,11 @@ class Guard:
                 journal.rename(*paths)
                 return 0
         return None
+
+
+def _is_readable(descriptor: int, seconds: float = 0) -> bool:
+    (waiting := select.poll()).register(descriptor, select.POLLIN)
+    return bool(waiting.poll(1000 * seconds))
 
 
 def _name_in(path: str) -> str:

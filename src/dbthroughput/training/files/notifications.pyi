@@ -1,0 +1,6 @@
+from collections.abc import Mapping
+
+def receive(
+    listener: int, connection: int, calls: Mapping[int, tuple[int | None, ...]], ours: set[str]
+) -> tuple[int, int, int, list[int]] | None: ...
+def answer(listener: int, identity: int, error: int | None) -> None: ...

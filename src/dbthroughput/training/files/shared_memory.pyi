@@ -1,3 +1,0 @@
-def receive(
-    listener: int, calls: dict[int, tuple[bool, int, int]], ours: set[str]
-) -> bytes | None: ...
