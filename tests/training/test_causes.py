@@ -307,6 +307,12 @@ def test_a_stall_that_no_trace_came_by_has_its_line():
     assert [(x.line, round(x.share, 2)) for x in hotspots_of(seen)] == [(9, 0.75), (7, 0.25)]
 
 
+@pytest.mark.parametrize(("all_seconds", "share"), [(4, 0.25), (1, 1)], ids=["unseen", "seen"])
+def test_a_stall_whose_stack_cannot_be_read_is_not_put_down_to_other_lines(all_seconds, share):
+    seen = symptoms(more=[{"stalls": [[[], False, 3]]}], totals={"all_seconds": all_seconds})
+    assert [(x.line, round(x.share, 2)) for x in hotspots_of(seen)] == [(7, share)]
+
+
 def test_memory_growth_says_when_memory_runs_out():
     seen = symptoms(**growing(1e9, 2e9, 3e9), job={"waiting": 0})  # 1 MB a sample, 640 a second
     assert "run out in 15.6 s" in findings_of(seen)[0].what

@@ -53,6 +53,22 @@ def test_a_starved_job_is_told_where_and_what_next(tmp_path):
     assert "starved" in cli("report", tmp_path / "result.json").stdout
 
 
+def test_a_rare_stall_has_its_line(tmp_path):
+    source = """\
+        import time
+        def get_batch():
+            for number in range(1, 3000):
+                if number % 997 == 0:
+                    time.sleep(0.6)
+                yield [0] * 9
+        for batch in get_batch():
+            sum(range(10_000))
+    """
+    write_script(tmp_path, source)
+    slowest = watch(tmp_path, *FETCH).result["hotspots"][0]
+    assert (slowest["line"], slowest["share"] > 0.5) == (5, True)
+
+
 def test_the_job_finds_everything_as_it_would_without_us(tmp_path):
     after = """
         import random

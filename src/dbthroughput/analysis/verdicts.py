@@ -124,7 +124,8 @@ def gate_failures(gate: Gate, total: Summary) -> list[str]:
     if total.utilisation is None:
         failures.append("the utilisation is unknown after a single step; run for longer")
     elif total.utilisation < gate.min_utilisation:
-        # Rounded down, so that it never reads as the floor itself.
-        shown, floor = math.floor(total.utilisation * 1000) / 10, spell_share(gate.min_utilisation)
+        shown, floor = round(100 * total.utilisation, 1), spell_share(gate.min_utilisation)
+        if shown >= 100 * gate.min_utilisation:  # it must not read as the floor itself
+            shown = math.floor(total.utilisation * 1000) / 10
         failures.append(f"a utilisation of {shown}% is below --min-utilisation {floor}")
     return failures

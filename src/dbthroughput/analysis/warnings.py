@@ -45,7 +45,7 @@ _LATENCY_NEAR_THE_CLOCK = 1e-6
 _UNEVEN_SHARES = 0.05
 
 
-_SCATTERED, _FEWEST_RUNS_TO_RANK = 0.5, 4
+_SCATTERED = 0.5
 _TO_READ_MORE = {"compare": "Use --passes 1.", "explain": "Raise --budget."}
 
 Arguments = ParamSpec("Arguments")
@@ -470,7 +470,9 @@ def recorded_apart() -> str:
 @warning("few-runs")
 def few_runs(results: Sequence[Result]) -> str | None:
     """A sweep has too few runs to tell any difference from noise."""
-    if len(results) < 2 or min(len(each.runs) for each in results) >= _FEWEST_RUNS_TO_RANK:
+    from dbthroughput.analysis.estimates import FEWEST_FOR_AN_INTERVAL  # a plain run needs none
+
+    if len(results) < 2 or min(len(each.runs) for each in results) >= FEWEST_FOR_AN_INTERVAL:
         return None
     return "With so few runs, no difference can be told from noise. Use --runs 5 or more."
 

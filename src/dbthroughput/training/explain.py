@@ -36,6 +36,7 @@ from dbthroughput.training.thresholds import (
     PATIENCE,
     PRECISION,
     SHORTEST_TRIAL,
+    SLIGHT,
     STARVED,
 )
 from dbthroughput.training.trials import Trials, observed_in
@@ -87,6 +88,9 @@ class _Lab:
         self._check = replace(self._trial, purpose="check", most_seconds=budget / 6)
         self._parsed: list[Parsed] | None = observed.parsed  # None once an option has failed
         self._trial_seconds = min(self.spent, budget / 15)
+        if stream.stall_ns > SLIGHT * 1e9 * total.seconds:  # to miss a stall would pass for a gain
+            self._trial = replace(self._trial, batches=total.batches, most_seconds=budget / 3)
+            self._trial_seconds = total.seconds
         profiles = Profiles(observed.reports)
         slow = {stream.facts.dataset or "": suspects(profiles[stream.facts.dataset])}
         needs_traces = observed.lacks_traces or any(slow.values())
@@ -131,9 +135,8 @@ class _Lab:
             self._confirm(attempt)
             # A cache that changes the data shows that the work was not the same each time.
             is_refuted = attempt.what_if and attempt.data and attempt.harm
-            if len(attempt.findings) == 1 and (
-                is_refuted or (attempt.gain and not attempt.is_proven)
-            ):
+            is_useless = attempt.gain and attempt.gain.ratio < LEAST_GAIN
+            if len(attempt.findings) == 1 and (is_refuted or is_useless):
                 self._withdraw(attempt.findings[0])
         self._time_the_data()
 

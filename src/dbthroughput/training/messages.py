@@ -52,6 +52,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     least_seconds: float = SHORTEST_TRIAL
     most_seconds: float = LONGEST_TRIAL
     precision: float = PRECISION
+    batches: int | None = None  # to run for, however settled the rate may seem
     replays: bool = False  # after the timing, for the job's ceiling
     is_profiled: bool = False  # during the timing, and with some whole traces after it
     slow_samples: dict[str, list[int]] = {}  # by dataset, the indexes to fetch again in a trace

@@ -288,7 +288,11 @@ class Profile:
         for (stack, is_at_work), seconds in self._stalls.items():
             place = own_place(stack)
             known = sum(each.share for each in spans if own_place(each.stack) == place)
-            if (more := (min(1, seconds / whole) - known) / (1 - known or 1)) > 0:
+            more = (min(1, seconds / whole) - known) / (1 - known or 1)
+            if not stack:  # its line is unknown, but it is none of those that were seen
+                usual = self.total("seconds") / (self.total("fetches") or 1)
+                more = min(seconds, whole - usual * self.total("all_fetches")) / whole
+            if more > 0:
                 spans = [Span(x.stack, *((1 - more) * y for y in x[1:])) for x in spans]
                 spans.append(Span(stack, more * is_at_work, 0, more * (not is_at_work)))
         return sorted((x for x in spans if x.stack and x.share), key=lambda x: -x.share)

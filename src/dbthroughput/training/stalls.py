@@ -24,12 +24,13 @@ _LIBRARY = r"-packages/|/lib/python3[^/]*/|^<"
 class StallSampler:
     def __init__(self, pid: int) -> None:
         self._pid, self._due, self._sampled_ns = pid, 0.0, 0
-        self._stacks: list[tuple[Stack, bool]] = []
+        self._stacks: list[tuple[Stack, bool]] = [((), False)]
 
     def sample(self, since_ns: int) -> list[tuple[Stack, bool, float]]:
         """Returns each stack that makes a batch, whether it is at work, and its share of seconds.
 
-        Those are the seconds of this stall since the last call. Stacks are read only now and then.
+        Those are the seconds of this stall since the last call. Stacks are read only now and then,
+        and one that cannot be read is empty.
         """
         now = time.monotonic_ns()
         seconds, self._sampled_ns = (now - max(since_ns, self._sampled_ns)) / 1e9, now
@@ -55,7 +56,8 @@ def _under_the_profiler(frames: list[dict[str, str]]) -> Stack:
     found: list[Frame] = []
     for frame in frames:
         file = frame["filename"]
-        if frame["name"] == "around" and file.startswith(hook.__path__[0]):
+        # Newer releases of py-spy put a method's class before its name.
+        if frame["name"].rpartition(".")[2] == "around" and file.startswith(hook.__path__[0]):
             return tuple(reversed(found))
         if not file.startswith(hook.__path__[0]):
             name, is_users = f"{Path(file).stem}.{frame['name']}", not re.search(_LIBRARY, file)

@@ -169,7 +169,8 @@ class Timing:
         least = max(trial.least_seconds, min(self._meter.phases["set_up"], trial.most_seconds / 3))
         is_settled = lead.error <= trial.precision and lead.nanoseconds >= 1e9 * least
         is_late = self._seconds >= trial.most_seconds and len(log) >= FEWEST_BATCHES
-        return bool(has_steps and is_settled and is_typical) or is_late or len(log) > _MOST_BATCHES
+        is_enough = len(log) >= trial.batches if trial.batches else is_settled and is_typical
+        return bool(has_steps and is_enough) or is_late or len(log) > _MOST_BATCHES
 
     def _conclude(self) -> None:
         intervals, warn, counters = self.intervals, self._channel.warn, self._meter.counters

@@ -23,5 +23,6 @@ def find(symptoms: Symptoms) -> Finding | None:
         (f"DataLoader(..., num_workers={workers}, prefetch_factor={factor})",),
         Setting("prefetch_factor", factor, min(_LONGEST, 2 * factor), int(not symptoms.workers)),
     )
-    what = f"holds at most {queue} batches ready, where it takes {needed} to keep the loop fed"
+    held = f"at most {queue} batches" if queue else "no batch"
+    what = f"holds {held} ready, where it takes {needed} to keep the loop fed"
     return Finding(what, symptoms.place, idle, fix)
