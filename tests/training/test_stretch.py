@@ -66,5 +66,12 @@ def test_under_accumulation_a_stretch_has_whole_steps():
     assert intervals.error == pytest.approx(0)
 
 
+@pytest.mark.parametrize(("batches", "is_full"), [(21, False), (29, False), (30, True), (40, True)])
+def test_the_last_of_the_intervals_asked_for_is_as_long_as_the_others(batches, is_full):
+    workload = Workload(path="", interval=0.1, repeat=3)
+    intervals = Intervals.of(epoch([0] * batches, 10, ends=False), workload)
+    assert (intervals.is_full, set(intervals.closed)) == (is_full, {(10, 100e6)})
+
+
 def test_a_rare_stall_keeps_a_trial_from_settling():
     assert Intervals.of(epoch([0] * 90 + [500] + [0] * 9, 10), Workload(path="")).error > 0.3

@@ -108,12 +108,16 @@ class Intervals:
     def of(cls, batches: Sequence[Batch], workload: Workload) -> "Intervals":
         """Cuts batches into intervals: without a length, of equally many passes or steps."""
         intervals = cls(workload)
+        if workload.has_length:  # its last interval stays open until that is long enough
+            for batch in batches:
+                intervals.add(batch)
+            return intervals
         for flag in ("is_last", "has_learnt", "nanoseconds"):  # the largest units that will do
             marks = [index + 1 for index, batch in enumerate(batches) if getattr(batch, flag)]
             if len(marks) >= FEWEST_BATCHES and marks[-1] == len(batches):
                 break
-        count = 1 if workload.has_length else min(FEWEST_BATCHES, len(marks))
-        cuts = [marks[len(marks) * (part + 1) // count - 1] for part in range(count * bool(marks))]
+        count = min(FEWEST_BATCHES, len(marks))
+        cuts = [marks[len(marks) * (part + 1) // count - 1] for part in range(count)]
         for start, end in pairwise([0, *cuts]):
             for batch in batches[start:end]:
                 intervals.add(batch)
