@@ -103,6 +103,11 @@ class Proxy:
 
     def __exit__(self, *exception):
         async def stop():
+            # A command that has failed may still be connecting. What we have accepted must reach
+            # `_serve`, which takes a few turns of the loop, or its socket would never be closed.
+            self._loop.remove_reader(self._server.sockets[0])
+            for _ in range(10):
+                await asyncio.sleep(0)
             self._server.close()
             others = asyncio.all_tasks() - {asyncio.current_task()}
             for task in others:
