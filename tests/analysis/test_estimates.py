@@ -7,8 +7,8 @@ from dbthroughput.analysis.estimates import Total, _student, of_rate, of_totals
 
 NOISES = {
     "normal": lambda chance: chance.gauss(0, 0.1),
-    "heavy tails": lambda chance: math.tan(chance.uniform(-1.55, 1.55)) / 100,
-    "skewed": lambda chance: chance.expovariate(5),
+    "heavy tails": lambda chance: math.tan(chance.uniform(-1.55, 1.55)) / 50,
+    "skewed": lambda chance: chance.expovariate(1) - math.log(2),
     "two speeds": lambda chance: chance.choice([-0.2, 0.2]) + chance.gauss(0, 0.01),
 }
 
@@ -41,10 +41,16 @@ def test_too_few_runs_give_no_interval():
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("size", [4, 6, 20])
 def test_the_interval_covers_the_truth_95_times_in_100(noise, size):
-    chance, trials, truth = random.Random(2), 600, 0.9
+    chance, trials, truth = random.Random(2), 2000, 0.9
 
     def draw(level):
         return runs(*(level * math.exp(NOISES[noise](chance)) for _ in range(size)))
 
-    found = (of_totals(draw(1), draw(truth), are_paired=False) for _ in range(trials))
-    assert 0.93 < sum(low <= truth <= high for _, low, high in found) / trials < 1
+    def covered(are_paired):
+        found = (of_totals(draw(1), draw(truth), are_paired) for _ in range(trials))
+        return sum(low <= truth <= high for _, low, high in found) / trials
+
+    # Under that skew the rates have no mean, which an interval of totals pays for.
+    least = 0.92 if noise == "skewed" else 0.935
+    assert least < covered(are_paired=False)
+    assert least < covered(are_paired=True) < 0.985
