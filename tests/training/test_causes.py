@@ -220,6 +220,7 @@ CASES = [
     ("storage", waiting_in("socket.SocketIO.readinto"), waiting_in("time.sleep")),
     ("memory-growth", growing(4e7, 8e7, 12e7), growing(4e5, 8e5, 12e5)),
     ("memory-growth", growing(4e7, 8e7, 12e7), growing(8e7, 12e7, 12e7)),
+    ("memory-growth", growing(3e7, 6e7, 9e7, 12e7), growing(6e7, 9e7, 9e7, 12e7)),
     ("memory-growth", growing(4e7, 8e7, 12e7), growing(4e7, 8e7, 12e7, samples=40)),
     ("duplicate-samples", streams(range(64), range(64)), streams(range(64), range(64, 128))),
     ("duplicate-samples", streams(range(64), range(32, 96)), streams(*[[*range(10)] * 6] * 2)),

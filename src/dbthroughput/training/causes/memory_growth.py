@@ -5,6 +5,8 @@ It is reported if the growth goes on, even if the job keeps up, with the time th
 would last.
 """
 
+from itertools import pairwise
+
 from dbthroughput.training.profile import Reading
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms
 from dbthroughput.training.thresholds import (
@@ -53,7 +55,7 @@ def find(symptoms: Symptoms) -> Finding | None:
         fix = Fix("Find what they keep, and bound it.", ("# Look for a global list or cache.",))
     else:
         return None
-    for_a_sample = _growth(readings) / max(1, readings[-1].samples - readings[0].samples)
+    for_a_sample = _pace(readings)
     lasts = symptoms.free_memory / (for_a_sample * symptoms.batch_size / symptoms.batch_seconds)
     what = (
         f"{how}: memory grows by {format_bytes(round(for_a_sample))} a sample, and at that rate "
@@ -71,10 +73,18 @@ def _growth(readings: list[Reading]) -> int:
     return readings[-1].private_bytes - readings[0].private_bytes
 
 
+def _pace(readings: list[Reading]) -> float:
+    """Returns the bytes of growth for each sample."""
+    return _growth(readings) / max(1, readings[-1].samples - readings[0].samples)
+
+
 def _goes_on(readings: list[Reading], free_memory: int) -> bool:
-    """Returns whether memory still grows late in the run. A bounded buffer stops growing."""
-    samples = readings[-1].samples - readings[0].samples
-    late = [each for each in readings if each.samples <= readings[-1].samples - samples / 4][-1:]
-    pace = _growth([*late, readings[-1]]) / max(1, readings[-1].samples - late[0].samples)
+    """Returns whether memory grows in both of the run's last quarters.
+
+    A bounded buffer stops growing, and a heap that fragments grows only now and then.
+    """
+    end, samples = readings[-1].samples, readings[-1].samples - readings[0].samples
+    marks = [max(x for x in readings if x.samples <= end - samples * y / 4) for y in (2, 1, 0)]
+    paces = [_pace(list(pair)) for pair in pairwise(marks) if pair[0] != pair[1]]
     is_long = samples >= LONG_GROWTH or _growth(readings) >= LARGE_GROWTH * free_memory
-    return len(readings) > 2 and is_long and 3 * pace > _growth(readings) / max(1, samples)
+    return len(readings) > 2 and is_long and 3 * min(paces, default=0) > _pace(readings)
