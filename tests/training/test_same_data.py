@@ -5,13 +5,17 @@ from pathlib import Path
 
 import pytest
 
+from dbthroughput.analysis.comparison import Terms, judge
+from dbthroughput.experiments.compare import _with_data
 from dbthroughput.measure.options import make_workload
 from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.runs import SameData
 from dbthroughput.measure.shared_setup import Listener
 from dbthroughput.training.messages import Epoch, Trial
 from dbthroughput.training.same_data import compare_data, judge_epochs
 from dbthroughput.training.trials import Trials
 from support.jobs import PYTHON, write_script
+from support.results import around, result_of
 
 pytestmark = pytest.mark.torch
 
@@ -136,3 +140,19 @@ def test_another_shuffle_is_harmless_and_the_same_one_in_each_epoch_is_not():
     other, fixed = epochs([2, 1, 4, 3], [3, 2, 1, 4]), epochs(*[[1, 2, 3, 4]] * 2)
     assert judge_epochs(shuffled, other)[:3] == (False, "the batches differ in order", True)
     assert not judge_epochs(shuffled, fixed).is_safe
+
+
+@pytest.mark.parametrize(
+    ("ratio", "data", "must_keep_data", "verdict"),
+    [
+        (2, SameData(False, "other values", is_safe=False), True, "inconclusive"),
+        (2, SameData(False, "other values", is_safe=False), False, "pass"),
+        (2, SameData(False, "another order", is_safe=True), True, "pass"),
+        (2, SameData(None, "one epoch", is_safe=True), True, "pass"),
+        (0.5, SameData(False, "other values", is_safe=False), True, "regression"),
+    ],
+)
+def test_an_edit_that_changes_the_data_does_not_pass(ratio, data, must_keep_data, verdict):
+    sides = (result_of(around(rate)) for rate in (100, 100 * ratio))
+    found = _with_data(judge(*sides, "unpaired", Terms(), ""), data, must_keep_data)
+    assert (found.verdict, bool(found.why_inconclusive)) == (verdict, verdict == "inconclusive")

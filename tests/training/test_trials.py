@@ -146,6 +146,7 @@ def test_a_revision_has_its_own_files_and_finds_the_data(log, tmp_path):
     sizes = [result[side]["summary"]["items"] / 120 for side in ("baseline", "candidate")]
     assert (sizes, result["same_batches"]) == ([1109, 1119], False)
     assert (repository / "untracked").read_text() == "100"
+    assert result["verdict"] == "regression" or "give --force" in result["why_inconclusive"]
 
 
 def test_it_finds_the_data_and_can_evict_it(log, tmp_path, on_a_disk):

@@ -51,7 +51,11 @@ def _side_options(text: str) -> dict[str, Any]:
 @flag("--tolerance", "SHARE", str, f"The loss that is no regression. Default: {_TOLERANCE}.")
 @flag("--pairs", "N", str, f"Pairs of runs; at least {FEWEST_PAIRS}. Default: until it is settled.")
 @click.option("--strict", is_flag=True, help="Exit with status 4 if noise leaves it open.")
-@click.option("--force", is_flag=True, help="Compare saved results of different workloads.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Compare saved results of different workloads, or an edit that changes data.",
+)
 def command(
     baseline: str | None, candidate: str | None, strict: bool, force: bool, **options: Any
 ) -> None:

@@ -35,7 +35,7 @@ from dbthroughput.measure.options import (
 )
 from dbthroughput.measure.plan import Plan, make_plan
 from dbthroughput.measure.result import Result
-from dbthroughput.measure.runs import Executor
+from dbthroughput.measure.runs import Executor, SameData
 from dbthroughput.measure.session import OutOfBytes
 from dbthroughput.measure.workload import MAX_RUNS, SET_BY_COMPARE
 from dbthroughput.notices import OUT_OF_BYTES
@@ -90,10 +90,23 @@ def compare_paths(
     plans = [make_plan(workload, outputs) for workload in workloads]
     with executor:
         plans = with_cache_state(list(map(executor.prepared, plans)), ["cache" in x for x in sides])
-        found = compare_live(plans, count, terms, executor)
+        found = compare_live(plans, count, terms, executor, force)
         if found.complete and (data := executor.same_data(*plans)):
-            found = replace(found, same_batches=data.is_same, batches=data.how)
+            # Two different commands may well be meant to give different data.
+            must_keep_data = workloads[0].job == workloads[1].job and not force
+            found = _with_data(found, data, must_keep_data)
     return executor.with_warnings(found)
+
+
+def _with_data(found: Comparison, data: SameData, must_keep_data: bool) -> Comparison:
+    """Adds what a check of the data found. An edit that changes the data does not pass."""
+    found = replace(found, same_batches=data.is_same, batches=data.how)
+    is_changed = data.is_same is False and not data.is_safe
+    if not (must_keep_data and is_changed) or found.verdict == "regression":
+        return found
+    doubt = "The two sides train on different data. If that is meant, give --force."
+    doubt = found.why_inconclusive or doubt
+    return replace(found, verdict="inconclusive", why_inconclusive=doubt, to_settle=doubt)
 
 
 def _is_saved(name: str, options: Options) -> bool:
@@ -140,11 +153,11 @@ def _comparable_result(path: Path) -> Result:
 
 
 def compare_live(
-    sides: Sequence[Plan], pairs: int | None, terms: Terms, executor: Executor
+    sides: Sequence[Plan], pairs: int | None, terms: Terms, executor: Executor, force: bool = False
 ) -> Comparison:
     """Runs pairs until the verdict is settled. Ctrl-C gives the result so far, if any."""
     deadline = time.monotonic() - executor.set_up_seconds + _SECONDS_TO_SETTLE
-    flags = ["--pairs", str(pairs)] * bool(pairs) + terms.flags()
+    flags = ["--pairs", str(pairs)] * bool(pairs) + terms.flags() + ["--force"] * force
     baseline, candidate = (side.workload for side in sides)
     if baseline.cache == candidate.cache == "as-is" and all(x.files.local_parts for x in sides):
         flags += ["--cache", "as-is"]

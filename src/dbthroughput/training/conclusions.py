@@ -155,8 +155,8 @@ def conclude(
 def _verdict(evidence: Evidence) -> str:
     total, lost = evidence.result.summary, evidence.symptoms.waiting
     rate, waiting = format_rate(total.items_per_second), total.waiting or 0
-    if doubt := evidence.result.why_inconclusive:
-        return f"The trial is inconclusive. {doubt}"
+    if evidence.result.why_inconclusive:
+        return "The trial did not go as asked, so we cannot say how long the job waits."
     if evidence.min_rate:
         outcome = "reaches" if total.items_per_second >= evidence.min_rate else "falls short of"
         return f"At {rate} items/s, it {outcome} the {format_rate(evidence.min_rate)} asked for."
@@ -219,8 +219,9 @@ def _supply(evidence: Evidence, verdict: str) -> Supply | None:
     )
 
 
-def _judging_command(workload: Workload) -> str:
-    return comparing_command(workload.replace(rev="HEAD"), workload.replace(rev=None), [])
+def _judging_command(workload: Workload, changes_data: bool = False) -> str:
+    sides = workload.replace(rev="HEAD"), workload.replace(rev=None)
+    return comparing_command(*sides, ["--force"] * changes_data)
 
 
 def _advice(evidence: Evidence, attempt: Attempt) -> Advice:
@@ -235,7 +236,7 @@ def _advice(evidence: Evidence, attempt: Attempt) -> Advice:
         speedup=gain.ratio,
         low=gain.low or 0,
         high=gain.high or 0,
-        command=_judging_command(workload)
+        command=_judging_command(workload, bool(attempt.what_if.jpeg_side))
         if attempt.what_if
         else comparing_command(workload, attempt.workload, []),
         workers=workload.workers,

@@ -98,6 +98,7 @@ def _one_screen(explanation: Explanation) -> Iterator[Block]:
     yield from hotspot_table(explanation.hotspots)
     if result.why_inconclusive:
         yield Facts({"Status": f"inconclusive. {result.why_inconclusive}"})
+        return
     # A wrong result or a danger matters more than speed.
     is_urgent = causes and not causes[0].ceiling and causes[0].edit
     best = None if is_urgent else next(iter(explanation.advice), None)
