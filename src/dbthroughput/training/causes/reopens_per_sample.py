@@ -7,12 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from dbthroughput.training.causes.opened_before_fork import OPENING_ONCE
-from dbthroughput.training.causes.repeated_work import (
-    NEVER_IN_PLACE,
-    recurs,
-    repeats_of,
-    what_to_cache,
-)
+from dbthroughput.training.causes.repeated_work import COPY_FIRST, recurs, repeats_of, what_to_cache
 from dbthroughput.training.messages import WhatIf
 from dbthroughput.training.profile import Place, Site, SiteKey, Span
 from dbthroughput.training.symptoms import Finding, Fix, Symptoms, share_of
@@ -31,7 +26,7 @@ def find(symptoms: Symptoms) -> Finding | None:
     what = f"opens {name} again for every {'sample' if symptoms.loader else 'batch'}"
     cached = tuple(what_to_cache(symptoms, key))
     fix = Fix(
-        f"Open it once in each {'worker' if symptoms.workers else 'process'}. {NEVER_IN_PLACE}",
+        f"Open it once in each {'worker' if symptoms.workers else 'process'}. {COPY_FIRST}",
         (*OPENING_ONCE, _MIND),
         WhatIf(label=f"{name} kept open", cached=cached) if cached else None,
     )

@@ -16,7 +16,7 @@ from dbthroughput.training.symptoms import Finding, Fix, Symptoms, grouped, shar
 from dbthroughput.training.thresholds import FEW, NOTABLE_SHARE, OFTEN, SLIGHT
 from dbthroughput.units import format_bytes
 
-NEVER_IN_PLACE = "Do not change what you keep in place."
+COPY_FIRST = "Copy a kept array before you change it."
 _CACHING = (
     "# Once in each process. Copy a result before you change it, or the change will pile up.",
     "if key not in self.cache:",
@@ -146,7 +146,7 @@ def _finding(
         cached=cached,
         repeats_samples=not (distinct and fits),
     )
-    fix = Fix(f"{sentence}. {NEVER_IN_PLACE}", example, what_if if cached else None)
+    fix = Fix(f"{sentence}. {COPY_FIRST}", example, what_if if cached else None)
     found = symptoms.finding(what, [span for own in costly.values() for span in own], fix)
     samples = symptoms.batch_size * (symptoms.stream.facts.batches or 1)
     return found._replace(stored_bytes=0 if fits else size / samples)
