@@ -19,7 +19,7 @@ torch.set_num_threads(1)
 class Samples(torch.utils.data.Dataset):
     def __len__(self): return 10**9
     def __getitem__(self, index): return {sample}
-batches = iter(torch.utils.data.DataLoader(Samples(), 32, num_workers=2))
+batches = iter(torch.utils.data.DataLoader(Samples(), 32, num_workers={workers}))
 for _ in sys.stdin:
     start, count = time.perf_counter(), 0
     while (seconds := time.perf_counter() - start) < 0.1:
@@ -28,6 +28,7 @@ for _ in sys.stdin:
     print(count / seconds, flush=True)
 """
 CASES = {
+    "Small batches from one worker, and no step": ("torch.ones(64) * 2, index", "None", 1),
     "Two tensors a batch, and no step": ("torch.ones(64), index", "None"),
     "Samples that take 0.2 ms": ("numpy.sort(numpy.random.rand(20_000))[:64], index", "None"),
     "A step of 10 ms that logs to a file": (
@@ -43,9 +44,9 @@ def cost() -> None:
         job.stdin.write(b"\n"), job.stdin.flush()
         return float(job.stdout.readline())
 
-    def ratio(sample: str, step: str) -> float:
+    def ratio(sample: str, step: str, workers: int = 2) -> float:
         """The two jobs take turns, so that drift hits them alike."""
-        command = [sys.executable, "-c", JOB.format(sample=sample, step=step)]
+        command = [sys.executable, "-c", JOB.format(sample=sample, step=step, workers=workers)]
         with ExitStack() as stack:
             folders = [stack.enter_context(tempfile.TemporaryDirectory(dir=WORK)) for _ in "ab"]
             starts = [
