@@ -58,7 +58,7 @@ def receive(int listener, int connection, dict calls not None, set ours not None
     while True:
         memset(&call, 0, sizeof(call))
         with nogil:
-            # Without a timeout, since setting a timer costs as much as all the rest.
+            # The ioctl could wait by itself, but it would not notice that `connection` hangs up.
             if not (failed := poll(awaited, 2, -1) < 0):
                 if awaited[1].revents or not awaited[0].revents & POLLIN:
                     break
