@@ -8,8 +8,14 @@ import signal
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 import dbthroughput
+from dbthroughput.measure.options import make_workload
+from dbthroughput.measure.plan import make_plan
+from dbthroughput.measure.shared_setup import Listener
+from dbthroughput.training.messages import Trial
+from dbthroughput.training.trials import Trials
 from support.commands import (
     assert_refused,
     cli,
@@ -81,6 +87,19 @@ def test_without_a_length_it_runs_until_it_has_an_interval(tmp_path):
     total = run_json("--job", f"{PYTHON} train.py", *FETCH, cwd=tmp_path)["summary"]
     assert total["low"] <= total["items_per_second"] <= total["high"]
     assert total["seconds"] >= 2.5
+
+
+def test_a_trial_that_must_meet_the_stalls_of_another_runs_for_as_many_batches(
+    tmp_path, monkeypatch
+):
+    write_loop(tmp_path, steps=10**9, fetch=0)
+    monkeypatch.chdir(tmp_path)
+    plan = make_plan(make_workload(None, {"job": f"{PYTHON} train.py", "fetch": FETCH[1]}))
+    # Any few batches would settle it.
+    trial = Trial(least_seconds=0.01, precision=10, batches=1000)
+    with Trials(Listener()) as trials:
+        log = trials.run(replace(plan, trial=trial))
+    assert sum(each.items for each in log.intervals) / 9 > 900
 
 
 def test_a_job_that_ends_is_a_whole_trial_and_starts_again_for_its_ceiling(tmp_path):
